@@ -1,0 +1,1 @@
+"""The n8n-vitals command."""
