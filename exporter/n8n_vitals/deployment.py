@@ -1,0 +1,123 @@
+"""What we were told about the n8n deployment: its settings without the secrets, and the operator's policy.
+
+This is all that the diagnosis knows of the settings. It is stored in recordings.
+"""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+from zoneinfo import ZoneInfo
+
+Origin = Literal["observed", "configured", "assumed"]
+
+
+@dataclass(frozen=True, slots=True)
+class Figure:
+    """A number about n8n's configuration, and how we know it."""
+
+    value: int
+    origin: Origin = "assumed"
+
+
+@dataclass(frozen=True, slots=True)
+class BacklogWindow:
+    """A weekly stretch of time in which a backlog is expected."""
+
+    days: tuple[int, ...]
+    """The days on which it starts; Monday is 0."""
+    start_minute: int
+    end_minute: int
+    """Not after `start_minute` for a window that runs past midnight."""
+    timezone: str = "UTC"
+    workflows: tuple[str, ...] = ()
+    """Ids or names. Empty: any workflow."""
+
+    def contains(self, at: float) -> bool:
+        local = datetime.fromtimestamp(at, ZoneInfo(self.timezone))
+        minute, day = local.hour * 60 + local.minute, local.weekday()
+        if self.start_minute < self.end_minute:
+            return day in self.days and self.start_minute <= minute < self.end_minute
+        if minute >= self.start_minute:
+            return day in self.days
+        return minute < self.end_minute and (day - 1) % 7 in self.days
+
+
+@dataclass(frozen=True, slots=True)
+class Mute:
+    finding: str
+    subject: str | None = None
+    """Matches any one value of the finding's subject: a workflow's id or name, a host, a node, a user."""
+    reason: str = ""
+    until: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class HostLimit:
+    concurrent_calls: int | None = None
+    calls_per_second: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Retention:
+    """n8n's pruning settings. Main applies them, and its environment may differ from ours."""
+
+    prune: bool = True
+    max_age_hours: int = 336
+    max_count: int = 10_000
+    hard_delete_buffer_hours: int = 1
+    soft_delete_interval_minutes: int = 60
+    hard_delete_interval_minutes: int = 15
+    origin: Origin = "assumed"
+
+
+@dataclass(frozen=True, slots=True)
+class Deployment:
+    mode: Literal["queue", "regular"] = "queue"
+    sources: tuple[str, ...] = ("redis", "postgres")
+    """The sources that are watched."""
+    database: str = "n8n"
+    schema: str = "public"
+    table_prefix: str = ""
+    queue_prefix: str = "bull"
+    redis_db: int = 0
+    editor_url: str | None = None
+    """Base URL of n8n's editor, without credentials."""
+
+    pool_size: Figure = Figure(2)
+    pool_size_by_role: dict[str, int] = field(default_factory=dict)
+    """For `main`, `webhook` or `worker`, where it differs from `pool_size`."""
+    concurrency: Figure = Figure(10)
+    """Of one worker; in regular mode, of the one process, where -1 means no limit."""
+    concurrency_from_limit: bool = False
+    """N8N_CONCURRENCY_PRODUCTION_LIMIT is set, so `--concurrency` has no effect."""
+    lock_duration_seconds: float = 60.0
+    lock_renew_seconds: float = 10.0
+    execution_timeout_seconds: int | None = None
+    saves_successes: bool = True
+    retention: Retention = Retention()
+
+    interval_seconds: float = 5.0
+    read_payloads: bool = True
+    disk_bytes: int | None = None
+    min_workers: int = 1
+    max_workers: int | None = None
+    connection_headroom: int = 10
+    max_wait_seconds: float = 120.0
+    max_wait_by_workflow: dict[str, float] = field(default_factory=dict)
+    """By workflow id or name."""
+    backlog_windows: tuple[BacklogWindow, ...] = ()
+    mutes: tuple[Mute, ...] = ()
+    host_limits: dict[str, HostLimit] = field(default_factory=dict)
+
+    def pool_size_of(self, role: str) -> int:
+        return self.pool_size_by_role.get(role, self.pool_size.value)
+
+    def wait_limit_seconds(self, workflow_id: str | None, name: str | None) -> float:
+        limits = self.max_wait_by_workflow
+        return limits.get(workflow_id or "", limits.get(name or "", self.max_wait_seconds))
+
+    def expects_backlog(self, at: float, workflow_id: str | None, name: str | None) -> bool:
+        return any(
+            window.contains(at) and (not window.workflows or {workflow_id, name} & set(window.workflows))
+            for window in self.backlog_windows
+        )

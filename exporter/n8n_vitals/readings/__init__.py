@@ -1,0 +1,87 @@
+"""What the collectors saw. Everything downstream (diagnosis, metrics, history, pages) works from these.
+
+Conventions, for every reading:
+
+- `None` means "could not be read", never zero.
+- A name that ends in `_at` is epoch seconds on our own clock. A name that ends in `_stamp` is epoch
+  seconds exactly as n8n wrote them: compare it only with other stamps.
+- Counts described as "since the previous reading" are increments. They are never negative, and a reading
+  that follows a start or a reset of its source claims none.
+- No payload, secret, URL path or SQL text: only ids, names, hosts, times, sizes and codes.
+
+Readings are stored in history and recordings, so a new field needs a default and an old one keeps its meaning.
+"""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from n8n_vitals.readings.connections import PoolerReading, ProbesReading, SessionsReading
+from n8n_vitals.readings.executions import (
+    BackfillReading,
+    ExecutionsReading,
+    PayloadsReading,
+    WorkflowsReading,
+)
+from n8n_vitals.readings.queue import FleetReading, QueueReading, RedisReading
+from n8n_vitals.readings.storage import StorageReading
+
+Reading = (
+    QueueReading
+    | FleetReading
+    | RedisReading
+    | SessionsReading
+    | ExecutionsReading
+    | PayloadsReading
+    | BackfillReading
+    | WorkflowsReading
+    | StorageReading
+    | ProbesReading
+    | PoolerReading
+)
+
+Source = Literal["redis", "postgres", "n8n", "pgbouncer"]
+
+FailureKind = Literal[
+    "unreachable",  # refused, reset, no such host, TLS failure
+    "timeout",  # the server did not answer within our deadline
+    "auth",  # wrong user or password
+    "full",  # SQLSTATE 53300, or Redis's maxclients
+    "locked",  # the server answered, but a table lock kept us out
+    "slow",  # the server answered, by cancelling our statement at its timeout
+    "denied",  # a grant or ACL is missing
+    "missing",  # no such database, schema or table
+    "error",
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    kind: FailureKind
+    message: str
+    """One line for a person: what failed and which setting to check."""
+
+
+@dataclass(frozen=True, slots=True)
+class Gap:
+    """Something that a working collector could not see."""
+
+    name: str
+    message: str
+    remedy: str
+    """The exact grant or setting that mends it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """One run of one collector: a reading or a failure."""
+
+    collector: str
+    """The `kind` of the reading that it yields."""
+    source: Source
+    at: float
+    duration_seconds: float = 0.0
+    reading: Annotated[Reading, Field(discriminator="kind")] | None = None
+    failure: Failure | None = None
+    gaps: tuple[Gap, ...] = ()

@@ -1,0 +1,113 @@
+"""Readings about database connections: PostgreSQL's own views, n8n's pool gauges and PgBouncer."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+
+@dataclass(frozen=True, slots=True)
+class Client:
+    """The sessions of one user, database, address and application name: at best, one process."""
+
+    user: str = ""
+    application_name: str = ""
+    client_address: str = ""
+    """`local` for a Unix socket, empty when hidden."""
+    database: str = ""
+    owner: Literal["n8n", "other", "vitals"] = "other"
+    sessions: int = 0
+    states: dict[str, int] = field(default_factory=dict)
+    """By PostgreSQL's spelling of the state; `unknown` where it is hidden from us."""
+    lock_waits: int = 0
+    quiet_seconds: float | None = None
+    """Since any of its sessions last did anything; 0 while one is active."""
+    idle_seconds: tuple[float, ...] = ()
+    """n8n only. For each of several quick looks: the longest that any session had been `idle` or `idle in
+    transaction`. An exhausted pool hands a connection straight on, so this stays near one round trip."""
+    turnaround_seconds: tuple[float, ...] = ()
+    """n8n only. Over the same looks: how long each session seen `idle in transaction` had been so. These
+    are waits for the client's next statement, so the larger ones approach its round trip."""
+
+
+@dataclass(frozen=True, slots=True)
+class Session:
+    pid: int
+    user: str = ""
+    application_name: str = ""
+    client_address: str = ""
+    database: str = ""
+    owner: Literal["n8n", "other", "vitals"] = "other"
+    state: str = "unknown"
+    state_seconds: float | None = None
+    """For an active session: since its statement began."""
+    transaction_seconds: float | None = None
+    blocked_by: tuple[int, ...] = ()
+    """0 stands for a prepared transaction."""
+    waits_for: str | None = None
+    """The table whose lock it waits for, where known."""
+    holds_snapshot: bool = False
+    """It has a backend_xmin or backend_xid, so it holds back vacuum."""
+    verb: str | None = None
+    """The statement's first keyword, from a fixed list."""
+
+
+@dataclass(frozen=True, slots=True)
+class Limit:
+    scope: Literal["server", "database", "role"]
+    usable: int
+    """For the server: max_connections less the reserved slots, which are kept for an administrator."""
+    used: int
+
+
+@dataclass(frozen=True, slots=True)
+class SessionsReading:
+    max_connections: int = 0
+    limits: tuple[Limit, ...] = ()
+    """The server's, and those of n8n's database and role where they are set."""
+    clients: tuple[Client, ...] = ()
+    longest_seconds: dict[str, float] = field(default_factory=dict)
+    """The longest time in each state."""
+    notable: tuple[Session, ...] = ()
+    """Capped, in this order: blockers, lock waiters, then transactions or statements older than 5 s."""
+    states_visible: bool = True
+    """Whether n8n's sessions show their state to us."""
+    n8n_user: str | None = None
+    database: str | None = None
+    server_version: int | None = None
+    """The major version."""
+    via_pooler: bool = False
+    """Our own connection passes through a pooler, so n8n's probably do too."""
+    kind: Literal["sessions"] = "sessions"
+
+
+@dataclass(frozen=True, slots=True)
+class Probe:
+    address: str
+    """Host and port only."""
+    alive: bool = False
+    ready: bool | None = None
+    version: str | None = None
+    pool_active: int | None = None
+    pool_max: int | None = None
+    pool_pending: int | None = None
+    event_loop_lag_seconds: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ProbesReading:
+    probes: tuple[Probe, ...] = ()
+    kind: Literal["probes"] = "probes"
+
+
+@dataclass(frozen=True, slots=True)
+class PoolerReading:
+    """PgBouncer's pools for n8n's database and user, added up."""
+
+    mode: str | None = None
+    pool_size: int | None = None
+    clients_active: int = 0
+    clients_waiting: int = 0
+    servers_active: int = 0
+    servers_idle: int = 0
+    max_wait_seconds: float = 0.0
+    max_clients: int | None = None
+    kind: Literal["pooler"] = "pooler"

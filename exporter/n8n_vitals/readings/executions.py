@@ -1,0 +1,210 @@
+"""Readings from n8n's tables: executions, the outline of their payloads, and workflows."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+BUCKETS_SECONDS = (0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 900.0, 1800.0)
+"""Upper bounds of the wait and run histograms. Stored tallies depend on them."""
+
+NodeKind = Literal["call", "compute", "sleep", "subworkflow", "trigger"]
+
+ErrorCategory = Literal[
+    "node",  # a node failed, for a reason of its own
+    "stalled",  # the job lost its worker
+    "enqueue",  # it never became a job
+    "pool_timeout",  # "timeout exceeded when trying to connect", from n8n's own pool
+    "server_full",  # SQLSTATE 53300 on n8n's own connection
+    "database",  # any other failure of n8n's own database access
+    "encryption_key",  # credentials could not be decrypted
+    "task_runner",  # no task runner took the task, or it died
+    "out_of_memory",
+    "timeout",  # the execution timeout
+    "other",
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Execution:
+    id: int
+    workflow_id: str = ""
+    status: str = "unknown"
+    mode: str = ""
+    created_stamp: float | None = None
+    started_stamp: float | None = None
+    stopped_stamp: float | None = None
+    age_seconds: float | None = None
+    """At the time of the reading: since creation if `new`, since the start if `running`, since `waitTill`
+    if `waiting`, and since it stopped if finished."""
+    resumed: bool = False
+    """It is known to have paused on a Wait node, so its times include the pause."""
+
+    @property
+    def wait_seconds(self) -> float | None:
+        return self._between(self.created_stamp, self.started_stamp)
+
+    @property
+    def run_seconds(self) -> float | None:
+        return self._between(self.started_stamp, self.stopped_stamp)
+
+    def _between(self, start: float | None, end: float | None) -> float | None:
+        return None if start is None or end is None or self.resumed else max(0.0, end - start)
+
+
+@dataclass(frozen=True, slots=True)
+class OpenCount:
+    workflow_id: str
+    status: str
+    mode: str
+    count: int
+
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    """What one workflow finished since the previous reading."""
+
+    workflow_id: str
+    succeeded: int = 0
+    failed: int = 0
+    """Both from n8n's statistics tables, so right also when runs are not saved."""
+    crashed: int = 0
+    canceled: int = 0
+    wait_buckets: dict[int, int] = field(default_factory=dict)
+    """Index into BUCKETS_SECONDS (its length stands for infinity) to count; not cumulative."""
+    wait_sum_seconds: float = 0.0
+    run_buckets: dict[int, int] = field(default_factory=dict)
+    run_sum_seconds: float = 0.0
+    stored_bytes: int = 0
+    """Payload bytes of the runs that were kept."""
+    last_success_at: float | None = None
+    """The first reading has a tally with only this for every workflow that ever succeeded."""
+
+
+@dataclass(frozen=True, slots=True)
+class ExecutionsReading:
+    n8n_major: int | None = None
+    """1 or 2, from the shape of the schema."""
+    open_counts: tuple[OpenCount, ...] = ()
+    open_counts_capped: bool = False
+    """There are more open executions than one reading counts: the counts are lower bounds."""
+    open: tuple[Execution, ...] = ()
+    """Capped for each status: the oldest and the newest `new`, the oldest `running`, overdue `waiting`."""
+    overdue_waits: int = 0
+    """Waiting executions more than a minute past their time."""
+    elapsed_seconds: float = 0.0
+    """The time that `created`, `tallies` and `finished` cover; 0 after a start."""
+    created: int = 0
+    tallies: tuple[Tally, ...] = ()
+    outcomes_exact: bool = True
+    """False when the statistics tables are unreadable and outcomes were counted from saved rows."""
+    finished: tuple[Execution, ...] = ()
+    """An even sample past the cap. Includes unsaved runs for as long as their rows can be seen."""
+    jobs_without_row: tuple[int, ...] = ()
+    """Execution ids of jobs that have been in the queue for two readings with no row in this database."""
+    kind: Literal["executions"] = "executions"
+
+
+@dataclass(frozen=True, slots=True)
+class NodeTrace:
+    """All runs of one node within one execution."""
+
+    name: str
+    type: str = ""
+    kind: NodeKind = "compute"
+    seconds: float = 0.0
+    """Without the time of sub-nodes (an agent's model and tools), which have their own entries."""
+    runs: int = 1
+    items: int = 1
+    """Input items over all its runs. Most nodes that call out make one call for each."""
+    host: str | None = None
+    code: str | None = None
+    """An HTTP status or an error code such as ECONNREFUSED or ETIMEDOUT, taken from fields only."""
+    failed: bool = False
+    """It failed the execution. With a `code` and without this, the workflow went on past the error."""
+    retries: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Trace:
+    """The outline of one finished execution's payload."""
+
+    execution: Execution
+    startup_seconds: float | None = None
+    """From `startedAt` to the start of the first node that the worker ran."""
+    nodes: tuple[NodeTrace, ...] = ()
+    error: ErrorCategory | None = None
+    concurrency: float | None = None
+    """Backfill only: how many runs of the same workflow overlapped it on average, itself included."""
+
+
+@dataclass(frozen=True, slots=True)
+class PayloadsReading:
+    traces: tuple[Trace, ...] = ()
+    """Of runs finished since the previous reading. Shared out among workflows, and within a workflow chosen
+    without regard to outcome, so that ratios hold."""
+    sizes: dict[str, int] = field(default_factory=dict)
+    """By workflow: the largest payload among those runs, in bytes."""
+    too_large: int = 0
+    undecodable: int = 0
+    stored_elsewhere: int = 0
+    kind: Literal["payloads"] = "payloads"
+
+
+@dataclass(frozen=True, slots=True)
+class Past:
+    """What n8n had stored of one workflow when we started."""
+
+    workflow_id: str
+    traces: tuple[Trace, ...] = ()
+    """Spread from the oldest stored run to the newest, so that some predate any current incident. They
+    have no nodes where the payload cannot be read."""
+    recent_starts_at: tuple[float, ...] = ()
+    """Its latest production runs, oldest first."""
+    active_hours: tuple[int, ...] = ()
+    """Hours (epoch seconds // 3600) of the last 14 days in which it ran."""
+
+
+@dataclass(frozen=True, slots=True)
+class BackfillReading:
+    """A few workflows at a time, those with open executions first, until each has been read once."""
+
+    workflows: tuple[Past, ...] = ()
+    done: bool = False
+    kind: Literal["backfill"] = "backfill"
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """A node of a workflow's definition that can hold a slot for long."""
+
+    name: str
+    type: str = ""
+    kind: NodeKind = "call"
+    host: str | None = None
+    retries: bool = False
+    calls_webhook: bool = False
+    """Its URL is the path of a webhook of this same n8n."""
+    target_workflow_id: str | None = None
+    """The workflow behind that webhook, or the sub-workflow that it runs."""
+
+
+@dataclass(frozen=True, slots=True)
+class Workflow:
+    id: str
+    name: str = ""
+    active: bool = False
+    version: str | None = None
+    """Changes with every edit."""
+    saves_successes: bool | None = None
+    """None: the deployment's default applies."""
+    timeout_seconds: int | None = None
+    caller_waits: bool = False
+    """A webhook that answers from the last node or a Respond node."""
+    scheduled: bool = False
+    steps: tuple[Step, ...] | None = None
+    """Calls, sleeps, sub-workflows and Code nodes. None: the definition has not been read."""
+
+
+@dataclass(frozen=True, slots=True)
+class WorkflowsReading:
+    workflows: tuple[Workflow, ...] = ()
+    kind: Literal["workflows"] = "workflows"

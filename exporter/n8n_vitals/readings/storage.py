@@ -1,0 +1,46 @@
+"""The reading of how much n8n stores, and how pruning and vacuum keep up."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    name: str
+    """Without the table prefix."""
+    heap_bytes: int = 0
+    toast_bytes: int = 0
+    index_bytes: int = 0
+    live_rows: int | None = None
+    dead_rows: int | None = None
+    toast_live_rows: int | None = None
+    toast_dead_rows: int | None = None
+    last_vacuum_at: float | None = None
+    """Manual or automatic; None if never."""
+    autovacuum: bool = True
+    """False if it is off for the server or for this table."""
+
+    @property
+    def total_bytes(self) -> int:
+        return self.heap_bytes + self.toast_bytes + self.index_bytes
+
+
+@dataclass(frozen=True, slots=True)
+class StorageReading:
+    tables: tuple[Table, ...] = ()
+    database_bytes: int | None = None
+    oldest_execution_seconds: float | None = None
+    oldest_prunable_seconds: float | None = None
+    """Since the oldest run stopped that is finished, not yet soft-deleted and not exempt from pruning."""
+    over_count_seconds: float | None = None
+    """Since the newest run stopped that is beyond the count limit yet not soft-deleted; None if none is."""
+    oldest_soft_deleted_seconds: float | None = None
+    """Age of the oldest `deletedAt`; None when no row has one."""
+    soft_deleted: int = 0
+    """Capped: a lower bound when large."""
+    last_day_executions: int | None = None
+    last_day_bytes: dict[str, int] | None = None
+    """By workflow: stored bytes of the last 24 hours' runs, estimated from a sample."""
+    vacuum_held_by: str | None = None
+    """A replication slot or prepared transaction that holds back vacuum, in words."""
+    kind: Literal["storage"] = "storage"

@@ -1,0 +1,241 @@
+"""The verdict of one tick, and the figures behind it. Reports are stored in history as they were issued."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from n8n_vitals.deployment import Figure
+from n8n_vitals.readings import Gap
+
+Status = Literal["critical", "warning", "unknown", "ok"]
+Severity = Literal["critical", "warning", "info"]
+Confidence = Literal["high", "medium", "low"]
+Bottleneck = Literal["none", "self", "downstream", "database", "no_consumer", "unknown"]
+Unit = Literal["count", "seconds", "ratio", "bytes", "per_second", "bytes_per_day"]
+
+SEVERITY_LEVELS: dict[Severity, int] = {"info": 1, "warning": 2, "critical": 3}
+
+FINDING_TITLES = {
+    "backlog_growing": "The backlog is growing",
+    "redis_unreachable": "Redis does not answer",
+    "postgres_unreachable": "PostgreSQL does not answer",
+    "queue_not_found": "n8n's queue was not found",
+    "no_workers": "No worker is connected",
+    "workers_not_consuming": "Workers take no jobs",
+    "queue_paused": "The queue is paused",
+    "main_down": "No main is connected",
+    "enqueue_failing": "Executions cannot be queued",
+    "lock_contention": "n8n waits on a database lock",
+    "idle_in_transaction": "Transactions are left open",
+    "server_connections_exhausted": "PostgreSQL is out of connections",
+    "pool_exhausted": "n8n's connection pool is exhausted",
+    "pooler_saturated": "PgBouncer is saturated",
+    "n8n_disconnected": "n8n has lost its database",
+    "connection_budget_exceeded": "The fleet can outgrow the connection limit",
+    "downstream_throttling": "A downstream service is throttling",
+    "downstream_failing": "A downstream service is failing",
+    "downstream_slow": "A downstream service is slow",
+    "slots_hung": "Hung executions hold the slots",
+    "worker_cpu_bound": "Workers are short of CPU",
+    "capacity_exhausted": "There are too few slots",
+    "priority_starvation": "Background jobs are starved",
+    "jobs_stalled": "Jobs have lost their worker",
+    "executions_lost": "Executions are being lost",
+    "waits_overdue": "Waiting executions are overdue",
+    "fanout_unbounded": "Sub-workflows fan out without limit",
+    "workflow_failing": "A workflow is failing",
+    "workflow_silent": "A workflow has gone silent",
+    "storage_growing": "Execution storage keeps growing",
+    "oversized_payloads": "A workflow stores very large payloads",
+    "pruning_behind": "Pruning is behind",
+    "vacuum_behind": "Vacuum is behind",
+    "redis_at_risk": "Redis may lose or refuse jobs",
+    "risky_settings": "A setting invites trouble",
+}
+"""Every finding id, in the order that breaks ties between findings of one severity."""
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    text: str
+    name: str
+    value: float | None = None
+    unit: Unit = "count"
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    id: str
+    summary: str
+    severity: Severity = "warning"
+    confidence: Confidence = "high"
+    key: str = ""
+    """The id, or `id:subject`. It stays the same for as long as the finding lasts."""
+    since: float = 0.0
+    bottleneck: Bottleneck | None = None
+    """Set on the one finding that explains the report's bottleneck."""
+    subject: dict[str, str] = field(default_factory=dict)
+    """Any of workflow_id, workflow, node, host, user, application_name, client_address, queue, table,
+    setting."""
+    evidence: tuple[Evidence, ...] = ()
+    do: tuple[str, ...] = ()
+    avoid: tuple[str, ...] = ()
+    commands: tuple[str, ...] = ()
+    """SQL, settings or shell commands that `do` refers to, ready to paste. We never run them."""
+    confirm: tuple[str, ...] = ()
+    """What would raise the confidence, or the check that separates two possible causes."""
+    execution_ids: tuple[int, ...] = ()
+    muted: str | None = None
+    """Why it counts for neither the status nor alerts: a mute's reason, or an expected backlog."""
+
+
+@dataclass(frozen=True, slots=True)
+class CollectorState:
+    source: str
+    up: bool
+    duration_seconds: float | None = None
+    last_success_at: float | None = None
+    error: str | None = None
+    gaps: tuple[Gap, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class SourceState:
+    up: bool
+    duration_seconds: float | None = None
+    last_success_at: float | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Flow:
+    """One queue over about the last half minute. In regular mode, the one process, named `regular`."""
+
+    queue: str
+    waiting: int
+    active: int
+    concurrency: Figure
+    oldest_wait_seconds: float | None = None
+    workers: int | None = None
+    slots: int | None = None
+    arrivals_per_second: float | None = None
+    departures_per_second: float | None = None
+    slot_seconds: float | None = None
+    """Mean time that a job holds a slot: active jobs ÷ departures."""
+    utilisation: float | None = None
+    drain_seconds: float | None = None
+    """None when nothing waits or the backlog is not shrinking."""
+    wait_limit_seconds: float | None = None
+    """The limit that applies to the oldest waiting job."""
+    wait_limit_ratio: float | None = None
+    """The highest wait ÷ its workflow's limit, leaving out jobs in an expected-backlog window."""
+    backlog_expected: bool = False
+    """The backlog falls in an expected-backlog window, or `backlog_growing` is muted."""
+
+
+@dataclass(frozen=True, slots=True)
+class Scale:
+    queue: str
+    desired_workers: int
+    current_workers: int
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    """The sum over roles of processes × pool size, + others + headroom, against the tightest limit."""
+
+    processes: dict[str, int]
+    pool_sizes: dict[str, Figure]
+    """Both by role: `main`, `webhook`, `worker`."""
+    others: int
+    headroom: int
+    needed: int
+    limit: int
+    scope: str
+    workers_that_fit: int | None
+    """None behind a pooler, where more workers take no more server connections."""
+    pooler_size: int | None = None
+    """Behind a pooler, its server pool counts in place of n8n's pools."""
+
+
+@dataclass(frozen=True, slots=True)
+class Pool:
+    """The connections of one n8n client: one process, or several that share an address."""
+
+    client_address: str
+    application_name: str
+    sessions: int
+    size: Figure | None
+    """None when several processes seem to share the address."""
+    busy_ratio: float | None = None
+    """Share of recent looks in which no connection had been idle for more than a round trip."""
+    exhausted: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Headroom:
+    limit: str
+    """`slots`, `connections`, `redis_memory`, `disk` or `host:<name>`."""
+    used_ratio: float
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class NodeLoad:
+    name: str
+    kind: str
+    host: str | None
+    mean_seconds: float
+    baseline_seconds: float | None
+    calls_per_run: float = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class WorkflowLoad:
+    """One of the workflows that hold the most slot time now."""
+
+    workflow_id: str
+    name: str
+    slot_share: float
+    """Its part of all slot time, from sightings of active jobs."""
+    mean_active: float
+    per_second: float
+    run_seconds: float | None = None
+    baseline_seconds: float | None = None
+    nodes: tuple[NodeLoad, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Growth:
+    bytes_per_day: float
+    measured: bool
+    """From sizes hours apart; otherwise estimated from the last day's executions."""
+    plateau_bytes: float | None = None
+    """Where retention should level it off."""
+    seconds_until_full: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    status: Status
+    bottleneck: Bottleneck
+    sampled_at: float
+    summary: str = ""
+    """One sentence: the leading finding, why the status is unknown, or that all is well."""
+    sources: dict[str, SourceState] = field(default_factory=dict)
+    collectors: dict[str, CollectorState] = field(default_factory=dict)
+    findings: tuple[Finding, ...] = ()
+    unjudged: dict[str, str] = field(default_factory=dict)
+    """Finding ids that could not be judged, with the reason."""
+    n8n_version: str | None = None
+    """Such as `2.40.7`, or `1.x` when only the schema tells."""
+    flows: tuple[Flow, ...] = ()
+    scales: tuple[Scale, ...] = ()
+    """Only for queues whose desired worker count is known."""
+    budget: Budget | None = None
+    pools: tuple[Pool, ...] = ()
+    headroom: tuple[Headroom, ...] = ()
+    """The limit that comes first is first."""
+    workflows: tuple[WorkflowLoad, ...] = ()
+    growth: Growth | None = None
+    pruning_lag_seconds: float | None = None
