@@ -9,7 +9,7 @@ Conventions, for every reading:
   that follows a start or a reset of its source claims none.
 - No payload, secret, URL path or SQL text: only ids, names, hosts, times, sizes and codes.
 
-Readings are stored in history and recordings, so a new field needs a default and an old one keeps its meaning.
+Readings are stored in history and recordings: a new field needs a default, and an old one keeps its meaning.
 """
 
 from dataclasses import dataclass
