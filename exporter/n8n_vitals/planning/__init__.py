@@ -1,0 +1,90 @@
+"""How many workers a load needs, and which limit it meets first. docs/planning.md gives the method."""
+
+import math
+from dataclasses import dataclass
+
+from n8n_vitals.planning.checks import Check, run_checks
+from n8n_vitals.planning.load import Load
+from n8n_vitals.units import counted, duration, number, percent
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    summary: str
+    fits: bool
+    """No limit that could be checked is exceeded."""
+    workers: int
+    workers_needed: int
+    """Differs from `workers` only when the size of the fleet was given."""
+    slots_busy: float
+    connections: int
+    first_limit: str | None
+    """The id of the check that gives way first as the rate rises."""
+    arithmetic: tuple[str, ...]
+    checks: tuple[Check, ...]
+    caveats: tuple[str, ...]
+
+
+def make_plan(load: Load) -> Plan:
+    workers = load.workers or load.workers_needed
+    checks = run_checks(load, workers)
+    first = _first_limit(checks)
+    return Plan(
+        summary=_summary(load, workers, first),
+        fits=all(check.state != "exceeded" for check in checks),
+        workers=workers,
+        workers_needed=load.workers_needed,
+        slots_busy=load.slots_busy,
+        connections=load.connections(workers),
+        first_limit=first.id if first else None,
+        arithmetic=(
+            f"{load.rate:g} executions/s × {load.slot_seconds:g} s in a slot"
+            f" = {number(load.slots_busy)} slots busy",
+            f"{number(load.slots_busy)} slots ÷ {load.concurrency} per worker"
+            f" ÷ {percent(load.utilisation)} utilisation, rounded up"
+            f" = {counted(load.workers_needed, 'worker')}",
+        ),
+        checks=checks,
+        caveats=_caveats(load),
+    )
+
+
+def _first_limit(checks: tuple[Check, ...]) -> Check | None:
+    """An exceeded limit that no rate satisfies comes before all others."""
+    exceeded = [check for check in checks if check.state == "exceeded"]
+    if exceeded:
+        return min(exceeded, key=lambda check: check.max_rate or 0.0)
+    bounded = [check for check in checks if check.max_rate is not None]
+    return min(bounded, key=lambda check: check.max_rate or math.inf, default=None)
+
+
+def _summary(load: Load, workers: int, first: Check | None) -> str:
+    fleet = f"{counted(workers, 'worker')} at concurrency {load.concurrency}"
+    target = f"{load.rate:g} executions/s"
+    if first is None:
+        return f"{target} needs {fleet}. No limit that grows with the rate was given to check against."
+    where = f", at about {number(first.max_rate)} executions/s" if first.max_rate else ""
+    if first.state == "exceeded":
+        return f"{target} on {fleet} does not fit. The first limit is {first.subject}{where}."
+    return f"{target} fits on {fleet}. The first limit is {first.subject}{where}."
+
+
+def _caveats(load: Load) -> tuple[str, ...]:
+    caveats = []
+    if load.measured_rate is None:
+        caveats.append(
+            f"No measured rate was given, so nothing shows that the slot time is still"
+            f" {duration(load.slot_seconds)} at this load. It usually rises with the load."
+        )
+    elif load.rate > load.measured_rate * 1.05:
+        caveats.append(
+            f"This is {number(load.rate / load.measured_rate)} times the measured rate of"
+            f" {number(load.measured_rate)} executions/s. The slot time was measured with about"
+            f" {number(load.measured_rate * load.slot_seconds)} slots busy, not {number(load.slots_busy)},"
+            " and usually rises with the load. Test at this rate before relying on it."
+        )
+    caveats.append(
+        "CPU is not checked. A worker runs its executions on one thread, so workflows that compute"
+        " need a core for each worker, whatever the concurrency."
+    )
+    return tuple(caveats)

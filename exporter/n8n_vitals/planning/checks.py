@@ -1,0 +1,293 @@
+"""The limits that a planned fleet is held against."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from n8n_vitals.planning.load import Host, Load, whole
+from n8n_vitals.units import counted, duration, number, percent, size
+
+State = Literal["ok", "near", "exceeded", "unchecked"]
+
+NEAR_RATIO = 0.85
+
+WORKER_BASE_BYTES = 500_000_000
+"""An idle worker with its task runner."""
+PAYLOAD_COPIES = 5
+"""A run holds its data as objects, and again as text while saving it."""
+REDIS_BASE_BYTES = 5_000_000
+JOB_BYTES = 1000
+"""A job holds ids only: the trigger's payload is in PostgreSQL."""
+OUTAGE_SECONDS = 3600
+PRUNING_DELAY_SECONDS = (60 + 60 + 15) * 60
+"""n8n's defaults: an hourly soft delete, an hour's buffer, and a hard delete every 15 minutes."""
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    id: str
+    title: str
+    subject: str
+    """The limit, as the middle of a sentence names it."""
+    state: State
+    arithmetic: str
+    unit: Literal["count", "per_second", "bytes", "seconds"] = "count"
+    needed: float | None = None
+    limit: float | None = None
+    max_rate: float | None = None
+    """The peak rate at which the limit is reached. None if it does not depend on the rate."""
+    advice: str = ""
+    missing: tuple[str, ...] = ()
+    """The figures without which it stays unchecked."""
+
+
+def run_checks(load: Load, workers: int) -> tuple[Check, ...]:
+    return (
+        *([_slots(load, workers)] if load.workers else []),
+        _connections(load, workers),
+        *([_host(load, workers, host) for host in load.hosts] or [_no_hosts()]),
+        _memory(load),
+        _redis(load),
+        _disk(load),
+        _burst(load, workers),
+    )
+
+
+def _state(needed: float | None, limit: float | None) -> State:
+    if needed is None or limit is None:
+        return "unchecked"
+    ratio = round(needed / limit, 9)
+    return "exceeded" if ratio > 1 else "near" if ratio >= NEAR_RATIO else "ok"
+
+
+def _missing(load: Load, *names: str) -> tuple[str, ...]:
+    return tuple(name for name in names if getattr(load, name) is None)
+
+
+def _slots(load: Load, workers: int) -> Check:
+    slots = workers * load.concurrency
+    state = _state(load.slots_busy, slots)
+    return Check(
+        id="slots",
+        title="Slots",
+        subject="the number of slots",
+        state=state,
+        arithmetic=f"{counted(workers, 'worker')} × {load.concurrency} = {slots:,} slots,"
+        f" of which {number(load.slots_busy)} are busy",
+        needed=load.slots_busy,
+        limit=slots,
+        max_rate=load.capacity(workers),
+        advice="" if workers >= load.workers_needed else f"Run {counted(load.workers_needed, 'worker')}.",
+    )
+
+
+def _connections(load: Load, workers: int) -> Check:
+    needed, limit = load.connections(workers), load.connection_limit
+    terms = [f"{processes} {role} × {pool}" for role, processes, pool in load.pools(workers) if processes]
+    if load.pooler_size:
+        terms = [f"{load.pooler_size} for PgBouncer"]
+    terms += [f"{load.other_connections} others", f"{load.connection_headroom} headroom"]
+    state = _state(needed, limit)
+    max_rate, advice = None, ""
+    if limit is not None and not load.pooler_size:
+        fit = max(0, (limit - load.connections(0)) // load.pool_size)
+        max_rate = load.capacity(fit) * (1 if load.workers else load.utilisation)
+        advice = f"There is room for {counted(fit, 'worker')}."
+        if state == "exceeded":
+            advice += (
+                " Do not add more: run fewer workers at a higher concurrency, put PgBouncer in front,"
+                f" or raise the limit by {needed - limit:,}."
+            )
+    elif limit is not None and state == "exceeded":
+        advice = f"Shrink PgBouncer's pool, or raise the limit, by {needed - limit:,}."
+    return Check(
+        id="connections",
+        title="PostgreSQL connections",
+        subject="PostgreSQL's connection limit",
+        state=state,
+        arithmetic=f"{' + '.join(terms)} = {needed:,} connections",
+        needed=needed,
+        limit=limit,
+        max_rate=max_rate,
+        advice=advice,
+        missing=_missing(load, "connection_limit"),
+    )
+
+
+def _host_ceiling(host: Host) -> float | None:
+    """The most executions a second that the host can serve."""
+    ceilings = []
+    if host.max_rate:
+        ceilings.append(host.max_rate / host.calls)
+    if host.max_concurrent and host.seconds:
+        ceilings.append(host.max_concurrent / host.seconds / host.calls)
+    return min(ceilings, default=None)
+
+
+def _host(load: Load, workers: int, host: Host) -> Check:
+    calls_per_second = load.rate * host.calls
+    arithmetic = f"{load.rate:g}/s × {counted(host.calls, 'call')} = {number(calls_per_second)} calls/s"
+    if host.seconds:
+        arithmetic += f"; × {duration(host.seconds)} = {number(calls_per_second * host.seconds)} at once"
+    ceiling = _host_ceiling(host)
+    by_rate = ceiling is None or (host.max_rate is not None and ceiling == host.max_rate / host.calls)
+    needed = calls_per_second if by_rate else calls_per_second * (host.seconds or 0)
+    limit = host.max_rate if by_rate else host.max_concurrent
+    state, advice = _state(needed, limit), ""
+    if state == "exceeded":
+        advice = "More workers cannot help. Make fewer calls (batch or cache them), or have the limit raised."
+    elif ceiling and load.capacity(workers) > ceiling:
+        state = "near"
+        advice = (
+            f"While a backlog drains, full workers send it {percent(load.capacity(workers) / ceiling)}"
+            " of its limit. Retry with a delay, or keep to"
+            f" {counted(max(1, int(ceiling * load.slot_seconds)), 'slot')} in all."
+        )
+    return Check(
+        id=f"host:{host.name}",
+        title=host.name,
+        subject=host.name,
+        state=state,
+        arithmetic=arithmetic,
+        unit="per_second" if by_rate else "count",
+        needed=needed,
+        limit=limit,
+        max_rate=ceiling,
+        advice=advice,
+        missing=() if ceiling else ("hosts",),
+    )
+
+
+def _no_hosts() -> Check:
+    return Check(
+        id="hosts",
+        title="Downstream services",
+        subject="a downstream service",
+        state="unchecked",
+        arithmetic="",
+        missing=("hosts",),
+    )
+
+
+def _memory(load: Load) -> Check:
+    needed, arithmetic, advice = None, "", ""
+    if load.payload_size:
+        per_slot = load.payload_size * PAYLOAD_COPIES
+        needed = WORKER_BASE_BYTES + load.concurrency * per_slot
+        arithmetic = (
+            f"{size(WORKER_BASE_BYTES)} idle + {load.concurrency} slots × {size(load.payload_size)}"
+            f" × {PAYLOAD_COPIES} copies = {size(needed)} a worker"
+        )
+        if load.worker_memory and needed > load.worker_memory:
+            fit = (load.worker_memory - WORKER_BASE_BYTES) // per_slot
+            advice = (
+                f"Lower the concurrency to {fit} and run more workers, or give each {size(needed)}."
+                if fit > 0
+                else f"Not one execution fits. Give each worker {size(needed)}, or work in batches."
+            )
+    return Check(
+        id="memory",
+        title="Worker memory",
+        subject="worker memory",
+        state=_state(needed, load.worker_memory),
+        arithmetic=arithmetic,
+        unit="bytes",
+        needed=needed,
+        limit=load.worker_memory,
+        advice=advice,
+        missing=_missing(load, "payload_size", "worker_memory"),
+    )
+
+
+def _redis(load: Load) -> Check:
+    jobs = whole(load.rate * OUTAGE_SECONDS) + (load.burst or 0)
+    needed, limit = REDIS_BASE_BYTES + jobs * JOB_BYTES, load.redis_memory
+    state, max_rate = _state(needed, limit), None
+    if limit is not None:
+        max_rate = max(0.0, (limit - REDIS_BASE_BYTES) / JOB_BYTES - (load.burst or 0)) / OUTAGE_SECONDS
+    return Check(
+        id="redis",
+        title="Redis memory",
+        subject="Redis's memory",
+        state=state,
+        arithmetic=f"{size(REDIS_BASE_BYTES)} + {counted(jobs, 'job')} (an hour with no worker"
+        f"{', and the burst' if load.burst else ''}) × {size(JOB_BYTES)} = {size(needed)}",
+        unit="bytes",
+        needed=needed,
+        limit=limit,
+        max_rate=max_rate,
+        advice=f"Raise maxmemory to {size(needed)} or more." if state == "exceeded" else "",
+        missing=_missing(load, "redis_memory"),
+    )
+
+
+def _disk(load: Load) -> Check:
+    each, average = load.stored_size or load.payload_size, load.average_rate or load.rate
+    retention_seconds = load.retention_hours * 3600
+    kept = min(average * retention_seconds, load.retention_count or float("inf"))
+    unpruned = average * PRUNING_DELAY_SECONDS
+    needed, max_rate, arithmetic = None, None, ""
+    if each:
+        needed = (kept + unpruned) * each
+        arithmetic = (
+            f"({number(kept)} executions kept + {number(unpruned)} not yet pruned) × {size(each)}"
+            f" = {size(needed)}; {size(average * 86400 * each)} written a day"
+        )
+    if each and load.disk_size:
+        room = load.disk_size / each
+        by_age = room / (retention_seconds + PRUNING_DELAY_SECONDS)
+        by_count = (room - load.retention_count) / PRUNING_DELAY_SECONDS if load.retention_count else 0.0
+        max_rate = max(by_age, by_count) * load.rate / average
+    state = _state(needed, load.disk_size)
+    return Check(
+        id="disk",
+        title="Disk",
+        subject="the disk",
+        state=state,
+        arithmetic=arithmetic,
+        unit="bytes",
+        needed=needed,
+        limit=load.disk_size,
+        max_rate=max_rate,
+        advice="Shorten the retention, or stop saving successful runs." if state == "exceeded" else "",
+        missing=(*(() if each else ("stored_size",)), *_missing(load, "disk_size")),
+    )
+
+
+def _burst(load: Load, workers: int) -> Check:
+    """A burst drains no faster than the tightest host serves, however many slots there are."""
+    ceilings = {host.name: ceiling for host in load.hosts if (ceiling := _host_ceiling(host))}
+    capacity = min([load.capacity(workers), *ceilings.values()])
+    state: State = "unchecked"
+    wait, max_rate, arithmetic, advice = None, None, "", ""
+    if load.burst and capacity <= load.rate:
+        state, max_rate = "exceeded", capacity
+        arithmetic = f"{number(capacity)}/s leave and {load.rate:g}/s arrive, so the backlog never drains"
+    elif load.burst:
+        wait = load.burst / capacity
+        state = _state(wait, load.max_wait_seconds)
+        arithmetic = (
+            f"{counted(load.burst, 'job')} ÷ {number(capacity)}/s = {duration(wait)} for the last to start;"
+            f" ÷ {number(capacity - load.rate)}/s to spare"
+            f" = {duration(load.burst / (capacity - load.rate))} until the queue is empty"
+        )
+    if load.burst and state == "exceeded":
+        wanted = max(load.burst / load.max_wait_seconds, load.rate / load.utilisation)
+        tight = min(ceilings, key=lambda name: ceilings[name], default=None)
+        if tight is not None and ceilings[tight] < wanted:
+            advice = f"More workers cannot meet the wait limit: {tight} sets the pace. Spread the burst out."
+        else:
+            more = whole(wanted / load.capacity(1))
+            advice = f"{counted(more, 'worker')} would meet the wait limit, if the other limits allow them."
+    return Check(
+        id="burst",
+        title="Draining a burst",
+        subject="the wait limit in a burst",
+        state=state,
+        arithmetic=arithmetic,
+        unit="seconds",
+        needed=wait,
+        limit=load.max_wait_seconds,
+        max_rate=max_rate,
+        advice=advice,
+        missing=_missing(load, "burst"),
+    )
