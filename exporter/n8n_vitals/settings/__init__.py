@@ -1,0 +1,218 @@
+"""Turns the environment of an n8n process, and our own VITALS_ variables, into settings.
+
+`load_settings` gives what to watch; `load_serving` and `load_data_dir` give what commands that watch
+nothing also need. Each takes the mapping from `read_environment` and raises only `SettingsError`.
+"""
+
+import difflib
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ByteSize, TypeAdapter, ValidationError
+
+from n8n_vitals.deployment import Deployment, Figure, Retention
+from n8n_vitals.settings.errors import SettingsError
+from n8n_vitals.settings.files import read_env_file
+from n8n_vitals.settings.policy import Policy, read_policy
+from n8n_vitals.settings.serving import Serving, serving
+from n8n_vitals.settings.targets import (
+    Names,
+    PostgresTarget,
+    RedisTarget,
+    pgbouncer_target,
+    postgres_target,
+    redis_target,
+    web_url,
+)
+from n8n_vitals.settings.variables import N8nVariables, VitalsVariables
+
+__all__ = [
+    "Names",
+    "PostgresTarget",
+    "RedisTarget",
+    "Serving",
+    "Settings",
+    "SettingsError",
+    "load_data_dir",
+    "load_serving",
+    "load_settings",
+    "read_environment",
+    "unknown_variables",
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    deployment: Deployment
+    postgres: PostgresTarget
+    redis: RedisTarget | None
+    """None in regular mode."""
+    n8n_urls: tuple[str, ...] = field(default=(), repr=False)
+    """Without a trailing slash. They may hold a user and password."""
+    pgbouncer: PostgresTarget | None = None
+    notify_urls: str = field(default="", repr=False)
+    """As given: Apprise knows which commas belong to a URL."""
+    history_days: float = 14
+
+
+def read_environment(env_file: Path | None) -> dict[str, str]:
+    """The process's environment over the file's, as with dotenv and Compose."""
+    from_file = read_env_file(env_file) if env_file else {}
+    # In n8n's file, PORT is the port that a platform gave to n8n.
+    from_file.pop("PORT", None)
+    return from_file | dict(os.environ)
+
+
+def load_settings(environment: Mapping[str, str]) -> Settings:
+    n8n, vitals = N8nVariables.read(environment), VitalsVariables.read(environment)
+    mode = _mode(n8n, vitals)
+    _require_postgres(n8n, vitals, mode)
+    postgres = postgres_target(n8n, vitals.vitals_postgres_url)
+    redis = redis_target(n8n, vitals.vitals_redis_url) if mode == "queue" else None
+    pgbouncer = pgbouncer_target(vitals.vitals_pgbouncer_url) if vitals.vitals_pgbouncer_url else None
+    n8n_urls = tuple(
+        dict.fromkeys(
+            web_url(url, "Each of VITALS_N8N_URLS", keep_credentials=True)
+            for url in vitals.vitals_n8n_urls.replace(",", " ").split()
+        )
+    )
+    if vitals.vitals_max_workers is not None and vitals.vitals_max_workers < vitals.vitals_min_workers:
+        raise SettingsError("VITALS_MAX_WORKERS must not be less than VITALS_MIN_WORKERS")
+    policy = read_policy(Path(vitals.vitals_config)) if vitals.vitals_config else Policy()
+
+    watched = {"redis": redis, "postgres": postgres, "n8n": n8n_urls, "pgbouncer": pgbouncer}
+    deployment = Deployment(
+        mode=mode,
+        sources=tuple(name for name, target in watched.items() if target),
+        database=postgres.parameters["dbname"],
+        schema=postgres.schema,
+        table_prefix=postgres.table_prefix,
+        queue_prefix=n8n.queue_bull_prefix,
+        redis_db=redis.db if redis else 0,
+        editor_url=_editor_url(n8n, vitals),
+        pool_size=Figure(
+            n8n.db_postgresdb_pool_size, "configured" if n8n.given("DB_POSTGRESDB_POOL_SIZE") else "assumed"
+        ),
+        pool_size_by_role={str(role): size for role, size in policy.pool_size.items()},
+        concurrency=_concurrency(n8n, vitals, mode),
+        concurrency_from_limit=n8n.n8n_concurrency_production_limit > 0,
+        lock_duration_seconds=n8n.queue_worker_lock_duration / 1000,
+        lock_renew_seconds=n8n.queue_worker_lock_renew_time / 1000,
+        execution_timeout_seconds=n8n.executions_timeout if n8n.executions_timeout > 0 else None,
+        saves_successes=n8n.executions_data_save_on_success == "all",
+        retention=_retention(n8n),
+        interval_seconds=float(vitals.vitals_interval_seconds),
+        read_payloads=vitals.vitals_read_payloads,
+        disk_bytes=_disk_bytes(vitals.vitals_disk_bytes) if vitals.vitals_disk_bytes else None,
+        min_workers=vitals.vitals_min_workers,
+        max_workers=vitals.vitals_max_workers,
+        connection_headroom=vitals.vitals_connection_headroom,
+        max_wait_seconds=float(vitals.vitals_max_wait_seconds),
+        max_wait_by_workflow=policy.max_wait_seconds,
+        backlog_windows=policy.windows(),
+        mutes=policy.mutes(),
+        host_limits=policy.limits_by_host(),
+    )
+    return Settings(
+        deployment,
+        postgres,
+        redis,
+        n8n_urls,
+        pgbouncer,
+        vitals.vitals_notify_urls,
+        vitals.vitals_history_days,
+    )
+
+
+def load_serving(environment: Mapping[str, str], listen: str | None = None) -> Serving:
+    return serving(VitalsVariables.read(environment), listen, environment.get("PORT"))
+
+
+def load_data_dir(environment: Mapping[str, str], data_dir: Path | None = None) -> Path:
+    state = environment.get("XDG_STATE_HOME") or "~/.local/state"
+    chosen = data_dir or VitalsVariables.read(environment).vitals_data_dir or Path(state, "n8n-vitals")
+    # Path.expanduser raises for a user who has no home, as in many containers.
+    return Path(os.path.expanduser(chosen))  # noqa: PTH111
+
+
+def unknown_variables(environment: Mapping[str, str]) -> list[str]:
+    """A warning for each VITALS_ variable that looks like a misspelt setting."""
+    known = [name.upper() for name in VitalsVariables.model_fields]
+    return [
+        f"{name} is not a setting and has no effect; did you mean {match}?"
+        for name in sorted(environment)
+        if name.startswith("VITALS_") and name.removesuffix("_FILE") not in known
+        for match in difflib.get_close_matches(name, known, 1, cutoff=0.75)
+    ]
+
+
+def _mode(n8n: N8nVariables, vitals: VitalsVariables) -> Literal["queue", "regular"]:
+    """`n8n worker` runs in queue mode whatever its environment says, so Redis settings imply it."""
+    return n8n.executions_mode or (
+        "queue" if vitals.vitals_redis_url or n8n.given("QUEUE_BULL_") else "regular"
+    )
+
+
+def _require_postgres(n8n: N8nVariables, vitals: VitalsVariables, mode: str) -> None:
+    if vitals.vitals_postgres_url or n8n.db_type == "postgresdb":
+        return
+    if n8n.db_type == "sqlite":
+        raise SettingsError(
+            "DB_TYPE is sqlite: n8n-vitals can only watch an n8n that runs on PostgreSQL, not SQLite"
+        )
+    if n8n.db_type:
+        raise SettingsError(
+            "DB_TYPE must be postgresdb: n8n-vitals can only watch an n8n that runs on PostgreSQL"
+        )
+    if not n8n.given("DB_POSTGRESDB_") and mode != "queue":
+        raise SettingsError(
+            "DB_TYPE is not set, which to n8n means SQLite, and n8n-vitals needs PostgreSQL: pass an n8n "
+            "worker's variables with --env-file, or set VITALS_POSTGRES_URL and VITALS_REDIS_URL"
+        )
+
+
+def _concurrency(n8n: N8nVariables, vitals: VitalsVariables, mode: str) -> Figure:
+    if vitals.vitals_worker_concurrency:
+        return Figure(vitals.vitals_worker_concurrency, "configured")
+    if n8n.n8n_concurrency_production_limit > 0:
+        return Figure(n8n.n8n_concurrency_production_limit, "configured")
+    return Figure(10 if mode == "queue" else -1, "assumed")
+
+
+def _retention(n8n: N8nVariables) -> Retention:
+    configured = n8n.given("EXECUTIONS_DATA_PRUNE", "EXECUTIONS_DATA_MAX_AGE", "EXECUTIONS_DATA_HARD_DELETE")
+    return Retention(
+        prune=n8n.executions_data_prune,
+        max_age_hours=n8n.executions_data_max_age,
+        max_count=n8n.executions_data_prune_max_count,
+        hard_delete_buffer_hours=n8n.executions_data_hard_delete_buffer,
+        soft_delete_interval_minutes=n8n.executions_data_prune_soft_delete_interval,
+        hard_delete_interval_minutes=n8n.executions_data_prune_hard_delete_interval,
+        origin="configured" if configured else "assumed",
+    )
+
+
+def _editor_url(n8n: N8nVariables, vitals: VitalsVariables) -> str | None:
+    if vitals.vitals_editor_url:
+        return web_url(vitals.vitals_editor_url, "VITALS_EDITOR_URL")
+    # n8n runs with anything here, and links are not worth refusing to start for.
+    with suppress(SettingsError):
+        return web_url(n8n.n8n_editor_base_url, "N8N_EDITOR_BASE_URL")
+    return None
+
+
+def _disk_bytes(text: str) -> int:
+    try:
+        size = int(TypeAdapter(ByteSize).validate_python(text))
+    except ValidationError:
+        size = 0
+    # pydantic reads as far as it understands, which would make 50 bytes of "50,000,000,000".
+    if size < 1_000_000 or not text.replace(".", "", 1).replace(" ", "", 1).isalnum():
+        raise SettingsError(
+            "VITALS_DISK_BYTES must be a size of at least 1MB, such as 50GB, 100GiB or 50000000000"
+        )
+    return size
