@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.installed
+
+.PHONY: demo incident cure calm test test-fast test-full lint scorecard bench
+
+demo: $(READY)  ## A real n8n under n8n-vitals. ARGS="--n8n 1.123.81"
+	@$(BIN)/python -m lab.demo run $(ARGS)
+
+incident:  ## In a running demo, start the incident NAME; without NAME, list them.
+	@$(BIN)/python -m lab.demo incident $(NAME)
+
+cure:  ## Apply n8n-vitals' advice to the running incident.
+	@$(BIN)/python -m lab.demo cure
+
+calm:  ## End the running incident.
+	@$(BIN)/python -m lab.demo calm
+
+lint: $(READY)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+test-fast: $(READY)  ## The tests that need no server.
+	$(BIN)/pytest -m "not servers and not n8n and not full" $(ARGS)
+
+test: lint
+	$(BIN)/python -m lab.install --tests
+	$(BIN)/pytest -m "not full" $(ARGS)
+
+test-full: lint
+	$(BIN)/python -m lab.install --tests
+	$(BIN)/pytest $(ARGS)
+
+scorecard: $(READY)  ## Cause every incident and score the verdicts. ARGS="--n8n 2.40.7 --only overload"
+	$(BIN)/python -m lab.scorecard $(ARGS)
+
+bench: $(READY)
+	$(BIN)/python -m lab.install --tests
+	$(BIN)/python -m lab.bench $(ARGS)
+
+$(READY): pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --editable ".[dev]"
+	touch $@

@@ -1,0 +1,155 @@
+"""Fetches the programs the lab runs. Each function returns at once when its program is already there.
+
+`python -m lab.install` fetches what the demo needs; `--tests` adds what the tests need.
+"""
+
+import argparse
+import asyncio
+import fcntl
+import hashlib
+import os
+import shutil
+import stat
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+HOME = Path(os.environ.get("LAB_HOME") or ROOT / ".lab").resolve()
+N8N_VERSIONS = ("2.40.7", "1.123.81")
+DEFAULT_N8N = N8N_VERSIONS[0]
+DEFAULT_POSTGRES = 17
+
+# Debian package -> the program it provides. conda-forge has no usable build of these.
+DEBIAN_PACKAGES = {
+    "chromium": "chromium",
+    "pgbouncer": "pgbouncer",
+    "prometheus": "prometheus",
+    "prometheus-alertmanager": "prometheus-alertmanager",
+    "prometheus-postgres-exporter": "prometheus-postgres-exporter",
+    "prometheus-redis-exporter": "prometheus-redis-exporter",
+}
+
+
+def say(message: str) -> None:
+    print(f"lab: {message}", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def locked(path: Path, waiting_message: str) -> Iterator[None]:
+    """Holds a lock that other processes wait for, and that the kernel frees if this one dies."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(path, os.O_RDONLY | (0 if path.exists() else os.O_CREAT), 0o644)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            say(waiting_message)
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def conda(spec: str) -> Path:
+    """The bin folder of an environment holding one conda-forge package, such as `postgresql=13`."""
+    prefix = _conda_home() / spec.replace("=", "-")
+    done = prefix / ".installed"
+    with locked(prefix.with_name(f"{prefix.name}.lock"), f"waiting for another install of {spec}"):
+        if not done.exists():
+            say(f"installing {spec} from conda-forge into {prefix}")
+            asyncio.run(_install_conda(spec, prefix))
+            done.touch()
+    return prefix / "bin"
+
+
+def node() -> Path:
+    return conda("nodejs=24") / "node"
+
+
+def n8n(version: str = DEFAULT_N8N) -> Path:
+    """The start script of an n8n release, installed from the lock file in lab/n8n/."""
+    manifests = ROOT / "lab" / "n8n" / version
+    target = HOME / "n8n" / version
+    done = target / ".installed"
+    digest = hashlib.sha256((manifests / "package-lock.json").read_bytes()).hexdigest()
+    with locked(HOME / "n8n" / f"{version}.lock", f"waiting for another install of n8n {version}"):
+        if not done.exists() or done.read_text() != digest:
+            node_bin = node().parent
+            say(f"installing n8n {version} from npm into {target} (about 2 GB, a few minutes)")
+            shutil.copytree(manifests, target, dirs_exist_ok=True)
+            subprocess.run(
+                [node_bin / "npm", "ci", "--no-audit", "--no-fund", "--prefer-offline", "--loglevel=error"],
+                cwd=target,
+                env=os.environ | {"PATH": f"{node_bin}{os.pathsep}{os.environ['PATH']}"},
+                stdout=sys.stderr,
+                check=True,
+            )
+            done.write_text(digest)
+    return target / "node_modules" / "n8n" / "bin" / "n8n"
+
+
+def program(name: str) -> Path:
+    """A program from the system's packages. Raises, so that a test without its server fails."""
+    found = _which(name)
+    if found is None:
+        raise FileNotFoundError(f"{name} is not installed; run `python -m lab.install --tests`")
+    return Path(found)
+
+
+def debian_packages() -> None:
+    """Installs the missing ones where that is possible without a password, and names them elsewhere."""
+    missing = [package for package, name in DEBIAN_PACKAGES.items() if _which(name) is None]
+    if not missing:
+        return
+    sudo = [] if os.geteuid() == 0 else ["sudo", "--non-interactive"]
+    if not (shutil.which("apt-get") and (not sudo or (shutil.which("sudo") and _succeeds([*sudo, "true"])))):
+        sys.exit(f"lab: the tests need these packages (Debian's names): {' '.join(missing)}")
+    say(f"installing {', '.join(missing)} with apt-get")
+    apt = [*sudo, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-q", "-o", "DPkg::Lock::Timeout=300"]
+    subprocess.run([*apt, "update"], check=True)
+    subprocess.run([*apt, "install", "--yes", "--no-install-recommends", *missing], check=True)
+
+
+def _which(name: str) -> str | None:
+    return shutil.which(name, path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
+
+
+def _succeeds(command: list[str]) -> bool:
+    return subprocess.run(command, capture_output=True, check=False).returncode == 0
+
+
+def _conda_home() -> Path:
+    """PostgreSQL refuses to run as root, so root must install it where another user can reach it."""
+    folders = [folder for folder in (HOME, *HOME.parents) if folder.exists()]
+    if os.geteuid() == 0 and not all(folder.stat().st_mode & stat.S_IXOTH for folder in folders):
+        return Path("/var/cache/n8n-vitals-lab")
+    return HOME / "conda"
+
+
+async def _install_conda(spec: str, prefix: Path) -> None:
+    import rattler  # Slow to import, and needed only on the first run.
+
+    records = await rattler.solve(["conda-forge"], [spec], virtual_packages=rattler.VirtualPackage.detect())
+    await rattler.install(records, prefix, show_progress=sys.stderr.isatty())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m lab.install", description=__doc__)
+    parser.add_argument("--n8n", nargs="+", choices=N8N_VERSIONS, metavar="VERSION")
+    parser.add_argument("--conda", nargs="*", default=[], metavar="SPEC", help="such as postgresql=13")
+    parser.add_argument("--tests", action="store_true", help="also Prometheus, PgBouncer and Chromium")
+    options = parser.parse_args()
+    os.umask(0o022)
+    if options.tests:
+        debian_packages()
+    for spec in (f"postgresql={DEFAULT_POSTGRES}", "redis-server", *options.conda):
+        conda(spec)
+    for version in options.n8n or (N8N_VERSIONS if options.tests else [DEFAULT_N8N]):
+        n8n(version)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,43 @@
+"""Fixtures for real servers. A test that stops, freezes or reconfigures a server starts its own."""
+
+import pytest
+
+from lab.install import N8N_VERSIONS
+from lab.servers import Postgres, Redis
+
+
+@pytest.fixture(scope="session")
+def shared_postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres(shared_postgres):
+    """The shared server, with its database `n8n` empty."""
+    shared_postgres.create_database("n8n")
+    return shared_postgres
+
+
+@pytest.fixture(params=N8N_VERSIONS)
+def n8n_version(request):
+    return request.param
+
+
+@pytest.fixture
+def n8n_postgres(shared_postgres, n8n_version):
+    """The shared server, with the empty tables of each n8n release in turn."""
+    template = f"n8n-{n8n_version}"
+    admin = {"database": "postgres"}
+    if not shared_postgres.execute("SELECT FROM pg_database WHERE datname = %s", [template], **admin):
+        shared_postgres.create_database(template)
+        shared_postgres.load_n8n_schema(n8n_version, database=template)
+    shared_postgres.create_database("n8n", template=template)
+    return shared_postgres
+
+
+@pytest.fixture
+def redis_server():
+    """A fresh Redis with no password."""
+    with Redis() as server:
+        yield server
