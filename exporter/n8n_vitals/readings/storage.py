@@ -33,7 +33,8 @@ class StorageReading:
     oldest_prunable_seconds: float | None = None
     """Since the oldest run stopped that is finished, not yet soft-deleted and not exempt from pruning."""
     over_count_seconds: float | None = None
-    """Since the newest run stopped that is beyond the count limit yet not soft-deleted; None if none is."""
+    """How long the oldest prunable run has been beyond the count limit: the age of the run that came
+    `max_count` runs after it. None while there are fewer."""
     oldest_soft_deleted_seconds: float | None = None
     """Age of the oldest `deletedAt`; None when no row has one."""
     soft_deleted: int = 0
