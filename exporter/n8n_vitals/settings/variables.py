@@ -184,6 +184,6 @@ class VitalsVariables(Variables):
 
     vitals_data_dir: str = Field(
         "",
-        description="Directory of the history. If unset: `n8n-vitals` in `$XDG_STATE_HOME` or `~/.local/state`.",
+        description="Where history is kept. If unset: `n8n-vitals` in `$XDG_STATE_HOME` or `~/.local/state`.",
     )
     vitals_history_days: float = Field(14, ge=1, le=90, description="Days of history to keep, 1 to 90.")

@@ -1,0 +1,1 @@
+"""The Prometheus metrics: their catalogue, the counters behind them, and their rendering."""

@@ -1,0 +1,166 @@
+"""What the dashboard reads. The live monitor and a replayed recording both offer it.
+
+Every value is immutable and every method is safe to call from any thread. None of them reaches n8n, and
+none raises because history is unavailable: it then answers with what little there is.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Protocol, TypeVar
+
+from n8n_vitals.deployment import Deployment
+from n8n_vitals.readings import Reading
+from n8n_vitals.readings.executions import Execution, Trace, WorkflowsReading
+from n8n_vitals.report import Finding, Report
+
+R = TypeVar("R", bound=Reading)
+
+METRICS_CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """One tick: the report as it was issued, and the readings that were fresh then."""
+
+    report: Report
+    deployment: Deployment
+    readings: dict[str, Reading] = field(default_factory=dict)
+    """By kind. Stale ones are left out, and so are `workflows` and `backfill`."""
+    workflows: WorkflowsReading = field(default_factory=WorkflowsReading)
+    """The last that was read, however old: for names and definitions."""
+
+    def reading(self, kind: type[R]) -> R | None:
+        return next((reading for reading in self.readings.values() if isinstance(reading, kind)), None)
+
+    def workflow_names(self) -> dict[str, str]:
+        return {workflow.id: workflow.name for workflow in self.workflows.workflows}
+
+
+@dataclass(frozen=True, slots=True)
+class HistoryHealth:
+    state: Literal["ok", "unwritable", "full", "damaged", "newer", "in_use"] = "ok"
+    message: str | None = None
+    """Unless `ok`: what is wrong and what to do."""
+    size_bytes: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Publication:
+    """The latest tick, with the answers that are rendered once for all who ask."""
+
+    snapshot: Snapshot
+    history: HistoryHealth
+    status_json: bytes
+    metrics: bytes
+    metrics_gzip: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Series:
+    times: tuple[float, ...] = ()
+    """Rising, but not evenly spaced. A stretch without data is one entry at which every value is None."""
+    values: dict[str, tuple[float | None, ...]] = field(default_factory=dict)
+    step_seconds: float = 0.0
+    """The time that one entry stands for."""
+
+
+@dataclass(frozen=True, slots=True)
+class WorkflowTotal:
+    workflow_id: str
+    succeeded: int
+    failed: int
+    crashed: int
+    canceled: int
+    slot_seconds: float
+    """From sightings of its active jobs."""
+    stored_bytes: int
+    wait_sum_seconds: float
+    run_sum_seconds: float
+    wait_buckets: tuple[int, ...]
+    run_buckets: tuple[int, ...]
+    """Both: a count for each of BUCKETS_SECONDS and one for infinity; not cumulative."""
+    last_success_at: float | None
+    """As known at the end of the range; it may lie before the start."""
+
+
+@dataclass(frozen=True, slots=True)
+class Totals:
+    start: float
+    end: float
+    """Both: the stored times nearest to those asked for."""
+    observed_seconds: float = 0.0
+    """How much of the range executions were read for: the divisor of rates."""
+    workflows: dict[str, WorkflowTotal] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Runs:
+    """A sample of one workflow's latest finished runs in a range, oldest first."""
+
+    executions: tuple[Execution, ...] = ()
+    traces: tuple[Trace, ...] = ()
+    """With `concurrency` filled in where it is known. It includes what n8n had stored when we started."""
+
+
+@dataclass(frozen=True, slots=True)
+class Incident:
+    """One finding from its start to its end. It may be `info` or muted."""
+
+    id: str
+    """Safe in a URL, and the same after a restart and in a recording."""
+    finding: Finding
+    """As at its worst, with the execution ids of its whole course, capped."""
+    started_at: float
+    peak_at: float
+    """The time of the report that `finding` comes from."""
+    last_seen_at: float
+    ended_at: float | None = None
+    alert_level: int = 0
+    """The highest of SEVERITY_LEVELS that it reached while not muted."""
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    at: float
+    kind: str
+    """`workers`, `restart`, `version`, `workflow`, `settings` or `monitor`."""
+    text: str
+    workflow_id: str | None = None
+
+
+class History(Protocol):
+    def span(self) -> tuple[float, float] | None:
+        """The first and the last time that is stored."""
+
+    def at(self, time: float) -> Snapshot | None:
+        """The last stored tick at or before a time; None if nothing was watching then."""
+
+    def series(self, names: Sequence[str], start: float, end: float, max_points: int = 400) -> Series:
+        """The names are the keys of `history.points.SERIES`."""
+
+    def workflow_totals(self, start: float, end: float) -> Totals: ...
+
+    def workflow_runs(self, workflow_id: str, start: float, end: float) -> Runs:
+        """At most 500 executions and 300 traces."""
+
+    def incidents(self, start: float, end: float, limit: int = 200) -> list[Incident]:
+        """Those that overlap the range, newest first."""
+
+    def incident(self, incident_id: str) -> Incident | None: ...
+
+    def changes(self, start: float, end: float, limit: int = 200) -> list[Change]:
+        """Newest first."""
+
+
+class Source(Protocol):
+    @property
+    def is_replay(self) -> bool: ...
+
+    @property
+    def history(self) -> History: ...
+
+    def now(self) -> float:
+        """In a replay, the time of the recording's last report."""
+
+    def latest(self) -> Publication:
+        """There is always one: before the first samples, its status is `unknown`."""
