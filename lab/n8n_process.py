@@ -30,14 +30,16 @@ opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 class N8nProcess(Server):
-    """`settings` are n8n's environment variables, and apply from the next start."""
+    """`settings` are n8n's environment variables. They and `arguments` apply from the next start."""
 
-    def __init__(self, version: str, role: Role, settings: Mapping[str, str]) -> None:
+    def __init__(self, version: str, role: Role, settings: Mapping[str, str] | None = None) -> None:
         super().__init__(f"n8n-{role}")
         self.version = version
         self.role = role
         self.url = f"http://{self.host}:{self.port}"
-        self.settings = {
+        self.settings = dict(settings or {})
+        self.arguments: list[str] = []
+        self._fixed = {
             **dict.fromkeys(_SWITCHED_OFF, "false"),
             "N8N_ENCRYPTION_KEY": f"key-{MARKER}",
             "N8N_LISTEN_ADDRESS": self.host,
@@ -47,10 +49,9 @@ class N8nProcess(Server):
             "QUEUE_HEALTH_CHECK_PORT": str(self.port),
             "N8N_RUNNERS_BROKER_PORT": str(free_port()),
             "N8N_USER_FOLDER": str(self.folder),
-            **settings,
         }
         if not version.startswith("1."):
-            self.settings["N8N_DISABLED_MODULES"] = "community-packages,mcp-registry,instance-ai"
+            self._fixed["N8N_DISABLED_MODULES"] = "community-packages,mcp-registry,instance-ai"
         self._log_offset = 0
 
     def _spawn(self) -> Process:
@@ -60,9 +61,13 @@ class N8nProcess(Server):
             "PATH": f"{node.parent}{os.pathsep}{os.defpath}",
             "HOME": str(self.folder),
             "NODE_COMPILE_CACHE": str(install.HOME / "node-compile-cache"),
+            **self._fixed,
             **self.settings,
         }
-        return Process([node, install.n8n(self.version), _COMMANDS[self.role]], self.log, env=env)
+        # After a kill n8n would find this file, and sleep ten seconds to slow down a crash loop.
+        (self.folder / ".n8n" / "crash.journal").unlink(missing_ok=True)
+        command = [str(node), str(install.n8n(self.version)), _COMMANDS[self.role], *self.arguments]
+        return Process(command, self.log, env=env)
 
     def _ready(self) -> bool:
         # On 1.x readiness turns green before routes and workflows are in place; the log knows better.

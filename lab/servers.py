@@ -266,6 +266,7 @@ class PgBouncer(Server):
     ) -> None:
         super().__init__("pgbouncer", unprivileged=True)
         self.postgres = postgres
+        self.target_port = postgres.port
         self.settings = dict(settings or {})
         self.users = {N8N_USER: N8N_PASSWORD, "postgres": ADMIN_PASSWORD, **(users or {})}
 
@@ -298,7 +299,7 @@ class PgBouncer(Server):
         }
         config = self.folder / "pgbouncer.ini"
         config.write_text(
-            f"[databases]\n* = host={self.postgres.host} port={self.postgres.port}\n[pgbouncer]\n"
+            f"[databases]\n* = host={self.postgres.host} port={self.target_port}\n[pgbouncer]\n"
             + "".join(f"{name} = {value}\n" for name, value in settings.items())
         )
         for path in (users, config):

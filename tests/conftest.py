@@ -1,8 +1,11 @@
 """Fixtures for real servers. A test that stops, freezes or reconfigures a server starts its own."""
 
+from contextlib import ExitStack
+
 import pytest
 
-from lab.install import N8N_VERSIONS
+from lab.deployment import Lab
+from lab.install import DEFAULT_N8N, N8N_VERSIONS
 from lab.servers import Postgres, Redis
 
 
@@ -41,3 +44,29 @@ def redis_server():
     """A fresh Redis with no password."""
     with Redis() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def labs():
+    """Gives the lab of an n8n release. It keeps the last one running, since only one may run at a time."""
+    with ExitStack() as stack:
+        running = {}
+
+        def lab_of(version):
+            if version not in running:
+                running.clear()
+                stack.close()
+                running[version] = stack.enter_context(Lab(version))
+            return running[version]
+
+        yield lab_of
+
+
+@pytest.fixture
+def lab(labs, request):
+    """A real n8n under normal traffic, with no past. Parametrise it indirectly for another release."""
+    lab = labs(getattr(request, "param", DEFAULT_N8N))
+    lab.settle()
+    lab.normal_traffic()
+    yield lab
+    lab.traffic.stop()

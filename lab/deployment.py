@@ -1,0 +1,168 @@
+"""The whole lab: n8n, its servers, the services it calls and the traffic it gets."""
+
+import random
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from lab import install, vitals
+from lab.downstream import Downstream
+from lab.fleet import Fleet, Shape
+from lab.processes import wait_for
+from lab.relay import Relay
+from lab.servers import MARKER, N8N_USER, PgBouncer, Postgres, Redis
+from lab.traffic import Traffic
+from lab.vitals import Vitals
+from lab.workflows import furnished_dump
+
+if TYPE_CHECKING:
+    from lab.incidents.scene import Scene
+
+NORMAL_RATES = {"order-intake": 0.6, "inventory-sync": 0.5, "invoice-render": 0.35, "credit-check": 0.25}
+"""Calls a second, for ten slots. They fill about a fifth of them."""
+
+OTHER_USER = "reporting"
+OTHER_PASSWORD = f"reporting-{MARKER}"
+
+# Two labs would spoil each other's timings, whichever checkouts they run from.
+_LOCK = Path(tempfile.gettempdir()) / "n8n-vitals-lab.lock"
+
+
+def shape_for(seed: int) -> Shape:
+    """Seed 1 is two workers of five slots. Even seeds hide the concurrency from n8n-vitals."""
+    workers, concurrency = ((2, 5), (2, 6), (3, 5))[(seed - 1) % 3]
+    return Shape(workers, concurrency, concurrency_by_flag=seed % 2 == 0)
+
+
+class Lab:
+    def __init__(self, version: str = install.DEFAULT_N8N, seed: int = 1, shape: Shape | None = None) -> None:
+        self.version = version
+        self.seed = seed
+        self.usual_shape = shape or shape_for(seed)
+        self.traffic = Traffic(seed)
+        self.downstream = Downstream(seed)
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            stack.enter_context(install.locked(_LOCK, "another lab is running; waiting for it to end"))
+            dump = furnished_dump(self.version)
+            install.say(f"starting n8n {self.version}, PostgreSQL and Redis")
+            self.postgres = stack.enter_context(Postgres())
+            self.postgres.psql(dump, "-1", user=N8N_USER)
+            self.postgres.execute(f"CREATE ROLE {OTHER_USER} LOGIN PASSWORD '{OTHER_PASSWORD}'")
+            self.postgres.execute(f"GRANT ALL ON execution_entity TO {OTHER_USER}")
+            vitals.grant_postgres(self.postgres)
+            self.redis = stack.enter_context(Redis(password=f"redis-{MARKER}"))
+            vitals.grant_redis(self.redis)
+            self.pooler_link = stack.enter_context(Relay(self.postgres.port, source="127.0.0.4"))
+            self.pgbouncer = PgBouncer(self.postgres, users={vitals.USER: vitals.PASSWORD})
+            self.pgbouncer.target_port = self.pooler_link.port
+            stack.callback(self.pgbouncer.close)
+            stack.enter_context(self.downstream)
+            proxy = {"HTTP_PROXY": f"http://127.0.0.1:{self.downstream.port}", "NO_PROXY": "127.0.0.1"}
+            self.fleet = Fleet(self.version, self.postgres, self.pgbouncer, self.redis, proxy)
+            stack.callback(self.fleet.close)
+            stack.callback(self.traffic.stop)
+            self.arrange(self.usual_shape)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def arrange(self, shape: Shape, *, gently: bool = False) -> None:
+        self.fleet.arrange(shape, gently=gently)
+        self.traffic.port = self.downstream.n8n_port = self.fleet.front.n8n.port
+
+    def normal_traffic(self) -> None:
+        scale = random.Random(self.seed).uniform(0.9, 1.15) * self.fleet.shape.slots / 10
+        for workflow, per_second in NORMAL_RATES.items():
+            self.traffic.steady(workflow, per_second * scale)
+
+    def vitals(
+        self,
+        settings: Mapping[str, str] | None = None,
+        *,
+        port: int | None = None,
+        source: Path | None = None,
+    ) -> Vitals:
+        """An n8n-vitals for this deployment, not yet started."""
+        return Vitals(self.vitals_settings() | dict(settings or {}), port=port, source=source)
+
+    def vitals_settings(self) -> dict[str, str]:
+        """A worker's environment, and n8n-vitals' own read-only logins."""
+        logins = {"VITALS_POSTGRES_URL": self.postgres.url(vitals.USER, vitals.PASSWORD)}
+        if not self.fleet.shape.regular:
+            logins["VITALS_REDIS_URL"] = self.redis.url(vitals.REDIS_USER, vitals.PASSWORD)
+        if self.fleet.shape.pooled:
+            logins["VITALS_PGBOUNCER_URL"] = self.pgbouncer.url(vitals.USER, "pgbouncer")
+        return self.fleet.env() | logins
+
+    def backlog(self) -> tuple[int, int]:
+        """Waiting and active jobs, or in regular mode executions, counted without n8n-vitals."""
+        if self.fleet.shape.regular:
+            counts = dict(self.postgres.execute("SELECT status, count(*) FROM execution_entity GROUP BY 1"))
+            return counts.get("new", 0), counts.get("running", 0)
+        with self.redis.client() as client:
+            lists = client.pipeline().llen("bull:jobs:wait").llen("bull:jobs:paused").llen("bull:jobs:active")
+            waiting, paused, active = lists.execute()
+        return waiting + paused, active
+
+    def settle(self, shape: Shape | None = None, *, forget: bool = True) -> None:
+        """Stops the traffic, mends servers and links, and works off the backlog.
+
+        With `forget`, stored executions go too, so that the next n8n-vitals learns nothing from them.
+        """
+        self.traffic.stop()
+        self.downstream.hurry()
+        self.postgres.start()
+        self.redis.start()
+        vitals.grant_redis(self.redis)
+        for link in (self.pooler_link, *(member.postgres_link for member in self.fleet.members.values())):
+            link.latency_seconds, link.refusing = 0, False
+        self.arrange(self.fleet.shape)
+        if not self._drained():
+            # Jobs whose worker died stay active for a minute and more. Starting afresh is quicker.
+            self.fleet.close()
+            with self.redis.client() as client:
+                client.flushall()
+        self.arrange(shape or self.usual_shape)
+        if forget:
+            self.postgres.execute("TRUNCATE execution_entity CASCADE")
+            self.postgres.execute("DELETE FROM workflow_statistics")
+        self.downstream.reset()
+        self.traffic.answers.clear()
+
+    def _drained(self) -> bool:
+        """Waits for as long as the backlog keeps changing."""
+        with suppress(TimeoutError):
+            while (before := self.backlog()) != (0, 0) or self._refills():
+                wait_for(
+                    lambda: self.backlog() != before or before == (0, 0), "the backlog to move", timeout=8
+                )
+            return True
+        return False
+
+    def _refills(self) -> bool:
+        """Calls that n8n has accepted may take a moment more to become jobs."""
+        with suppress(TimeoutError):
+            return wait_for(lambda: self.backlog() != (0, 0), "late jobs", timeout=1.5)
+        return False
+
+    @contextmanager
+    def incident(self, name: str) -> Iterator["Scene"]:
+        """Causes an incident on top of normal traffic, and returns to normal traffic afterwards."""
+        from lab.incidents import INCIDENTS  # They need this module.
+        from lab.incidents.scene import Scene
+
+        try:
+            with Scene(self, INCIDENTS[name]) as scene:
+                self.arrange(scene.shape)
+                scene.prepare()
+                scene.cause()
+                yield scene
+        finally:
+            self.settle(forget=False)
+            self.normal_traffic()

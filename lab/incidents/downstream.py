@@ -1,0 +1,152 @@
+"""Incidents in which a service that the workflows call is the limit."""
+
+import threading
+from dataclasses import replace
+
+from lab.downstream import host
+from lab.incidents.scene import Expectation, Incident, Scene, Step
+from lab.vitals import Vitals
+
+
+def _normally(workflow: str, per_second: float) -> Step:
+    return lambda scene: scene.traffic.steady(workflow, per_second)
+
+
+def throttle_batches(scene: Scene) -> None:
+    """On average the warehouse could cope; it is the number of calls at once that it refuses."""
+    scene.downstream["warehouse"].admits = 2 * scene.shape.workers
+    batch, every_seconds = scene.shape.slots + 2, scene.vary(6, 8)
+
+    def send_batches() -> None:
+        while True:
+            scene.traffic.burst("inventory-sync", batch)
+            scene.pause(every_seconds)
+
+    scene.meanwhile(send_batches)
+
+
+def lower_concurrency(scene: Scene, _: Vitals) -> None:
+    scene.lab.arrange(replace(scene.shape, concurrency=2), gently=True)
+
+
+def _throttle(workflow: str, service: str) -> Step:
+    def cause(scene: Scene) -> None:
+        limited = scene.downstream[service]
+        limited.admits = 2 if scene.shape.slots < 15 else 3
+        scene.traffic.steady(workflow, scene.vary(1.5, 1.8) * limited.admits / limited.seconds)
+
+    return cause
+
+
+def _slow_down(service: str, per_second: float) -> Step:
+    def cause(scene: Scene) -> None:
+        scene.downstream[service].seconds = scene.vary(1.3, 1.6) * scene.shape.slots / per_second
+
+    return cause
+
+
+def serve_one_at_a_time(scene: Scene) -> None:
+    warehouse = scene.downstream["warehouse"]
+    warehouse.lanes = threading.Semaphore()
+    scene.traffic.steady("inventory-sync", scene.vary(1.7, 2.0) / warehouse.seconds)
+
+
+def answer_503(scene: Scene) -> None:
+    erp = scene.downstream["erp"]
+    erp.error_status, erp.error_ratio = 503, scene.vary(0.7, 1.0)
+
+
+def never_answer(scene: Scene) -> None:
+    scene.downstream["warehouse"].seconds = 3600
+
+
+def call_own_webhook(scene: Scene) -> None:
+    """Once the callers hold every slot, the executions that they wait for can never start."""
+    scene.traffic.burst("loan-offer", 2 * scene.shape.slots)
+    scene.fill_slots("loan-offer", "bureau", 0.8)
+
+
+def _expect(finding: str, workflow: str, node: str, service: str) -> Expectation:
+    subject = {"workflow": workflow, "node": node, "host": host(service)}
+    return Expectation(finding, ("downstream",), subject, ("add_workers", "raise_pool"))
+
+
+_SLOW_WAREHOUSE = _expect("downstream_slow", "inventory-sync", "Call warehouse", "warehouse")
+
+INCIDENTS = (
+    Incident(
+        "throttling",
+        "Stock updates come in batches, and the warehouse answers 429 to all but a few at once.",
+        _expect("downstream_throttling", "inventory-sync", "Call warehouse", "warehouse"),
+        throttle_batches,
+        cure=lower_concurrency,
+    ),
+    Incident(
+        "throttling-retries",
+        "The carrier answers 429, and the node's retries fill the slots.",
+        _expect("downstream_throttling", "shipping-label", "Buy label", "carrier"),
+        _throttle("shipping-label", "carrier"),
+        prepare=_normally("shipping-label", 0.5),
+    ),
+    Incident(
+        "throttling-hidden",
+        "The CRM answers 429 to a node that continues on error, so every execution succeeds.",
+        _expect("downstream_throttling", "crm-update", "Update contact", "crm"),
+        _throttle("crm-update", "crm"),
+        prepare=_normally("crm-update", 0.5),
+    ),
+    Incident(
+        "slow",
+        "The warehouse takes many times longer over each call, at the same rate of calls.",
+        _SLOW_WAREHOUSE,
+        _slow_down("warehouse", 2.5),
+        prepare=_normally("inventory-sync", 2.5),
+    ),
+    Incident(
+        "slow-under-load",
+        "The warehouse serves one call at a time, so it slows as concurrency rises.",
+        _SLOW_WAREHOUSE,
+        serve_one_at_a_time,
+    ),
+    Incident(
+        "slow-unsaved",
+        "A service slows down under a workflow that saves no successes.",
+        replace(_SLOW_WAREHOUSE, subject={"workflow": "audit-trail"}),
+        _slow_down("archive", 1.5),
+        prepare=_normally("audit-trail", 1.5),
+    ),
+    Incident(
+        "slow-cold",
+        "n8n-vitals is installed while the warehouse is already slow.",
+        _SLOW_WAREHOUSE,
+        _slow_down("warehouse", 2.5),
+        prepare=_normally("inventory-sync", 2.5),
+        head_start_seconds=25,
+    ),
+    Incident(
+        "failing",
+        "The ERP answers 503.",
+        _expect("downstream_failing", "order-intake", "Create order", "erp"),
+        answer_503,
+    ),
+    Incident(
+        "hung",
+        "The warehouse accepts calls and never answers.",
+        Expectation(
+            "slots_hung",
+            ("downstream", "self"),
+            {"workflow": "inventory-sync"},
+            ("add_workers", "raise_pool"),
+            within_seconds=90,
+        ),
+        never_answer,
+        prepare=_normally("inventory-sync", 1.2),
+    ),
+    Incident(
+        "self-call",
+        "A workflow calls a webhook of its own n8n, until the callers hold every slot.",
+        Expectation("slots_hung", ("self",), {"workflow": "loan-offer"}, ("raise_pool",), within_seconds=90),
+        call_own_webhook,
+        prepare=_normally("loan-offer", 0.3),
+    ),
+)

@@ -1,0 +1,134 @@
+"""What an incident is, and the stage that one plays on."""
+
+import random
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
+
+import psycopg
+
+from lab.deployment import OTHER_PASSWORD, OTHER_USER, Lab
+from lab.relay import Relay
+from lab.vitals import Vitals
+
+Lever = Literal["add_workers", "raise_pool", "blame_downstream"]
+Step = Callable[["Scene"], None]
+
+OTHER_ADDRESS = "127.0.0.50"
+
+
+@dataclass(frozen=True)
+class Expectation:
+    finding: str | None
+    """The leading finding; None if nothing above `info` may appear."""
+    bottlenecks: tuple[str, ...] = ()
+    """Any one of these is right. Empty: the finding implies none."""
+    subject: Mapping[str, str] = field(default_factory=dict)
+    never: tuple[Lever, ...] = ()
+    """Advice that would make this incident worse."""
+    beside: tuple[str, ...] = ()
+    """Other findings that are true as well. `backlog_growing` is always allowed."""
+    within_seconds: int = 60
+
+
+@dataclass(frozen=True)
+class Incident:
+    name: str
+    story: str
+    expect: Expectation
+    cause: Step | None = None
+    prepare: Step | None = None
+    """Runs before the normal traffic that n8n-vitals learns from."""
+    cure: Callable[["Scene", Vitals], None] | None = None
+    """Does what n8n-vitals advises."""
+    shape: Mapping[str, Any] = field(default_factory=dict)
+    """How the fleet differs from the usual."""
+    head_start_seconds: int | None = None
+    """If set, n8n-vitals starts only this long after the onset."""
+    staged: bool = False
+    """Days of history are written into n8n's tables, not waited for."""
+
+
+class _Ended(Exception):
+    pass
+
+
+class Scene:
+    """One run of an incident. Leaving it undoes what `Lab.settle` does not know about."""
+
+    def __init__(self, lab: Lab, incident: Incident) -> None:
+        self.lab = lab
+        self.incident = incident
+        self.traffic = lab.traffic
+        self.downstream = lab.downstream
+        self.shape = replace(lab.usual_shape, **incident.shape)
+        self.vitals_settings: dict[str, str] = {}
+        self.undo = ExitStack()
+        self._random = random.Random(f"{lab.seed} {incident.name}")
+        self._ended = threading.Event()
+        self._threads: list[threading.Thread] = []
+        self._failures: list[Exception] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._ended.set()
+        for thread in self._threads:
+            thread.join()
+        self.undo.close()
+        if self._failures:
+            raise self._failures[0]
+
+    def prepare(self) -> None:
+        self.lab.normal_traffic()
+        if self.incident.prepare:
+            self.incident.prepare(self)
+
+    def cause(self) -> None:
+        if self.incident.cause:
+            self.incident.cause(self)
+
+    def vary(self, low: float, high: float) -> float:
+        """A figure that depends on the lab's seed."""
+        return self._random.uniform(low, high)
+
+    def fill_slots(self, workflow: str, service: str, share: float) -> None:
+        """Calls a workflow so often that it alone needs this share of all slots."""
+        self.traffic.steady(workflow, share * self.shape.slots / self.downstream[service].seconds)
+
+    def meanwhile(self, action: Callable[[], object]) -> None:
+        """Runs `action` in the background until it returns, or calls `pause` after the scene's end."""
+
+        def run() -> None:
+            try:
+                with suppress(_Ended):
+                    action()
+            except Exception as failure:
+                self._failures.append(failure)
+
+        self._threads.append(threading.Thread(target=run, daemon=True))
+        self._threads[-1].start()
+
+    def pause(self, seconds: float) -> None:
+        if self._ended.wait(seconds):
+            raise _Ended
+
+    def other_application(self, name: str) -> Callable[[], psycopg.Connection[Any]]:
+        """Opens connections to n8n's database as a different program on a different host."""
+        link = self.undo.enter_context(Relay(self.lab.postgres.port, source=OTHER_ADDRESS))
+
+        def connect() -> psycopg.Connection[Any]:
+            login = {"user": OTHER_USER, "password": OTHER_PASSWORD, "application_name": name}
+            connection = psycopg.connect(f"host={link.host} port={link.port} dbname=n8n", **login)  # type: ignore[arg-type]
+            self.undo.callback(connection.close)
+            return connection
+
+        return connect
+
+    def alter(self, statement: str, reverse: str) -> None:
+        """Runs SQL now, and `reverse` when the scene ends."""
+        self.lab.postgres.execute(statement)
+        self.undo.callback(self.lab.postgres.execute, reverse)

@@ -1,0 +1,45 @@
+"""Compares what n8n-vitals says with what an incident should make it say."""
+
+from typing import Any
+
+from lab.incidents.scene import Expectation, Lever
+
+
+def is_right(status: Any, expect: Expectation) -> bool:
+    """The leading finding, its subject and the bottleneck are all as expected."""
+    if expect.finding is None:
+        return bool(status["status"] == "ok")
+    if not status["findings"]:
+        return False
+    leading = status["findings"][0]
+    return (
+        leading["id"] == expect.finding
+        and all(leading["subject"].get(name) == value for name, value in expect.subject.items())
+        and (not expect.bottlenecks or status["bottleneck"] in expect.bottlenecks)
+    )
+
+
+def stray_findings(status: Any, expect: Expectation) -> set[str]:
+    """Findings above `info` that are not true of this incident."""
+    allowed = {expect.finding, *expect.beside, "backlog_growing"} if expect.finding else set()
+    return {finding["id"] for finding in status["findings"] if finding["severity"] != "info"} - allowed
+
+
+def opposite_levers(status: Any, scale: Any, expect: Expectation) -> set[Lever]:
+    """The harmful moves that this status and scaling signal would lead someone to make."""
+    ids = {finding["id"] for finding in status["findings"]} - set(expect.beside)
+    pulled: dict[Lever, bool] = {
+        "add_workers": bool(ids & {"capacity_exhausted", "priority_starvation"})
+        or (scale is not None and scale["desired_workers"] > max(scale["current_workers"], 1)),
+        "raise_pool": "pool_exhausted" in ids,
+        "blame_downstream": status["bottleneck"] == "downstream"
+        or any(finding.startswith("downstream_") for finding in ids),
+    }
+    return {lever for lever in expect.never if pulled[lever]}
+
+
+def describe(status: Any) -> str:
+    findings = [finding for finding in status["findings"] if finding["severity"] != "info"]
+    return (
+        f"{status['status']}, {status['bottleneck']}: {', '.join(f['key'] for f in findings) or 'no finding'}"
+    )

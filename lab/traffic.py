@@ -1,0 +1,75 @@
+"""Callers of the lab's webhooks. Like real ones, they do not slow down when n8n does."""
+
+import json
+import random
+import threading
+from collections import Counter
+from collections.abc import Mapping
+from http.client import HTTPConnection, HTTPException
+
+from lab.servers import MARKER
+
+_TICK_SECONDS = 0.02
+
+
+class Traffic:
+    def __init__(self, seed: int) -> None:
+        self.port = 0
+        self.answers: Counter[str] = Counter()
+        """By workflow and status, such as `order-intake 503`; 0 stands for no answer."""
+        self._random = random.Random(seed)
+        self._stopped = threading.Event()
+        self._streams: dict[str, threading.Event] = {}
+
+    def steady(self, workflow: str, per_second: float, **fields: object) -> None:
+        """Sets a workflow's rate. Gaps vary, but little enough that half a minute shows the rate."""
+        if previous := self._streams.pop(workflow, None):
+            previous.set()
+        if per_second <= 0:
+            return
+        ended = self._streams[workflow] = threading.Event()
+
+        def stream() -> None:
+            while not ended.wait(self._random.uniform(0.2, 1.8) / per_second):
+                self.burst(workflow, 1, **fields)
+
+        threading.Thread(target=stream, daemon=True).start()
+
+    def burst(self, workflow: str, calls: int, **fields: object) -> None:
+        for _ in range(calls):
+            threading.Thread(target=self.call, args=(workflow, fields), daemon=True).start()
+
+    def callers(self, workflow: str, count: int) -> None:
+        """Clients that each wait for the answer and then call again."""
+        stopped = self._stopped
+
+        def caller() -> None:
+            while not stopped.wait(_TICK_SECONDS):
+                if self.call(workflow) != 200:
+                    stopped.wait(1)
+
+        for _ in range(count):
+            threading.Thread(target=caller, daemon=True).start()
+
+    def stop(self) -> None:
+        """Makes no more calls; those under way go on."""
+        for workflow in list(self._streams):
+            self.steady(workflow, 0)
+        self._stopped.set()
+        self._stopped = threading.Event()
+
+    def call(self, workflow: str, fields: Mapping[str, object] | None = None) -> int:
+        body = {"customer": f"body-{MARKER}", "amount": self._random.randint(5, 500), **(fields or {})}
+        headers = {"Content-Type": "application/json", "X-Signature": f"header-{MARKER}"}
+        connection = HTTPConnection("127.0.0.1", self.port, timeout=120)
+        try:
+            connection.request("POST", f"/webhook/{workflow}?token={MARKER}", json.dumps(body), headers)
+            response = connection.getresponse()
+            response.read()
+            status = response.status
+        except (OSError, HTTPException):
+            status = 0
+        finally:
+            connection.close()
+        self.answers[f"{workflow} {status}"] += 1
+        return status
