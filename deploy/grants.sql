@@ -1,0 +1,53 @@
+-- A read-only role for n8n-vitals. Run it as an administrator, in n8n's database, after n8n's first start:
+--
+--   psql -d n8n -v password='choose one' -f grants.sql
+--
+-- Optional: -v role=n8n_vitals -v schema=public -v prefix= (DB_TABLE_PREFIX) -v payloads=true
+-- Run it again after an upgrade from n8n 1.x to 2.x, which adds a table. Without a password it keeps the old one.
+
+\set ON_ERROR_STOP on
+\if :{?role} \else \set role n8n_vitals \endif
+\if :{?schema} \else \set schema public \endif
+\if :{?prefix} \else \set prefix '' \endif
+\if :{?payloads} \else \set payloads true \endif
+
+BEGIN;
+
+-- Fails here, with nothing changed, if the database, schema or prefix is wrong.
+SELECT format('SELECT FROM %I.%I LIMIT 0', :'schema', :'prefix' || 'execution_entity') \gexec
+
+SELECT format('CREATE ROLE %I LOGIN', :'role') WHERE NOT EXISTS (SELECT FROM pg_roles WHERE rolname = :'role') \gexec
+\if :{?password}
+ALTER ROLE :"role" PASSWORD :'password';
+\endif
+ALTER ROLE :"role" SET default_transaction_read_only = on;
+
+-- The state and address of other roles' sessions.
+GRANT pg_monitor TO :"role";
+
+GRANT CONNECT ON DATABASE :"DBNAME" TO :"role";
+GRANT USAGE ON SCHEMA :"schema" TO :"role";
+
+-- Tables and columns that this release of n8n lacks are passed over. No columns means the whole table.
+SELECT format('GRANT SELECT %s ON %s TO %I', (
+           SELECT '(' || string_agg(quote_ident(attname), ', ') || ')'
+           FROM pg_attribute
+           WHERE attrelid = relation AND attname = ANY (columns)
+       ), relation, :'role')
+FROM (VALUES
+    ('execution_entity', NULL),
+    ('execution_data', NULL),
+    ('execution_annotations', ARRAY['executionId']),
+    ('workflow_entity', ARRAY['id', 'name', 'active', 'activeVersionId', 'versionId', 'settings', 'nodes']),
+    ('workflow_statistics', NULL),
+    ('workflow_statistics_delta', NULL)
+) wanted (name, columns),
+to_regclass(format('%I.%I', :'schema', :'prefix' || name)) relation
+WHERE relation IS NOT NULL AND (name <> 'execution_data' OR :'payloads'::bool) \gexec
+
+-- Counts executions whose rows are gone before they can be seen. SELECT cannot advance it.
+SELECT format('GRANT SELECT ON SEQUENCE %s TO %I', sequence, :'role')
+FROM pg_get_serial_sequence(format('%I.%I', :'schema', :'prefix' || 'execution_entity'), 'id') sequence
+WHERE sequence IS NOT NULL \gexec
+
+COMMIT;

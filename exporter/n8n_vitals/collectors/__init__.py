@@ -1,0 +1,80 @@
+"""Everything that reads Redis, PostgreSQL, PgBouncer and n8n. Building them opens no connection."""
+
+from dataclasses import dataclass
+
+from n8n_vitals.collectors.clock import N8nClock
+from n8n_vitals.collectors.handover import LatestExecutions, QueuedExecutions
+from n8n_vitals.collectors.lane import Collector, Lane
+from n8n_vitals.collectors.postgres.backfill import BackfillCollector
+from n8n_vitals.collectors.postgres.executions import ExecutionsCollector
+from n8n_vitals.collectors.postgres.link import PostgresLink
+from n8n_vitals.collectors.postgres.payloads import PayloadsCollector, Tracer
+from n8n_vitals.collectors.postgres.pooler import PoolerCollector
+from n8n_vitals.collectors.postgres.sessions import SessionsCollector
+from n8n_vitals.collectors.postgres.storage import StorageCollector
+from n8n_vitals.collectors.postgres.tables import Tables
+from n8n_vitals.collectors.postgres.workflows import WorkflowsCollector
+from n8n_vitals.collectors.probes import ProbesCollector
+from n8n_vitals.collectors.redis.fleet import FleetCollector
+from n8n_vitals.collectors.redis.link import RedisLink
+from n8n_vitals.collectors.redis.presence import Survey
+from n8n_vitals.collectors.redis.queue import QueueCollector
+from n8n_vitals.collectors.redis.server import RedisCollector
+from n8n_vitals.deployment import Deployment
+from n8n_vitals.settings import Settings
+
+__all__ = ["Collectors", "Lane", "build_collectors"]
+
+
+@dataclass(frozen=True, slots=True)
+class Collectors:
+    lanes: list[Lane]
+    """Each is to be run on a thread of its own."""
+
+    def close(self) -> None:
+        for lane in self.lanes:
+            lane.close()
+
+
+def build_collectors(settings: Settings) -> Collectors:
+    deployment = settings.deployment
+    interval = deployment.interval_seconds
+    queued = QueuedExecutions()
+    lanes = []
+    if settings.redis is not None:
+        redis = RedisLink(settings.redis)
+        survey = Survey(redis)
+        on_redis: list[Collector] = [
+            QueueCollector(redis, survey, queued),
+            FleetCollector(redis, survey),
+            RedisCollector(redis),
+        ]
+        lanes.append(Lane("redis", "redis", on_redis, interval, redis.close))
+
+    # Two connections, so that a lock on n8n's tables cannot hide its own cause.
+    server = PostgresLink(settings.postgres)
+    tables = PostgresLink(settings.postgres, senior=server)
+    lanes.append(Lane("server", "postgres", [SessionsCollector(server, interval)], interval, server.close))
+    lanes.append(
+        Lane("tables", "postgres", _on_tables(Tables(tables), deployment, queued), interval, tables.close)
+    )
+
+    if settings.n8n_urls:
+        lanes.append(Lane("n8n", "n8n", [ProbesCollector(settings.n8n_urls)], interval))
+    if settings.pgbouncer is not None:
+        console = PostgresLink(settings.pgbouncer, product="PgBouncer")
+        pooler = PoolerCollector(console, deployment.database, settings.postgres.n8n_user)
+        lanes.append(Lane("pgbouncer", "pgbouncer", [pooler], interval, console.close))
+    return Collectors(lanes)
+
+
+def _on_tables(tables: Tables, deployment: Deployment, queued: QueuedExecutions) -> list[Collector]:
+    clock, latest = N8nClock(), LatestExecutions()
+    tracer = Tracer(tables) if deployment.read_payloads else None
+    return [
+        WorkflowsCollector(tables),
+        ExecutionsCollector(tables, clock, queued, latest, read_payloads=deployment.read_payloads),
+        *([PayloadsCollector(tables, tracer, latest)] if tracer else []),
+        BackfillCollector(tables, tracer, clock, latest),
+        StorageCollector(tables, clock, deployment),
+    ]

@@ -1,0 +1,88 @@
+"""Runs collectors in turn, times them, and turns whatever goes wrong into a failed sample."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol
+
+from n8n_vitals.readings import Failure, FailureKind, Gap, Reading, Sample, Source
+from n8n_vitals.readings.executions import BackfillReading
+from n8n_vitals.window import SLOW_INTERVALS_SECONDS
+
+
+class CollectionError(Exception):
+    """A failure that a person can act on. The message holds no secret."""
+
+    def __init__(self, kind: FailureKind, message: str, *, disconnected: bool = False) -> None:
+        super().__init__(message)
+        self.failure = Failure(kind, message)
+        self.disconnected = disconnected
+
+
+class Collector(Protocol):
+    name: str
+    """The `kind` of its reading."""
+
+    def collect(self, gaps: list[Gap]) -> Reading:
+        """Takes one reading, and appends to `gaps` what it could not see."""
+
+
+class Lane:
+    """The collectors that share one connection, and so one thread."""
+
+    def __init__(
+        self,
+        name: str,
+        source: Source,
+        collectors: Sequence[Collector],
+        interval_seconds: float,
+        close: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.name = name
+        self.source = source
+        self.collectors = list(collectors)
+        self.close = close
+        self._interval_seconds = interval_seconds
+        self._due_at: dict[str, float] = {}
+
+    def run(self) -> Iterator[Sample]:
+        """A sample from each collector that is due. Never raises."""
+        lost: Failure | None = None
+        began = time.monotonic()
+        for collector in self.collectors:
+            due_at = self._due_at.get(collector.name, 0.0)
+            if lost is not None and due_at != float("inf"):
+                # Also for those not yet due: their readings must not outlive the connection.
+                self._due_at.pop(collector.name, None)
+                yield Sample(collector.name, self.source, time.time(), failure=lost)
+            elif began + self._interval_seconds / 2 >= due_at:
+                sample, disconnected = self._sample(collector)
+                if disconnected:
+                    lost = sample.failure
+                if isinstance(sample.reading, BackfillReading) and sample.reading.done:
+                    self._due_at[collector.name] = float("inf")
+                elif sample.reading is not None:
+                    self._due_at[collector.name] = began + SLOW_INTERVALS_SECONDS.get(collector.name, 0.0)
+                yield sample
+
+    def _sample(self, collector: Collector) -> tuple[Sample, bool]:
+        began = time.monotonic()
+        gaps: list[Gap] = []
+        reading, failure, disconnected = None, None, False
+        try:
+            reading = collector.collect(gaps)
+        except CollectionError as error:
+            failure, disconnected = error.failure, error.disconnected
+        except Exception as error:
+            failure = self._unexpected(collector, error)
+        seconds = round(time.monotonic() - began, 4)
+        sample = Sample(collector.name, self.source, time.time(), seconds, reading, failure, tuple(gaps))
+        return sample, disconnected
+
+    def _unexpected(self, collector: Collector, error: Exception) -> Failure:
+        """Names the place and not the exception's text, which could quote a payload."""
+        trace = error.__traceback__
+        while trace is not None and trace.tb_next is not None:
+            trace = trace.tb_next
+        place = f"{trace.tb_frame.f_globals.get('__name__')}:{trace.tb_lineno}" if trace else "?"
+        message = f"The {collector.name} collector hit {type(error).__name__} at {place}. Please report it."
+        return Failure("error", message)

@@ -1,0 +1,117 @@
+"""What a node does with its time, and whom it calls, from its definition."""
+
+import re
+from dataclasses import dataclass
+
+from n8n_vitals.collectors.outline.flatted import Value, label
+from n8n_vitals.readings.executions import NodeKind
+
+MAX_NODES = 1000
+
+CORE = "n8n-nodes-base."
+AI = "@n8n/n8n-nodes-langchain."
+
+CODE_TYPES = frozenset(
+    [CORE + name for name in ("code", "function", "functionItem", "aiTransform")]
+    + [AI + name for name in ("code", "toolCode")]
+)
+_CORE_COMPUTE = """
+    aggregate compareDatasets compression convertToFile crypto dateTime debugHelper editImage evaluation
+    executeCommand executionData extractFromFile filter html htmlExtract iCal if itemLists jwt limit markdown
+    merge moveBinaryData noOp readBinaryFile readBinaryFiles readPDF readWriteFile removeDuplicates renameKeys
+    respondToWebhook set sort splitInBatches splitOut spreadsheetFile stickyNote stopAndError summarize switch
+    timeSaved totp writeBinaryFile xml dataTable
+"""
+_AI_COMPUTE = """
+    documentBinaryInputLoader documentDefaultDataLoader documentJsonInputLoader memoryBufferWindow
+    memoryManager modelSelector outputParserAutofixing outputParserItemList outputParserStructured
+    textSplitterCharacterTextSplitter textSplitterRecursiveCharacterTextSplitter textSplitterTokenSplitter
+    toolCalculator toolThink vectorStoreInMemory
+"""
+_KINDS: dict[str, NodeKind] = {
+    **dict.fromkeys(CODE_TYPES, "compute"),
+    **{CORE + name: "compute" for name in _CORE_COMPUTE.split()},
+    **{AI + name: "compute" for name in _AI_COMPUTE.split()},
+    **{CORE + name: "trigger" for name in ("webhook", "cron", "interval", "start", "emailReadImap")},
+    CORE + "wait": "sleep",
+    CORE + "form": "sleep",
+    CORE + "executeWorkflow": "subworkflow",
+    AI + "toolWorkflow": "subworkflow",
+    AI + "retrieverWorkflow": "subworkflow",
+}
+
+_EXPRESSION = re.compile(r"\{\{.*?\}\}", re.DOTALL)
+_LEADING_LITERAL = re.compile(r"""=\{\{\s*['"`](https?://[^/'"`]+/)""")
+_HOST = re.compile(
+    r"https?://(?:[^/?#]*@)?([a-z0-9_.-]{1,253}|\[[0-9a-f:.]{2,45}\])(?::(?:\d+|\{\}))?(?:[/?#]|$)",
+    re.IGNORECASE | re.ASCII,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    type: str = ""
+    kind: NodeKind = "call"
+    host: str | None = None
+    retries: bool = False
+    continues: bool = False
+    """Its errors become output items."""
+    runs_once: bool = False
+    parents: tuple[str, ...] = ()
+    """For a sub-node, such as a model or a tool: the nodes that use it."""
+
+
+def kind_of(node_type: str) -> NodeKind:
+    """Of the hundreds of types and all community nodes, most talk to a service; the rest are listed."""
+    return _KINDS.get(node_type) or ("trigger" if node_type.endswith("Trigger") else "call")
+
+
+def host_of(url: str) -> str | None:
+    """The host name of a URL, or of an expression in which that part is literal."""
+    url = url[:2000].strip()
+    if leading := _LEADING_LITERAL.match(url):
+        url = leading[1]
+    elif url.startswith("="):
+        url = _EXPRESSION.sub("{}", url[1:]).strip()
+    match = _HOST.match(url)
+    return match[1].strip("[]").lower() if match else None
+
+
+def url_of(node: Value) -> str:
+    parameters = node["parameters"]
+    for name in ("url", "endpoint", "endpointUrl", "sseEndpoint"):
+        # On a service's own node a `url` is data, such as a page to scrape, and not where the call goes.
+        if parameters[name].text and re.search(
+            "httpRequest|graphql|rssFeed|mcpClient", node["type"].text, re.I
+        ):
+            return parameters[name].text
+    return parameters["options"]["baseURL"].text
+
+
+def describe(node: Value, parents: tuple[str, ...] = ()) -> Node:
+    node_type = label(node["type"].text)
+    kind = "compute" if node["disabled"] else kind_of(node_type)
+    return Node(
+        type=node_type,
+        kind=kind,
+        host=host_of(url_of(node)) if kind == "call" else None,
+        retries=bool(node["retryOnFail"]),
+        continues=bool(node["continueOnFail"]) or node["onError"].text.startswith("continue"),
+        runs_once=bool(node["executeOnce"]),
+        parents=parents,
+    )
+
+
+def nodes_of(workflow: Value) -> dict[str, Node]:
+    """By name, from the copy of the workflow that is stored with an execution."""
+    nodes = {}
+    for node in workflow["nodes"].elements(MAX_NODES):
+        name = node["name"].text
+        parents = tuple(
+            link["node"].text
+            for connection_type, outputs in workflow["connections"][name].members(20)
+            if connection_type != "main"
+            for link in outputs[0].elements(20)
+        )
+        nodes[name] = describe(node, parents)
+    return nodes

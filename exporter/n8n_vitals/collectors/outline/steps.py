@@ -1,0 +1,62 @@
+"""The parts of a workflow's definition that decide how long it can hold a slot."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from n8n_vitals.collectors.outline.flatted import Value, label
+from n8n_vitals.collectors.outline.nodes import AI, CODE_TYPES, CORE, MAX_NODES, describe, url_of
+from n8n_vitals.readings.executions import Step
+
+MAX_STEPS = 30
+
+_SCHEDULES = {CORE + "scheduleTrigger", CORE + "cron", CORE + "interval"}
+_ENTRANCES = {CORE + "webhook", CORE + "formTrigger", AI + "chatTrigger"}
+
+
+@dataclass(frozen=True, slots=True)
+class Definition:
+    """Its paths stay in memory: a webhook's path is often its only secret."""
+
+    caller_waits: bool
+    scheduled: bool
+    webhook_paths: tuple[str, ...]
+    steps: tuple[tuple[Step, str | None], ...]
+    """Each with the webhook path that its URL names, if any."""
+
+    def linked_steps(self, workflow_by_path: Mapping[str, str]) -> tuple[Step, ...]:
+        return tuple(
+            replace(step, calls_webhook=True, target_workflow_id=workflow_by_path[path])
+            if path is not None and path in workflow_by_path
+            else step
+            for step, path in self.steps
+        )
+
+
+def definition_of(nodes: Value) -> Definition:
+    caller_waits = scheduled = False
+    paths, steps = [], []
+    for node in nodes.elements(MAX_NODES):
+        if node["disabled"]:
+            continue
+        about, parameters = describe(node), node["parameters"]
+        scheduled |= about.type in _SCHEDULES
+        if about.type in _ENTRANCES:
+            default = "lastNode" if about.type == AI + "chatTrigger" else "onReceived"
+            mode = parameters["responseMode"].text or parameters["options"]["responseMode"].text or default
+            caller_waits |= mode in ("lastNode", "responseNode", "responseNodes")
+        if about.type == CORE + "webhook":
+            paths.append(parameters["path"].text.strip("/") or node["webhookId"].text)
+        if about.kind in ("call", "sleep", "subworkflow") or about.type in CODE_TYPES:
+            target = _sub_workflow(parameters) if about.kind == "subworkflow" else None
+            step = Step(
+                label(node["name"].text), about.type, about.kind, about.host, about.retries, False, target
+            )
+            called = re.search(r"(?:/|\}\})webhook/([^?#\s]+)", url_of(node)[:2000])
+            steps.append((step, called[1].strip("/") if called else None))
+    return Definition(caller_waits, scheduled, tuple(paths), tuple(steps[:MAX_STEPS]))
+
+
+def _sub_workflow(parameters: Value) -> str | None:
+    target = parameters["workflowId"].text or parameters["workflowId"]["value"].text
+    return target if re.fullmatch(r"[\w-]{1,36}", target, re.ASCII) else None

@@ -1,0 +1,102 @@
+"""Reads each workflow's stored past once, so that there is a baseline from the first minute."""
+
+import time
+from dataclasses import replace
+
+from psycopg import sql
+
+from n8n_vitals.collectors.clock import N8nClock
+from n8n_vitals.collectors.handover import LatestExecutions
+from n8n_vitals.collectors.lane import CollectionError
+from n8n_vitals.collectors.postgres.ledger import execution_of
+from n8n_vitals.collectors.postgres.payloads import Tracer
+from n8n_vitals.collectors.postgres.tables import Tables
+from n8n_vitals.readings import Gap
+from n8n_vitals.readings.executions import BackfillReading, Past, Trace
+
+TRACES = 24
+STEPS_BACK_SECONDS = (20, 40, 60, 120, 240, 480, 960, 1920, 3600, 4 * 3600, 86_400, 3 * 86_400, 7 * 86_400)
+RECENT_STARTS = 50
+HOURS = 14 * 24
+
+WORKFLOWS_A_READING = 10
+MAX_WORKFLOWS = 10_000
+BUDGET_SECONDS = 1.5
+BUDGET_BYTES = 6_000_000
+"""A reading takes on no further workflow once it has used either."""
+WORKFLOW_BYTES = 6_000_000
+
+
+class BackfillCollector:
+    name = "backfill"
+
+    def __init__(
+        self, tables: Tables, tracer: Tracer | None, clock: N8nClock, latest: LatestExecutions
+    ) -> None:
+        self._tables = tables
+        self._tracer = tracer
+        self._clock = clock
+        self._latest = latest
+        self._remaining: set[str] | None = None
+
+    def collect(self, gaps: list[Gap]) -> BackfillReading:
+        latest = self._latest
+        if latest.failure:
+            raise CollectionError(latest.failure.kind, latest.failure.message)
+        if self._remaining is None:
+            self._remaining = {row.id for row in self._tables.query("stored_workflows", limit=MAX_WORKFLOWS)}
+        busy = {workflow_id: place for place, workflow_id in enumerate(latest.busy_workflows)}
+        order = sorted(
+            self._remaining, key=lambda w: (busy.get(w, len(busy)), -latest.last_ran.get(w, 0.0), w)
+        )
+
+        pasts: list[Past] = []
+        deadline, fetched_bytes = time.monotonic() + BUDGET_SECONDS, 0
+        for workflow_id in order[:WORKFLOWS_A_READING]:
+            if time.monotonic() > deadline or fetched_bytes > BUDGET_BYTES:
+                break
+            try:
+                past, size = self._past(workflow_id)
+            except CollectionError as error:
+                # Asking again and again for what timed out would add to the server's trouble.
+                if error.failure.kind == "slow":
+                    self._remaining.discard(workflow_id)
+                if not pasts:
+                    raise
+                break
+            self._remaining.discard(workflow_id)
+            pasts.append(past)
+            fetched_bytes += size
+        return BackfillReading(tuple(pasts), done=not self._remaining)
+
+    def _past(self, workflow_id: str) -> tuple[Past, int]:
+        [span] = self._tables.query("past_span", workflow=workflow_id, recent=RECENT_STARTS, hours=HOURS)
+        if span.oldest is None:
+            return Past(workflow_id), 0
+        to_our_clock = time.time() - span.now - self._clock.offset
+        rows = self._tables.query(
+            "past_runs",
+            workflow=workflow_id,
+            moments=_moments(span.oldest, span.newest),
+            created=self._tables.column("execution_entity", "e", "createdAt", sql.SQL("NULL::timestamptz")),
+        )
+        executions = [replace(execution_of(row), age_seconds=self._clock.age(row.stopped)) for row in rows]
+        outlined, fetched_bytes = {}, 0
+        if self._tracer is not None and self._tracer.allowed:
+            # If the budget runs out, what was read should still span the whole time.
+            spread = [executions[i] for start in (0, 2, 1, 3) for i in range(start, len(executions), 4)]
+            traced = self._tracer.trace(spread, WORKFLOW_BYTES)
+            outlined, fetched_bytes = traced.traces, traced.fetched_bytes
+        traces = [
+            replace(outlined.get(execution.id) or Trace(execution), concurrency=round(row.concurrency, 3))
+            for execution, row in zip(executions, rows, strict=True)
+        ]
+        starts = sorted(round(min(time.time(), stamp + to_our_clock), 3) for stamp in span.recent_starts)
+        return Past(workflow_id, tuple(traces), tuple(starts), tuple(span.active_hours)), fetched_bytes
+
+
+def _moments(oldest: float, newest: float) -> list[float]:
+    """Ever further back from the newest run, and evenly from the oldest to the newest."""
+    back = [newest - seconds for seconds in STEPS_BACK_SECONDS if newest - seconds > oldest]
+    even = TRACES - len(back)
+    return back + [oldest + (newest - oldest) * i / (even - 1) for i in range(even)]

@@ -1,0 +1,185 @@
+"""Open executions, and what was created and finished since the previous reading."""
+
+import random
+import time
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from n8n_vitals.collectors.clock import N8nClock
+from n8n_vitals.collectors.handover import LatestExecutions, QueuedExecutions, StoredRun
+from n8n_vitals.collectors.lane import CollectionError
+from n8n_vitals.collectors.postgres.ledger import Changes, Ledger, execution_of
+from n8n_vitals.collectors.postgres.outcomes import Key, Outcomes, Statistics
+from n8n_vitals.collectors.postgres.tables import Tables
+from n8n_vitals.readings import Gap
+from n8n_vitals.readings.executions import BUCKETS_SECONDS, Execution, ExecutionsReading, OpenCount, Tally
+
+MAX_FINISHED = 100
+MAX_RUNNING = 100
+MIN_SUB_WORKFLOWS = 20
+NEW_AT_EACH_END = 20
+MAX_OVERDUE = 20
+MAX_WAITING = 5000
+OVERDUE_SECONDS = 60.0
+MAX_JOBS_WITHOUT_ROW = 50
+
+
+class ExecutionsCollector:
+    name = "executions"
+
+    def __init__(
+        self,
+        tables: Tables,
+        clock: N8nClock,
+        queued: QueuedExecutions,
+        latest: LatestExecutions,
+        *,
+        read_payloads: bool,
+    ) -> None:
+        self._tables = tables
+        self._clock = clock
+        self._queued = queued
+        self._latest = latest
+        self._ledger = Ledger(tables, clock, read_payloads=read_payloads)
+        self._outcomes = Outcomes(tables)
+        self._rowless_since: dict[int, float] = {}
+        self._announced_last_successes = False
+
+    def collect(self, gaps: list[Gap]) -> ExecutionsReading:
+        self._latest.finished = []
+        try:
+            self._tables.require_executions()
+            statistics = self._outcomes.read(gaps)
+            late = {"late_seconds": OVERDUE_SECONDS - self._clock.offset}
+            waiting = self._tables.query("waiting", limit=MAX_WAITING, **late)
+            overdue = []
+            if any(row.overdue for row in waiting):
+                overdue = self._tables.query("overdue", limit=MAX_OVERDUE, **late)
+            jobs_seen_at, jobs = self._queued.latest
+            changes = self._ledger.update(jobs.keys())
+        except CollectionError as error:
+            self._latest.failure = error.failure
+            raise
+        finished = [self._aged(execution, execution.stopped_stamp) for execution, _ in changes.finished]
+        outcomes = self._outcomes.count(statistics, finished, changes.paused)
+        counts = Counter((e.workflow_id, e.status, e.mode) for e in self._ledger.open.values())
+        self._hand_over(finished, changes, counts, statistics)
+        counts.update({(row.workflow_id, "waiting", row.mode): row.count for row in waiting})
+        return ExecutionsReading(
+            n8n_major=self._tables.n8n_major,
+            open_counts=tuple(OpenCount(*key, count) for key, count in sorted(counts.items())),
+            open_counts_capped=self._ledger.untracked is not None
+            or sum(r.count for r in waiting) >= MAX_WAITING,
+            open=(*self._open(), *(self._aged(execution_of(row), row.wait_till) for row in overdue)),
+            overdue_waits=sum(row.overdue for row in waiting),
+            elapsed_seconds=changes.elapsed_seconds,
+            created=changes.created,
+            tallies=self._tallies(changes, outcomes if changes.elapsed_seconds else Counter(), statistics),
+            outcomes_exact=self._outcomes.exact,
+            finished=_even_sample(finished),
+            jobs_without_row=self._jobs_without_row(jobs_seen_at, jobs, changes.workflow_by_id),
+        )
+
+    def _aged(self, execution: Execution, since: float | None, at_least: float = 0.0) -> Execution:
+        age = None if since is None else max(self._clock.age(since), round(at_least, 3))
+        return replace(execution, age_seconds=age)
+
+    def _hand_over(
+        self,
+        finished: list[Execution],
+        changes: Changes,
+        counts: Counter[tuple[str, str, str]],
+        statistics: Statistics | None,
+    ) -> None:
+        latest = self._latest
+        latest.failure = None
+        latest.finished = [
+            StoredRun(execution, row.payload_bytes, row.in_database)
+            for execution, (_, row) in zip(finished, changes.finished, strict=True)
+        ]
+        latest.busy_workflows = list(dict.fromkeys(key[0] for key, _ in counts.most_common()))
+        latest.last_ran = statistics.last_ran_at if statistics else {}
+
+    def _open(self) -> list[Execution]:
+        by_age = [execution for _, execution in sorted(self._ledger.open.items())]
+        new = [e for e in by_age if e.status == "new"]
+        if len(new) > 2 * NEW_AT_EACH_END:
+            del new[NEW_AT_EACH_END:-NEW_AT_EACH_END]
+        running = sorted((e for e in by_age if e.status == "running"), key=_since)
+        # A fan-out must not crowd out the executions that hold slots.
+        nested = [e for e in running if e.mode == "integrated"]
+        in_slots = [e for e in running if e.mode != "integrated"]
+        in_slots = in_slots[: MAX_RUNNING - min(len(nested), MIN_SUB_WORKFLOWS)]
+        running = sorted(in_slots + nested[: MAX_RUNNING - len(in_slots)], key=_since)
+        now, seen_since = time.monotonic(), self._ledger.seen_since
+        return [self._aged(e, _since(e) or None, now - seen_since[e.id]) for e in new + running]
+
+    def _tallies(
+        self, changes: Changes, outcomes: Counter[Key], statistics: Statistics | None
+    ) -> tuple[Tally, ...]:
+        now = round(time.time(), 3)
+        stored = statistics.last_success_at if statistics else {}
+        last_success = {} if self._announced_last_successes else dict(stored)
+        self._announced_last_successes |= statistics is not None
+        for workflow_id, succeeded in outcomes:
+            if succeeded:
+                earliest = round(now - changes.elapsed_seconds, 3)
+                last_success[workflow_id] = max(stored.get(workflow_id, now), earliest)
+        runs = defaultdict(list)
+        for execution, row in changes.finished:
+            runs[execution.workflow_id].append((execution, row))
+        workflows = runs.keys() | last_success.keys() | {workflow_id for workflow_id, _ in outcomes}
+        return tuple(_tally(w, runs[w], outcomes, last_success.get(w)) for w in sorted(workflows))
+
+    def _jobs_without_row(
+        self, jobs_seen_at: float, jobs: Mapping[int, str | None], rows: Mapping[int, str]
+    ) -> tuple[int, ...]:
+        """A job that has ended may lose its row at once, so it counts only if seen again afterwards."""
+        now = time.monotonic()
+        foreign = [
+            i for i, workflow_id in jobs.items() if i not in rows or workflow_id not in (None, rows[i])
+        ]
+        self._rowless_since = {i: self._rowless_since.get(i, now) for i in foreign}
+        confirmed = sorted(i for i, since in self._rowless_since.items() if since < jobs_seen_at)
+        return tuple(confirmed[:MAX_JOBS_WITHOUT_ROW])
+
+
+def _since(execution: Execution) -> float:
+    """A start before the creation can only come from a worker whose clock is behind."""
+    return max(execution.created_stamp or 0.0, execution.started_stamp or 0.0)
+
+
+def _even_sample(finished: list[Execution]) -> tuple[Execution, ...]:
+    """At random, because a fixed stride would fall in step with workflows that alternate."""
+    chosen = random.sample(finished, MAX_FINISHED) if len(finished) > MAX_FINISHED else finished
+    return tuple(sorted(chosen, key=lambda execution: execution.id))
+
+
+def _histogram(times: Iterable[float | None]) -> tuple[dict[int, int], float]:
+    known = [round(seconds, 3) for seconds in times if seconds is not None]
+    return dict(Counter(bisect_left(BUCKETS_SECONDS, seconds) for seconds in known)), round(sum(known), 3)
+
+
+def _tally(
+    workflow_id: str, runs: list[tuple[Execution, Any]], outcomes: Counter[Key], last_success_at: float | None
+) -> Tally:
+    production = [execution for execution, _ in runs if execution.mode != "manual"]
+    wait_buckets, wait_sum = _histogram(e.wait_seconds for e in production)
+    # A crashed run is stopped when n8n notices, which may be hours later.
+    run_buckets, run_sum = _histogram(e.run_seconds for e in production if e.status != "crashed")
+    return Tally(
+        workflow_id,
+        succeeded=outcomes[workflow_id, True],
+        failed=outcomes[workflow_id, False],
+        crashed=sum(e.status == "crashed" for e in production),
+        canceled=sum(e.status == "canceled" for e in production),
+        wait_buckets=wait_buckets,
+        wait_sum_seconds=wait_sum,
+        run_buckets=run_buckets,
+        run_sum_seconds=run_sum,
+        stored_bytes=sum(row.stored_bytes for _, row in runs if not row.deleted),
+        last_success_at=last_success_at,
+    )

@@ -1,0 +1,283 @@
+"""Follows executions from creation to their end, although no index starts with `status` or `createdAt`.
+
+Rows are found by primary key: those above the highest id seen, and those known to be open. That also
+catches unsaved runs, whose soft-deleted rows are in no useful index, and it depends on no clock. The
+`stoppedAt` index, the queue's jobs and 2.x's status index add what was resumed or was never tracked.
+"""
+
+import time
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from psycopg import sql
+
+from n8n_vitals.collectors.clock import N8nClock
+from n8n_vitals.collectors.postgres.link import id_array
+from n8n_vitals.collectors.postgres.tables import Tables
+from n8n_vitals.readings.executions import Execution
+
+OPEN = ("new", "running")
+FINISHED = ("success", "error", "crashed", "canceled", "unknown")
+
+MAX_OPEN = 5000
+NEWEST_OPEN = 1500
+"""Past MAX_OPEN the oldest and this many of the newest are tracked; the middle waits until there is room."""
+KEPT_RUNNING = 1000
+REFILL_ROOM = 1000
+
+MAX_FRESH = 10_000
+MAX_CATCH_UP = 200_000
+MAX_STOPPED = 20_000
+OVERLAP_SECONDS = 5.0
+"""`stoppedAt` is set before the commit."""
+
+MAX_HOLES = 1000
+HOLE_READINGS = 3
+"""A missing id may belong to an insert that has not committed yet."""
+
+WALK_ROWS = 50_000
+WALK_BUDGET_SECONDS = 0.5
+PROBED_WORKFLOWS = 100
+MAX_WORKFLOWS = 20_000
+
+IdRange = tuple[int, int]
+
+
+@dataclass(slots=True)
+class Changes:
+    """Since the previous reading."""
+
+    elapsed_seconds: float = 0.0
+    created: int = 0
+    finished: list[tuple[Execution, Any]] = field(default_factory=list)
+    """Each with its row of sql/executions.sql."""
+    paused: list[Execution] = field(default_factory=list)
+    workflow_by_id: dict[int, str] = field(default_factory=dict)
+    """Of every row that was read."""
+
+
+class Ledger:
+    def __init__(self, tables: Tables, clock: N8nClock, *, read_payloads: bool) -> None:
+        self._tables = tables
+        self._clock = clock
+        self._read_payloads = read_payloads
+        self._reset(None)
+
+    def _reset(self, table_oid: int | None) -> None:
+        self.open: dict[int, Execution] = {}
+        self.seen_since: dict[int, float] = {}
+        """When each open execution was first seen in its status, on the monotonic clock."""
+        self.untracked: IdRange | None = None
+        """Ids among which there may be more open executions."""
+        self._table_oid = table_oid
+        self._read_at: float | None = None
+        self._top = self._issued = 0
+        self._newest_created = self._stopped_after = 0.0
+        self._counted: dict[int, float] = {}
+        self._paused: dict[int, float] = {}
+        self._holes: list[set[int]] = []
+        self._due: set[int] = set()
+        self._probed_workflow = ""
+
+    def update(self, job_executions: Collection[int]) -> Changes:
+        """Changes nothing unless every query succeeds."""
+        head = self._head()
+        now, first = time.monotonic(), self._read_at is None
+        self._clock.tick(head.now)
+        top, untracked = self._top, self.untracked
+        if first or head.max_id - top > MAX_CATCH_UP:
+            top = max(0, head.max_id - NEWEST_OPEN)
+            if head.min_id <= top:
+                untracked = _span(untracked, (max(head.min_id, self._top + 1), top))
+        was_untracked = untracked
+        unchanged = {i for i in head.still_new if self.open[i].status == "new"}
+        unchanged |= {i for i in head.still_running if self.open[i].status == "running"}
+        probed, untracked, probed_workflow = self._probe(untracked, first=first)
+        walked, untracked = self._walk(untracked, unchanged)
+
+        followed = (self.open.keys() | probed | walked).union(*self._holes)
+        stopped = {i for i in head.stopped if i not in self._counted and i <= top}
+        wanted = (followed | self._due | stopped | set(job_executions)) - unchanged
+        rows = self._rows(wanted, top)
+
+        changes = Changes(workflow_by_id={i: self.open[i].workflow_id for i in unchanged})
+        previous, self.open = self.open, {i: self.open[i] for i in unchanged}
+        for row in rows:
+            changes.workflow_by_id[row.id] = row.workflow_id
+            known = row.id > top or row.id in followed or _within(was_untracked, row.id)
+            before = previous.get(row.id)
+            # Only a pause takes a row out of the open ones and brings it back.
+            resumed = not known or row.id in self._paused or (before is not None and before.resumed)
+            execution = execution_of(row, resumed=resumed or (row.status in OPEN and row.stopped is not None))
+            if row.status in OPEN and not row.deleted:
+                self.open[row.id] = execution
+                if before is None or before.status != row.status:
+                    self.seen_since[row.id] = now
+            elif row.status == "waiting" and self._paused.get(row.id) != (stamp := row.stopped or 0.0):
+                self._paused[row.id] = stamp
+                if row.id > top or row.id in followed or row.id in stopped:
+                    changes.paused.append(execution)
+            elif row.status in FINISHED and row.id not in self._counted:
+                self._counted[row.id] = row.stopped or 0.0
+                if row.id > top or row.id in followed or row.id in stopped or row.id in self._due:
+                    changes.finished.append((execution, row))
+
+        fresh = [row for row in rows if row.id > top]
+        issued = max(self._issued, head.max_id, head.sequence or 0, *(row.id for row in fresh))
+        if self._read_at is not None:
+            changes.elapsed_seconds = max(0.001, round(now - self._read_at, 3))
+            changes.created = issued - self._issued
+            if 0 < len(fresh) < MAX_FRESH:
+                newest = max(row.created or 0.0 for row in fresh)
+                self._clock.saw_fresh(
+                    newest, changes.elapsed_seconds, changes.elapsed_seconds / (len(fresh) + 1)
+                )
+        else:
+            changes.finished, changes.paused = [], []
+        self._clock.saw(head.newest_created or 0.0)
+
+        self._read_at, self._issued, self._due = now, issued, set(head.due)
+        self._newest_created = max(self._newest_created, head.newest_created or 0.0)
+        self._probed_workflow, self.untracked = probed_workflow, untracked
+        self._advance(top, rows, fresh, head, first=first)
+        self._evict()
+        return changes
+
+    def _head(self) -> Any:
+        relation = self._tables.relation("execution_entity")
+        assert relation is not None
+        if relation.oid != self._table_oid:
+            self._reset(relation.oid)
+        [head] = self._tables.query(
+            "executions_head",
+            sequence=relation.sequence_oid,
+            created=self._created_column(),
+            open_ids=id_array(self.open),
+            stopped_after=self._stopped_after,
+            max_stopped=0 if self._read_at is None else MAX_STOPPED,
+            clock_offset=self._clock.offset,
+        )
+        # A restore or a truncation: ids that we have passed are being given out again.
+        reissued = head.max_id < self._top and (head.newest_created or 0.0) > self._newest_created + 60
+        rewound = head.sequence is not None and max(head.sequence, head.max_id) < self._top - MAX_HOLES
+        if reissued or rewound:
+            self._reset(relation.oid)
+            return self._head()
+        return head
+
+    def _created_column(self) -> sql.Composable:
+        return self._tables.column("execution_entity", "e", "createdAt", sql.SQL("NULL::timestamptz"))
+
+    def _probe(self, untracked: IdRange | None, *, first: bool) -> tuple[set[int], IdRange | None, str]:
+        """On 2.x: open ids of some workflows in turn, or at the start of all, which saves the walk."""
+        if not self._tables.has_index("execution_entity", "workflowId,status,id"):
+            return set(), untracked, ""
+
+        def probe(statuses: Iterable[str], workflows: int, each: int, limit: int) -> Any:
+            values = {"statuses": list(statuses), "workflows": workflows, "each": each, "limit": limit}
+            return self._tables.query("open_by_workflow", after=self._probed_workflow, **values)[0]
+
+        if not first:
+            found = probe(
+                OPEN if untracked is None else ["running"], PROBED_WORKFLOWS, KEPT_RUNNING, KEPT_RUNNING
+            )
+            return (
+                set(found.ids),
+                untracked,
+                found.last_workflow if found.workflows == PROBED_WORKFLOWS else "",
+            )
+        found = probe(OPEN, MAX_WORKFLOWS, MAX_OPEN, MAX_OPEN)
+        if found.workflows == MAX_WORKFLOWS or untracked is None:
+            return set(), untracked, ""
+        if len(found.ids) < MAX_OPEN:
+            return set(found.ids), None, ""
+        lowest = min(probe(OPEN, MAX_WORKFLOWS, 1, 2 * MAX_WORKFLOWS).ids, default=untracked[0])
+        return set(), (lowest, untracked[1]) if lowest <= untracked[1] else None, ""
+
+    def _walk(self, untracked: IdRange | None, tracked: set[int]) -> tuple[set[int], IdRange | None]:
+        """Open ids from the low end of the untracked range, as far as there is room and time."""
+        found: set[int] = set()
+        deadline = time.monotonic() + WALK_BUDGET_SECONDS
+        while untracked is not None and time.monotonic() < deadline:
+            low, high = untracked
+            room = MAX_OPEN - NEWEST_OPEN - len(found) - sum(i < low for i in tracked)
+            if room < REFILL_ROOM:
+                break
+            [chunk] = self._tables.query("open_in_range", low=low, high=high, rows=WALK_ROWS, limit=room)
+            found.update(chunk.ids)
+            last = (
+                chunk.ids[-1]
+                if len(chunk.ids) == room
+                else chunk.last_id
+                if chunk.rows == WALK_ROWS
+                else high
+            )
+            untracked = (last + 1, high) if last < high else None
+        return found, untracked
+
+    def _rows(self, ids: set[int], top: int) -> list[Any]:
+        tables = self._tables
+        sizes = "sizes_unknown"
+        if self._read_payloads and tables.can_read("execution_data", "executionId", "data", "workflowData"):
+            sizes = "sizes_stored"
+        return tables.query(
+            "executions",
+            ids=id_array(i for i in ids if 0 < i <= top),
+            top=top,
+            limit=MAX_FRESH,
+            created=self._created_column(),
+            stored_at=tables.column("execution_entity", "e", "storedAt", sql.SQL("'db'")),
+            json_size=tables.column("execution_entity", "e", "jsonSizeBytes", sql.SQL("0")),
+            sizes=tables.fragment(sizes),
+        )
+
+    def _advance(self, top: int, rows: list[Any], fresh: list[Any], head: Any, *, first: bool) -> None:
+        self._top = max((row.id for row in fresh), default=max(top, self._top))
+        found = {row.id for row in rows}
+        holes = set(range(max(top, self._top - MAX_HOLES) + 1, self._top))
+        self._holes = [ids - found for ids in (*self._holes, holes)][-HOLE_READINGS:]
+        if first:
+            self._stopped_after = head.newest_stopped or 0.0
+        else:
+            # Runs that are not saved leave the index at once, so their stamps must move the window too.
+            stamps = [row.stopped for row in rows if row.stopped and row.stopped <= self._clock.now]
+            newest = max(head.newest_stopped or 0.0, *stamps, 0.0)
+            self._stopped_after = max(self._stopped_after, newest - OVERLAP_SECONDS)
+        self._counted = {
+            i: stamp for i, stamp in self._counted.items() if stamp > self._stopped_after - 0.001
+        }
+        self._paused = {
+            i: stamp
+            for i, stamp in self._paused.items()
+            if stamp > self._stopped_after - 0.001 or i in self._due
+        }
+
+    def _evict(self) -> None:
+        if len(self.open) > MAX_OPEN:
+            ids = sorted(self.open)
+            middle = ids[MAX_OPEN - NEWEST_OPEN : -NEWEST_OPEN]
+            in_slots = [
+                i for i in middle if self.open[i].status == "running" and self.open[i].mode != "integrated"
+            ]
+            if evicted := set(middle).difference(in_slots[:KEPT_RUNNING]):
+                self.untracked = _span(self.untracked, (min(evicted), max(evicted)))
+                self.open = {i: execution for i, execution in self.open.items() if i not in evicted}
+        self.seen_since = {i: self.seen_since[i] for i in self.open}
+
+
+def execution_of(row: Any, *, resumed: bool = False) -> Execution:
+    execution = Execution(
+        row.id, row.workflow_id, row.status, row.mode, row.created, row.started, row.stopped
+    )
+    if row.status in OPEN and row.stopped is not None:
+        execution = replace(execution, stopped_stamp=None)  # That of its pause.
+    return replace(execution, resumed=True) if resumed else execution
+
+
+def _span(ids: IdRange | None, more: IdRange) -> IdRange:
+    return more if ids is None else (min(ids[0], more[0]), max(ids[1], more[1]))
+
+
+def _within(ids: IdRange | None, execution_id: int) -> bool:
+    return ids is not None and ids[0] <= execution_id <= ids[1]

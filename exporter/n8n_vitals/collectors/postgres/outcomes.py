@@ -1,0 +1,108 @@
+"""Counts successes and failures by workflow from n8n's statistics, which include runs that are not saved."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from psycopg import sql
+
+from n8n_vitals.collectors.postgres.tables import Tables
+from n8n_vitals.readings import Gap
+from n8n_vitals.readings.executions import Execution
+
+UNCOUNTED_MODES = ("manual", "chat")
+NESTED_MODES = ("integrated", "error", "internal")
+"""What `rootCount` leaves out."""
+
+SILENT_READINGS = 3
+
+Key = tuple[str, bool]
+"""A workflow's id, and whether the runs succeeded."""
+
+
+@dataclass(frozen=True, slots=True)
+class Statistics:
+    counts: dict[Key, int]
+    last_success_at: dict[str, float]
+    last_ran_at: dict[str, float]
+    errors: str
+    """What its failures are: `exact` on 2.x; on 1.x `root_only`, or without rootCount `with_pauses`."""
+
+
+class Outcomes:
+    """Statistics and rows each miss some runs, so a workflow's total is whichever of the two is ahead."""
+
+    def __init__(self, tables: Tables) -> None:
+        self._tables = tables
+        self._previous: Statistics | None = None
+        self._statistics_lead: Counter[Key] = Counter()
+        self._pauses: Counter[str] = Counter()
+        self._silent_readings = 0
+
+    @property
+    def exact(self) -> bool:
+        return self._previous is not None and self._silent_readings < SILENT_READINGS
+
+    def read(self, gaps: list[Gap]) -> Statistics | None:
+        tables = self._tables
+        needed = ["workflow_statistics"] + ["workflow_statistics_delta"] * tables.has(
+            "workflow_statistics_delta"
+        )
+        denied = [table for table in needed if not tables.can_read(table, "workflowId", "name")]
+        gaps += [tables.gap(table, "runs that are not saved may go uncounted") for table in denied]
+        if "workflow_statistics" in denied:
+            return None
+        errors = "exact"
+        if tables.n8n_major == 1:
+            errors = "root_only" if tables.can_read("workflow_statistics", "rootCount") else "with_pauses"
+        rows: list[Any] = tables.query(
+            "statistics",
+            error_count=sql.Identifier("rootCount" if errors == "root_only" else "count"),
+            unfolded=tables.fragment("statistics_delta") if len(needed) > 1 and not denied else sql.SQL(""),
+        )
+        now = time.time()
+        last_ran = {row.workflow_id: now - row.age for row in sorted(rows, key=lambda row: -row.age)}
+        return Statistics(
+            counts={(row.workflow_id, row.succeeded): row.count for row in rows},
+            last_success_at={r.workflow_id: round(now - r.age, 3) for r in rows if r.succeeded and r.count},
+            last_ran_at=last_ran,
+            errors=errors,
+        )
+
+    def count(
+        self, statistics: Statistics | None, finished: Iterable[Execution], paused: Iterable[Execution]
+    ) -> Counter[Key]:
+        """Increments since the previous call. Read `statistics` before the rows: n8n writes them after."""
+        previous, self._previous = self._previous, statistics
+        production = [e for e in finished if e.mode not in UNCOUNTED_MODES]
+        counted = [e for e in production if e.status in ("success", "error", "crashed")]
+        from_rows = Counter((e.workflow_id, e.status == "success") for e in counted)
+        if statistics is None or previous is None or previous.errors != statistics.errors:
+            self._statistics_lead.clear()
+            return from_rows
+
+        rises = ((key, total - previous.counts.get(key, 0)) for key, total in statistics.counts.items())
+        from_statistics = Counter({key: rise for key, rise in rises if rise > 0})
+        if from_statistics:
+            self._silent_readings = 0
+        elif from_rows:  # As under SKIP_STATISTICS_EVENTS.
+            self._silent_readings += 1
+        if statistics.errors == "root_only":
+            nested = [e for e in counted if e.mode in NESTED_MODES and e.status != "success"]
+            from_statistics.update((e.workflow_id, False) for e in nested)
+        elif statistics.errors == "with_pauses":
+            canceled = [e for e in production if e.status == "canceled" and e.started_stamp]
+            self._pauses.update(e.workflow_id for e in (*paused, *canceled) if e.mode not in UNCOUNTED_MODES)
+            for workflow_id, pauses in self._pauses.items():
+                explained = min(pauses, from_statistics[workflow_id, False])
+                self._pauses[workflow_id] -= explained
+                from_statistics[workflow_id, False] -= explained
+
+        increments: Counter[Key] = Counter()
+        for key in from_rows.keys() | from_statistics.keys():
+            lead = self._statistics_lead[key]
+            self._statistics_lead[key] += from_statistics[key] - from_rows[key]
+            increments[key] = from_rows[key] + max(0, self._statistics_lead[key]) - max(0, lead)
+        return +increments

@@ -1,0 +1,134 @@
+"""Outlines a bounded sample of the payloads that n8n stores."""
+
+import random
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import zip_longest
+
+from n8n_vitals.collectors.handover import LatestExecutions
+from n8n_vitals.collectors.lane import CollectionError
+from n8n_vitals.collectors.outline.flatted import UndecodableError, parse_json
+from n8n_vitals.collectors.outline.nodes import Node, nodes_of
+from n8n_vitals.collectors.outline.trace import trace_of
+from n8n_vitals.collectors.postgres.link import id_array
+from n8n_vitals.collectors.postgres.tables import Tables
+from n8n_vitals.readings import Gap
+from n8n_vitals.readings.executions import Execution, PayloadsReading, Trace
+
+MAX_TRACES = 24
+MAX_PAYLOAD_BYTES = 2_500_000
+BUDGET_BYTES = 4_000_000
+MAX_DEFINITION_BYTES = 1_000_000
+CACHED_DEFINITIONS = 100
+
+
+@dataclass(slots=True)
+class Traced:
+    traces: dict[int, Trace] = field(default_factory=dict)
+    undecodable: int = 0
+    fetched_bytes: int = 0
+
+
+class Tracer:
+    def __init__(self, tables: Tables) -> None:
+        self._tables = tables
+        self._definitions: dict[int, dict[str, Node]] = {}
+        """By a hash of the workflow's copy, which is the same for every run of one version."""
+
+    @property
+    def allowed(self) -> bool:
+        return self._tables.can_read("execution_data", "executionId", "data", "workflowData")
+
+    def trace(self, executions: Sequence[Execution], budget_bytes: int) -> Traced:
+        """In the order given, as many as fit the budget. Sizes are known before anything is fetched."""
+        result = Traced()
+        if not executions:
+            return result
+        caps = {"max_payload": MAX_PAYLOAD_BYTES, "max_definition": MAX_DEFINITION_BYTES}
+        rows = self._tables.query("payload_sizes", ids=id_array(e.id for e in executions), **caps)
+        sizes = {row.id: row for row in rows}
+        if len(self._definitions) > CACHED_DEFINITIONS:
+            self._definitions.clear()
+        chosen: dict[int, Execution] = {}
+        unknown: dict[int, int] = {}
+        for execution in executions:
+            if (size := sizes.get(execution.id)) is None:
+                continue
+            is_new = (
+                size.digest is not None
+                and size.digest not in self._definitions
+                and size.digest not in unknown
+            )
+            cost = size.payload_bytes + (size.definition_bytes if is_new else 0)
+            if result.fetched_bytes + cost <= budget_bytes:
+                result.fetched_bytes += cost
+                chosen[execution.id] = execution
+                if is_new:
+                    unknown[size.digest] = execution.id
+        if not chosen:
+            return result
+        rows = self._tables.query("payloads", ids=id_array(chosen), define=id_array(unknown.values()), **caps)
+        for row in rows:
+            if row.definition is not None:
+                self._definitions[sizes[row.id].digest] = _nodes(row.definition)
+        for row in rows:
+            try:
+                nodes = self._definitions.get(sizes[row.id].digest, {})
+                result.traces[row.id] = trace_of(chosen[row.id], row.data, nodes)
+            except UndecodableError:
+                result.undecodable += 1
+        return result
+
+
+class PayloadsCollector:
+    name = "payloads"
+
+    def __init__(self, tables: Tables, tracer: Tracer, latest: LatestExecutions) -> None:
+        self._tables = tables
+        self._tracer = tracer
+        self._latest = latest
+
+    def collect(self, gaps: list[Gap]) -> PayloadsReading:
+        if failure := self._latest.failure:
+            raise CollectionError(failure.kind, failure.message)
+        runs, self._latest.finished = self._latest.finished, []
+        sizes: dict[str, int] = {}
+        for run in runs:
+            if run.payload_bytes:
+                workflow_id = run.execution.workflow_id
+                sizes[workflow_id] = max(sizes.get(workflow_id, 0), run.payload_bytes)
+        stored = [run for run in runs if run.in_database]
+        elsewhere = len(runs) - len(stored)
+        if elsewhere:
+            message = "n8n stores payloads outside PostgreSQL, so time by node and error codes are unknown."
+            gaps.append(Gap("payload_storage", message, "N8N_EXECUTION_DATA_STORAGE_MODE=database, in n8n"))
+        if not self._tracer.allowed:
+            gaps.append(self._tables.gap("execution_data", "time by node, hosts and error codes are unknown"))
+            return PayloadsReading(sizes=sizes, stored_elsewhere=elsewhere)
+
+        small = [run.execution for run in stored if (run.payload_bytes or 0) <= MAX_PAYLOAD_BYTES]
+        traced = self._tracer.trace(_shared_out(small)[:MAX_TRACES], BUDGET_BYTES)
+        return PayloadsReading(
+            traces=tuple(trace for _, trace in sorted(traced.traces.items())),
+            sizes=sizes,
+            too_large=len(stored) - len(small),
+            undecodable=traced.undecodable,
+            stored_elsewhere=elsewhere,
+        )
+
+
+def _shared_out(executions: list[Execution]) -> list[Execution]:
+    """One of each workflow in turn, at random within it."""
+    by_workflow = defaultdict(list)
+    for execution in random.sample(executions, len(executions)):
+        by_workflow[execution.workflow_id].append(execution)
+    turns = zip_longest(*(group[:MAX_TRACES] for group in by_workflow.values()))
+    return [execution for turn in turns for execution in turn if execution is not None]
+
+
+def _nodes(definition: str) -> dict[str, Node]:
+    try:
+        return nodes_of(parse_json(definition))
+    except UndecodableError:
+        return {}

@@ -1,0 +1,24 @@
+SELECT pg_backend_pid() AS pid,
+       current_user::text AS role,
+       d.datname::text AS database,
+       n8n.name AS n8n_user,
+       current_setting('server_version_num')::int / 10000 AS version,
+       current_setting('max_connections')::int AS max_connections,
+       current_setting('superuser_reserved_connections')::int
+           + coalesce(current_setting('reserved_connections', true)::int, 0) AS reserved,
+       -- Neither limit applies to a superuser.
+       CASE WHEN d.datconnlimit >= 0 AND r.rolsuper IS NOT TRUE THEN d.datconnlimit END AS database_limit,
+       CASE WHEN r.rolconnlimit >= 0 AND NOT r.rolsuper THEN r.rolconnlimit END AS role_limit,
+       pg_has_role('pg_read_all_stats', 'USAGE') AS sees_all,
+       coalesce(pg_has_role(r.oid, 'USAGE'), false) AS sees_n8n
+FROM pg_database d
+CROSS JOIN (
+    SELECT coalesce({n8n_user}::text, (
+        SELECT pg_get_userbyid(c.relowner)::text
+        FROM pg_class c
+        JOIN pg_namespace n ON n.oid = c.relnamespace
+        WHERE n.nspname = {schema} AND c.relname = {table}
+    )) AS name
+) n8n
+LEFT JOIN pg_roles r ON r.rolname = n8n.name
+WHERE d.datname = current_database()

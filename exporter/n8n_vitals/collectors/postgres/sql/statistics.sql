@@ -1,0 +1,12 @@
+SELECT "workflowId" AS workflow_id,
+       name = 'production_success' AS succeeded,
+       coalesce(sum(runs), 0)::bigint AS count,
+       greatest(0, extract(epoch FROM now() - coalesce(max(latest), 'epoch')))::float8 AS age
+FROM (
+    SELECT "workflowId", name, "latestEvent" AS latest,
+           CASE name WHEN 'production_success' THEN count ELSE {error_count} END AS runs
+    FROM {workflow_statistics}
+    {unfolded}
+) events
+WHERE name IN ('production_success', 'production_error')
+GROUP BY "workflowId", name

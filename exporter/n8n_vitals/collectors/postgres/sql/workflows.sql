@@ -1,0 +1,8 @@
+SELECT w.id,
+       w.name,
+       {active} AS active,
+       rtrim({version}::text) AS version,
+       left({settings}::text, 10000) AS settings
+FROM {workflow_entity} w
+ORDER BY 3 DESC, 1
+LIMIT {limit}

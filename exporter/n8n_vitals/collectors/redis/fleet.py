@@ -1,0 +1,85 @@
+"""Counts n8n's processes from their subscriptions, and lists n8n 2.x's instance registry."""
+
+from collections import Counter
+from dataclasses import replace
+
+from n8n_vitals.collectors.outline.flatted import UndecodableError, label, parse_json
+from n8n_vitals.collectors.redis.link import RedisLink
+from n8n_vitals.collectors.redis.presence import Survey
+from n8n_vitals.readings import Gap
+from n8n_vitals.readings.queue import FleetReading, Instance
+
+MAX_INSTANCES = 500
+
+
+class FleetCollector:
+    name = "fleet"
+
+    def __init__(self, link: RedisLink, survey: Survey) -> None:
+        self._link = link
+        self._survey = survey
+
+    def collect(self, gaps: list[Gap]) -> FleetReading:
+        # Every process listens for commands, and only mains for workers' answers. 1.x has no prefix.
+        prefixes = (f"{self._link.target.key_prefix}:", "")
+        pairs = [(f"{prefix}n8n.commands", f"{prefix}n8n.worker-response") for prefix in prefixes]
+        counts = self._survey.subscribers([channel for pair in pairs for channel in pair], gaps)
+        instances = self._registry(gaps)
+        registered = Counter(instance.role for instance in instances)
+        queues = self._survey.queues.values()
+        known = bool(queues) and all(queue.workers is not None for queue in queues)
+        workers = sum(queue.workers or 0 for queue in queues) if known else None
+        listeners = sum(queue.listeners or 0 for queue in queues)
+        reading = FleetReading(workers=workers, instances=instances)
+
+        heard = (
+            [(counts[everyone], counts[mains]) for everyone, mains in pairs if counts[everyone]]
+            if counts
+            else []
+        )
+        if heard and not listeners:  # n8n is there, but its queue is under another prefix.
+            if not instances:
+                return FleetReading(mains=heard[0][1])
+            return FleetReading(heard[0][1], registered["webhook"], registered["worker"], instances)
+        if heard:
+            everyone, mains = heard[0]
+            webhooks = max(0, everyone - mains - sum(queue.consumers or 0 for queue in queues))
+            # A starting worker listens for commands before it takes jobs.
+            webhooks = min(webhooks, registered["webhook"]) if instances else webhooks
+            return replace(reading, mains=mains, webhooks=webhooks)
+        if counts is not None and known and not listeners and not workers:
+            return replace(reading, mains=0, webhooks=0)
+        if instances:
+            return replace(reading, mains=registered["main"], webhooks=registered["webhook"])
+        if counts is not None and known:
+            message = "n8n is connected to the queue, but no process listens under this key prefix."
+            gaps.append(Gap("redis_key_prefix", message, "Set N8N_REDIS_KEY_PREFIX as n8n has it."))
+        return reading
+
+    def _registry(self, gaps: list[Gap]) -> tuple[Instance, ...]:
+        base = f"{self._link.target.key_prefix}:{{instance:}}"
+        [members] = self._link.attempt([("SMEMBERS", base + "members")], base)
+        entries = members
+        if isinstance(members, list) and members:
+            [entries] = self._link.attempt([("MGET", *sorted(members)[:MAX_INSTANCES])], base)
+        if isinstance(entries, Exception):
+            message = "Redis denied n8n's instance registry, which shows versions and restarts."
+            gaps.append(self._link.gap("redis_registry", message, f"%R~{base}*", "+smembers", "+mget"))
+            return ()
+        return tuple(filter(None, map(_instance, filter(None, entries))))
+
+
+def _instance(text: str) -> Instance | None:
+    try:
+        entry = parse_json(text)
+    except UndecodableError:
+        return None
+    role, registered_ms = entry["instanceType"].text, entry["registeredAt"].number
+    if role not in ("main", "worker", "webhook"):
+        return None
+    return Instance(
+        id=label(entry["hostId"].text or entry["instanceKey"].text),
+        role=role,
+        version=label(entry["version"].text) or None,
+        started_stamp=None if registered_ms is None else registered_ms / 1000,
+    )

@@ -1,0 +1,214 @@
+"""The connection to Redis, or to each node of a cluster. Commands go in batches, one round trip each."""
+
+import socket
+import ssl
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import redis
+from redis.backoff import NoBackoff
+from redis.crc import key_slot
+from redis.retry import Retry
+
+from n8n_vitals.collectors.lane import CollectionError
+from n8n_vitals.readings import FailureKind, Gap
+from n8n_vitals.settings import RedisTarget
+
+TIMEOUT_SECONDS = 3.0
+
+Command = tuple[str | int, ...]
+Address = tuple[str, int]
+
+
+class _TlsConnection(redis.Connection):
+    """redis-py cannot send a server name other than the host, as QUEUE_BULL_REDIS_TLS_SERVERNAME asks."""
+
+    target: RedisTarget
+
+    def _connect(self) -> socket.socket:
+        context = ssl.create_default_context()
+        if self.target.ca_file:
+            context.load_verify_locations(self.target.ca_file)
+        if self.target.cert_file:
+            context.load_cert_chain(self.target.cert_file, self.target.key_file)
+        if not self.target.tls_verify:
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        plain = socket.create_connection((self.host, self.port), TIMEOUT_SECONDS)
+        return context.wrap_socket(plain, server_hostname=self.target.tls_server_name or self.host)
+
+
+class RedisLink:
+    """No MULTI: Redis refuses to queue even reads while it is out of memory."""
+
+    def __init__(self, target: RedisTarget) -> None:
+        self.target = target
+        self.clustered = bool(target.cluster_nodes)
+        self.db = 0 if self.clustered else target.db
+        prefix = target.queue_prefix
+        self.prefix = f"{{{prefix}}}" if self.clustered and not ("{" in prefix and "}" in prefix) else prefix
+        self._connections: dict[Address, Any] = {}
+        self._nodes: list[Address] = list(target.cluster_nodes) or [(target.host, target.port)]
+        self._slots: list[tuple[int, int, Address]] = []
+        self._closed = False
+
+    def locate(self) -> None:
+        """In a cluster, learns which nodes there are and who holds which keys now."""
+        if not self.clustered:
+            return
+        candidates = dict.fromkeys([*self._connections, *self._nodes, *self.target.cluster_nodes])
+        for attempt, address in enumerate(candidates, 1):
+            try:
+                [ranges] = self._exchange(address, [("CLUSTER", "SLOTS")])
+                break
+            except CollectionError as error:
+                if attempt == len(candidates) or error.failure.kind == "timeout":
+                    self._nodes = [*(other for other in candidates if other != address), address]
+                    raise
+        self._require(("CLUSTER SLOTS",), ranges)
+        places = [[(node[0] or address[0], node[1]) for node in nodes] for _, _, *nodes in ranges]
+        self._slots = [(entry[0], entry[1], nodes[0]) for entry, nodes in zip(ranges, places, strict=True)]
+        self._nodes = list(dict.fromkeys(node for nodes in places for node in nodes)) or [address]
+        for gone in self._connections.keys() - self._nodes - {address}:
+            self._drop(gone)
+
+    def read(self, commands: Sequence[Command], key: str | None = None) -> list[Any]:
+        """From the node that holds `key`, or else the queue. An error reply fails the collector."""
+        replies = self.attempt(commands, key)
+        for command, reply in zip(commands, replies, strict=True):
+            self._require(command, reply)
+        return replies
+
+    def attempt(self, commands: Sequence[Command], key: str | None = None) -> list[Any]:
+        """As `read`, but an error reply is returned, as an exception."""
+        return self._exchange(self._holder(key or self.prefix), commands) if commands else []
+
+    def everywhere(self, commands: Sequence[Command]) -> list[list[Any]] | None:
+        """Each node's replies, since clients and subscriptions are per node. None if a node is silent."""
+        try:
+            return [self._exchange(address, commands) for address in self._nodes]
+        except CollectionError:
+            if self.clustered:
+                return None
+            raise
+
+    def gap(self, name: str, message: str, *rules: str) -> Gap:
+        user = self.target.username or "default"
+        return Gap(name, message, f"ACL SETUSER {user} {' '.join(rules)}")
+
+    def close(self) -> None:
+        self._closed = True
+        for address in list(self._connections):
+            self._drop(address)
+
+    def _holder(self, key: str) -> Address:
+        if not self.clustered:
+            return self._nodes[0]
+        if not self._slots:
+            self.locate()
+        slot = key_slot(key.encode())
+        for first, last, address in self._slots:
+            if first <= slot <= last:
+                return address
+        raise CollectionError("unreachable", "No node of the Redis cluster serves n8n's keys.")
+
+    def _exchange(self, address: Address, commands: Sequence[Command]) -> list[Any]:
+        held = address in self._connections
+        try:
+            connection = self._connections.get(address) or self._connect(address)
+            connection.send_packed_command(connection.pack_commands(commands), check_health=False)
+            return [_reply(connection) for _ in commands]
+        # Closing a connection from another thread surfaces as either of the last two.
+        except (redis.RedisError, OSError, ValueError, AttributeError) as error:
+            self._drop(address)
+            if held and isinstance(error, redis.ConnectionError):
+                return self._exchange(address, commands)
+            raise self._explain(address, error) from None
+
+    def _connect(self, address: Address) -> Any:
+        if self._closed:
+            raise redis.ConnectionError("shutting down")
+        options: dict[str, Any] = {
+            "db": self.db,
+            "username": self.target.username,
+            "password": self.target.password,
+            "socket_timeout": TIMEOUT_SECONDS,
+            "socket_connect_timeout": TIMEOUT_SECONDS,
+            "retry": Retry(NoBackoff(), 0),
+            "protocol": 2,
+            "driver_info": None,
+            "decode_responses": True,
+            "encoding_errors": "replace",
+        }
+        kind: Any = _TlsConnection if self.target.tls else redis.Connection
+        place: tuple[object, ...] = address
+        if self.target.socket_path:
+            kind, place = redis.UnixDomainSocketConnection, (self.target.socket_path,)
+        connection = kind(*place, **options)
+        connection.target = self.target
+        self._connections[address] = connection
+        connection.send_command("CLIENT", "SETNAME", "n8n-vitals")
+        _reply(connection)
+        return connection
+
+    def _drop(self, address: Address) -> None:
+        if connection := self._connections.pop(address, None):
+            with suppress(Exception):
+                connection.disconnect()
+
+    def _explain(self, address: Address, error: Exception) -> CollectionError:
+        names, text = self.target.names, str(error)
+        server = f"Redis at {self.target.socket_path or f'{address[0]}:{address[1]}'}"
+        kind: FailureKind
+        if "max number of clients" in text:
+            kind, message = "full", f"{server} has reached maxclients and refuses new connections."
+        elif isinstance(error, redis.AuthenticationError) or "AUTH" in text or "password" in text:
+            kind, message = "auth", f"{server} rejected the login. Check {names.credentials}."
+        elif isinstance(error, redis.BusyLoadingError):
+            kind, message = "unreachable", f"{server} is still loading its data."
+        elif isinstance(error, redis.exceptions.NoPermissionError):
+            kind, message = "denied", f"{server} denied SELECT. Run: {self.gap('', '', '+select').remedy}"
+        elif isinstance(error, redis.ResponseError):
+            kind, message = "missing", f"{server} has no database {self.db}. Check {names.database}."
+        elif isinstance(error, redis.TimeoutError | TimeoutError):
+            kind = "timeout"
+            message = f"{server} did not answer within {TIMEOUT_SECONDS:.0f} s. Check {self._suspects()}."
+        elif isinstance(cause := error.__context__, ssl.SSLError):
+            reason = getattr(cause, "verify_message", None) or cause.reason
+            kind, message = "unreachable", f"TLS to {server} failed: {reason}. Check {names.tls}."
+        else:
+            reason = getattr(cause, "strerror", None) or "it closed the connection, or is not Redis"
+            kind, message = "unreachable", f"Cannot reach {server}: {reason}. Check {self._suspects()}."
+        return CollectionError(kind, message, disconnected=True)
+
+    def _suspects(self) -> str:
+        names = self.target.names
+        return names.address if names.tls == names.address else f"{names.address}, then {names.tls}"
+
+    def _require(self, command: Command, reply: Any) -> None:
+        if not isinstance(reply, Exception):
+            return
+        name = str(command[0])
+        if isinstance(reply, redis.exceptions.NoPermissionError):
+            rule = f"%R~{self.prefix}:*" if "key" in str(reply) else f"+{name.lower().replace(' ', '|')}"
+            raise CollectionError("denied", f"Redis denied {name}. Run: {self.gap('', '', rule).remedy}")
+        if isinstance(reply, redis.exceptions.AskError) and not self.clustered:
+            raise CollectionError("error", "This Redis is a cluster. Set QUEUE_BULL_REDIS_CLUSTER_NODES.")
+        if "cluster support disabled" in str(reply):
+            raise CollectionError("error", "This Redis is no cluster. Check QUEUE_BULL_REDIS_CLUSTER_NODES.")
+        raise CollectionError("error", f"Redis refused {name}: {str(reply)[:120]}")
+
+
+def _reply(connection: Any) -> Any:
+    try:
+        return connection.read_response()
+    except redis.ResponseError as error:
+        return error.with_traceback(None)
+
+
+def parse_info(text: str) -> dict[str, str]:
+    return dict(line.split(":", 1) for line in text.splitlines() if ":" in line)
+
+
+def as_int(text: object) -> int | None:
+    return int(text) if isinstance(text, str) and text.isdecimal() and len(text) < 19 else None

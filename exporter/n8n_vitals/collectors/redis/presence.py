@@ -1,0 +1,154 @@
+"""Which queues exist and who is connected to them, from subscriptions, client names and a few keys."""
+
+import re
+from base64 import b64encode
+from dataclasses import dataclass
+
+from n8n_vitals.collectors.redis.link import Command, RedisLink, as_int, parse_info
+from n8n_vitals.readings import Gap
+
+MAX_QUEUES = 20
+MAX_LISTED_CLIENTS = 2000
+"""CLIENT LIST takes Redis about a millisecond for each thousand."""
+
+SCAN_COUNT = 250
+MAX_OTHER_DATABASES = 16
+
+_SIGNS = ("id", "stalled-check", "wait", "active", "paused", "meta-paused")
+
+
+@dataclass(frozen=True, slots=True)
+class Presence:
+    has_keys: bool
+    listeners: int | None
+    """Every n8n process subscribes to the queue's `progress` channel."""
+    consumers: int | None
+    """Only workers subscribe to `delayed`. Channels ignore the db, so these may be another deployment's."""
+    workers: int | None
+    workers_with_room: int | None
+
+
+class Survey:
+    def __init__(self, link: RedisLink) -> None:
+        self._link = link
+        self._names = ["jobs"]
+        self._cursor = "0"
+        self._other_prefixes: set[str] = set()
+        self.queues: dict[str, Presence] = {}
+
+    def refresh(self, gaps: list[Gap]) -> None:
+        link = self._link
+        self.queues = {}
+        link.locate()
+        clients = self._discover()
+        keys = link.read([("EXISTS", *(f"{link.prefix}:{n}:{sign}" for sign in _SIGNS)) for n in self._names])
+        channels = [f"{link.prefix}:{name}:{end}" for name in self._names for end in ("progress", "delayed")]
+        counts = self.subscribers(channels, gaps)
+        listing = self._client_list(clients, gaps)
+        for name, key_count in zip(self._names, keys, strict=True):
+            listeners, consumers = (
+                None if counts is None else counts[f"{link.prefix}:{name}:{end}"]
+                for end in ("progress", "delayed")
+            )
+            workers, with_room = self._workers(name, consumers, listing)
+            if name == "jobs" or key_count or listeners or workers:
+                self.queues[name] = Presence(bool(key_count), listeners, consumers, workers, with_room)
+        self._names = list(self.queues)
+
+    def subscribers(self, channels: list[str], gaps: list[Gap]) -> dict[str, int] | None:
+        replies = self._link.everywhere([("PUBSUB", "NUMSUB", *channels)])
+        if replies is None:
+            message = "A node of the Redis cluster does not answer, so n8n's processes cannot be counted."
+            gaps.append(
+                Gap("redis_cluster_node", message, "Check CLUSTER NODES, and our route to each node.")
+            )
+            return None
+        if any(isinstance(reply, Exception) for [reply] in replies):
+            message = "Redis denied PUBSUB NUMSUB, by which n8n's processes are counted."
+            gaps.append(self._link.gap("redis_pubsub", message, "+pubsub|numsub", "+pubsub|channels"))
+            return None
+        return {channel: sum(reply[2 * i + 1] for [reply] in replies) for i, channel in enumerate(channels)}
+
+    def other_databases(self) -> list[str]:
+        """Where else this prefix has a queue, and other prefixes there; as settings."""
+        link = self._link
+        [keyspace] = link.attempt([("INFO", "keyspace")])
+        if link.clustered or isinstance(keyspace, Exception):
+            return []
+        found = []
+        numbers = [int(number) for number in re.findall(r"^db(\d+):", keyspace, re.MULTILINE)]
+        for db in [number for number in numbers if number != link.db][:MAX_OTHER_DATABASES]:
+            selected, exists, scan, _ = link.attempt(
+                [
+                    ("SELECT", db),
+                    ("EXISTS", *(f"{link.prefix}:jobs:{sign}" for sign in _SIGNS)),
+                    ("SCAN", 0, "MATCH", "*:jobs:id", "COUNT", SCAN_COUNT),
+                    ("SELECT", link.db),
+                ]
+            )
+            if isinstance(selected, Exception):
+                break
+            if isinstance(exists, int) and exists:
+                found.append(f"QUEUE_BULL_REDIS_DB={db}")
+            for key in [] if isinstance(scan, Exception) else scan[1]:
+                if (prefix := key.removesuffix(":jobs:id")) != link.prefix:
+                    found.append(f"QUEUE_BULL_REDIS_DB={db} {self._as_setting(prefix)}")
+        return found
+
+    def other_prefixes(self) -> list[str]:
+        return sorted(map(self._as_setting, self._other_prefixes))
+
+    def _as_setting(self, prefix: str) -> str:
+        return f"QUEUE_BULL_PREFIX={(prefix.strip('{}') if self._link.clustered else prefix)[:100]}"
+
+    def _discover(self) -> int:
+        """Looks for worker pools and other prefixes, one SCAN step further. Returns the number of clients."""
+        link = self._link
+        commands: list[Command] = [("PUBSUB", "CHANNELS", "*:jobs*:progress"), ("INFO", "clients")]
+        names, clients = [], 0
+        for channels, info in link.everywhere(commands) or ():
+            names += channels if isinstance(channels, list) else []
+            if isinstance(info, str):
+                clients = max(clients, as_int(parse_info(info).get("connected_clients")) or 0)
+        [scan] = link.attempt([("SCAN", self._cursor, "MATCH", "*:jobs*:id", "COUNT", SCAN_COUNT)])
+        if self._cursor == "0":
+            self._other_prefixes.clear()
+        if not isinstance(scan, Exception):
+            self._cursor = scan[0]
+            names += scan[1]
+        for name in names:
+            if match := re.fullmatch(r"(.*):(jobs(?:-[^:]{1,64})?):(?:id|progress)", name):
+                if match[1] != link.prefix and len(self._other_prefixes) < MAX_QUEUES:
+                    self._other_prefixes.add(match[1])
+                elif (
+                    match[1] == link.prefix and match[2] not in self._names and len(self._names) < MAX_QUEUES
+                ):
+                    self._names.append(match[2])
+        return clients
+
+    def _client_list(self, clients: int, gaps: list[Gap]) -> list[str] | None:
+        if clients > MAX_LISTED_CLIENTS:
+            return None
+        replies = self._link.everywhere([("CLIENT", "LIST", "TYPE", "normal")])
+        if replies is None:
+            return None
+        if any(isinstance(reply, Exception) for [reply] in replies):
+            message = "Redis denied CLIENT LIST, which shows the workers that have a free slot."
+            gaps.append(self._link.gap("redis_client_list", message, "+client|list"))
+            return None
+        return [line for [reply] in replies for line in reply.splitlines()]
+
+    def _workers(
+        self, name: str, consumers: int | None, listing: list[str] | None
+    ) -> tuple[int | None, int | None]:
+        if listing is None:
+            return consumers, None
+        client_name = f" name={self._link.prefix}:{b64encode(name.encode()).decode()} "
+        named = [line for line in listing if client_name in line]
+        ours = [line for line in named if f" db={self._link.db} " in line]
+        blocked = sum(bool(re.search(r" flags=[A-Za-z]*b", line)) for line in ours)
+        if consumers is None:
+            return len(ours), blocked
+        # A worker that may not name its connection, or has only just reconnected, is subscribed but nameless.
+        workers = max(len(ours), consumers - (len(named) - len(ours)))
+        return workers, blocked if ours or not workers else None
