@@ -32,28 +32,45 @@ def _histogram(name: str, labels: str, help: str) -> Metric:
 _SUBJECT = "workflow_id workflow_name node_name host user application_name client_address queue table setting"
 _CLIENT = "owner user application_name client_address"
 
-# fmt: off
 SECTIONS: dict[str, tuple[Metric, ...]] = {
     "Verdict": (
         _metric("status", "status", "1 for the current status: critical, warning, unknown or ok."),
-        _metric("bottleneck", "kind",
-                "1 for the current bottleneck: none, self, downstream, database, no_consumer or unknown."),
-        _metric("finding_severity", "finding",
-                "0 none or muted, 1 info, 2 warning, 3 critical. Absent when it cannot be judged."),
-        _metric("finding_info", f"finding severity muted bottleneck {_SUBJECT}",
-                "1 for each open finding, with its subject. `bottleneck` is set on the one that explains it."),
-        _metric("cause_info", "finding bottleneck title avoid workflow_id workflow_name node_name host",
-                "Always one series: the finding that explains the bottleneck, and in fixed words what not to "
-                "do. `finding` is empty when none does."),
+        _metric(
+            "bottleneck",
+            "kind",
+            "1 for the current bottleneck: none, self, downstream, database, no_consumer or unknown.",
+        ),
+        _metric(
+            "finding_severity",
+            "finding",
+            "0 none or muted, 1 info, 2 warning, 3 critical. Absent when it cannot be judged.",
+        ),
+        _metric(
+            "finding_info",
+            f"finding severity muted bottleneck title avoid {_SUBJECT}",
+            "1 for each open finding, with its subject. `bottleneck` is set on the one that explains it.",
+        ),
+        _metric(
+            "cause_info",
+            "finding bottleneck title avoid workflow_id workflow_name node_name host",
+            "Always one series: the finding that explains the bottleneck, and in fixed words what not to "
+            "do. `finding` is empty when none does.",
+        ),
         _metric("headroom_used_ratio", "limit", "Share of a limit that is in use."),
         _metric("desired_workers", "queue", "Workers that an autoscaler should run. Absent when unknown."),
     ),
     "Queue": (
         _metric("queue_jobs", "queue state", "Jobs that are waiting or active."),
-        _metric("queue_priority_jobs", "queue state priority",
-                "The same by priority: 50 when a caller waits for the answer, else 100."),
-        _metric("queue_oldest_job_age_seconds", "queue",
-                "Age of the oldest waiting job of any priority; 0 when none waits."),
+        _metric(
+            "queue_priority_jobs",
+            "queue state priority",
+            "The same by priority: 50 when a caller waits for the answer, else 100.",
+        ),
+        _metric(
+            "queue_oldest_job_age_seconds",
+            "queue",
+            "Age of the oldest waiting job of any priority; 0 when none waits.",
+        ),
         _metric("queue_priority_oldest_job_age_seconds", "queue priority", "The same by priority."),
         _metric("queue_oldest_active_job_age_seconds", "queue", "Longest time that an active job has run."),
         _metric("queue_arrivals_total", "queue", "Jobs added to the queue."),
@@ -62,63 +79,107 @@ SECTIONS: dict[str, tuple[Metric, ...]] = {
         _metric("queue_orphaned_jobs", "queue", "Active jobs that have lost their worker."),
         _metric("queue_slot_seconds", "queue", "Mean time for which a job holds a slot."),
         _metric("queue_drain_seconds", "queue", "Time until the backlog is gone. Absent unless it shrinks."),
-        _metric("queue_wait_limit_seconds", "queue", "The wait limit that applies to the oldest waiting job."),
-        _metric("queue_wait_limit_ratio", "queue",
-                "Highest wait divided by its workflow's limit, leaving out jobs in an expected backlog."),
-        _metric("queue_backlog_expected", "queue",
-                "1 when the backlog falls in an expected window or backlog_growing is muted."),
+        _metric(
+            "queue_wait_limit_seconds", "queue", "The wait limit that applies to the oldest waiting job."
+        ),
+        _metric(
+            "queue_wait_limit_ratio",
+            "queue",
+            "Highest wait divided by its workflow's limit, leaving out jobs in an expected backlog.",
+        ),
+        _metric(
+            "queue_backlog_expected",
+            "queue",
+            "1 when the backlog falls in an expected window or backlog_growing is muted.",
+        ),
         _metric("max_wait_seconds", "", "The default wait limit, VITALS_MAX_WAIT_SECONDS."),
     ),
     "Fleet": (
         _metric("workers", "queue", "Workers that consume this queue."),
         _metric("slots", "queue", "Workers times concurrency. Those in use are the active jobs."),
-        _metric("worker_concurrency", "queue origin", "Slots of one worker: observed, configured or assumed."),
+        _metric(
+            "worker_concurrency", "queue origin", "Slots of one worker: observed, configured or assumed."
+        ),
         _metric("processes", "role", "Connected n8n processes: main, webhook or worker."),
-        _metric("n8n_info", "version mode", "n8n's version as far as it is known, and queue or regular mode."),
+        _metric(
+            "n8n_info", "version mode", "n8n's version as far as it is known, and queue or regular mode."
+        ),
         _metric("process_up", "address", "1 when a process in VITALS_N8N_URLS answers."),
         _metric("process_ready", "address", "1 when it reports ready."),
         _metric("process_pool_pending_requests", "address", "Queries that wait for its connection pool."),
     ),
     "Executions": (
         _metric("open_executions", "status mode", "Executions that are new, running or waiting."),
-        _metric("open_executions_capped", "", "1 when there are too many to count: the counts are lower bounds."),
-        _metric("running_subworkflows", "", "Running sub-workflow executions. They hold no slot of their own."),
+        _metric(
+            "open_executions_capped", "", "1 when there are too many to count: the counts are lower bounds."
+        ),
+        _metric(
+            "running_subworkflows", "", "Running sub-workflow executions. They hold no slot of their own."
+        ),
         _metric("overdue_waits", "", "Waiting executions more than a minute past their time."),
         _metric("executions_created_total", "", "Executions created, sub-workflows included."),
         _metric("executions_interrupted_total", "status", "Executions that were seen crashed or canceled."),
-        _metric("payloads_total", "result",
-                "Sampled payloads: read, too_large, undecodable or stored_elsewhere."),
+        _metric(
+            "payloads_total", "result", "Sampled payloads: read, too_large, undecodable or stored_elsewhere."
+        ),
     ),
     "Workflows": (
-        _metric("workflow_info", "workflow_id workflow_name", "1 for each workflow that is shown, with its name."),
-        _metric("workflow_executions_total", "workflow_id status",
-                "Finished executions, success or error, whether or not n8n saves them."),
+        _metric(
+            "workflow_info", "workflow_id workflow_name", "1 for each workflow that is shown, with its name."
+        ),
+        _metric(
+            "workflow_executions_total",
+            "workflow_id status",
+            "Finished executions, success or error, saved by n8n or not. Crashes count as errors.",
+        ),
         _metric("workflow_last_success_timestamp_seconds", "workflow_id", "When it last succeeded."),
-        _metric("workflow_slot_seconds_total", "workflow_id",
-                "Slot time, from sightings of its active jobs. Its rate is the mean number of slots held."),
-        _metric("workflow_stored_bytes_total", "workflow_id", "Payload bytes of the executions that n8n kept."),
-        _histogram("workflow_wait_seconds", "workflow_id", "Time from creation to start, of runs whose row was seen."),
-        _histogram("workflow_run_seconds", "workflow_id", "Time from start to stop, of runs whose row was seen."),
-        _metric("workflow_wait_limit_seconds", "workflow_id", "Its own wait limit, where VITALS_CONFIG sets one."),
+        _metric(
+            "workflow_slot_seconds_total",
+            "workflow_id",
+            "Slot time, from sightings of its active jobs. Its rate is the mean number of slots held.",
+        ),
+        _metric(
+            "workflow_stored_bytes_total", "workflow_id", "Payload bytes of the executions that n8n kept."
+        ),
+        _histogram(
+            "workflow_wait_seconds", "workflow_id", "Time from creation to start, of runs whose row was seen."
+        ),
+        _histogram(
+            "workflow_run_seconds", "workflow_id", "Time from start to stop, of runs whose row was seen."
+        ),
+        _metric(
+            "workflow_wait_limit_seconds", "workflow_id", "Its own wait limit, where VITALS_CONFIG sets one."
+        ),
         _metric("workflows", "active", "Workflows that exist, active or not."),
     ),
     "Connections": (
-        _metric("pg_connections", "state",
-                "Client sessions on the server, by PostgreSQL's name for the state; unknown where it is hidden."),
+        _metric(
+            "pg_connections",
+            "state",
+            "Client sessions on the server, by PostgreSQL's name for the state; unknown where it is hidden.",
+        ),
         _metric("pg_longest_state_seconds", "state", "Longest time that a session has been in each state."),
         _metric("pg_owner_connections", "owner", "Sessions by owner: n8n, other or vitals."),
         _metric("pg_client_connections", _CLIENT, "Sessions of the clients that hold the most."),
         _metric("pg_lock_waits", "owner", "Sessions that wait for a lock."),
         _metric("pg_max_connections", "", "The server's max_connections."),
-        _metric("pg_usable_connections", "scope",
-                "Limit of the server less its reserved slots, and of n8n's database and role where set."),
+        _metric(
+            "pg_usable_connections",
+            "scope",
+            "Limit of the server less its reserved slots, and of n8n's database and role where set.",
+        ),
         _metric("pg_used_connections", "scope", "Sessions that count against that limit."),
-        _metric("connection_budget_needed", "", "Processes times pool size, plus other clients and headroom."),
+        _metric(
+            "connection_budget_needed", "", "Processes times pool size, plus other clients and headroom."
+        ),
         _metric("connection_budget_limit", "", "The tightest limit, which the budget must fit."),
         _metric("connection_budget_max_workers", "", "Workers that fit the budget. Absent behind a pooler."),
         _metric("pool_size", "role origin", "Connections that one n8n process may hold."),
-        _metric("pool_busy_ratio", "application_name client_address",
-                "Share of recent looks in which an n8n client had no spare connection."),
+        _metric(
+            "pool_busy_ratio",
+            "application_name client_address",
+            "Share of recent looks in which an n8n client had no spare connection.",
+        ),
         _metric("pooler_clients", "state", "PgBouncer's clients for n8n, active or waiting."),
         _metric("pooler_servers", "state", "Its server connections for n8n, active or idle."),
         _metric("pooler_pool_size", "", "Server connections that it may open for n8n."),
@@ -135,10 +196,16 @@ SECTIONS: dict[str, tuple[Metric, ...]] = {
         _metric("oldest_execution_age_seconds", "", "Age of the oldest stored execution."),
         _metric("pruning_lag_seconds", "", "How far pruning is behind its settings."),
         _metric("storage_growth_bytes_per_second", "", "Growth of execution storage."),
-        _metric("storage_time_until_full_seconds", "", "Time until the volume is full. Absent if never or unknown."),
+        _metric(
+            "storage_time_until_full_seconds",
+            "",
+            "Time until the volume is full. Absent if never or unknown.",
+        ),
     ),
     "Redis": (
-        _metric("redis_info", "version role eviction_policy", "1, with the server's version, role and policy."),
+        _metric(
+            "redis_info", "version role eviction_policy", "1, with the server's version, role and policy."
+        ),
         _metric("redis_memory_used_bytes", "", "Memory in use."),
         _metric("redis_memory_max_bytes", "", "The maxmemory setting. Absent when there is no limit."),
         _metric("redis_evicted_keys_total", "", "Keys evicted."),
@@ -162,6 +229,5 @@ SECTIONS: dict[str, tuple[Metric, ...]] = {
         _metric("build_info", "version", "1, with the version of n8n-vitals."),
     ),
 }
-# fmt: on
 
 CATALOGUE = {metric.name: metric for section in SECTIONS.values() for metric in section}

@@ -1,0 +1,25 @@
+"""What a command that runs threads needs of its process: a log, and a prompt end."""
+
+import logging
+import os
+import threading
+import time
+
+EXIT_GRACE_SECONDS = 0.5
+
+
+def start_logging(level: int = logging.INFO) -> None:
+    logging.Formatter.converter = time.gmtime
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%SZ")
+    for package in ("n8n_vitals", "n8n_vitals_cli"):
+        logging.getLogger(package).setLevel(level)
+    # One reports every request that waits for a thread, the other every connection that broke.
+    for noisy in ("waitress.queue", "psycopg"):
+        logging.getLogger(noisy).setLevel(logging.ERROR)
+
+
+def exit_soon(code: int) -> None:
+    """Python waits for the scheduler's threads at exit, and one may be stuck on a silent server."""
+    watchdog = threading.Timer(EXIT_GRACE_SECONDS, os._exit, [code])
+    watchdog.daemon = True
+    watchdog.start()

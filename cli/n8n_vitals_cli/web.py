@@ -1,0 +1,55 @@
+"""Serves the dashboard, for `serve` and `replay`, until the process is told to stop."""
+
+import logging
+import signal
+import socket
+from contextlib import suppress
+
+from waitress.server import create_server
+
+from n8n_vitals.settings import Serving, SettingsError
+from n8n_vitals.source import Source
+
+log = logging.getLogger(__name__)
+
+
+def bind(serving: Serving) -> socket.socket:
+    try:
+        if not serving.host and socket.has_dualstack_ipv6():
+            return socket.create_server(("", serving.port), family=socket.AF_INET6, dualstack_ipv6=True)
+        family = socket.AF_INET6 if ":" in serving.host else socket.AF_INET
+        both = serving.host == "::" and socket.has_dualstack_ipv6()
+        return socket.create_server((serving.host, serving.port), family=family, dualstack_ipv6=both)
+    except OSError as error:
+        reason = str(error.strerror).partition(" (while")[0]
+        place = f"port {serving.port} of {serving.host or 'all addresses'}"
+        raise SettingsError(f"Cannot listen on {place}: {reason}. Change {serving.setting}") from None
+
+
+def run(source: Source, serving: Serving, listener: socket.socket) -> None:
+    # Flask is a tenth of a second that the commands without a server need not spend.
+    from n8n_vitals_dashboard import Access, create_app
+
+    app = create_app(source, Access(serving.username, serving.password, serving.path_prefix))
+    server = create_server(
+        app,
+        sockets=[listener],
+        ident="n8n-vitals",
+        threads=6,
+        connection_limit=200,
+        channel_timeout=75,
+        max_request_body_size=65536,
+        clear_untrusted_proxy_headers=False,
+    )
+    host = "localhost" if serving.host in ("", "0.0.0.0", "::") else serving.host
+    address = f"[{host}]" if ":" in host else host
+    everywhere = " (listening on all addresses)" if host != serving.host else ""
+    log.info(
+        "Dashboard at http://%s:%d%s/%s", address, listener.getsockname()[1], serving.path_prefix, everywhere
+    )
+    # waitress ends its loop on KeyboardInterrupt.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        server.run()
+    for repeated in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(repeated, signal.SIG_IGN)

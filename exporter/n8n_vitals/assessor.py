@@ -1,0 +1,64 @@
+"""Turns each round's samples into a snapshot, and into an honest `unknown` if the diagnosis itself fails."""
+
+import logging
+import traceback
+
+from n8n_vitals.deployment import Deployment
+from n8n_vitals.diagnosis import Analyst
+from n8n_vitals.readings import Reading, Sample
+from n8n_vitals.readings.executions import WorkflowsReading
+from n8n_vitals.report import FINDING_TITLES, Report
+from n8n_vitals.source import Snapshot
+
+log = logging.getLogger(__name__)
+
+_logged_bugs: set[tuple[str, int | None]] = set()
+
+
+def log_bug(what: str, error: Exception) -> None:
+    """With its traceback, but once for each place: it is likely to recur at every tick."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    if (frame.filename, frame.lineno) not in _logged_bugs:
+        _logged_bugs.add((frame.filename, frame.lineno))
+        log.error("%s. This is a bug in n8n-vitals", what, exc_info=error)
+
+
+def unknown_report(now: float, why: str) -> Report:
+    return Report("unknown", "unknown", now, why, unjudged=dict.fromkeys(FINDING_TITLES, why))
+
+
+class Assessor:
+    def __init__(self, deployment: Deployment, memory: str | None = None) -> None:
+        self._deployment = deployment
+        try:
+            self._analyst = Analyst(deployment, memory)
+        except Exception:
+            log.warning("The stored baselines cannot be read; they will be learned again")
+            self._analyst = Analyst(deployment)
+
+    def assess(self, samples: tuple[Sample, ...], now: float) -> Snapshot:
+        try:
+            for sample in samples:
+                self._analyst.observe(sample)
+            report = self._analyst.tick(now)
+        except Exception as error:
+            log_bug("The diagnosis failed", error)
+            report = unknown_report(
+                now, "The diagnosis failed because of a bug in n8n-vitals; its log has the details."
+            )
+        workflows = self._analyst.window.last_known(WorkflowsReading) or WorkflowsReading()
+        return Snapshot(report, self._deployment, self._fresh_readings(now), workflows)
+
+    def memory(self) -> str | None:
+        try:
+            return self._analyst.memory()
+        except Exception as error:
+            log_bug("The baselines cannot be stored", error)
+            return None
+
+    def _fresh_readings(self, now: float) -> dict[str, Reading]:
+        window = self._analyst.window
+        latest = (
+            window.last_success(name) for name in window.collectors() if name not in ("workflows", "backfill")
+        )
+        return {s.reading.kind: s.reading for s in latest if s and s.reading and window.is_fresh(s, now)}

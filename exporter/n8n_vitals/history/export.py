@@ -1,0 +1,144 @@
+"""Writes a stretch of history as a recording. It only reads, so `serve` may be running."""
+
+import gzip
+import json
+import sqlite3
+import zlib
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from n8n_vitals import __version__
+from n8n_vitals.history import schema
+from n8n_vitals.history.masking import Mask
+from n8n_vitals.history.reader import UNREADABLE
+from n8n_vitals.history.recording import FORMAT, VERSION, RecordingError
+from n8n_vitals.status import iso
+
+DEFAULT_SECONDS = 2 * 3600
+
+
+@dataclass(frozen=True, slots=True)
+class Stretch:
+    start: float
+    end: float
+    reports: int
+
+
+def export(
+    directory: Path,
+    output: Path,
+    since: float | None = None,
+    until: float | None = None,
+    *,
+    mask: bool = False,
+) -> Stretch:
+    """Without `since`, the last two hours that are stored up to `until`."""
+    path = directory / schema.FILE_NAME
+    try:
+        if not path.is_file():
+            raise RecordingError(f"There is no history in {directory}; pass the --data-dir that `serve` uses")
+        if output.resolve().parent == path.resolve().parent and output.name.startswith(path.name):
+            raise RecordingError("--output must not be the history itself")
+        with closing(schema.open_for_reading(path)) as db:
+            db.execute("BEGIN")  # Both passes of masking must see the same rows.
+            stretch = _stretch(db, since, until)
+            lines = _lines(db, stretch)
+            if mask:
+                lines = map(Mask(_lines(db, stretch)).apply, lines)
+            _write(output, lines, masked=mask)
+            return stretch
+    except schema.NewerFormatError as error:
+        raise RecordingError(f"{path} is from a newer n8n-vitals: {error}") from None
+    except UNREADABLE as error:
+        raise RecordingError(f"Cannot read {path}: {error}") from None
+    except OSError as error:
+        raise RecordingError(f"Cannot use {error.filename or output}: {error.strerror}") from None
+
+
+def _write(output: Path, lines: Iterator[bytes], *, masked: bool) -> None:
+    header = {"format": FORMAT, "version": VERSION, "written_by": __version__, "masked": masked}
+    with output.open("wb") as file:
+        try:
+            with gzip.GzipFile("", "wb", 6, file, mtime=0) as packed:
+                packed.write(json.dumps(header).encode() + b"\n")
+                for line in lines:
+                    packed.write(line + b"\n")
+            file.flush()
+        except BaseException:
+            if output.is_file() and not output.is_symlink():
+                output.unlink()
+            raise
+
+
+def _stretch(db: sqlite3.Connection, since: float | None, until: float | None) -> Stretch:
+    first, last = db.execute("SELECT min(at), max(at) FROM reports").fetchone()
+    if first is None:
+        raise RecordingError("The history is still empty")
+    end = last if until is None else min(last, until)
+    start = end - DEFAULT_SECONDS if since is None else since
+    found = db.execute(
+        "SELECT min(at), max(at), count(*) FROM reports WHERE at BETWEEN ? AND ?", (start, end)
+    )
+    stretch = Stretch(*found.fetchone())
+    if not stretch.reports:
+        raise RecordingError(
+            f"No report is stored for that time; history reaches from {iso(first)} to {iso(last)}"
+        )
+    return stretch
+
+
+def _line(kind: str, blob: bytes, more: str = "") -> bytes:
+    return b'{"%s":%s%s}' % (kind.encode(), zlib.decompress(blob), more.encode())
+
+
+def _lines(db: sqlite3.Connection, stretch: Stretch) -> Iterator[bytes]:
+    span = stretch.start, stretch.end
+    yield from _ticks(db, stretch)
+    points = db.execute(
+        "SELECT * FROM points WHERE step = ?3 AND at > ?1 - ?3 AND at <= ?2 ORDER BY at", (*span, schema.FINE)
+    )
+    names = [column[0] for column in points.description[2:]]
+    for _, at, *figures in points:
+        values = {
+            name: round(value, 4) for name, value in zip(names, figures, strict=True) if value is not None
+        }
+        yield json.dumps({"point": {"at": at, "values": values}}, separators=(",", ":")).encode()
+    overlapping = "SELECT data FROM incidents WHERE started_at <= ?2 AND coalesce(ended_at, ?2) >= ?1"
+    for (blob,) in db.execute(overlapping, span):
+        yield _line("incident", blob)
+    for row in db.execute("SELECT * FROM changes WHERE at BETWEEN ? AND ? ORDER BY at", span):
+        yield json.dumps(
+            {"change": dict(zip(("at", "kind", "text", "workflow_id"), row, strict=True))}
+        ).encode()
+
+
+def _ticks(db: sqlite3.Connection, stretch: Stretch) -> Iterator[bytes]:
+    documents: dict[str, int] = {}
+    previous_at = None
+    reports = (
+        "SELECT at, deployment, workflows, fresh, data FROM reports WHERE at BETWEEN ? AND ? ORDER BY at"
+    )
+    for at, deployment, workflows, fresh, report in db.execute(reports, (stretch.start, stretch.end)):
+        for kind, id in (("deployment", deployment), ("workflows", workflows)):
+            if documents.get(kind) != id:
+                documents[kind] = id
+                yield _line(kind, db.execute("SELECT data FROM documents WHERE id = ?", [id]).fetchone()[0])
+
+        if previous_at is None:
+            # The first report also rests on samples and totals from before the stretch.
+            samples = db.execute(
+                "SELECT data FROM samples WHERE at = ? OR id IN (SELECT value FROM json_each(?)) ORDER BY id",
+                (at, fresh),
+            )
+            totals = db.execute("SELECT data FROM totals WHERE at <= ? ORDER BY at DESC LIMIT 1", [at])
+        else:
+            samples = db.execute(
+                "SELECT data FROM samples WHERE at > ? AND at <= ? ORDER BY id", (previous_at, at)
+            )
+            totals = db.execute("SELECT data FROM totals WHERE at = ? AND at > ? LIMIT 1", (at, previous_at))
+        yield from (_line("sample", blob) for (blob,) in samples)
+        yield from (_line("totals", blob) for (blob,) in totals)
+        yield _line("report", report, f',"fresh":{json.dumps(list(json.loads(fresh)))}')
+        previous_at = at

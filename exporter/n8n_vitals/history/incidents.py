@@ -1,0 +1,100 @@
+"""Follows each finding from report to report, from its start to its end."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Literal
+
+from n8n_vitals.report import SEVERITY_LEVELS, Finding, Report
+from n8n_vitals.source import Incident
+
+MAX_EXECUTION_IDS = 200
+SETTLE_SECONDS = 60
+"""After a start or a blind spell, a finding needs this long to be seen again: its absence means nothing."""
+LOST_SECONDS = 3600
+"""An incident that could not be judged for this long ends, at the time when it was last seen."""
+
+_CONFIDENCE = {"low": 0, "medium": 1, "high": 2}
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    kind: Literal["opened", "escalated", "resolved", "lost"]
+    incident: Incident
+
+
+class IncidentTracker:
+    def __init__(self, now: float, still_open: Iterable[Incident] = ()) -> None:
+        self._started_at = now
+        self._open = {_key(incident.finding): incident for incident in still_open}
+        self._unseen = dict.fromkeys(self._open, now)
+        """For open incidents that could not be judged: the last time that this was so."""
+
+    def update(self, report: Report) -> tuple[tuple[Incident, ...], list[Event]]:
+        """The incidents to store, and what happened to those that are at least an unmuted warning."""
+        now, present = report.sampled_at, {_key(finding): finding for finding in report.findings}
+        events: list[Event] = []
+        changed = {}
+        for key, finding in present.items():
+            before = self._open.get(key)
+            after = self._open[key] = _continued(before or self._begin(finding, now), finding, now)
+            self._unseen.pop(key, None)
+            changed[after.id] = after
+            level_before = before.alert_level if before else 0
+            if after.alert_level > max(1, level_before):
+                events.append(
+                    Event("escalated" if level_before > 1 else "opened", replace(after, finding=finding))
+                )
+
+        for key in [key for key in self._open if key not in present]:
+            if ending := self._ending(key, report):
+                kind, ended_at = ending
+                ended = changed[self._open[key].id] = replace(self._open[key], ended_at=ended_at)
+                del self._open[key]
+                self._unseen.pop(key, None)
+                if ended.alert_level > 1:
+                    events.append(Event(kind, ended))
+        return tuple(changed.values()), events
+
+    def _begin(self, finding: Finding, now: float) -> Incident:
+        stem = f"{datetime.fromtimestamp(now, UTC):%Y%m%dT%H%M%SZ}-{finding.id}"
+        twins = sum(incident.id.startswith(stem) for incident in self._open.values())
+        id = f"{stem}-{twins + 1}" if twins else stem
+        return Incident(id, finding, started_at=min(finding.since or now, now), peak_at=now, last_seen_at=now)
+
+    def _ending(self, key: str, report: Report) -> tuple[Literal["resolved", "lost"], float] | None:
+        incident, now = self._open[key], report.sampled_at
+        if incident.finding.id in report.unjudged:
+            self._unseen[key] = now
+            lost = now - max(incident.last_seen_at, self._started_at) >= LOST_SECONDS
+            return ("lost", incident.last_seen_at) if lost else None
+        if key not in self._unseen:
+            return "resolved", now
+        return ("resolved", incident.last_seen_at) if now - self._unseen[key] >= SETTLE_SECONDS else None
+
+
+def _key(finding: Finding) -> str:
+    return finding.key or finding.id
+
+
+def _rank(finding: Finding) -> tuple[int, ...]:
+    return (
+        finding.muted is None,
+        SEVERITY_LEVELS[finding.severity],
+        bool(finding.bottleneck),
+        _CONFIDENCE[finding.confidence],
+    )
+
+
+def _continued(incident: Incident, finding: Finding, now: float) -> Incident:
+    ids = tuple(dict.fromkeys(incident.finding.execution_ids + finding.execution_ids))[:MAX_EXECUTION_IDS]
+    worse = _rank(finding) > _rank(incident.finding)
+    return replace(
+        incident,
+        finding=replace(finding if worse else incident.finding, execution_ids=ids),
+        peak_at=now if worse else incident.peak_at,
+        last_seen_at=now,
+        alert_level=max(
+            incident.alert_level, SEVERITY_LEVELS[finding.severity] if finding.muted is None else 0
+        ),
+    )

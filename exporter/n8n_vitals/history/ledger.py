@@ -1,0 +1,66 @@
+"""Totals by workflow since history began.
+
+History stores copies of them as time passes. The totals of any range are then the difference of two
+copies, which costs the same for a minute as for two weeks, and stays exact when copies are thinned.
+"""
+
+import operator
+from dataclasses import dataclass, field
+
+from n8n_vitals.accounts import Account, increments
+from n8n_vitals.readings import Sample
+from n8n_vitals.readings.executions import ExecutionsReading
+from n8n_vitals.source import Snapshot, Totals, WorkflowTotal
+
+
+@dataclass(slots=True)
+class Ledger:
+    at: float = 0.0
+    observed_seconds: float = 0.0
+    accounts: dict[str, Account] = field(default_factory=dict)
+
+    def add(self, samples: tuple[Sample, ...], snapshot: Snapshot) -> None:
+        self.at = snapshot.report.sampled_at
+        for sample in samples:
+            if isinstance(sample.reading, ExecutionsReading):
+                self.observed_seconds += sample.reading.elapsed_seconds
+            for step in increments(sample.reading, snapshot.deployment):
+                if step.tally.workflow_id not in self.accounts:
+                    self.accounts[step.tally.workflow_id] = Account()
+                self.accounts[step.tally.workflow_id].add(step, self.at)
+
+    def forget(self, idle_since: float, existing: set[str]) -> None:
+        """Drops deleted workflows once no stored range can show any run of theirs."""
+        self.accounts = {
+            id: account
+            for id, account in self.accounts.items()
+            if id in existing or (account.changed_at or 0) > idle_since
+        }
+
+    def since(self, earlier: "Ledger") -> Totals:
+        nothing = Account()
+        workflows = {
+            id: _difference(id, it, earlier.accounts.get(id, nothing)) for id, it in self.accounts.items()
+        }
+        return Totals(
+            earlier.at, self.at, max(0, self.observed_seconds - earlier.observed_seconds), workflows
+        )
+
+
+def _difference(workflow_id: str, now: Account, then: Account) -> WorkflowTotal:
+    if now.succeeded < then.succeeded or now.failed < then.failed or now.slot_seconds < then.slot_seconds:
+        then = Account()  # It was forgotten in between.
+    return WorkflowTotal(
+        workflow_id,
+        succeeded=now.succeeded - then.succeeded,
+        failed=now.failed - then.failed,
+        crashed=now.crashed - then.crashed,
+        canceled=now.canceled - then.canceled,
+        slot_seconds=now.slot_seconds - then.slot_seconds,
+        stored_bytes=now.stored_bytes - then.stored_bytes,
+        wait_sum_seconds=now.wait_sum_seconds - then.wait_sum_seconds,
+        run_sum_seconds=now.run_sum_seconds - then.run_sum_seconds,
+        wait_buckets=tuple(map(operator.sub, now.wait_buckets, then.wait_buckets)),
+        run_buckets=tuple(map(operator.sub, now.run_buckets, then.run_buckets)),
+        last_success_at=now.last_success_at,
+    )

@@ -1,0 +1,151 @@
+"""Replaces the names in a recording with neutral ones, in its fields and inside its sentences.
+
+A name gets the same stand-in everywhere, so the recording still makes sense. Ids, times and figures stay.
+"""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from typing import Any
+
+_NAMES: dict[str | tuple[str, str], str] = {
+    "workflow": "workflow",
+    ("workflows", "name"): "workflow",
+    ("backlog_windows", "workflows"): "workflow",
+    "max_wait_by_workflow": "workflow",
+    "node": "node",
+    ("nodes", "name"): "node",
+    ("steps", "name"): "node",
+    "type": "type",
+    "host": "host",
+    "host_limits": "host",
+    "address": "address",
+    "client_address": "address",
+    "user": "user",
+    "n8n_user": "user",
+    "application_name": "application",
+    "database": "database",
+    "schema": "schema",
+    "table_prefix": "prefix",
+    "queue_prefix": "prefix",
+    "elsewhere": "prefix",
+    "queue": "queue",
+    ("queues", "name"): "queue",
+    ("instances", "id"): "instance",
+    "waits_for": "table",
+    ("mutes", "subject"): "subject",
+    ("mutes", "reason"): "reason",
+    "vacuum_held_by": "holder",
+    # These quote our own connection settings, and servers' answers, which no field names.
+    ("failure", "message"): "error",
+    ("gaps", "message"): "gap",
+    ("gaps", "remedy"): "remedy",
+}
+"""The kind of name that a key holds, by the key alone or under its parent."""
+
+_KEYED_BY_NAME = ("max_wait_by_workflow", "host_limits")
+
+_VOCABULARY = {
+    *("kind", "id", "name", "source", "sources", "collector", "fresh", "finding", "setting", "timezone"),
+    *("status", "mode", "state", "severity", "confidence", "bottleneck", "unit", "origin", "owner", "scope"),
+    *("role", "workflow_id", "target_workflow_id", "version", "n8n_version", "code", "verb"),
+    *("eviction_policy", "table"),
+}
+"""Keys that hold our own words or an id. Every other text is searched for names."""
+
+_HARMLESS = re.compile(
+    r"|n8n|n8n-vitals|postgres|public|bull|jobs|regular|local|localhost|127\.0\.0\.1|::1"
+    r"|execution_entity|execution_data|(n8n-nodes-base|@n8n/n8n-nodes-langchain)\.\w+"
+)
+_EDIT = re.compile(r"“(.*)” was \w+", re.DOTALL)
+
+Visitor = Callable[[str | None, str], str]
+
+
+class Mask:
+    def __init__(self, lines: Iterable[bytes]) -> None:
+        """Learns the names from a first pass over the lines."""
+        self._stand_ins: dict[str, str] = {}
+        self._counts = Counter[str]()
+        self._workflow_ids: set[str] = set()
+        for line in lines:
+            entry = json.loads(line)
+            self._workflow_ids.update(w["id"] for w in entry.get("workflows", {}).get("workflows", ()))
+            _walk(entry, "", "", self._learn)
+        for id in self._workflow_ids:
+            self._stand_ins.pop(id, None)
+
+        names = sorted(self._stand_ins, key=len, reverse=True)
+        pattern = re.compile("|".join(map(_whole, names)) or "(?!)")
+        self._in_text = lru_cache(maxsize=4096)(
+            lambda text: pattern.sub(lambda m: self._stand_ins[m[0]], text)
+        )
+
+    def apply(self, line: bytes) -> bytes:
+        entry = _walk(json.loads(line), "", "", self._replace)
+        if "deployment" in entry:
+            entry["deployment"]["editor_url"] = None
+        return json.dumps(entry, separators=(",", ":")).encode()
+
+    def _learn(self, kind: str | None, text: str) -> str:
+        if kind is None:
+            # A deleted workflow's name may be left nowhere but in the line about its deletion.
+            if edit := _EDIT.fullmatch(text):
+                self._learn("workflow", edit[1])
+        elif kind == "prefix" and "=" in text:
+            for value in re.findall(r"PREFIX=(\S+)", text):
+                self._learn(kind, value)
+        elif not _HARMLESS.fullmatch(text) and (
+            text not in self._stand_ins or self._is_provisional(text, kind)
+        ):
+            self._counts[kind] += 1
+            stand_in = f"{kind}-{self._counts[kind]}"
+            if kind in ("error", "gap", "remedy"):
+                stand_in = f"({stand_in}, masked)"
+            # Commands hold names with their quotes doubled, and hosts are written with and without a port.
+            for spelling in (
+                text,
+                text.replace('"', '""'),
+                text.replace("'", "''"),
+                text.rstrip(".") or text,
+            ):
+                self._stand_ins[spelling] = stand_in
+            if kind in ("host", "address") and (host := re.fullmatch(r"([^:]+):\d+", text)):
+                self._learn(kind, host[1])
+        return text
+
+    def _is_provisional(self, text: str, kind: str) -> bool:
+        """A mute's subject is really a workflow, host or user, and reads better as one."""
+        return kind != "subject" and self._stand_ins[text].startswith("subject-")
+
+    def _replace(self, kind: str | None, text: str) -> str:
+        if kind and text in self._stand_ins:
+            return self._stand_ins[text]
+        return text if kind and _HARMLESS.fullmatch(text) else self._in_text(text)
+
+
+def _whole(name: str) -> str:
+    """Not inside a longer word, so that a user called `app` leaves `application` alone."""
+    before = r"(?<![^\W_])" if name[0].isascii() and name[0].isalnum() else ""
+    after = r"(?![^\W_])" if name[-1].isascii() and name[-1].isalnum() else ""
+    return f"{before}{re.escape(name)}{after}"
+
+
+def _walk(value: Any, parent: str, key: str, visit: Visitor) -> Any:
+    if isinstance(value, list):
+        return [_walk(item, parent, key, visit) for item in value]
+    if isinstance(value, dict):
+        if key in _KEYED_BY_NAME:
+            return {visit(_NAMES[key], name): item for name, item in value.items()}
+        return {name: _walk(item, key, name, visit) for name, item in value.items()}
+    if not isinstance(value, str):
+        return value
+    kind = _NAMES.get((parent, key)) or _NAMES.get(key)
+    if kind is None and (key in _VOCABULARY or (parent, key) == ("traces", "error")):
+        return value
+    if key in ("key", "limit"):
+        ours, colon, subject = value.partition(":")
+        return ours + colon + visit(None, subject)
+    return visit(kind, value)

@@ -1,0 +1,197 @@
+"""Answers the dashboard's questions from the database."""
+
+import json
+import math
+import sqlite3
+import threading
+import zlib
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from n8n_vitals.history import codec
+from n8n_vitals.history.ledger import Ledger
+from n8n_vitals.history.points import SERIES
+from n8n_vitals.history.schema import COARSE, FINE, TICK
+from n8n_vitals.history.writer import Writer
+from n8n_vitals.readings.executions import Execution, Trace
+from n8n_vitals.source import Change, Incident, Runs, Series, Snapshot, Totals
+
+T = TypeVar("T")
+
+MAX_EXECUTIONS = 500
+MAX_TRACES = 300
+LONGEST_GAP_SECONDS = 1900
+"""A little more than the time between the ticks that are kept longest."""
+_STEPS = (15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 86400)
+
+UNREADABLE = (sqlite3.Error, zlib.error, ValidationError, json.JSONDecodeError)
+
+_unpack_workflows = lru_cache(maxsize=2)(codec.WORKFLOWS.unpack)
+
+
+class Reader:
+    """Shares the writer's connection: whoever writes, or swaps the writer, holds `lock`."""
+
+    def __init__(
+        self, writer: Writer, interval_seconds: float, on_error: Callable[[Exception], None]
+    ) -> None:
+        self.writer = writer
+        self.lock = threading.RLock()
+        self._interval_seconds = interval_seconds
+        self._on_error = on_error
+
+    def _rows(self, sql: str, *parameters: object) -> list[Any]:
+        with self.lock:
+            try:
+                return self.writer.db.execute(sql, parameters).fetchall()
+            except sqlite3.Error as error:
+                self._on_error(error)
+                return []
+
+    def _values(self, unpack: Callable[[bytes], T], sql: str, *parameters: object) -> list[T]:
+        return [value for (blob,) in self._rows(sql, *parameters) if (value := self._decoded(unpack, blob))]
+
+    def _decoded(self, unpack: Callable[[bytes], T], blob: bytes) -> T | None:
+        try:
+            return unpack(blob)
+        except UNREADABLE as error:
+            self._on_error(error)
+            return None
+
+    def span(self) -> tuple[float, float] | None:
+        rows = self._rows(
+            "SELECT (SELECT min(at) FROM reports), (SELECT min(at) FROM points WHERE step = ?), "
+            "(SELECT max(at) FROM reports)",
+            COARSE,
+        )
+        if not rows or rows[0][0] is None:
+            return None
+        first, first_point, last = rows[0]
+        return min(first, (first_point or first) + COARSE), last
+
+    def at(self, time: float) -> Snapshot | None:
+        rows = self._rows(
+            "SELECT report.data, deployment.data, workflows.data, fresh FROM reports AS report "
+            "JOIN documents AS deployment ON deployment.id = report.deployment "
+            "JOIN documents AS workflows ON workflows.id = report.workflows "
+            "WHERE at BETWEEN ? AND ? ORDER BY at DESC LIMIT 1",
+            time - LONGEST_GAP_SECONDS,
+            # A time that went through a URL may have lost its last digits.
+            time + 0.001,
+        )
+        if not rows:
+            return None
+        report = self._decoded(codec.REPORT.unpack, rows[0][0])
+        deployment = self._decoded(codec.DEPLOYMENT.unpack, rows[0][1])
+        workflows = self._decoded(_unpack_workflows, rows[0][2])
+        if not (report and deployment and workflows):
+            return None
+        samples = self._values(
+            codec.SAMPLE.unpack,
+            "SELECT data FROM samples WHERE id IN (SELECT value FROM json_each(?))",
+            rows[0][3],
+        )
+        return Snapshot(
+            report, deployment, {s.reading.kind: s.reading for s in samples if s.reading}, workflows
+        )
+
+    def series(self, names: Sequence[str], start: float, end: float, max_points: int = 400) -> Series:
+        aggregates = "".join(f", {SERIES[name]}({name})" for name in names)
+        # A gap takes an entry of its own, but only in place of at least one that is missing.
+        wanted = (end - start) / max(1, max_points - 2)
+        step: float = next((step for step in _STEPS if step >= wanted), math.ceil(wanted / COARSE) * COARSE)
+        if wanted <= self._interval_seconds * 0.9 and self._covers(TICK, FINE, start, end):
+            step = self._interval_seconds
+            rows = self._rows(
+                f"SELECT at{aggregates} FROM points WHERE step = ? AND at BETWEEN ? AND ? GROUP BY at",
+                TICK,
+                start,
+                end,
+            )
+        else:
+            source = FINE if step < COARSE and self._covers(FINE, COARSE, start, end) else COARSE
+            step = max(step, source)
+            rows = self._rows(
+                f"SELECT max(?1, CAST(at / ?3 AS INTEGER) * ?3) AS bucket{aggregates} FROM points "
+                "WHERE step = ?4 AND at > ?1 - ?4 AND at <= ?2 GROUP BY bucket",
+                *(start, end, step, source),
+            )
+
+        longest = max(1.5 * step, 2.5 * self._interval_seconds)
+        table: list[Sequence[Any]] = []
+        for row in rows:
+            if table and row[0] - table[-1][0] > longest:
+                table.append((table[-1][0] + step, *[None] * len(names)))
+            table.append(row)
+        times, *columns = zip(*table, strict=True) if table else [()] * (len(names) + 1)
+        return Series(tuple(map(float, times)), dict(zip(names, columns, strict=True)), step)
+
+    def _covers(self, finer: int, coarser: int, start: float, end: float) -> bool:
+        """Whether the finer points, which are kept less long, still tell all that the coarser ones do."""
+        count = (
+            "SELECT count(DISTINCT CAST(at / ?4 AS INTEGER)) FROM points "
+            "WHERE step = {} AND at >= ?1 AND at < ?2"
+        )
+        rows = self._rows(
+            f"SELECT ({count.format('?3')}) >= ({count.format('?4')})",
+            *(start // coarser * coarser, (end // coarser + 1) * coarser, finer, coarser),
+        )
+        return bool(rows and rows[0][0])
+
+    def workflow_totals(self, start: float, end: float) -> Totals:
+        earlier = self._ledger_at(start)
+        with self.lock:
+            later = self.writer.ledger if self.writer.ledger.at <= end else self._ledger_at(end)
+            if earlier is None or later is None or later.at < earlier.at:
+                return Totals(start, end)
+            return later.since(earlier)
+
+    def _ledger_at(self, time: float) -> Ledger | None:
+        nearest = self._values(
+            codec.LEDGER.unpack,
+            "SELECT data FROM totals WHERE at = coalesce("
+            "(SELECT max(at) FROM totals WHERE at <= ?), (SELECT min(at) FROM totals)) LIMIT 1",
+            time + 0.001,
+        )
+        return nearest[0] if nearest else None
+
+    def workflow_runs(self, workflow_id: str, start: float, end: float) -> Runs:
+        executions: dict[int, Execution] = {}
+        traces: dict[int, Trace] = {}
+        sql = "SELECT data FROM runs WHERE workflow_id = ? AND at BETWEEN ? AND ? ORDER BY at DESC LIMIT 500"
+        for (blob,) in self._rows(sql, workflow_id, start, end + 0.001):
+            runs = self._decoded(codec.RUNS.unpack, blob) or Runs()
+            executions.update((execution.id, execution) for execution in runs.executions)
+            traces.update((trace.execution.id, trace) for trace in runs.traces)
+            if len(traces) >= MAX_TRACES or len(executions) >= 10 * MAX_EXECUTIONS:
+                break
+        return Runs(
+            tuple(executions[id] for id in sorted(executions)[-MAX_EXECUTIONS:]),
+            tuple(traces[id] for id in sorted(traces)[-MAX_TRACES:]),
+        )
+
+    def incidents(self, start: float, end: float, limit: int = 200) -> list[Incident]:
+        return self._values(
+            codec.INCIDENT.unpack,
+            "SELECT data FROM incidents WHERE started_at <= ? AND (ended_at IS NULL OR ended_at >= ?) "
+            "ORDER BY started_at DESC LIMIT ?",
+            *(end, start, limit),
+        )
+
+    def open_incidents(self) -> list[Incident]:
+        return self._values(codec.INCIDENT.unpack, "SELECT data FROM incidents WHERE ended_at IS NULL")
+
+    def incident(self, incident_id: str) -> Incident | None:
+        found = self._values(codec.INCIDENT.unpack, "SELECT data FROM incidents WHERE id = ?", incident_id)
+        return found[0] if found else None
+
+    def changes(self, start: float, end: float, limit: int = 200) -> list[Change]:
+        sql = "SELECT * FROM changes WHERE at BETWEEN ? AND ? ORDER BY at DESC LIMIT ?"
+        return [Change(*row) for row in self._rows(sql, start, end, limit)]
+
+    def memory(self) -> str | None:
+        stored = self._values(zlib.decompress, "SELECT data FROM state WHERE name = 'diagnosis'")
+        return stored[0].decode() if stored else None

@@ -1,0 +1,128 @@
+"""The SQLite file: its tables, its format version, and how it is opened."""
+
+import sqlite3
+from contextlib import closing
+from enum import IntEnum
+from pathlib import Path
+
+from n8n_vitals.history.points import SERIES
+
+FILE_NAME = "history.sqlite3"
+FORMAT_VERSION = 1
+APPLICATION_ID = int.from_bytes(b"n8nV")
+
+TICK, FINE, COARSE = 0, 15, 300
+"""The steps of `points`, in seconds."""
+
+
+class Keep(IntEnum):
+    """Why a row is kept, which decides for how long. A row's reason only ever rises."""
+
+    RECENT = 0
+    DAY = 1
+    """The first tick in five minutes."""
+    ONSET = 2
+    """Near an incident's start."""
+    SPARSE = 3
+    """The first tick in half an hour."""
+    PEAK = 4
+    """An incident at its worst."""
+
+
+GRADED_TABLES = ("reports", "samples", "totals", "runs")
+
+_TABLES = """
+CREATE TABLE state (name TEXT PRIMARY KEY, data BLOB NOT NULL);
+CREATE TABLE documents (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, digest BLOB NOT NULL UNIQUE, data BLOB NOT NULL
+);
+CREATE TABLE reports (
+    id INTEGER PRIMARY KEY, at REAL NOT NULL, keep INTEGER NOT NULL,
+    deployment INTEGER NOT NULL, workflows INTEGER NOT NULL, fresh TEXT NOT NULL, data BLOB NOT NULL
+);
+CREATE TABLE samples (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, at REAL NOT NULL, keep INTEGER NOT NULL, data BLOB NOT NULL
+);
+CREATE TABLE totals (id INTEGER PRIMARY KEY, at REAL NOT NULL, keep INTEGER NOT NULL, data BLOB NOT NULL);
+CREATE TABLE runs (
+    id INTEGER PRIMARY KEY, at REAL NOT NULL, keep INTEGER NOT NULL,
+    workflow_id TEXT NOT NULL, data BLOB NOT NULL
+);
+CREATE INDEX runs_by_workflow ON runs (workflow_id, at, keep);
+CREATE TABLE points (step INTEGER NOT NULL, at REAL NOT NULL, PRIMARY KEY (step, at)) WITHOUT ROWID;
+CREATE TABLE incidents (id TEXT PRIMARY KEY, started_at REAL NOT NULL, ended_at REAL, data BLOB NOT NULL);
+CREATE INDEX incidents_by_time ON incidents (started_at, ended_at);
+CREATE TABLE changes (at REAL NOT NULL, kind TEXT NOT NULL, text TEXT NOT NULL, workflow_id TEXT);
+CREATE INDEX changes_by_time ON changes (at);
+"""
+
+
+class NewerFormatError(Exception):
+    pass
+
+
+def open_for_reading(path: Path) -> sqlite3.Connection:
+    """Raises `NewerFormatError` or `sqlite3.Error` unless the file is empty or a history that we know."""
+    db = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)
+    try:
+        ours = db.execute("PRAGMA application_id").fetchone()[0] == APPLICATION_ID
+        if not ours and db.execute("SELECT 1 FROM sqlite_master").fetchone():
+            raise sqlite3.DatabaseError("it is another program's database")
+        if (version := db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
+            raise NewerFormatError(f"it has format {version}, and this version reads up to {FORMAT_VERSION}")
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+def open_for_writing(path: Path) -> sqlite3.Connection:
+    """A file that is damaged or newer is refused before anything could change it."""
+    if path.exists():
+        with closing(open_for_reading(path)) as db:
+            if db.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
+                raise sqlite3.DatabaseError("it fails SQLite's integrity check")
+    return _prepared(str(path))
+
+
+def open_in_memory() -> sqlite3.Connection:
+    return _prepared(":memory:")
+
+
+def open_temporary() -> sqlite3.Connection:
+    """In memory while it is small, and beyond that in a file that SQLite removes."""
+    return _prepared("")
+
+
+def _prepared(name: str) -> sqlite3.Connection:
+    db = sqlite3.connect(name, check_same_thread=False)
+    try:
+        # With a write-ahead log, a killed process loses at most the tick that it was writing.
+        db.executescript(
+            "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
+            "PRAGMA journal_size_limit = 4000000; PRAGMA temp_store = MEMORY;"
+        )
+        if db.execute("PRAGMA user_version").fetchone()[0] == 0:
+            indexes = "".join(
+                f"CREATE INDEX {table}_by_time ON {table} (at);"
+                f"CREATE INDEX {table}_by_keep ON {table} (keep, at);"
+                for table in GRADED_TABLES
+            )
+            stamps = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION};"
+            db.executescript(f"BEGIN; {_TABLES} {indexes} {stamps} COMMIT;")
+        present = {column[1] for column in db.execute("PRAGMA table_info(points)")}
+        columns = "".join(
+            f"ALTER TABLE points ADD COLUMN {name} REAL;" for name in SERIES if name not in present
+        )
+        db.executescript(f"BEGIN; {columns} COMMIT;")
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+def used_bytes(db: sqlite3.Connection) -> int:
+    pages, free, size = (
+        db.execute(f"PRAGMA {name}").fetchone()[0] for name in ("page_count", "freelist_count", "page_size")
+    )
+    return int((pages - free) * size)

@@ -1,0 +1,189 @@
+"""The live history: the file in the data directory, or a little memory while that cannot be used.
+
+Writes happen on a thread of their own, so a slow disk delays no tick.
+"""
+
+import errno
+import logging
+import queue
+import sqlite3
+import threading
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from n8n_vitals.history import schema
+from n8n_vitals.history.reader import UNREADABLE, Reader
+from n8n_vitals.history.thinning import thin
+from n8n_vitals.history.writer import Tick, Writer
+from n8n_vitals.source import HistoryHealth
+
+log = logging.getLogger(__name__)
+
+MAX_FILE_BYTES = 170_000_000
+"""Leaves room under 200 MB for the write-ahead log and for what is written between two thinnings."""
+MAX_MEMORY_BYTES = 6_000_000
+THIN_SECONDS = 300
+RETRY_SECONDS = 20
+
+_PROBLEMS = (*UNREADABLE, OSError, schema.NewerFormatError)
+
+
+class Store:
+    def __init__(self, directory: Path, days: float, interval_seconds: float) -> None:
+        self.path = directory / schema.FILE_NAME
+        self.health = HistoryHealth()
+        self.reader = Reader(Writer(schema.open_in_memory()), interval_seconds, self._note_read_error)
+        self._retention_seconds = days * 86400
+        self._file: ExitStack | None = None
+        self._read_error: Exception | None = None
+        self._refused_inode: int | None = None
+        self._thinned_at = self._tried_at = 0.0
+        self._ticks = queue.Queue[Tick | None](maxsize=30)
+        self._thread = threading.Thread(target=self._run, name="history", daemon=True)
+        self._open_file(None)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def submit(self, tick: Tick) -> None:
+        try:
+            self._ticks.put_nowait(tick)
+        except queue.Full:
+            self._report(self._describe(OSError("the disk does not keep up")))
+
+    def close(self, memory: str | None = None, timeout_seconds: float = 3) -> None:
+        """Writes what is pending, unless the disk hangs."""
+        if self._thread.is_alive():
+            with suppress(queue.Full):
+                self._ticks.put_nowait(None)
+            self._thread.join(timeout_seconds)
+        if self._thread.is_alive() or self._file is None:
+            return
+        with self.reader.lock, suppress(*_PROBLEMS):
+            writer = self.reader.writer
+            with writer.db:
+                if writer.ledger.at:
+                    writer.write_ledger(schema.Keep.SPARSE)
+                if memory is not None:
+                    writer.write_memory(memory)
+        self._use_memory()
+
+    def _run(self) -> None:
+        complained = False
+        while tick := self._ticks.get():
+            try:
+                self.write(tick)
+            except Exception:
+                if not complained:
+                    log.exception("A tick could not be stored. This is a bug in n8n-vitals")
+                complained = True
+
+    def write(self, tick: Tick) -> None:
+        now = tick.snapshot.report.sampled_at
+        if self._file is None and abs(now - self._tried_at) >= RETRY_SECONDS:
+            self._tried_at = now
+            if self._open_file(tick):
+                return
+        with self.reader.lock:
+            try:
+                if self._file and self._read_error:
+                    raise self._read_error
+                if self._file and not self.path.exists():
+                    raise OSError("it was removed")
+                self._write(self.reader.writer, tick, on_disk=self._file is not None)
+            except _PROBLEMS as error:
+                if self._file is None:
+                    raise
+                self._tried_at = now
+                self._use_memory()
+                self._refuse(error)
+                self._write(self.reader.writer, tick, on_disk=False)
+            if self._file:
+                self._report(HistoryHealth(size_bytes=schema.used_bytes(self.reader.writer.db)))
+
+    def _write(self, writer: Writer, tick: Tick, *, on_disk: bool) -> None:
+        writer.write(tick)
+        now, max_bytes = tick.snapshot.report.sampled_at, MAX_FILE_BYTES if on_disk else MAX_MEMORY_BYTES
+        if abs(now - self._thinned_at) >= THIN_SECONDS or schema.used_bytes(writer.db) > max_bytes * 1.05:
+            self._thinned_at = now
+            retention_seconds = self._retention_seconds if on_disk else 86400
+            thin(writer.db, now, retention_seconds, max_bytes)
+            if names := tick.snapshot.workflow_names():
+                writer.ledger.forget(now - retention_seconds, set(names))
+
+    def _open_file(self, first: Tick | None) -> bool:
+        """After a failure, the file counts as usable only once it has taken a tick."""
+        with ExitStack() as opened:
+            try:
+                if self._refused_inode is not None and self._refused_inode == self._inode():
+                    return False
+                self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                lock = sqlite3.connect(self.path.with_suffix(".lock"), timeout=0, check_same_thread=False)
+                opened.callback(lock.close)
+                lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
+                db = schema.open_for_writing(self.path)
+                opened.callback(db.close)
+                writer = Writer(db)
+                if first:
+                    writer.write(first)
+            except _PROBLEMS as error:
+                self._refuse(error)
+                return False
+            self._file = opened.pop_all()
+        with self.reader.lock:
+            self.reader.writer.db.close()
+            self.reader.writer, self._read_error, self._refused_inode = writer, None, None
+        self._report(HistoryHealth(size_bytes=schema.used_bytes(db)))
+        return True
+
+    def _use_memory(self) -> None:
+        with self.reader.lock:
+            if self._file:
+                self._file.close()
+            self._file, self.reader.writer = None, Writer(schema.open_in_memory())
+
+    def _inode(self) -> int | None:
+        return self.path.stat().st_ino if self.path.exists() else None
+
+    def _note_read_error(self, error: Exception) -> None:
+        self._read_error = error
+
+    def _refuse(self, error: Exception) -> None:
+        health = self._describe(error)
+        if health.state in ("damaged", "newer"):
+            with suppress(OSError):
+                self._refused_inode = self._inode()
+        self._report(health)
+
+    def _describe(self, error: Exception) -> HistoryHealth:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        reason = (
+            error.strerror if isinstance(error, OSError) and error.strerror else str(error).partition("\n")[0]
+        )
+        if isinstance(error, schema.NewerFormatError):
+            health = HistoryHealth(
+                "newer", f"is from a newer n8n-vitals: {reason}. Upgrade, or choose another --data-dir"
+            )
+        elif code == sqlite3.SQLITE_FULL or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            health = HistoryHealth("full", "cannot grow: its disk is full. Free some space")
+        elif code == sqlite3.SQLITE_BUSY:
+            health = HistoryHealth(
+                "in_use", "is in use by another process. Give each n8n-vitals its own --data-dir"
+            )
+        elif isinstance(error, OSError | sqlite3.OperationalError) and code != sqlite3.SQLITE_ERROR:
+            advice = "Check the space and permissions of --data-dir or VITALS_DATA_DIR"
+            health = HistoryHealth("unwritable", f"cannot be written: {reason}. {advice}")
+        else:
+            health = HistoryHealth("damaged", f"is damaged: {reason}. Move it away, and a new one is started")
+        outlook = "Monitoring goes on, but what it learns is lost at the next restart."
+        return replace(health, message=f"History {self.path} {health.message}. {outlook}")
+
+    def _report(self, health: HistoryHealth) -> None:
+        if health.state != self.health.state:
+            log.log(
+                logging.WARNING if health.message else logging.INFO,
+                "%s",
+                health.message or "History is written again",
+            )
+        self.health = health

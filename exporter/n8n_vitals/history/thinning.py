@@ -1,0 +1,85 @@
+"""Deletes what has outlived its reason to be kept, and more if the file would pass its size."""
+
+import sqlite3
+
+from n8n_vitals.history.schema import COARSE, FINE, GRADED_TABLES, TICK, Keep, used_bytes
+
+HOUR, DAY = 3600.0, 86400.0
+RECENT_SECONDS = 2 * HOUR
+MAX_RUN_ROWS = 20_000
+MAX_INCIDENTS = 10_000
+MAX_CHANGES = 20_000
+
+_SACRIFICES = (
+    (Keep.ONSET, RECENT_SECONDS),
+    (Keep.DAY, RECENT_SECONDS),
+    (Keep.RECENT, HOUR / 2),
+    (Keep.SPARSE, RECENT_SECONDS),
+    (Keep.PEAK, RECENT_SECONDS),
+    *((keep, 60) for keep in Keep),
+)
+"""What goes when space is short, in this order and oldest first, with the age below which it is spared."""
+
+
+def thin(db: sqlite3.Connection, now: float, retention_seconds: float, max_bytes: int) -> None:
+    with db:
+        _expire(db, now, retention_seconds)
+        _cap_counts(db)
+        _drop_unused_documents(db)
+    for keep, spared_seconds in _SACRIFICES:
+        while used_bytes(db) > max_bytes and _drop_oldest(db, keep, now - spared_seconds):
+            pass
+    db.executescript("PRAGMA incremental_vacuum")
+
+
+def _expire(db: sqlite3.Connection, now: float, retention_seconds: float) -> None:
+    oldest = now - retention_seconds
+    for table in GRADED_TABLES:
+        db.execute(f"DELETE FROM {table} WHERE at < ?", [oldest])
+        for keep, seconds in ((Keep.RECENT, RECENT_SECONDS), (Keep.DAY, DAY)):
+            db.execute(f"DELETE FROM {table} WHERE keep = ? AND at < ?", (keep, now - seconds))
+    for step, seconds in ((TICK, RECENT_SECONDS), (FINE, 14 * DAY), (COARSE, retention_seconds)):
+        db.execute("DELETE FROM points WHERE step = ? AND at < ?", (step, max(oldest, now - seconds)))
+    db.execute("DELETE FROM incidents WHERE started_at < :oldest AND ended_at < :oldest", {"oldest": oldest})
+    db.execute("DELETE FROM changes WHERE at < ?", [oldest])
+
+
+def _cap_counts(db: sqlite3.Connection) -> None:
+    counts = db.execute(
+        "SELECT workflow_id, count(*) FROM runs WHERE +keep = ? GROUP BY 1", [Keep.SPARSE]
+    ).fetchall()
+    share = max(2, MAX_RUN_ROWS // max(20, len(counts)))
+    db.executemany(
+        "DELETE FROM runs WHERE id IN "
+        "(SELECT id FROM runs WHERE workflow_id = ? AND +keep = ? ORDER BY at LIMIT ?)",
+        [(id, Keep.SPARSE, count - share) for id, count in counts if count > share],
+    )
+    db.execute(
+        "DELETE FROM incidents WHERE ended_at IS NOT NULL AND started_at <= "
+        "(SELECT started_at FROM incidents ORDER BY started_at DESC LIMIT 1 OFFSET ?)",
+        [MAX_INCIDENTS],
+    )
+    db.execute(
+        "DELETE FROM changes WHERE at <= (SELECT at FROM changes ORDER BY at DESC LIMIT 1 OFFSET ?)",
+        [MAX_CHANGES],
+    )
+
+
+def _drop_unused_documents(db: sqlite3.Connection) -> None:
+    db.execute(
+        "DELETE FROM documents WHERE id NOT IN "
+        "(SELECT deployment FROM reports UNION SELECT workflows FROM reports)"
+    )
+
+
+def _drop_oldest(db: sqlite3.Connection, keep: Keep, before: float) -> bool:
+    """Drops about ten ticks' worth. False when there was nothing to drop."""
+    oldest = "SELECT max(at) FROM (SELECT at FROM {} WHERE keep = ? AND at < ? ORDER BY at LIMIT 10)"
+    for leading in GRADED_TABLES:
+        if (until := db.execute(oldest.format(leading), (keep, before)).fetchone()[0]) is not None:
+            with db:
+                for table in GRADED_TABLES:
+                    db.execute(f"DELETE FROM {table} WHERE keep = ? AND at <= ?", (keep, until))
+                _drop_unused_documents(db)
+            return True
+    return False

@@ -1,0 +1,172 @@
+"""Writes ticks into an open database, each in one transaction."""
+
+import hashlib
+import json
+import sqlite3
+import zlib
+from dataclasses import astuple, dataclass, replace
+from typing import Any
+
+from n8n_vitals.history import codec
+from n8n_vitals.history.ledger import Ledger
+from n8n_vitals.history.points import SERIES, point_of
+from n8n_vitals.history.runs import RunPicker, prominent_workflows
+from n8n_vitals.history.schema import COARSE, FINE, TICK, Keep
+from n8n_vitals.readings import Sample
+from n8n_vitals.readings.executions import WorkflowsReading
+from n8n_vitals.source import Change, Incident, Snapshot
+
+ONSET_SECONDS = 300
+"""Every tick is kept for this long before and after an incident's start."""
+
+
+@dataclass(frozen=True, slots=True)
+class Tick:
+    snapshot: Snapshot
+    samples: tuple[Sample, ...] = ()
+    """Those that arrived since the previous tick."""
+    incidents: tuple[Incident, ...] = ()
+    """Those that are open or have just ended."""
+    changes: tuple[Change, ...] = ()
+    memory: str | None = None
+    """The diagnosis's baselines and state, when it is time to store them."""
+
+
+class Writer:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self.db = db
+        last = db.execute("SELECT data FROM totals ORDER BY id DESC LIMIT 1").fetchone()
+        self.ledger = codec.LEDGER.unpack(last[0]) if last else Ledger()
+        self._runs = RunPicker()
+        self._sample_ids: dict[str, int | None] = {}
+        self._documents: dict[str, tuple[object, int]] = {}
+        self._previous_at = 0.0
+        self._onset_until = 0.0
+        self._onsets: set[str] = set()
+
+    def write(self, tick: Tick, ledger: Ledger | None = None) -> None:
+        """A recording gives `ledger`, as it stood after this tick, since its samples may be thinned."""
+        snapshot, at = tick.snapshot, tick.snapshot.report.sampled_at
+        with self.db:
+            self._keep_onsets(tick)
+            keep = self._reason_to_keep(tick)
+            self._write_samples(tick.samples, at, keep)
+            self._write_report(snapshot, keep)
+            self.write_point(TICK, at, point_of(snapshot))
+            self.roll_up(TICK, FINE, at, at)
+            self.roll_up(FINE, COARSE, at, at)
+            self._write_runs(tick)
+
+            self.ledger.add(tick.samples, snapshot)
+            self.ledger = ledger or self.ledger
+            if keep not in (Keep.RECENT, Keep.ONSET) or at // 60 != self._previous_at // 60:
+                self.write_ledger(keep)
+            for incident in tick.incidents:
+                self.write_incident(incident)
+            for change in tick.changes:
+                self.write_change(change)
+            if tick.memory is not None:
+                self.write_memory(tick.memory)
+        self._previous_at = at
+
+    def write_ledger(self, keep: Keep) -> None:
+        row = self.ledger.at, keep, codec.LEDGER.pack(self.ledger)
+        self.db.execute("INSERT INTO totals (at, keep, data) VALUES (?, ?, ?)", row)
+
+    def write_memory(self, memory: str) -> None:
+        self.db.execute("REPLACE INTO state VALUES ('diagnosis', ?)", [zlib.compress(memory.encode(), 1)])
+
+    def write_incident(self, incident: Incident) -> None:
+        row = incident.id, incident.started_at, incident.ended_at, codec.INCIDENT.pack(incident)
+        self.db.execute("REPLACE INTO incidents VALUES (?, ?, ?, ?)", row)
+
+    def write_change(self, change: Change) -> None:
+        self.db.execute("INSERT INTO changes VALUES (?, ?, ?, ?)", astuple(change))
+
+    def write_point(self, step: int, at: float, values: dict[str, float]) -> None:
+        self.db.execute(
+            f"REPLACE INTO points (step, at, {', '.join(SERIES)}) VALUES (?, ?{', ?' * len(SERIES)})",
+            [step, at, *map(values.get, SERIES)],
+        )
+
+    def roll_up(self, source: int, step: int, start: float, end: float) -> None:
+        """Works out afresh the points of `step` that the range touches."""
+        aggregates = ", ".join(f"{how}({name})" for name, how in SERIES.items())
+        self.db.execute(
+            f"REPLACE INTO points (step, at, {', '.join(SERIES)}) "
+            f"SELECT :step, CAST(at / :step AS INTEGER) * :step AS bucket, {aggregates} FROM points "
+            "WHERE step = :source AND at >= :start AND at < :end GROUP BY bucket",
+            {"source": source, "step": step, "start": start // step * step, "end": (end // step + 1) * step},
+        )
+
+    def _keep_onsets(self, tick: Tick) -> None:
+        at = tick.snapshot.report.sampled_at
+        alerting = {incident.id for incident in tick.incidents if incident.alert_level > 1}
+        if alerting - self._onsets:
+            self._onset_until = at + ONSET_SECONDS
+            # The first of the reports rests on samples that are older still.
+            for table, lead in (("reports", 0), ("totals", 0), ("samples", 60)):
+                self.db.execute(
+                    f"UPDATE {table} SET keep = :keep WHERE at >= :since AND +keep < :keep",
+                    {"keep": Keep.ONSET, "since": at - ONSET_SECONDS - lead},
+                )
+        self._onsets = alerting
+
+    def _reason_to_keep(self, tick: Tick) -> Keep:
+        at = tick.snapshot.report.sampled_at
+        if any(incident.peak_at == at for incident in tick.incidents):
+            return Keep.PEAK
+        if at // 1800 != self._previous_at // 1800:
+            return Keep.SPARSE
+        if at <= self._onset_until:
+            return Keep.ONSET
+        return Keep.DAY if at // 300 != self._previous_at // 300 else Keep.RECENT
+
+    def _write_samples(self, samples: tuple[Sample, ...], at: float, keep: Keep) -> None:
+        for sample in samples:
+            if isinstance(sample.reading, WorkflowsReading):
+                # The list is large and seldom changes: the report's row points to one stored copy.
+                sample = replace(sample, reading=WorkflowsReading())
+            row = at, keep, codec.SAMPLE.pack(sample)
+            id = self.db.execute("INSERT INTO samples (at, keep, data) VALUES (?, ?, ?)", row).lastrowid
+            if sample.reading is not None:
+                self._sample_ids[sample.reading.kind] = id
+
+    def _write_report(self, snapshot: Snapshot, keep: Keep) -> None:
+        fresh = {kind: id for kind, id in self._sample_ids.items() if kind in snapshot.readings}
+        self.db.executemany(
+            "UPDATE samples SET keep = ? WHERE id = ? AND keep < ?",
+            [(keep, id, keep) for id in fresh.values()],
+        )
+        self.db.execute(
+            "INSERT INTO reports (at, keep, deployment, workflows, fresh, data) VALUES (?, ?, ?, ?, ?, ?)",
+            (
+                snapshot.report.sampled_at,
+                keep,
+                self._document("deployment", snapshot.deployment, codec.DEPLOYMENT),
+                self._document("workflows", snapshot.workflows, codec.WORKFLOWS),
+                json.dumps(fresh),
+                codec.REPORT.pack(snapshot.report),
+            ),
+        )
+
+    def _document(self, name: str, value: object, its_codec: codec.Codec[Any]) -> int:
+        known, id = self._documents.get(name, (None, 0))
+        if known is not value and known != value:
+            data = its_codec.pack(value)
+            digest = hashlib.sha256(data).digest()
+            self.db.execute("INSERT OR IGNORE INTO documents (digest, data) VALUES (?, ?)", (digest, data))
+            id = self.db.execute("SELECT id FROM documents WHERE digest = ?", [digest]).fetchone()[0]
+        self._documents[name] = value, id
+        return id
+
+    def _write_runs(self, tick: Tick) -> None:
+        at = tick.snapshot.report.sampled_at
+        involved = prominent_workflows(tick.snapshot) if at <= self._onset_until else set()
+        self.db.executemany(
+            "INSERT INTO runs (at, keep, workflow_id, data) VALUES (?, ?, ?, ?)",
+            [
+                (at, Keep.ONSET if id in involved else Keep.SPARSE, id, codec.RUNS.pack(runs))
+                for id, runs in self._runs.pick(tick.samples, tick.snapshot)
+            ],
+        )

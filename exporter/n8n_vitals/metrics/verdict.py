@@ -1,0 +1,123 @@
+"""The metrics that come from the report: the verdict, the figures behind it, and the sources' health."""
+
+from typing import get_args
+
+from n8n_vitals.metrics.exposition import Exposition
+from n8n_vitals.report import FINDING_TITLES, SEVERITY_LEVELS, Bottleneck, Finding, Report, Status
+from n8n_vitals.source import Snapshot
+
+MAX_FINDINGS = 50
+MAX_POOLS = 30
+MAX_LIMITS = 10
+MAX_QUEUES = 10
+
+_SUBJECT_KEYS = (
+    *("workflow_id", "workflow", "node", "host", "user"),
+    *("application_name", "client_address", "queue", "table", "setting"),
+)
+
+# A finding's own advice carries figures, and a label that changed with them would restart the alert.
+_NO_MORE_CALLS = "Do not add workers or raise concurrency: that sends the service more calls at once."
+_NO_MORE_SESSIONS = "Do not raise the pool size or add workers: both ask for more connections."
+_NO_FLUSH = "Do not flush Redis or clear the queue: the waiting jobs would be lost."
+AVOID = {
+    "no_workers": _NO_FLUSH,
+    "workers_not_consuming": _NO_FLUSH,
+    "queue_paused": _NO_FLUSH,
+    "redis_unreachable": _NO_FLUSH,
+    "lock_contention": "Do not raise the pool size or add workers: more sessions would wait on the lock.",
+    "idle_in_transaction": "Do not raise the pool size or max_connections: a leak fills any limit.",
+    "server_connections_exhausted": _NO_MORE_SESSIONS,
+    "pooler_saturated": _NO_MORE_SESSIONS,
+    "pool_exhausted": "Do not add workers first, and do not raise the pool size past the connection budget.",
+    "n8n_disconnected": "Do not raise the pool size: the process is not using the pool it has.",
+    "downstream_throttling": _NO_MORE_CALLS,
+    "downstream_failing": _NO_MORE_CALLS,
+    "downstream_slow": _NO_MORE_CALLS,
+    "slots_hung": "Do not just add workers: their slots would hang as well.",
+    "worker_cpu_bound": "Do not raise concurrency: the same cores would be shared among more jobs.",
+    "capacity_exhausted": "Do not add more workers than the connection budget allows.",
+    "priority_starvation": _NO_FLUSH,
+}
+AVOID_OTHERWISE = "Do not add workers or raise the pool size before you know that it helps."
+
+
+def add_verdict(out: Exposition, report: Report) -> None:
+    for status in get_args(Status):
+        out.set("status", report.status == status, status)
+    for kind in get_args(Bottleneck):
+        out.set("bottleneck", report.bottleneck == kind, kind)
+
+    for id in FINDING_TITLES:
+        levels = [
+            0 if f.muted is not None else SEVERITY_LEVELS[f.severity] for f in report.findings if f.id == id
+        ]
+        out.set("finding_severity", max(levels, default=None if id in report.unjudged else 0), id)
+    for finding in _one_of_each_first(report.findings)[:MAX_FINDINGS]:
+        muted = "false" if finding.muted is None else "true"
+        subject = (finding.subject.get(key, "") for key in _SUBJECT_KEYS)
+        words = FINDING_TITLES.get(finding.id, ""), AVOID.get(finding.id, "")
+        out.set(
+            "finding_info", 1, finding.id, finding.severity, muted, finding.bottleneck or "", *words, *subject
+        )
+
+    unexplained = Finding("", "")
+    cause = next((f for f in report.findings if f.bottleneck and f.muted is None), unexplained)
+    title, avoid = (
+        FINDING_TITLES.get(cause.id, "The cause is not known"),
+        AVOID.get(cause.id, AVOID_OTHERWISE),
+    )
+    subject = (cause.subject.get(key, "") for key in _SUBJECT_KEYS[:4])
+    out.set("cause_info", 1, cause.id, report.bottleneck, title, avoid, *subject)
+
+
+def _one_of_each_first(findings: tuple[Finding, ...]) -> list[Finding]:
+    """So that the cap cannot leave an alert without a subject."""
+    first = {finding.id: finding for finding in reversed(findings)}
+    return sorted(findings, key=lambda finding: finding is not first[finding.id])
+
+
+def add_figures(out: Exposition, snapshot: Snapshot) -> None:
+    report, deployment = snapshot.report, snapshot.deployment
+    out.set("max_wait_seconds", deployment.max_wait_seconds)
+    out.set("disk_size_bytes", deployment.disk_bytes)
+    out.set("n8n_info", 1, report.n8n_version or "", deployment.mode)
+    out.set("pruning_lag_seconds", report.pruning_lag_seconds)
+    for flow in report.flows[:MAX_QUEUES]:
+        out.set("queue_slot_seconds", flow.slot_seconds, flow.queue)
+        out.set("queue_drain_seconds", flow.drain_seconds, flow.queue)
+        out.set(
+            "queue_wait_limit_seconds", flow.wait_limit_seconds or deployment.max_wait_seconds, flow.queue
+        )
+        no_wait_counts = not flow.waiting or flow.backlog_expected
+        ratio = 0 if flow.wait_limit_ratio is None and no_wait_counts else flow.wait_limit_ratio
+        out.set("queue_wait_limit_ratio", ratio, flow.queue)
+        out.set("queue_backlog_expected", flow.backlog_expected, flow.queue)
+        out.set("slots", flow.slots, flow.queue)
+        if flow.concurrency.value > 0:
+            out.set("worker_concurrency", flow.concurrency.value, flow.queue, flow.concurrency.origin)
+    for scale in report.scales:
+        out.set("desired_workers", scale.desired_workers, scale.queue)
+    for room in report.headroom[:MAX_LIMITS]:
+        out.set("headroom_used_ratio", room.used_ratio, room.limit)
+    # The busiest come last, and so win where two share their labels.
+    for pool in sorted(report.pools, key=lambda pool: pool.busy_ratio or 0)[-MAX_POOLS:]:
+        out.set("pool_busy_ratio", pool.busy_ratio, pool.application_name, pool.client_address)
+    if budget := report.budget:
+        out.set("connection_budget_needed", budget.needed)
+        out.set("connection_budget_limit", budget.limit)
+        out.set("connection_budget_max_workers", budget.workers_that_fit)
+        for role, size in budget.pool_sizes.items():
+            out.set("pool_size", size.value, role, size.origin)
+    if growth := report.growth:
+        out.set("storage_growth_bytes_per_second", growth.bytes_per_day / 86400)
+        out.set("storage_time_until_full_seconds", growth.seconds_until_full)
+
+
+def add_sources(out: Exposition, report: Report) -> None:
+    out.set("report_timestamp_seconds", report.sampled_at)
+    for kind, states in (("source", report.sources), ("collector", report.collectors)):
+        for name, state in states.items():
+            out.set(f"{kind}_up", state.up, name)
+            out.set(f"{kind}_duration_seconds", state.duration_seconds, name)
+            out.set(f"{kind}_last_success_timestamp_seconds", state.last_success_at, name)

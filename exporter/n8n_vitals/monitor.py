@@ -1,0 +1,118 @@
+"""The running monitor: samples in, and at every tick a verdict out to readers, history and receivers."""
+
+import threading
+import time
+from pathlib import Path
+
+from n8n_vitals import __version__
+from n8n_vitals.assessor import Assessor, log_bug, unknown_report
+from n8n_vitals.collectors import build_collectors
+from n8n_vitals.history.changes import ChangeDetector
+from n8n_vitals.history.incidents import IncidentTracker
+from n8n_vitals.history.store import Store
+from n8n_vitals.history.writer import Tick
+from n8n_vitals.logbook import Logbook
+from n8n_vitals.notifications import Notifier
+from n8n_vitals.publisher import Publisher
+from n8n_vitals.readings import Sample
+from n8n_vitals.sampling import Sampler, close_promptly
+from n8n_vitals.settings import Settings
+from n8n_vitals.source import Change, History, Publication, Snapshot
+
+MEMORY_SECONDS = 60
+"""How often baselines are stored when no finding opens or closes."""
+STALL_SECONDS = 20
+"""A verdict is withdrawn when the next one is this much overdue."""
+
+
+class Monitor:
+    is_replay = False
+
+    def __init__(
+        self, settings: Settings, data_dir: Path, path_prefix: str = "", public_url: str | None = None
+    ) -> None:
+        self._deployment = deployment = settings.deployment
+        self._notifier = Notifier(settings.notify_urls, public_url)
+        self._store = Store(data_dir, settings.history_days, deployment.interval_seconds)
+        self._publisher = Publisher(path_prefix, public_url)
+        self._logbook = Logbook()
+
+        stored = self._store.reader
+        span = stored.span()
+        self._assessor = Assessor(deployment, stored.memory())
+        self._incidents = IncidentTracker(self.now(), stored.open_incidents())
+        self._changes = ChangeDetector(stored.at(span[1]) if span else None)
+        self._news: tuple[str, ...] = (f"n8n-vitals {__version__} started",)
+        self._remembered: tuple[float, set[tuple[str, str]]] = self.now(), set()
+
+        self._collectors = build_collectors(settings)
+        self._sampler = Sampler(self._collectors.lanes, deployment.interval_seconds, self.tick)
+        self._ticking = threading.Lock()
+        self._publication = self._unknown("Just started: waiting for the first samples.")
+        self._published_at = time.monotonic()
+
+    @property
+    def history(self) -> History:
+        return self._store.reader
+
+    def now(self) -> float:
+        return time.time()
+
+    def latest(self) -> Publication:
+        if time.monotonic() - self._published_at > self._deployment.interval_seconds * 1.5 + STALL_SECONDS:
+            return self._unknown(
+                "n8n-vitals has stopped working out verdicts; restart it.", self._publication
+            )
+        return self._publication
+
+    def start(self) -> None:
+        self._store.start()
+        self._sampler.start()
+
+    def stop(self) -> None:
+        self._sampler.stop()
+        close_promptly(self._collectors.close)
+        idle = self._ticking.acquire(timeout=1)
+        self._store.close(self._assessor.memory() if idle else None)
+        self._notifier.close()
+
+    def tick(self, samples: tuple[Sample, ...]) -> None:
+        if not self._ticking.acquire(blocking=False):
+            return  # stop() has taken the lock for good.
+        try:
+            snapshot = self._assessor.assess(samples, self.now())
+            self._record(snapshot, samples)
+            self._publisher.counters.add(samples, snapshot)
+            self._publication = self._publisher.publish(snapshot, self._store.health, self._notifier.counts())
+        except Exception as error:
+            log_bug("A tick failed", error)
+            self._publication = self._unknown(
+                "A bug in n8n-vitals keeps it from reporting; its log has the details."
+            )
+        finally:
+            self._published_at = time.monotonic()
+            self._ticking.release()
+
+    def _record(self, snapshot: Snapshot, samples: tuple[Sample, ...]) -> None:
+        now = snapshot.report.sampled_at
+        incidents, events = self._incidents.update(snapshot.report)
+        changes = (*(Change(now, "monitor", text) for text in self._news), *self._changes.update(snapshot))
+        self._news = ()
+
+        memory, findings = (
+            None,
+            {(finding.key, str(finding.severity)) for finding in snapshot.report.findings},
+        )
+        if abs(now - self._remembered[0]) >= MEMORY_SECONDS or findings != self._remembered[1]:
+            memory, self._remembered = self._assessor.memory(), (now, findings)
+        self._store.submit(Tick(snapshot, samples, incidents, changes, memory))
+
+        self._logbook.note_samples(samples, now)
+        self._logbook.note_events(events)
+        for event in events:
+            self._notifier.send(event)
+
+    def _unknown(self, why: str, since: Publication | None = None) -> Publication:
+        at = since.snapshot.report.sampled_at if since else self.now()
+        snapshot = Snapshot(unknown_report(at, why), self._deployment)
+        return self._publisher.publish(snapshot, self._store.health, self._notifier.counts())

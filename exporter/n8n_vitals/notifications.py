@@ -1,0 +1,141 @@
+"""Sends a message through Apprise when a finding opens, escalates or resolves."""
+
+import logging
+import queue
+import threading
+from dataclasses import dataclass
+from typing import Any
+
+from n8n_vitals.history.incidents import Event
+from n8n_vitals.logbook import printable
+from n8n_vitals.report import FINDING_TITLES
+from n8n_vitals.settings import SettingsError
+from n8n_vitals.units import duration
+
+log = logging.getLogger(__name__)
+
+RETRY_SECONDS = (5.0, 30.0, 120.0)
+MAX_PENDING = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    title: str
+    body: str
+    type: str
+    """Apprise's: `warning`, `failure`, `success` or `info`."""
+
+
+def compose(event: Event, public_url: str | None) -> Message:
+    incident, finding = event.incident, event.incident.finding
+    title = FINDING_TITLES.get(finding.id, finding.id)
+    if event.kind == "resolved":
+        label, kind = "Resolved", "success"
+        lasted = duration((incident.ended_at or incident.last_seen_at) - incident.started_at)
+        lines = [f"It lasted {lasted}. At its worst: {finding.summary}"]
+    elif event.kind == "lost":
+        label, kind = "Unknown", "info"
+        lines = [f"n8n-vitals can no longer tell whether this goes on: {finding.summary}"]
+    else:
+        label = "Now critical" if event.kind == "escalated" else finding.severity.capitalize()
+        kind = "failure" if finding.severity == "critical" else "warning"
+        lines = [
+            finding.summary,
+            *(f"- {evidence.text}" for evidence in finding.evidence[:3]),
+            f"Confidence: {finding.confidence}",
+            *(f"Do: {step}" for step in finding.do[:2]),
+            *(f"Avoid: {step}" for step in finding.avoid[:1]),
+        ]
+    lines = [_without_mentions(printable(line)) for line in lines]
+    if public_url:
+        lines += [f"{public_url}/incidents/{incident.id}", f"Runbook: {public_url}/runbooks/{finding.id}"]
+    return Message(f"n8n: {label}: {title}", "\n".join(lines), kind)
+
+
+def _without_mentions(text: str) -> str:
+    """A workflow called `@everyone` or `<!channel>` must not wake a whole chat."""
+    return text.replace("@", "@\u200b").replace("<!", "<\u200b!")
+
+
+class Notifier:
+    """Each receiver has its own thread, so one that fails delays neither samples nor the others."""
+
+    def __init__(self, urls: str, public_url: str | None = None) -> None:
+        self._public_url = public_url
+        self._receivers = [_Receiver(service) for service in _services(urls)] if urls else []
+
+    def send(self, event: Event) -> None:
+        for receiver in self._receivers:
+            receiver.submit(compose(event, self._public_url))
+
+    def counts(self) -> dict[str, int]:
+        sent, failed = sum(r.sent for r in self._receivers), sum(r.failed for r in self._receivers)
+        return {"sent": sent, "failed": failed} if self._receivers else {}
+
+    def close(self, timeout_seconds: float = 1) -> None:
+        for receiver in self._receivers:
+            receiver.close(timeout_seconds / len(self._receivers))
+
+
+def _services(urls: str) -> list[Any]:
+    try:
+        import apprise
+        from apprise.utils.parse import parse_urls
+    except ImportError:
+        raise SettingsError(
+            "VITALS_NOTIFY_URLS needs Apprise: install n8n-vitals with its notify extra, "
+            'as in pip install ".[notify]"'
+        ) from None
+    # Its log lines quote URLs and receivers' answers.
+    logging.getLogger("apprise").disabled = True
+    asset = apprise.AppriseAsset(app_id="n8n-vitals", app_desc="n8n-vitals", async_mode=False)
+    services = []
+    for number, url in enumerate(parse_urls(urls) or [urls], 1):  # type: ignore[no-untyped-call]
+        service = apprise.Apprise(asset=asset)
+        if not service.add(url):
+            raise SettingsError(f"VITALS_NOTIFY_URLS: Apprise does not understand URL number {number}")
+        services.append(service)
+    return services
+
+
+class _Receiver:
+    def __init__(self, service: Any) -> None:
+        self.sent = self.failed = 0
+        self._service = service
+        self._pending = queue.SimpleQueue[Message | None]()
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="notifications", daemon=True)
+        self._thread.start()
+
+    def submit(self, message: Message) -> None:
+        if self._pending.qsize() < MAX_PENDING:
+            self._pending.put(message)
+        else:
+            self.failed += 1
+
+    def close(self, timeout_seconds: float) -> None:
+        self._closing.set()
+        self._pending.put(None)
+        self._thread.join(timeout_seconds)
+
+    def _run(self) -> None:
+        failing = False
+        while message := self._pending.get():
+            pauses = list(RETRY_SECONDS)
+            while not (delivered := self._deliver(message)):
+                if not failing:
+                    log.warning(
+                        "A notification to %s failed; check VITALS_NOTIFY_URLS", self._service[0].service_name
+                    )
+                failing = True
+                if not pauses or self._closing.wait(pauses.pop(0)):
+                    break
+            self.sent, self.failed, failing = (
+                self.sent + delivered,
+                self.failed + (not delivered),
+                not delivered,
+            )
+
+    def _deliver(self, message: Message) -> bool:
+        # As `text`, Apprise escapes it for services that take HTML or Markdown.
+        return bool(self._service.notify(message.body, message.title, message.type, body_format="text"))

@@ -1,0 +1,75 @@
+"""A recording, offered to the dashboard as if it were live and time stood still."""
+
+import math
+from dataclasses import dataclass, replace
+from importlib.resources import as_file, files
+from pathlib import Path
+
+from n8n_vitals.history import schema
+from n8n_vitals.history.ledger import Ledger
+from n8n_vitals.history.reader import Reader
+from n8n_vitals.history.recording import Point, RecordingError, read_entries
+from n8n_vitals.history.writer import Tick, Writer
+from n8n_vitals.publisher import Publisher
+from n8n_vitals.source import Change, History, HistoryHealth, Incident, Publication, Snapshot
+
+
+@dataclass(frozen=True, slots=True)
+class Replay:
+    publication: Publication
+    history: History
+    is_replay: bool = True
+
+    def now(self) -> float:
+        return self.publication.snapshot.report.sampled_at
+
+    def latest(self) -> Publication:
+        return self.publication
+
+
+def open_replay(path: Path, at: float | None = None, path_prefix: str = "") -> Replay:
+    """With `at`, what came later is left out. Reports are served as issued, not worked out again."""
+    writer, publisher = Writer(schema.open_temporary()), Publisher(path_prefix)
+    try:
+        last = _load(path, math.inf if at is None else at, writer, publisher)
+        publication = publisher.publish(last, HistoryHealth(), {})
+    except (ValueError, LookupError, ArithmeticError, OSError) as error:
+        raise RecordingError(f"{path} is damaged: it holds an impossible figure ({error})") from None
+    return Replay(publication, Reader(writer, last.deployment.interval_seconds, lambda error: None))
+
+
+def open_example(at: float | None = None, path_prefix: str = "") -> Replay:
+    with as_file(files("n8n_vitals") / "history" / "example.jsonl.gz") as path:
+        return open_replay(path, at, path_prefix)
+
+
+def _load(path: Path, until: float, writer: Writer, publisher: Publisher) -> Snapshot:
+    first_at, last, ledger = math.inf, None, None
+    for entry in read_entries(path):
+        match entry:
+            case Ledger():
+                ledger = entry
+            case Tick(snapshot) if snapshot.report.sampled_at <= until:
+                writer.write(entry, ledger)
+                publisher.counters.add(entry.samples, snapshot)
+                first_at, last, ledger = min(first_at, snapshot.report.sampled_at), snapshot, None
+            case Point() if entry.at + schema.FINE <= until:
+                writer.write_point(schema.FINE, entry.at, entry.values)
+            case Incident() if last and entry.started_at <= until:
+                writer.write_incident(_within(entry, first_at, last.report.sampled_at))
+            case Change() if entry.at <= until:
+                writer.write_change(entry)
+    if last is None:
+        raise RecordingError(f"{path} begins after the time that was asked for")
+    writer.roll_up(schema.FINE, schema.COARSE, first_at, last.report.sampled_at)
+    writer.db.commit()
+    return last
+
+
+def _within(incident: Incident, start: float, end: float) -> Incident:
+    return replace(
+        incident,
+        peak_at=min(max(incident.peak_at, start), end),
+        last_seen_at=min(incident.last_seen_at, end),
+        ended_at=incident.ended_at if incident.ended_at is not None and incident.ended_at <= end else None,
+    )

@@ -1,0 +1,106 @@
+"""Runs the collectors' lanes in the background, and calls the tick once their samples are in."""
+
+import logging
+import random
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from datetime import UTC, datetime, timedelta
+from typing import Protocol
+
+from apscheduler.executors.pool import ThreadPoolExecutor
+from apscheduler.schedulers.background import BackgroundScheduler
+from apscheduler.triggers.base import BaseTrigger
+
+from n8n_vitals.readings import Sample
+
+JITTER = 0.15
+"""Of the interval. Samples at exactly even times would fall in step with periodic traffic."""
+PATIENCE = 0.4
+"""The part of the interval for which a tick waits for a slow lane, and at most two seconds."""
+
+
+class Lane(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def run(self) -> Iterator[Sample]: ...
+
+
+class _Rounds(BaseTrigger):  # type: ignore[misc]
+    """Fires at once and then every interval, give or take a jitter that is the same for all jobs."""
+
+    def __init__(self, interval_seconds: float) -> None:
+        self._start, self._interval = datetime.now(UTC), timedelta(seconds=interval_seconds)
+        self._seed = random.random()
+
+    def get_next_fire_time(self, previous_fire_time: datetime | None, now: datetime) -> datetime:
+        if previous_fire_time is None:
+            return self._start
+        number = round((previous_fire_time - self._start) / self._interval) + 1
+        return self._start + self._interval * (
+            number + random.Random(self._seed + number).uniform(-JITTER, JITTER)
+        )
+
+
+class Sampler:
+    def __init__(
+        self, lanes: Iterable[Lane], interval_seconds: float, tick: Callable[[tuple[Sample, ...]], None]
+    ) -> None:
+        self._lanes, self._interval_seconds, self._tick = list(lanes), interval_seconds, tick
+        self._progress = threading.Condition()
+        self._samples: list[Sample] = []
+        self._finished_at = dict.fromkeys((lane.name for lane in self._lanes), -float("inf"))
+        self._stopping = False
+        self._scheduler = BackgroundScheduler(
+            timezone=UTC,
+            executors={"default": ThreadPoolExecutor(len(self._lanes) + 1)},
+            job_defaults={"coalesce": True, "max_instances": 1, "misfire_grace_time": None},
+        )
+
+    def start(self) -> None:
+        # It warns of every round that a hanging lane misses. The lane's own failure says it once.
+        logging.getLogger("apscheduler").setLevel(logging.ERROR)
+        rounds = _Rounds(self._interval_seconds)
+        for lane in self._lanes:
+            self._scheduler.add_job(self._run_lane, rounds, [lane], name=lane.name)
+        self._scheduler.add_job(self._run_tick, rounds, name="tick")
+        self._scheduler.start()
+
+    def stop(self) -> None:
+        """Does not wait for lanes, which may hang until their deadline."""
+        with self._progress:
+            self._stopping = True
+            self._progress.notify_all()
+        if self._scheduler.running:
+            self._scheduler.shutdown(wait=False)
+
+    def _run_lane(self, lane: Lane) -> None:
+        for sample in lane.run():
+            with self._progress:
+                if self._stopping:
+                    return
+                self._samples.append(sample)
+        with self._progress:
+            self._finished_at[lane.name] = time.monotonic()
+            self._progress.notify_all()
+
+    def _run_tick(self) -> None:
+        # A quick lane may have finished this round before this thread got to start.
+        round_began = time.monotonic() - 0.1 * self._interval_seconds
+        with self._progress:
+            self._progress.wait_for(
+                lambda: self._stopping or all(at >= round_began for at in self._finished_at.values()),
+                min(2.0, PATIENCE * self._interval_seconds),
+            )
+            if self._stopping:
+                return
+            samples, self._samples = tuple(self._samples), []
+        self._tick(samples)
+
+
+def close_promptly(close: Callable[[], None]) -> None:
+    """Closing a connection can hang just as using it can."""
+    closing = threading.Thread(target=close, daemon=True)
+    closing.start()
+    closing.join(0.5)

@@ -1,0 +1,100 @@
+"""The JSON of /api/v1/status and `check --json`.
+
+Its keys are public, so they are spelt out here and do not follow the report's fields by themselves.
+"""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from pydantic_core import to_json
+
+from n8n_vitals import __version__
+from n8n_vitals.report import FINDING_TITLES, Finding, Flow, Report, SourceState
+from n8n_vitals.source import HistoryHealth
+
+
+def iso(at: float) -> str:
+    return datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def status_json(report: Report, history: HistoryHealth | None = None, path_prefix: str = "") -> bytes:
+    """An unknown figure is null."""
+    desired = {scale.queue: scale.desired_workers for scale in report.scales}
+    status = {
+        "status": report.status,
+        "bottleneck": report.bottleneck,
+        "summary": report.summary,
+        "sampled_at": iso(report.sampled_at),
+        "sources": {name: _source(state) for name, state in report.sources.items()},
+        "findings": [_finding(finding, path_prefix) for finding in report.findings],
+        "unjudged": report.unjudged,
+        "queues": [_queue(flow, desired.get(flow.queue)) for flow in report.flows],
+        "headroom": [
+            {"limit": room.limit, "used_ratio": _rounded(room.used_ratio), "text": room.text}
+            for room in report.headroom
+        ],
+        "collectors": {
+            name: {
+                "source": state.source,
+                "up": state.up,
+                "error": state.error,
+                "gaps": [
+                    {"name": gap.name, "message": gap.message, "remedy": gap.remedy} for gap in state.gaps
+                ],
+            }
+            for name, state in report.collectors.items()
+        },
+        "history": history and {"state": history.state, "error": history.message},
+        "n8n_version": report.n8n_version,
+        "version": __version__,
+    }
+    return to_json(status, indent=2, inf_nan_mode="null") + b"\n"
+
+
+def _rounded(value: float | None) -> float | None:
+    return None if value is None else round(value, 4)
+
+
+def _source(state: SourceState) -> dict[str, Any]:
+    last_success = None if state.last_success_at is None else iso(state.last_success_at)
+    return {"up": state.up, "error": state.error, "last_success_at": last_success}
+
+
+def _finding(finding: Finding, path_prefix: str) -> dict[str, Any]:
+    return {
+        "id": finding.id,
+        "key": finding.key or finding.id,
+        "severity": finding.severity,
+        "confidence": finding.confidence,
+        "since": iso(finding.since),
+        "title": FINDING_TITLES.get(finding.id, finding.id),
+        "summary": finding.summary,
+        "bottleneck": finding.bottleneck,
+        "subject": finding.subject,
+        "evidence": [
+            {"text": item.text, "name": item.name, "value": _rounded(item.value), "unit": item.unit}
+            for item in finding.evidence
+        ],
+        "do": finding.do,
+        "avoid": finding.avoid,
+        "commands": finding.commands,
+        "confirm": finding.confirm,
+        "execution_ids": finding.execution_ids,
+        "muted": finding.muted,
+        "runbook": f"{path_prefix}/runbooks/{finding.id}",
+    }
+
+
+def _queue(flow: Flow, desired_workers: int | None) -> dict[str, Any]:
+    return {
+        "name": flow.queue,
+        "waiting": flow.waiting,
+        "active": flow.active,
+        "oldest_wait_seconds": _rounded(flow.oldest_wait_seconds),
+        "arrivals_per_second": _rounded(flow.arrivals_per_second),
+        "departures_per_second": _rounded(flow.departures_per_second),
+        "drain_seconds": _rounded(flow.drain_seconds),
+        "workers": flow.workers,
+        "desired_workers": desired_workers,
+        "slots": flow.slots,
+    }
