@@ -78,7 +78,8 @@ def _instance(text: str) -> Instance | None:
     if role not in ("main", "worker", "webhook"):
         return None
     return Instance(
-        id=label(entry["hostId"].text or entry["instanceKey"].text),
+        # In containers the host id is the role and the host name, which processes may share.
+        id=label(f"{entry['hostId'].text[:100]}/{entry['instanceKey'].text[:8]}"),
         role=role,
         version=label(entry["version"].text) or None,
         started_stamp=None if registered_ms is None else registered_ms / 1000,
