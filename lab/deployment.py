@@ -100,6 +100,9 @@ class Lab:
             logins["VITALS_PGBOUNCER_URL"] = self.pgbouncer.url(vitals.USER, "pgbouncer")
         return self.fleet.env() | logins
 
+    def workflow_id(self, name: str) -> str:
+        return str(self.postgres.execute("SELECT id FROM workflow_entity WHERE name = %s", [name])[0][0])
+
     def backlog(self) -> tuple[int, int]:
         """Waiting and active jobs, or in regular mode executions, counted without n8n-vitals."""
         if self.fleet.shape.regular:

@@ -61,15 +61,14 @@ def _wait(name: str, seconds: int) -> Json:
     return _node(name, "wait", 1.1, {"amount": seconds, "unit": "seconds"}, webhookId=_uuid(name))
 
 
-def _run(name: str, workflow_id: str, *, wait: bool) -> Json:
-    target = {"__rl": True, "mode": "id", "value": workflow_id}
+def _run(name: str, workflow: str, *, wait: bool) -> Json:
+    target = {"__rl": True, "mode": "id", "value": _id_placeholder(workflow)}
     parameters = {"workflowId": target, "mode": "each", "options": {"waitForSubWorkflow": wait}}
     return _node(name, "executeWorkflow", 1.1, parameters)
 
 
 def _chain(name: str, *nodes: Json, **settings: str) -> Json:
     return {
-        "id": workflow_id(name),
         "name": name,
         "nodes": [
             node | {"id": _uuid(name + node["name"]), "position": [220 * place, 0]}
@@ -96,8 +95,9 @@ def _uuid(name: str) -> str:
     return str(uuid.uuid5(uuid.NAMESPACE_URL, name))
 
 
-def workflow_id(name: str) -> str:
-    return hashlib.sha256(name.encode()).hexdigest()[:16]
+def _id_placeholder(name: str) -> str:
+    """n8n chooses a workflow's id, so its callers can be completed only once it is saved."""
+    return f"<id of {name}>"
 
 
 WORKFLOWS = (
@@ -121,11 +121,11 @@ WORKFLOWS = (
     _webhook("catalog-dedupe", _set("Compare products", "rounds", _BUSY_EXPRESSION)),
     _webhook("payment-capture", _wait("Let it settle", 3), _call("Book payment", "erp")),
     _webhook("payment-reminder", _wait("Give them time", 70), _call("Check payment", "erp")),
-    _webhook("order-fulfil", _run("Reserve stock", workflow_id("reserve-stock"), wait=True)),
+    _webhook("order-fulfil", _run("Reserve stock", "reserve-stock", wait=True)),
     _webhook(
         "customer-import",
         _node("Split customers", "splitOut", 1, {"fieldToSplitOut": "body.customers", "options": {}}),
-        _run("Geocode each", workflow_id("geocode-address"), wait=False),
+        _run("Geocode each", "geocode-address", wait=False),
     ),
     _webhook("loan-offer", _post("Run credit check", f"http://{OWN_HOST}/webhook/credit-check")),
     _webhook("partner-feed", _call("Store feed", "erp")),
@@ -161,7 +161,11 @@ def _create_workflows(url: str) -> None:
         "owner/setup",
         {"email": OWNER_EMAIL, "firstName": "Lab", "lastName": "Owner", "password": OWNER_PASSWORD},
     )
+    ids: dict[str, str] = {}
     for workflow in WORKFLOWS:
-        saved = post("workflows", workflow | {"active": False})
-        assert saved["id"] == workflow["id"], "n8n did not keep the workflow's id"
+        text = json.dumps(workflow | {"active": False})
+        for name, workflow_id in ids.items():
+            text = text.replace(_id_placeholder(name), workflow_id)
+        saved = post("workflows", json.loads(text))
+        ids[saved["name"]] = saved["id"]
         post(f"workflows/{saved['id']}/activate", {"versionId": saved["versionId"]})

@@ -70,3 +70,13 @@ def lab(labs, request):
     lab.normal_traffic()
     yield lab
     lab.traffic.stop()
+
+
+def pytest_collection_modifyitems(items):
+    """Puts the tests of a running n8n last and by release, so that each lab starts only once."""
+
+    def release(item):
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        return N8N_VERSIONS.index(parameters.get("lab", DEFAULT_N8N)) if "lab" in item.fixturenames else -1
+
+    items.sort(key=release)

@@ -1,7 +1,6 @@
 """Writes aged executions into n8n's real tables, for incidents that would take days to come about."""
 
 from lab.incidents.scene import Scene
-from lab.workflows import workflow_id
 
 HOUR = 3600
 DAY = 24 * HOUR
@@ -42,7 +41,7 @@ def past_runs(
     """Successful runs, evenly spread between two ages. Returns their ids."""
     postgres = scene.lab.postgres
     figures = {
-        "workflow": workflow_id(workflow),
+        "workflow": scene.lab.workflow_id(workflow),
         "count": count,
         "oldest": oldest_seconds,
         "newest": newest_seconds,
