@@ -1,0 +1,136 @@
+"""The measures of a tick, in the form in which the report shows them."""
+
+from collections import Counter
+
+from n8n_vitals.diagnosis.measures.backlog import Backlog
+from n8n_vitals.diagnosis.measures.connections import tightest_limit
+from n8n_vitals.diagnosis.measures.growth import pruning_lags, total_bytes
+from n8n_vitals.diagnosis.measures.load import Load
+from n8n_vitals.diagnosis.scene import Scene
+from n8n_vitals.report import Finding, Flow, Headroom, NodeLoad, Pool, WorkflowLoad
+from n8n_vitals.units import number, percent, size
+
+WORKFLOWS_SHOWN = 12
+NODES_SHOWN = 8
+
+
+def flow(scene: Scene, backlog: Backlog, findings: tuple[Finding, ...]) -> Flow:
+    queue, rates, waits = backlog.queue, backlog.rates, scene.waits[backlog.name]
+    own = [f for f in findings if f.id == "backlog_growing" and f.subject.get("queue") == backlog.name]
+    muted = any(finding.muted for finding in own) or any(
+        mute.finding == "backlog_growing"
+        and mute.subject in (None, backlog.name, waits.most_waiting, scene.name_of(waits.most_waiting))
+        and (mute.until is None or scene.now < mute.until)
+        for mute in scene.deployment.mutes
+    )
+    ratios = [wait.seconds / wait.limit_seconds for wait in waits.waits if not wait.expected]
+    return Flow(
+        queue=backlog.name,
+        waiting=queue.waiting,
+        active=queue.active,
+        concurrency=backlog.concurrency,
+        oldest_wait_seconds=queue.oldest_wait_seconds,
+        workers=queue.workers,
+        slots=backlog.slots,
+        arrivals_per_second=rates.arrivals if rates else None,
+        departures_per_second=rates.departures if rates else None,
+        slot_seconds=rates.slot_seconds if rates else None,
+        utilisation=min(1.0, rates.mean_active / backlog.slots) if rates and backlog.slots else None,
+        drain_seconds=backlog.drain_seconds,
+        wait_limit_seconds=waits.waits[0].limit_seconds if waits.waits else scene.deployment.max_wait_seconds,
+        wait_limit_ratio=None if queue.oldest_wait_seconds is None else max(ratios, default=0.0),
+        backlog_expected=muted or waits.expected,
+    )
+
+
+def pools(scene: Scene, findings: tuple[Finding, ...]) -> tuple[Pool, ...]:
+    named = {
+        (finding.subject.get("client_address"), finding.subject.get("application_name"))
+        for finding in findings
+        if finding.id == "pool_exhausted"
+    }
+    return tuple(
+        use.summary((use.client.client_address, use.client.application_name) in named) for use in scene.pools
+    )
+
+
+def workflow_loads(scene: Scene) -> tuple[WorkflowLoad, ...]:
+    busy = [load for load in scene.loads if load.share or load.per_second]
+    return tuple(_workflow_load(load) for load in busy[:WORKFLOWS_SHOWN])
+
+
+def _workflow_load(load: Load) -> WorkflowLoad:
+    nodes = tuple(
+        NodeLoad(
+            name=node.last.name,
+            kind=node.last.kind,
+            host=node.host,
+            mean_seconds=round(node.seconds_per_run, 3),
+            baseline_seconds=round(node.usual.seconds.mean_seconds, 3) if node.usual else None,
+            calls_per_run=round(sum(run.items for run in node.runs) / node.traces, 2),
+        )
+        for node in load.nodes[:NODES_SHOWN]
+    )
+    return WorkflowLoad(
+        workflow_id=load.workflow_id,
+        name=load.name,
+        slot_share=round(load.share, 3),
+        mean_active=round(load.mean_active, 2),
+        per_second=round(load.per_second, 4),
+        run_seconds=load.run_spread.mean_seconds if load.representative else load.slot_seconds,
+        baseline_seconds=load.usual_seconds,
+        nodes=nodes,
+    )
+
+
+def pruning_lag_seconds(scene: Scene) -> float | None:
+    return max(pruning_lags(scene.storage, scene.deployment.retention).values()) if scene.storage else None
+
+
+def headroom(scene: Scene, flows: tuple[Flow, ...]) -> tuple[Headroom, ...]:
+    found = [
+        Headroom(
+            "slots",
+            entry.utilisation,
+            f"{number(entry.utilisation * entry.slots)} of {entry.slots} slots are busy on average"
+            + (
+                f" (assuming a concurrency of {entry.concurrency.value})"
+                * (entry.concurrency.origin == "assumed")
+            ),
+        )
+        for entry in flows
+        if entry.utilisation is not None and entry.slots
+    ]
+    if scene.sessions and (limit := tightest_limit(scene.sessions)):
+        text = f"{limit.used} of {limit.usable} usable connections are taken"
+        found.append(Headroom("connections", limit.used / max(1, limit.usable), text))
+    if scene.redis and scene.redis.max_bytes and scene.redis.used_bytes is not None:
+        used = scene.redis.used_bytes / scene.redis.max_bytes
+        found.append(
+            Headroom("redis_memory", used, f"Redis uses {percent(used)} of {size(scene.redis.max_bytes)}")
+        )
+    if scene.storage and (disk := scene.deployment.disk_bytes):
+        stored = max(total_bytes(scene.storage), scene.storage.database_bytes or 0)
+        found.append(Headroom("disk", stored / disk, f"The database takes {size(stored)} of {size(disk)}"))
+    return tuple(sorted([*found, *_host_headroom(scene)], key=lambda entry: -entry.used_ratio))
+
+
+def _host_headroom(scene: Scene) -> list[Headroom]:
+    at_once: Counter[str] = Counter()
+    per_second: Counter[str] = Counter()
+    for load in scene.loads if scene.deployment.host_limits else ():
+        for node in load.nodes:
+            calls = sum(run.items for run in node.runs) / node.traces
+            at_once.update({node.host or "": load.per_second * node.seconds_per_run})
+            per_second.update({node.host or "": load.per_second * calls})
+    found = []
+    for host, limit in scene.deployment.host_limits.items():
+        measures = (
+            (at_once, limit.concurrent_calls, "calls at once"),
+            (per_second, limit.calls_per_second, "calls a second"),
+        )
+        for used, allowed, unit in measures:
+            if allowed and host in used:
+                text = f"{host} gets {number(used[host])} of its {number(allowed)} {unit}"
+                found.append(Headroom(f"host:{host}", used[host] / allowed, text))
+    return found

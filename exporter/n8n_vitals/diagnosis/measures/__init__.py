@@ -1,0 +1,1 @@
+"""Figures worked out from the window, for the rules to judge and the report to show."""

@@ -1,0 +1,136 @@
+"""The window as one tick sees it: the fresh readings, names, and the findings that are already open."""
+
+from collections import Counter, defaultdict
+from functools import cached_property
+
+from n8n_vitals.diagnosis.baselines import Baselines
+from n8n_vitals.diagnosis.state import State
+from n8n_vitals.readings import Failure
+from n8n_vitals.readings.connections import PoolerReading, ProbesReading, SessionsReading
+from n8n_vitals.readings.executions import (
+    Execution,
+    ExecutionsReading,
+    PayloadsReading,
+    Step,
+    Trace,
+    Workflow,
+    WorkflowsReading,
+)
+from n8n_vitals.readings.queue import FleetReading, Job, QueueReading, RedisReading
+from n8n_vitals.readings.storage import StorageReading
+from n8n_vitals.report import Finding
+from n8n_vitals.window import R, Window
+
+
+class View:
+    """A reading that is missing or stale is None."""
+
+    def __init__(self, window: Window, baselines: Baselines, state: State, now: float) -> None:
+        self.window, self.baselines, self.state, self.now = window, baselines, state, now
+        self.deployment = window.deployment
+        self.queue_reading = window.latest(QueueReading, now)
+        self.queues = self.queue_reading.queues if self.queue_reading else ()
+        self.fleet = window.latest(FleetReading, now)
+        self.redis = window.latest(RedisReading, now)
+        self.sessions = window.latest(SessionsReading, now)
+        self.executions = window.latest(ExecutionsReading, now)
+        self.storage = window.latest(StorageReading, now)
+        self.probes = window.latest(ProbesReading, now)
+        self.pooler = window.latest(PoolerReading, now)
+
+    def recent(self, kind: type[R], seconds: float) -> list[R]:
+        """At a slow sampling interval, the stretch grows to hold as many readings as it would at 5 s."""
+        stretch = max(1.0, self.deployment.interval_seconds / 5)
+        return [reading for _, reading in self.window.series(kind, self.now - seconds * stretch)]
+
+    def failures(self, collector: str) -> list[Failure]:
+        """The collector's failures since it last succeeded, newest first."""
+        found = []
+        for sample in reversed(self.window.samples(collector)):
+            if sample.failure is None:
+                break
+            found.append(sample.failure)
+        return found
+
+    @property
+    def watched_seconds(self) -> float:
+        return 0.0 if self.window.started_at is None else self.now - self.window.started_at
+
+    def open_finding(self, key: str) -> Finding | None:
+        """A rule holds an open finding to a lower threshold than a new one, so that it does not flap."""
+        track = self.state.tracks.get(key)
+        return track.suspicion.finding if track and track.open else None
+
+    @cached_property
+    def workflows(self) -> dict[str, Workflow]:
+        reading = self.window.last_known(WorkflowsReading)
+        return {workflow.id: workflow for workflow in reading.workflows} if reading else {}
+
+    def name_of(self, workflow_id: str | None) -> str:
+        workflow = self.workflows.get(workflow_id or "")
+        if workflow and workflow.name:
+            return workflow.name
+        return f"workflow {workflow_id}" if workflow_id else "an unknown workflow"
+
+    def steps_of(self, workflow_id: str | None) -> tuple[Step, ...]:
+        workflow = self.workflows.get(workflow_id or "")
+        return workflow.steps or () if workflow else ()
+
+    def saves_successes(self, workflow_id: str) -> bool:
+        workflow = self.workflows.get(workflow_id)
+        own = workflow.saves_successes if workflow else None
+        return self.deployment.saves_successes if own is None else own
+
+    def subject(self, workflow_id: str | None, **more: str | None) -> dict[str, str]:
+        named = {"workflow_id": workflow_id, "workflow": self.name_of(workflow_id)} if workflow_id else {}
+        return named | {key: value for key, value in more.items() if value}
+
+    def workflow_of(self, job: Job) -> str | None:
+        """Early 1.x releases leave the workflow out of the job, so the row has to tell."""
+        if job.workflow_id or job.execution_id is None:
+            return job.workflow_id
+        run = self.rows.get(job.execution_id)
+        return run.workflow_id if run else None
+
+    @cached_property
+    def rows(self) -> dict[int, Execution]:
+        """Every execution seen in the last two minutes, as last seen."""
+        readings = self.recent(ExecutionsReading, 120)
+        return {run.id: run for reading in readings for run in (*reading.open, *reading.finished)}
+
+    @cached_property
+    def traces(self) -> dict[str, list[tuple[float, Trace]]]:
+        """By workflow, with the time of the reading, in the order in which they finished."""
+        by_workflow: defaultdict[str, list[tuple[float, Trace]]] = defaultdict(list)
+        for at, reading in self.window.series(PayloadsReading, self.now - 300):
+            for trace in sorted(reading.traces, key=lambda trace: trace.execution.stopped_stamp or 0):
+                by_workflow[trace.execution.workflow_id].append((at, trace))
+        return dict(by_workflow)
+
+    def traces_within(self, seconds: float) -> list[Trace]:
+        return [trace for reading in self.recent(PayloadsReading, seconds) for trace in reading.traces]
+
+    def outcomes(self, seconds: float) -> tuple[Counter[str], Counter[str], float]:
+        """Successes and failures by workflow, and the seconds that they cover."""
+        succeeded: Counter[str] = Counter()
+        failed: Counter[str] = Counter()
+        readings = self.recent(ExecutionsReading, seconds)
+        for tally in (tally for reading in readings for tally in reading.tallies):
+            if tally.succeeded or tally.failed:
+                succeeded[tally.workflow_id] += tally.succeeded
+                failed[tally.workflow_id] += tally.failed
+        return succeeded, failed, sum(reading.elapsed_seconds for reading in readings)
+
+    @cached_property
+    def n8n_version(self) -> str | None:
+        fleet, probes = self.window.last_known(FleetReading), self.window.last_known(ProbesReading)
+        told = [instance.version for instance in fleet.instances] if fleet else []
+        told += [probe.version for probe in probes.probes] if probes else []
+        if versions := Counter(filter(None, told)):
+            return versions.most_common(1)[0][0].removeprefix("v")
+        executions = self.window.last_known(ExecutionsReading)
+        return f"{executions.n8n_major}.x" if executions and executions.n8n_major else None
+
+    @property
+    def is_1x(self) -> bool:
+        return (self.n8n_version or "").startswith("1.")
