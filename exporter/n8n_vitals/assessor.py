@@ -30,11 +30,7 @@ def unknown_report(now: float, why: str) -> Report:
 class Assessor:
     def __init__(self, deployment: Deployment, memory: str | None = None) -> None:
         self._deployment = deployment
-        try:
-            self._analyst = Analyst(deployment, memory)
-        except Exception:
-            log.warning("The stored baselines cannot be read; they will be learned again")
-            self._analyst = Analyst(deployment)
+        self._analyst = Analyst(deployment, memory)
 
     def assess(self, samples: tuple[Sample, ...], now: float) -> Snapshot:
         try:

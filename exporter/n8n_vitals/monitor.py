@@ -110,7 +110,7 @@ class Monitor:
         self._logbook.note_samples(samples, now)
         self._logbook.note_events(events)
         for event in events:
-            self._notifier.send(event)
+            self._notifier.send(event, snapshot.report)
 
     def _unknown(self, why: str, since: Publication | None = None) -> Publication:
         at = since.snapshot.report.sampled_at if since else self.now()

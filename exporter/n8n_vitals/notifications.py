@@ -8,7 +8,7 @@ from typing import Any
 
 from n8n_vitals.history.incidents import Event
 from n8n_vitals.logbook import printable
-from n8n_vitals.report import FINDING_TITLES
+from n8n_vitals.report import FINDING_TITLES, Report
 from n8n_vitals.settings import SettingsError
 from n8n_vitals.units import duration
 
@@ -26,13 +26,16 @@ class Message:
     """Apprise's: `warning`, `failure`, `success` or `info`."""
 
 
-def compose(event: Event, public_url: str | None) -> Message:
+def compose(event: Event, report: Report, public_url: str | None) -> Message:
     incident, finding = event.incident, event.incident.finding
     title = FINDING_TITLES.get(finding.id, finding.id)
     if event.kind == "resolved":
         label, kind = "Resolved", "success"
         lasted = duration((incident.ended_at or incident.last_seen_at) - incident.started_at)
         lines = [f"It lasted {lasted}. At its worst: {finding.summary}"]
+        # A finding also ends when a better explanation takes its place.
+        if report.status != "ok":
+            lines.append(f"The status is still {report.status}: {report.summary}")
     elif event.kind == "lost":
         label, kind = "Unknown", "info"
         lines = [f"n8n-vitals can no longer tell whether this goes on: {finding.summary}"]
@@ -64,9 +67,9 @@ class Notifier:
         self._public_url = public_url
         self._receivers = [_Receiver(service) for service in _services(urls)] if urls else []
 
-    def send(self, event: Event) -> None:
+    def send(self, event: Event, report: Report) -> None:
         for receiver in self._receivers:
-            receiver.submit(compose(event, self._public_url))
+            receiver.submit(compose(event, report, self._public_url))
 
     def counts(self) -> dict[str, int]:
         sent, failed = sum(r.sent for r in self._receivers), sum(r.failed for r in self._receivers)
