@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from n8n_vitals.history.incidents import Event
 from n8n_vitals.readings import Sample
+from n8n_vitals.source import Snapshot
 from n8n_vitals.units import duration
 
 log = logging.getLogger(__name__)
@@ -34,6 +35,7 @@ class Logbook:
         self._outages: dict[str, _Outage] = {}
         self._logged_at: dict[str, list[float]] = {}
         self._gaps: set[str] = set()
+        self._strangers: set[str] = set()
 
     def note_samples(self, samples: Iterable[Sample], now: float) -> None:
         for sample in samples:
@@ -62,6 +64,15 @@ class Logbook:
                 outage.logged.add(failure.kind)
                 recent.append(now)
                 log.warning("%s", printable(failure.message))
+
+    def note_policy(self, snapshot: Snapshot) -> None:
+        """A misspelt workflow would leave its limit or window without effect, and nobody the wiser."""
+        deployment, names = snapshot.deployment, snapshot.workflow_names()
+        windows = (name for window in deployment.backlog_windows for name in window.workflows)
+        strangers = {*deployment.max_wait_by_workflow, *windows}.difference(names, names.values())
+        for name in sorted(strangers - self._strangers) if names else ():
+            self._strangers.add(name)
+            log.warning("VITALS_CONFIG names the workflow %r, but none has that name or id", name)
 
     def note_events(self, events: Iterable[Event]) -> None:
         for event in events:

@@ -108,6 +108,7 @@ class Monitor:
         self._store.submit(Tick(snapshot, samples, incidents, changes, memory))
 
         self._logbook.note_samples(samples, now)
+        self._logbook.note_policy(snapshot)
         self._logbook.note_events(events)
         for event in events:
             self._notifier.send(event, snapshot.report)

@@ -13,6 +13,6 @@ def assert_current(path, text):
 def assert_section_current(path, name, text):
     """The part of a page between `<!-- generated: NAME -->` and `<!-- end -->`."""
     section = re.compile(rf"(?<=<!-- generated: {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    page, found = section.subn(lambda _: text, path.read_text())
+    page, found = section.subn(lambda _: text, path.read_text(), count=1)
     assert found == 1
     assert_current(path, page)

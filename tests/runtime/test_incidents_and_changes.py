@@ -133,3 +133,13 @@ def test_an_outage_takes_two_lines_of_the_log(caplog):
 
 def test_a_flapping_source_does_not_flood_the_log(caplog):
     assert len(log_of(caplog, [False, True] * 50)) == 6
+
+
+def test_a_workflow_that_the_policy_misspells_is_logged_once(caplog):
+    deployment = Deployment(max_wait_by_workflow={"a": 1, "Nightly export": 1, "Nightly\xa0export": 1})
+    logbook = Logbook()
+    for workflows in ((), *[(Workflow("a", "Nightly export"),)] * 2):
+        logbook.note_policy(tick(T0, workflows=WorkflowsReading(workflows), deployment=deployment).snapshot)
+    assert caplog.messages == [
+        "VITALS_CONFIG names the workflow 'Nightly\\xa0export', but none has that name or id"
+    ]

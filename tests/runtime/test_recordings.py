@@ -11,6 +11,7 @@ from n8n_vitals.history import recording
 from n8n_vitals.history.export import export
 from n8n_vitals.history.recording import RecordingError, read_recording
 from n8n_vitals.history.store import Store
+from n8n_vitals.readings.connections import Client, SessionsReading
 from n8n_vitals.readings.queue import RedisReading
 from n8n_vitals.replay import open_replay
 from n8n_vitals_cli.main import main
@@ -152,3 +153,13 @@ def test_export_says_what_there_is_when_it_has_nothing_to_write(store, tmp_path)
     with pytest.raises(RecordingError, match="must not be the history itself"):
         export(store.path.parent, store.path)
     assert not output.exists()
+
+
+def test_masking_knows_a_name_that_only_an_older_reading_holds(store, exported):
+    holder = SessionsReading(clients=(Client(application_name="acme-etl"),))
+    trouble = (finding("server_connections_exhausted", summary="acme-etl holds 40 connections"),)
+    record(store, [tick(T0, holder, findings=trouble), tick(T0 + HOUR, findings=trouble)])
+
+    read = read_recording(exported("--mask", "--since", str(T0 + HOUR)))
+
+    assert read.incidents[0].finding.summary == "application-1 holds 40 connections"

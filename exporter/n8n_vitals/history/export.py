@@ -6,17 +6,21 @@ import sqlite3
 import zlib
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from n8n_vitals import __version__
-from n8n_vitals.history import schema
+from n8n_vitals.history import codec, schema
 from n8n_vitals.history.masking import Mask
 from n8n_vitals.history.reader import UNREADABLE
 from n8n_vitals.history.recording import FORMAT, VERSION, RecordingError
 from n8n_vitals.status import iso
 
 DEFAULT_SECONDS = 2 * 3600
+LINGER_SECONDS = 600
+"""Longer than a report can rest on a reading that is no longer the latest."""
+
+_INCIDENTS = "SELECT data FROM incidents WHERE started_at <= ?2 AND coalesce(ended_at, ?2) >= ?1"
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +50,7 @@ def export(
             stretch = _stretch(db, since, until)
             lines = _lines(db, stretch)
             if mask:
-                lines = map(Mask(_lines(db, stretch)).apply, lines)
+                lines = map(Mask(_lines_with_names(db, stretch)).apply, lines)
             _write(output, lines, masked=mask)
             return stretch
     except schema.NewerFormatError as error:
@@ -105,13 +109,21 @@ def _lines(db: sqlite3.Connection, stretch: Stretch) -> Iterator[bytes]:
             name: round(value, 4) for name, value in zip(names, figures, strict=True) if value is not None
         }
         yield json.dumps({"point": {"at": at, "values": values}}, separators=(",", ":")).encode()
-    overlapping = "SELECT data FROM incidents WHERE started_at <= ?2 AND coalesce(ended_at, ?2) >= ?1"
-    for (blob,) in db.execute(overlapping, span):
+    for (blob,) in db.execute(_INCIDENTS, span):
         yield _line("incident", blob)
     for row in db.execute("SELECT * FROM changes WHERE at BETWEEN ? AND ? ORDER BY at", span):
         yield json.dumps(
             {"change": dict(zip(("at", "kind", "text", "workflow_id"), row, strict=True))}
         ).encode()
+
+
+def _lines_with_names(db: sqlite3.Connection, stretch: Stretch) -> Iterator[bytes]:
+    """A finding can name a client that is gone by the start of the stretch, so this looks further back."""
+    yield from _lines(db, replace(stretch, start=stretch.start - LINGER_SECONDS))
+    for (blob,) in db.execute(_INCIDENTS, (stretch.start, stretch.end)):
+        peak_at = codec.INCIDENT.unpack(blob).peak_at
+        if not stretch.start <= peak_at <= stretch.end:
+            yield from _ticks(db, replace(stretch, start=peak_at - LINGER_SECONDS, end=peak_at))
 
 
 def _ticks(db: sqlite3.Connection, stretch: Stretch) -> Iterator[bytes]:

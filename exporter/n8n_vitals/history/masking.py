@@ -40,6 +40,7 @@ _NAMES: dict[str | tuple[str, str], str] = {
     "vacuum_held_by": "holder",
     # These quote our own connection settings, and servers' answers, which no field names.
     ("failure", "message"): "error",
+    "error": "error",
     ("gaps", "message"): "gap",
     ("gaps", "remedy"): "remedy",
 }
@@ -104,14 +105,8 @@ class Mask:
             stand_in = f"{kind}-{self._counts[kind]}"
             if kind in ("error", "gap", "remedy"):
                 stand_in = f"({stand_in}, masked)"
-            # Commands hold names with their quotes doubled, and hosts are written with and without a port.
-            for spelling in (
-                text,
-                text.replace('"', '""'),
-                text.replace("'", "''"),
-                text.rstrip(".") or text,
-            ):
-                self._stand_ins[spelling] = stand_in
+            self._stand_ins.update(dict.fromkeys(_spellings(text), stand_in))
+            # Hosts are written with and without a port.
             if kind in ("host", "address") and (host := re.fullmatch(r"([^:]+):\d+", text)):
                 self._learn(kind, host[1])
         return text
@@ -124,6 +119,12 @@ class Mask:
         if kind and text in self._stand_ins:
             return self._stand_ins[text]
         return text if kind and _HARMLESS.fullmatch(text) else self._in_text(text)
+
+
+def _spellings(name: str) -> set[str]:
+    """As it is, inside an SQL identifier, an SQL literal and a shell word, and inside a longer sentence."""
+    literal = name.replace("'", "''").replace("\\", "\\\\")
+    return {name, name.replace('"', '""'), literal, name.replace("'", """'"'"'"""), name.rstrip(".") or name}
 
 
 def _whole(name: str) -> str:
@@ -143,7 +144,7 @@ def _walk(value: Any, parent: str, key: str, visit: Visitor) -> Any:
     if not isinstance(value, str):
         return value
     kind = _NAMES.get((parent, key)) or _NAMES.get(key)
-    if kind is None and (key in _VOCABULARY or (parent, key) == ("traces", "error")):
+    if (kind is None and key in _VOCABULARY) or (parent, key) == ("traces", "error"):
         return value
     if key in ("key", "limit"):
         ours, colon, subject = value.partition(":")

@@ -19,6 +19,8 @@ _EXPECTATIONS = {
     "list_type": "must be a list",
     "dict_type": "must be a table",
     "model_type": "must be a table",
+    "string_too_short": "must not be empty; leave the key out",
+    "too_short": "must not be empty; leave the key out",
     "missing": "is missing",
     "extra_forbidden": "is not a known key",
 }

@@ -87,7 +87,7 @@ class _Window(_Table):
 
 class _Mute(_Table):
     finding: Annotated[str, AfterValidator(_finding)]
-    subject: str | None = None
+    subject: str | None = Field(None, min_length=1)
     reason: str = ""
     until: Annotated[float, BeforeValidator(_moment)] | None = None
 
