@@ -80,6 +80,7 @@ class Trial:
                     scene.meanwhile(lambda: incident.cure and incident.cure(scene, vitals))
                     self._await_recovery(vitals, outcome.cure_at)
                 outcome.stopped_at = time.time()
+                scene.halt()
                 vitals.stop()
                 recording.with_suffix("").with_suffix(".log").write_bytes(vitals.log.read_bytes())
                 vitals.export(recording)

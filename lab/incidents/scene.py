@@ -75,12 +75,16 @@ class Scene:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._ended.set()
-        for thread in self._threads:
-            thread.join()
+        self.halt()
         self.undo.close()
         if self._failures:
             raise self._failures[0]
+
+    def halt(self) -> None:
+        """Ends what runs in the background."""
+        self._ended.set()
+        for thread in self._threads:
+            thread.join()
 
     def prepare(self) -> None:
         self.lab.normal_traffic()
