@@ -100,7 +100,8 @@ def more_workers(scene: Scene, backlog: Backlog) -> list[str]:
     if scene.regular:
         limit = max(concurrency + 1, math.ceil(slots))
         return [
-            f"Raise the limit from {concurrency} to {limit} ({set_concurrency(scene, limit)}) and restart n8n.",
+            f"Raise the limit from {concurrency} to {limit} ({set_concurrency(scene, limit)}) and "
+            "restart n8n.",
             "If the one process is short of CPU or memory at that limit, move to queue mode with workers.",
         ]
     needed = max(workers + 1, math.ceil(slots / max(1, concurrency)))

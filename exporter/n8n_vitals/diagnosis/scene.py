@@ -1,4 +1,4 @@
-"""Everything that a rule may look at: the view, and each measure, worked out once a tick when first needed."""
+"""All that a rule may look at: the view, and each measure, worked out once a tick when first needed."""
 
 from functools import cached_property
 

@@ -23,7 +23,9 @@ def collector_states(view: View) -> dict[str, CollectorState]:
         last, success = view.window.samples(name)[-1], view.window.last_success(name)
         # The backfill ends when it has read everything.
         late = last.failure is None and name != "backfill" and not view.window.is_fresh(last, view.now)
-        error = f"No answer for {view.now - last.at:.0f} s" if late else last.failure and last.failure.message
+        error = last.failure.message if last.failure else None
+        if late:
+            error = f"No answer for {view.now - last.at:.0f} s"
         states[name] = CollectorState(
             source=last.source,
             up=not error,

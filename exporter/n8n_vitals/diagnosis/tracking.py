@@ -7,7 +7,7 @@ from n8n_vitals.diagnosis.state import Suspicion, Track
 from n8n_vitals.report import SEVERITY_LEVELS
 
 CALM_SECONDS = 30.0
-"""For how long a finding keeps a severity, or its claim to the bottleneck, that the rule no longer gives it."""
+"""For how long a finding keeps a severity, or a claim to the bottleneck, that its rule has withdrawn."""
 
 BLIND_SECONDS = 90.0
 """For how long an open finding stays when it cannot be judged."""

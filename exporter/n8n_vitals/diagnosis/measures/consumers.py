@@ -18,7 +18,7 @@ class Consumers:
 
 
 def measure_consumers(backlog: Backlog, deployment: Deployment) -> Consumers:
-    """Judges by the expiry standing still, not by its distance, which depends on a setting we may not know."""
+    """Judges by the expiry standing still. Its distance depends on a setting that we may not know."""
     expiry: dict[str, float] = {}
     renewed_at: dict[str, float] = {}
     for at, queue in backlog.last(deployment.lock_duration_seconds + 30):

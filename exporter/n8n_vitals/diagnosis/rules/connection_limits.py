@@ -62,7 +62,8 @@ def server_connections_exhausted(scene: Scene) -> Iterator[Suspicion]:
         subject=client_subject(top) if top else {},
         evidence=(
             Evidence(
-                f"{limit.used} of the {limit.scope}'s {limit.usable} usable connections are taken, {own} by n8n",
+                f"{limit.used} of the {limit.scope}'s {limit.usable} usable connections are taken, {own} "
+                "by n8n",
                 "used_ratio",
                 limit.used / max(1, limit.usable),
                 "ratio",
@@ -76,7 +77,8 @@ def server_connections_exhausted(scene: Scene) -> Iterator[Suspicion]:
         avoid=(WORSE, "A restarted n8n process gives up its connections, and may not get them back."),
         commands=present(
             LIST_HOLDERS,
-            f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {sessions_of(top)} AND state = 'idle';"
+            f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {sessions_of(top)} AND state "
+            "= 'idle';"
             if top and not n8n_fills
             else None,
             f"ALTER ROLE {identifier(top.user)} CONNECTION LIMIT {max(1, limit.usable // 4)};"
@@ -108,7 +110,8 @@ def _shrink_other(scene: Scene, top: Client) -> list[str]:
     steps = [f"Close the idle connections of {who(top)}, and cap its pool or its role."]
     if beside_n8n and not top.application_name:
         steps.append(
-            "They come from an address of n8n's, so they may be a workflow's own Postgres node: lower Maximum "
+            "They come from an address of n8n's, so they may be a workflow's own Postgres node: lower "
+            "Maximum "
             "Number of Connections in its credential, which applies to each worker."
         )
     return steps
@@ -121,7 +124,8 @@ def _shrink_n8n(scene: Scene, own: int) -> list[str]:
     pools = budget.needed - budget.others - budget.headroom
     if own > pools:
         return [
-            f"n8n's pools should hold at most {pools}. The rest are a workflow's own Postgres nodes (lower Maximum "
+            f"n8n's pools should hold at most {pools}. The rest are a workflow's own Postgres nodes "
+            "(lower Maximum "
             "Number of Connections in their credential), or a larger pool than this monitor was told of."
         ]
     return _fit(budget)

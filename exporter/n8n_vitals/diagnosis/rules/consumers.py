@@ -47,7 +47,8 @@ def no_workers(scene: Scene) -> Iterator[Suspicion]:
             ),
             do=(
                 f"Start {counted(usual or 1, 'worker')} with the command n8n worker.",
-                "If they are meant to be running, read their logs for a restart loop: a wrong Redis or database "
+                "If they are meant to be running, read their logs for a restart loop: a wrong Redis or "
+                "database "
                 "setting, a wrong encryption key, or too little memory.",
             ),
             avoid=("Restarting main or flushing Redis starts no job, and flushing loses the waiting ones.",),
@@ -106,7 +107,8 @@ def workers_not_consuming(scene: Scene) -> Iterator[Suspicion]:
             ),
             do=(
                 "Restart the workers." if every else "Restart the worker whose log has gone quiet.",
-                "Then look for what froze it: a paused container, swapping, or a node that blocks the event loop.",
+                "Then look for what froze it: a paused container, swapping, or a node that blocks the "
+                "event loop.",
                 restart_cost(scene),
             ),
             avoid=("A higher concurrency changes nothing: a frozen worker uses none of its slots.",),
@@ -191,7 +193,8 @@ def jobs_stalled(scene: Scene) -> Iterator[Suspicion]:
         do=(
             "Find the worker that died or froze, and restart it. If it ran out of memory, keep Node's heap "
             "(NODE_OPTIONS=--max-old-space-size) at about three quarters of the container's limit.",
-            "If a deploy or scale-down killed it, raise N8N_GRACEFUL_SHUTDOWN_TIMEOUT, and the container's stop "
+            "If a deploy or scale-down killed it, raise N8N_GRACEFUL_SHUTDOWN_TIMEOUT, and the "
+            "container's stop "
             "grace, above the longest run.",
             restart_cost(scene),
         ),

@@ -47,7 +47,7 @@ def enqueue_failing(scene: Scene) -> Iterator[Suspicion]:
         reason, step = "Redis is out of memory", "Raise Redis's maxmemory, or free memory in it."
     else:
         reason = "Redis refuses the jobs" if refused else "their jobs never reach Redis"
-        step = "Read main's log for Redis's answer: it may be out of memory, read-only, or unable to run scripts."
+        step = "Read main's log for Redis's answer: it may be full, read-only, or unable to run scripts."
     finding = Finding(
         id="enqueue_failing",
         severity="critical",
@@ -62,7 +62,8 @@ def enqueue_failing(scene: Scene) -> Iterator[Suspicion]:
         ),
         do=(step, "Then retry the failed executions, or have their senders repeat them."),
         avoid=(
-            "Workers cannot help: there is no job to take. An eviction policy would drop jobs without an error.",
+            "Workers cannot help: there is no job to take. An eviction policy would drop jobs without an "
+            "error.",
         ),
         commands=(redis_cli(scene, "INFO", "errorstats"),),
         execution_ids=tuple(sorted(known | {run.id for run in unstarted})[-20:]),
@@ -185,7 +186,7 @@ def waits_overdue(scene: Scene) -> Iterator[Suspicion]:
 def fanout_unbounded(scene: Scene) -> Iterator[Suspicion]:
     reading = need_executions(scene)
     slots = sum(backlog.slots or 0 for backlog in need_backlogs(scene))
-    # Rows that a dead worker left `running` are not a fan-out, so only workflows that are doing something count.
+    # Rows that a dead worker left `running` are not a fan-out, so only workflows still at work count.
     succeeded, failed, _ = scene.outcomes(60)
     young = {
         run.workflow_id for run in reading.open if run.mode == "integrated" and (run.age_seconds or 0) < 3600
@@ -216,7 +217,8 @@ def fanout_unbounded(scene: Scene) -> Iterator[Suspicion]:
             ),
         ),
         do=(
-            f"In {caller}, turn on Wait For Sub-Workflow Completion, or send the items in batches with a loop.",
+            f"In {caller}, turn on Wait For Sub-Workflow Completion, or send the items in batches with a "
+            "loop.",
         ),
         avoid=(
             "Worker concurrency does not cap them: they run inside their parent's worker and are not jobs.",

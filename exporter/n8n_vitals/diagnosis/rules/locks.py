@@ -76,7 +76,8 @@ def lock_contention(scene: Scene) -> Iterator[Suspicion]:
         subject=client_subject(blocker) if blocker else {},
         evidence=present(
             Evidence(
-                f"{counted(count, 'session')} of n8n {'waits' if count == 1 else 'wait'} on a lock, the longest "
+                f"{counted(count, 'session')} of n8n {'waits' if count == 1 else 'wait'} on a lock, the "
+                "longest "
                 f"for {duration(longest)}",
                 "lock_wait_seconds",
                 longest,
@@ -165,7 +166,8 @@ def idle_in_transaction(scene: Scene) -> Iterator[Suspicion]:
     finding = Finding(
         id="idle_in_transaction",
         severity="critical" if blocks else "warning",
-        summary=f"{who(owner)} has left {counted(held, 'transaction')} open, the oldest for {duration(oldest)}",
+        summary=f"{who(owner)} has left {counted(held, 'transaction')} open, "
+        f"the oldest for {duration(oldest)}",
         subject=client_subject(owner),
         evidence=present(
             Evidence(f"{counted(held, 'session')} idle in a transaction", "idle_in_transaction", held),

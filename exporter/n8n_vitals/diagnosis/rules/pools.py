@@ -132,7 +132,8 @@ def pool_exhausted(scene: Scene) -> Iterator[Suspicion]:
             if timeouts
             else None,
             Evidence(
-                f"Only {limit.used} of {limit.usable} usable connections are taken, and nothing waits on a lock",
+                f"Only {limit.used} of {limit.usable} usable connections are taken, and nothing waits on "
+                "a lock",
                 "connections",
                 limit.used,
             )
@@ -158,7 +159,8 @@ def _process(client: Client | None, shared: bool) -> str:
 
 def _busy_evidence(use: PoolUse) -> Evidence:
     text = (
-        f"In {percent(use.busy_ratio or 0)} of {use.looks} looks, none of its {use.client.sessions} connections "
+        f"In {percent(use.busy_ratio or 0)} of {use.looks} looks, none of its {use.client.sessions} "
+        "connections "
         "had been free for longer than a round trip"
     )
     return Evidence(text, "pool_busy_ratio", use.busy_ratio, "ratio")
@@ -175,21 +177,24 @@ def _wanted_pool(scene: Scene) -> int:
 def _pool_advice(scene: Scene, use: PoolUse | None) -> tuple[str, ...]:
     size, wanted, budget = scene.pool_size.value, _wanted_pool(scene), scene.budget
     if wanted <= size:
-        first = "The connection budget has no room for a larger pool: raise max_connections or add PgBouncer first."
+        first = "The server has no room for a larger pool: raise max_connections or add PgBouncer first."
     else:
         first = f"Set DB_POSTGRESDB_POOL_SIZE={wanted} (it is {size}) and restart n8n."
         if budget and not budget.pooler_size:
             count = sum(budget.processes.values())
             needed = count * wanted + budget.others + budget.headroom
-            first += f" With {counted(count, 'process', 'processes')} that needs {needed} of {budget.limit} connections."
+            processes = counted(count, "process", "processes")
+            first += f" With {processes} that needs {needed} of {budget.limit} connections."
     trip = use.round_trip_seconds if use else None
     return present(
         first,
-        f"A round trip to PostgreSQL takes about {duration(trip)}, and each execution makes dozens: bring n8n "
+        f"A round trip to PostgreSQL takes about {duration(trip)}, and each execution makes dozens: "
+        "bring n8n "
         "and its database closer."
         if trip and trip >= 0.01
         else None,
-        "Its connections are mostly busy with statements, so PostgreSQL itself may be slow: check its CPU and "
+        "Its connections are mostly busy with statements, so PostgreSQL itself may be slow: check its "
+        "CPU and "
         "disk, since a larger pool does not help an overloaded server."
         if use and use.active_ratio >= 0.6
         else None,
@@ -201,7 +206,8 @@ def _pool_checks(scene: Scene) -> tuple[str, ...]:
         "" if scene.is_1x else ", with N8N_METRICS=true and N8N_METRICS_INCLUDE_DB_POOL_METRICS=true on n8n"
     )
     return present(
-        "A pool that is only just large enough, or a process short of CPU, can look the same. Look in n8n's log "
+        "A pool that is only just large enough, or a process short of CPU, can look the same. Look in "
+        "n8n's log "
         "for 'timeout exceeded when trying to connect' or 'Database connection timed out'.",
         None if scene.probes else f"Set VITALS_N8N_URLS for direct evidence{gauges}.",
     )
@@ -275,9 +281,11 @@ def n8n_disconnected(scene: Scene) -> Iterator[Suspicion]:
     gone = [c for before in reversed(earlier) for c in lively_clients(before) if identity(c) not in here]
     client = next(iter(quiet + gone), None)
     some = "n8n" if not lively else f"{missing} of n8n's {processes} processes"
+    have = "has" if missing == 1 or not lively else "have"
     evidence = (
         Evidence(
-            f"The sessions of {who(client)} have done nothing for {duration(client.quiet_seconds or QUIET_SECONDS)}, "
+            f"The sessions of {who(client)} have done nothing for "
+            f"{duration(client.quiet_seconds or QUIET_SECONDS)}, "
             "though n8n pings every 2 s",
             "quiet_seconds",
             client.quiet_seconds,
@@ -285,14 +293,14 @@ def n8n_disconnected(scene: Scene) -> Iterator[Suspicion]:
         )
         if client and quiet
         else Evidence(
-            f"{some} holds no session, though PostgreSQL accepts them", "missing_processes", missing
+            f"{some} {have} no session, though PostgreSQL accepts them", "missing_processes", missing
         )
     )
     finding = Finding(
         id="n8n_disconnected",
         severity="critical" if not lively or _unready_evidence(scene) else "warning",
         confidence="high" if _unready_evidence(scene) or not lively else "medium",
-        summary=f"PostgreSQL is fine, but {some} {'has' if missing == 1 or not lively else 'have'} stopped using it",
+        summary=f"PostgreSQL is fine, but {some} {have} stopped using it",
         subject=client_subject(client) if client else was_open.subject if was_open else {},
         evidence=present(evidence, _unready_evidence(scene)),
         do=(

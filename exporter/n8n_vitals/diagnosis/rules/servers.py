@@ -65,7 +65,8 @@ def queue_not_found(scene: Scene) -> Iterator[Suspicion]:
         ),
         do=present(
             f"If that is this n8n's queue, start the monitor with {found}." if found else None,
-            "Give the monitor the same QUEUE_BULL_PREFIX, QUEUE_BULL_REDIS_HOST and QUEUE_BULL_REDIS_DB as n8n.",
+            "Give the monitor the same QUEUE_BULL_PREFIX, QUEUE_BULL_REDIS_HOST and QUEUE_BULL_REDIS_DB "
+            "as n8n.",
             "Check that n8n is running, with EXECUTIONS_MODE=queue.",
         ),
         avoid=("Do not change n8n's own prefix to match: jobs under the old one would be left behind.",),

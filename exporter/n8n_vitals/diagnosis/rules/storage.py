@@ -176,7 +176,8 @@ def pruning_behind(scene: Scene) -> Iterator[Suspicion]:
         evidence=(Evidence(text, "pruning_lag_seconds", value, "seconds"),),
         do=(
             first,
-            "To catch up by hand, repeat the batched delete until it deletes nothing. It leaves binary data behind.",
+            "To catch up by hand, repeat the batched delete until it deletes nothing. It leaves binary "
+            "data behind.",
         ),
         avoid=("One large DELETE holds its locks for minutes and floods the write-ahead log.", NO_PARTITIONS),
         commands=(f"DELETE FROM {entity} WHERE id IN (SELECT id FROM {entity} e WHERE {due} LIMIT 1000);",),

@@ -11,7 +11,7 @@ from n8n_vitals.diagnosis.rules.backlog import more_evidence
 from n8n_vitals.diagnosis.rules.base import need, need_executions, present
 from n8n_vitals.diagnosis.scene import Scene
 from n8n_vitals.diagnosis.state import Suspicion
-from n8n_vitals.readings.executions import Workflow
+from n8n_vitals.readings.executions import BackfillReading, Workflow
 from n8n_vitals.report import Confidence, Evidence, Finding
 from n8n_vitals.units import counted, duration, percent
 
@@ -84,7 +84,8 @@ def workflow_failing(scene: Scene) -> Iterator[Suspicion]:
             do=present(
                 step,
                 "Check the credential that the node uses." if code in ("401", "403") else None,
-                "Open a failed execution in n8n for the message, and see whether the workflow or its input changed.",
+                "Open a failed execution in n8n for the message, and see whether the workflow or its "
+                "input changed.",
             ),
             avoid=(
                 "More workers only fail faster, and retrying before the mend repeats the steps that worked.",
@@ -140,8 +141,8 @@ def _silence(workflow: Workflow, rhythm: Rhythm, now: float) -> tuple[float, Con
 def workflow_silent(scene: Scene) -> Iterator[Suspicion]:
     reading = need_executions(scene)
     need(scene.workflows or None, "No workflow is known")
-    backfills = [sample.reading for sample in scene.window.samples("backfill") if sample.reading]
-    caught_up = scene.watched_seconds > 600 or any(getattr(backfill, "done", False) for backfill in backfills)
+    backfill = scene.window.last_known(BackfillReading)
+    caught_up = scene.watched_seconds > 600 or (backfill is not None and backfill.done)
     need(caught_up or None, "Stored executions are still being read")
     busy = {entry.workflow_id for entry in reading.open_counts if entry.status != "waiting"}
     for workflow in scene.workflows.values():
@@ -162,14 +163,16 @@ def workflow_silent(scene: Scene) -> Iterator[Suspicion]:
             subject=scene.subject(workflow.id),
             evidence=(
                 Evidence(
-                    f"Its last {counted(len(baseline.rhythm.starts_at), 'run')} came about every {duration(silence[0])}",
+                    f"Its last {counted(len(baseline.rhythm.starts_at), 'run')} came about every "
+                    f"{duration(silence[0])}",
                     "usual_gap_seconds",
                     silence[0],
                     "seconds",
                 ),
             ),
             do=(
-                "Check its trigger: read main's log for activation errors, and switch the workflow off and on."
+                "Check its trigger: read main's log for activation errors, and switch the workflow off "
+                "and on."
                 if workflow.scheduled
                 else "Check that its caller is still sending, and that the webhook's URL still reaches n8n.",
             ),

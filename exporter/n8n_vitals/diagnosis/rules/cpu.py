@@ -1,0 +1,115 @@
+"""Workers that are short of CPU, which makes everything that they do look slow."""
+
+from collections.abc import Iterator
+
+from n8n_vitals.diagnosis.measures.load import Load, Node
+from n8n_vitals.diagnosis.rules.backlog import flow_evidence, is_growing, more_evidence
+from n8n_vitals.diagnosis.rules.base import need_backlogs, need_executions, present
+from n8n_vitals.diagnosis.rules.services import EXPLAINS
+from n8n_vitals.diagnosis.scene import Scene
+from n8n_vitals.diagnosis.state import Suspicion
+from n8n_vitals.report import Evidence, Finding
+from n8n_vitals.units import duration, percent
+
+SLOW_START_SECONDS = 0.35
+"""A responsive worker needs 10 to 25 ms, or 260 ms over a 40 ms link; a busy event loop, 600 ms and more."""
+
+
+def _computing(scene: Scene) -> list[tuple[float, Load, Node]]:
+    """Nodes that compute, with their shares of all slot time, the largest first."""
+    found = [
+        (load.share_of(node.seconds_per_run), load, node)
+        for load in scene.loads
+        for node in load.nodes
+        if node.last.kind == "compute"
+    ]
+    return sorted(found, key=lambda entry: (-entry[2].seconds_per_run * entry[1].per_second, -entry[0]))
+
+
+def _link_is_slow(scene: Scene) -> bool:
+    """A distant database delays every start-up by the same few round trips; a busy event loop, unevenly."""
+    trips = [use.round_trip_seconds for use in scene.pools if use.round_trip_seconds]
+    startup = scene.responsiveness.typical_startup_seconds or scene.responsiveness.delay_seconds or 0.0
+    steady = [use for use in scene.pools if use.round_trip_seconds and use.round_trip_seconds >= 0.01]
+    every_client = len(trips) > 0 and len(steady) == len(trips)
+    return any(use.saturated for use in scene.pools) or (every_client and startup <= 25 * min(trips) < 5)
+
+
+def worker_cpu_bound(scene: Scene) -> Iterator[Suspicion]:
+    need_executions(scene)
+    backlogs = need_backlogs(scene)
+    computing, responsiveness = _computing(scene), scene.responsiveness
+    was_open = scene.open_finding("worker_cpu_bound") is not None
+    workers = max(1, sum(backlog.queue.workers or 0 for backlog in backlogs))
+    # Code that sleeps looks like code that computes, until runs side by side slow each other down.
+    contended = [(share, load, node) for share, load, node in computing if node.slower or node.usual is None]
+    busy_share = sum(share for share, _, _ in contended)
+    cores = sum(node.seconds_per_run * load.per_second for _, load, node in computing) / workers
+    delay = responsiveness.delay_seconds or 0.0
+    typical = responsiveness.typical_startup_seconds
+    sluggish = delay >= SLOW_START_SECONDS * (0.6 if was_open else 1) and (typical is None or typical >= 0.08)
+    sluggish = sluggish and (not _link_is_slow(scene) or (cores >= 0.5 and bool(contended)))
+    growing = any(is_growing(scene, backlog) for backlog in backlogs)
+    slowed = sum(load.share for load in scene.loads if load.pace != "normal") >= EXPLAINS
+    if not ((busy_share >= 0.5 and growing) or (sluggish and (slowed or cores >= 0.5))):
+        return
+    seen = computing[0] if computing and (cores >= 0.25 or busy_share >= 0.5) else None
+    load = seen[1] if seen else next(iter(scene.loads), None)
+    where = f": {seen[2].last.name} in {seen[1].name} keeps them busy" if seen else ""
+    proven = bool(seen and (sluggish or seen[2].slower))
+    finding = Finding(
+        id="worker_cpu_bound",
+        confidence="high" if proven else "medium" if sluggish else "low",
+        summary=f"{'n8n is' if scene.regular else 'Workers are'} short of CPU{where}",
+        subject=scene.subject(load.workflow_id if load else None, node=seen[2].last.name if seen else None),
+        evidence=present(
+            Evidence(
+                f"{seen[2].last.name} computes for {duration(seen[2].spread.typical_seconds)} a run"
+                + (
+                    f", against {duration(seen[2].usual.seconds.typical_seconds)} usually"
+                    if seen[2].usual and seen[2].slower
+                    else ""
+                ),
+                "node_seconds",
+                seen[2].spread.typical_seconds,
+                "seconds",
+            )
+            if seen
+            else None,
+            Evidence(
+                f"{percent(busy_share)} of all slot time goes to nodes that compute",
+                "slot_share",
+                busy_share,
+                "ratio",
+            )
+            if busy_share >= 0.2
+            else None,
+            Evidence(
+                f"A worker takes up to {duration(delay)} just to start an execution, so calls look slow too",
+                "startup_seconds",
+                delay,
+                "seconds",
+            )
+            if sluggish
+            else None,
+            *flow_evidence(backlogs[0]),
+        ),
+        do=present(
+            "Give n8n more cores: run more workers on hosts that have idle ones, or lift their CPU "
+            "limit. One "
+            "worker can use about one core.",
+            f"Make {seen[2].last.name} cheaper, or give it fewer items at a time." if seen else None,
+        ),
+        avoid=(
+            "A higher concurrency, or more workers on the same cores, only makes each run slower.",
+            "Do not blame the services that workflows call: their answers wait for the worker.",
+        ),
+        confirm=()
+        if proven
+        else present(
+            "Check the workers' CPU use. If it is low, the code is waiting, not computing, and more "
+            "slots help.",
+            more_evidence(scene, load.workflow_id) if load else None,
+        ),
+    )
+    yield Suspicion(finding, "self" if scene.backlogged else None, confirm_seconds=0 if growing else 24)

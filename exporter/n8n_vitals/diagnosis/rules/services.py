@@ -1,0 +1,122 @@
+"""What the rules about downstream services share: names, weights, and how to ease off."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Literal
+
+from n8n_vitals.diagnosis.advice import set_concurrency
+from n8n_vitals.diagnosis.measures.load import Load, Node
+from n8n_vitals.diagnosis.measures.overlap import overlaps
+from n8n_vitals.diagnosis.rules.base import present
+from n8n_vitals.diagnosis.scene import Scene
+from n8n_vitals.diagnosis.state import Suspicion
+from n8n_vitals.diagnosis.stats import quantile
+from n8n_vitals.report import Evidence
+from n8n_vitals.units import counted, duration, number, percent
+
+Trouble = Literal["throttling", "failing"]
+
+THROTTLING_CODES = frozenset({"420", "429", "509", "529"})
+
+EXPLAINS = 0.3
+"""The part of all slot time from which a service, not the number of slots, is the reason for a backlog."""
+
+MORE_CALLS = "Adding workers or concurrency sends it more calls at once."
+
+
+def trouble_of(code: str | None) -> Trouble | None:
+    """Any other 4xx is the service working, and saying no to one request."""
+    if code in THROTTLING_CODES:
+        return "throttling"
+    return "failing" if code and (code == "408" or code.startswith("5") or not code.isdigit()) else None
+
+
+def calls_own_instance(scene: Scene, workflow_id: str, node_name: str) -> bool:
+    return any(step.calls_webhook and step.name == node_name for step in scene.steps_of(workflow_id))
+
+
+def service_name(host: str | None, node_name: str) -> str:
+    return host or f"The service behind the node {node_name}"
+
+
+def service_key(finding_id: str, host: str | None, workflow_id: str, node_name: str) -> str:
+    return f"{finding_id}:{host or f'{workflow_id}/{node_name}'}"
+
+
+def _one_per_service(suspicions: list[Suspicion]) -> Iterator[Suspicion]:
+    """Several workflows may call one host. The finding names the one with most at stake."""
+    by_key: dict[str, list[Suspicion]] = {}
+    for suspicion in sorted(suspicions, key=lambda suspicion: -suspicion.weight):
+        by_key.setdefault(suspicion.finding.key, []).append(suspicion)
+    for first, *rest in by_key.values():
+        others = sorted({s.finding.subject["workflow"] for s in rest} - {first.finding.subject["workflow"]})
+        also = Evidence(f"It also affects {', '.join(others[:5])}", "other_workflows", len(others))
+        evidence = (*first.finding.evidence, also) if others else first.finding.evidence
+        weight = first.weight + sum(suspicion.weight for suspicion in rest)
+        yield replace(first, finding=replace(first.finding, evidence=evidence), weight=weight)
+
+
+def with_levers(scene: Scene, suspicions: list[Suspicion]) -> Iterator[Suspicion]:
+    """During a backlog, weights are shares of slot time, and services may explain it together."""
+    merged = list(_one_per_service(suspicions))
+    explains = sum(suspicion.weight for suspicion in merged) >= EXPLAINS
+    for suspicion in merged:
+        yield replace(suspicion, lever="downstream" if explains else None) if scene.backlogged else suspicion
+
+
+def ease_off(scene: Scene, load: Load, host: str | None, node_name: str, trouble: str) -> tuple[str, ...]:
+    """Fewer calls at once, down to the level at which the service was last seen to cope."""
+    limit = scene.deployment.host_limits.get(host or "")
+    safe = limit.concurrent_calls if limit else None
+    known = f"its configured limit of {safe}" if safe else ""
+    if safe is None and (safe := _coped_with(scene, load, node_name, trouble)):
+        known = f"the {safe} at which it still coped"
+    now = (
+        f"About {number(load.mean_active)} runs of {load.name} are active at once. "
+        if load.mean_active > 1
+        else ""
+    )
+    workers = 1 if scene.regular else sum(queue.workers or 0 for queue in scene.queues)
+    each = max(1, safe // max(1, workers)) if safe else None
+    lower = any(each and each < backlog.concurrency.value for backlog in scene.backlogs)
+    return present(
+        f"Send {host or 'it'} fewer calls at once{f', no more than {known}' if safe else ''}: slow the "
+        "callers of "
+        f"{load.name}, or set Batching on {node_name}.",
+        f"{now}As a quick cap, {set_concurrency(scene, each)}"
+        f"{'' if scene.regular else ' on ' + counted(workers, 'worker')} holds them to {each * workers}, but "
+        "slows every workflow."
+        if each and lower and workers
+        else None,
+        "If the volume is needed, ask the service's owner for a higher limit.",
+    )
+
+
+def _coped_with(scene: Scene, load: Load, node_name: str, trouble: str) -> int | None:
+    points = [
+        (o.in_flight, node) for o in overlaps(scene, load) for node in o.trace.nodes if node.name == node_name
+    ]
+    fastest = min((node.seconds for _, node in points if not node.code), default=0.0)
+    bad = [
+        count
+        for count, node in points
+        if trouble_of(node.code) or (trouble == "slow" and node.seconds > 2 * fastest + 0.1)
+    ]
+    return max(1, int(quantile(bad, 0.1) or 1) - 1) if len(bad) >= 3 else None
+
+
+def slowdown(node: Node) -> Evidence:
+    usual = node.usual.seconds.typical_seconds if node.usual else 0.0
+    now = node.spread.typical_seconds
+    return Evidence(
+        f"{node.last.name} takes {duration(now)}, against {duration(usual)} usually",
+        "node_seconds",
+        now,
+        "seconds",
+    )
+
+
+def slot_share_of(name: str, share: float) -> Evidence:
+    return Evidence(
+        f"{percent(share)} of all slot time is spent waiting in {name}", "slot_share", share, "ratio"
+    )
