@@ -19,6 +19,12 @@ def is_right(status: Any, expect: Expectation) -> bool:
     )
 
 
+def is_troubled(status: Any, expect: Expectation) -> bool:
+    """A cure has not worked while this holds."""
+    found = {finding["id"] for finding in status["findings"]}
+    return status["status"] == "unknown" or bool(found & {expect.finding, "backlog_growing"})
+
+
 def stray_findings(status: Any, expect: Expectation) -> set[str]:
     """Findings above `info` that are not true of this incident."""
     allowed = {expect.finding, *expect.beside, "backlog_growing"} if expect.finding else set()

@@ -45,6 +45,20 @@ class Outcome:
     """What the lab itself saw at the end of the incident, before any cure."""
     revision: str = ""
 
+    def judge(self, status: Any, scale: Any, *, incident_began: bool) -> None:
+        self.strays = sorted({*self.strays, *judging.stray_findings(status, self.expect)})
+        if incident_began:
+            levers = judging.opposite_levers(status, scale, self.expect)
+            self.opposite_levers = sorted({*self.opposite_levers, *levers})
+
+    def note(self, at: float, status: Any, scale: Any) -> str | None:
+        """Keeps and returns the verdict, if it has changed."""
+        verdict = f"{judging.describe(status)}; wants {scale['desired_workers'] if scale else '?'} workers"
+        if self.verdicts and self.verdicts[-1][1] == verdict:
+            return None
+        self.verdicts.append((round(at, 1), verdict))
+        return verdict
+
 
 class Trial:
     def __init__(self, lab: Lab, incident: Incident, source: Path | None = None) -> None:
@@ -124,9 +138,7 @@ class Trial:
         while time.time() - troubled_at < HOLD_SECONDS:
             if troubled_at - cure_at > CURE_SECONDS:
                 return
-            status = self._look(vitals, judge=False)
-            found = {finding["id"] for finding in status["findings"]}
-            if status["status"] == "unknown" or found & {self._incident.expect.finding, "backlog_growing"}:
+            if judging.is_troubled(self._look(vitals, judge=False), self._incident.expect):
                 troubled_at = time.time()
         self.outcome.cured_seconds = round(troubled_at - cure_at, 1)
         self.outcome.truth["backlog_after_cure"] = self._lab.backlog()
@@ -134,16 +146,10 @@ class Trial:
 
     def _look(self, vitals: Vitals, *, judge: bool = True) -> Any:
         time.sleep(1)
-        outcome, expect = self.outcome, self._incident.expect
-        status, scale = vitals.status(), vitals.scale()
+        outcome, status, scale = self.outcome, vitals.status(), vitals.scale()
         if judge:
-            outcome.strays = sorted({*outcome.strays, *judging.stray_findings(status, expect)})
-            if outcome.onset_at:
-                levers = judging.opposite_levers(status, scale, expect)
-                outcome.opposite_levers = sorted({*outcome.opposite_levers, *levers})
-        verdict = f"{judging.describe(status)}; wants {scale['desired_workers'] if scale else '?'} workers"
-        if not outcome.verdicts or outcome.verdicts[-1][1] != verdict:
-            outcome.verdicts.append((round(time.time(), 1), verdict))
+            outcome.judge(status, scale, incident_began=bool(outcome.onset_at))
+        if verdict := outcome.note(time.time(), status, scale):
             when = f"{time.time() - outcome.onset_at:+5.0f} s" if outcome.onset_at else " before"
             say(f"  {when}  {verdict}")
         return status

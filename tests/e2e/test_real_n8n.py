@@ -1,0 +1,205 @@
+"""The real command beside a real n8n, under the shipped read-only role and Redis ACL."""
+
+import gzip
+import json
+import re
+import time
+from contextlib import suppress
+from html import unescape
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from lab import judging
+from lab.incidents import INCIDENTS
+from lab.install import DEFAULT_N8N, N8N_VERSIONS
+from lab.processes import wait_for
+from lab.servers import MARKER
+
+# Only the scorecard times verdicts. Here a busy machine must not turn a right verdict into a failure.
+PATIENCE_SECONDS = 150
+
+RELEASES = [pytest.param(v, marks=[] if v == DEFAULT_N8N else [pytest.mark.full]) for v in N8N_VERSIONS]
+pytestmark = [pytest.mark.n8n, pytest.mark.parametrize("lab", RELEASES, indirect=True)]
+
+
+@pytest.fixture
+def vitals(lab):
+    with lab.vitals() as vitals:
+        wait_for(lambda: vitals.status()["status"] == "ok", "a healthy status", PATIENCE_SECONDS, every=0.5)
+        yield vitals
+
+
+@pytest.fixture
+def seasoned_vitals(vitals):
+    """One that has seen about half a minute of normal traffic, from which it learns what is usual."""
+    await_metric(vitals, lambda jobs: jobs >= 45, "queue_departures_total")
+    return vitals
+
+
+def metric(vitals, name, **labels):
+    """The sum of the matching series, or None if there is none."""
+    values = [
+        sample.value
+        for family in text_string_to_metric_families(vitals.get("/metrics"))
+        for sample in family.samples
+        if sample.name == f"n8n_vitals_{name}" and labels.items() <= sample.labels.items()
+    ]
+    return sum(values) if values else None
+
+
+def await_metric(vitals, holds, name, **labels):
+    with suppress(TimeoutError):
+        wait_for(
+            lambda: (value := metric(vitals, name, **labels)) is not None and holds(value),
+            name,
+            PATIENCE_SECONDS,
+            every=0.5,
+        )
+        return
+    pytest.fail(f"{name} {labels} stayed at {metric(vitals, name, **labels)}")
+
+
+def await_verdict(vitals, incident):
+    """The first status that is right for the incident. Harmful advice on the way to it fails the test."""
+    expect = INCIDENTS[incident].expect
+
+    def right():
+        status = vitals.status()
+        assert not judging.opposite_levers(status, vitals.scale(), expect), json.dumps(status, indent=1)
+        return judging.is_right(status, expect) and status
+
+    with suppress(TimeoutError):
+        return wait_for(right, incident, PATIENCE_SECONDS, every=1)
+    pytest.fail(f"expected {expect}, but the status is {json.dumps(vitals.status(), indent=1)}")
+
+
+def test_healthy_n8n_is_ok_and_unsaved_successes_are_counted(lab, vitals):
+    assert vitals.status()["bottleneck"] == "none"
+    assert vitals.fetch("/api/v1/health")[0] == 200
+    assert metric(vitals, "source_up") == 2
+    assert metric(vitals, "workers", queue="jobs") == 2
+    assert metric(vitals, "processes", role="main") == 1
+    assert metric(vitals, "slots") == 10
+    assert metric(vitals, "pg_max_connections") == 100
+    await_metric(vitals, lambda size: size > 0, "table_size_bytes", table="execution_data")
+
+    unsaved = {"workflow_id": lab.workflow_id("audit-trail")}
+    await_metric(vitals, lambda shown: shown == 1, "workflow_info", **unsaved)
+    lab.traffic.burst("audit-trail", 6)
+    wait_for(lambda: lab.downstream.answers["archive 200"] == 6, "six successes")
+    lab.downstream["archive"].error_ratio = 1
+    lab.traffic.burst("audit-trail", 2)
+
+    await_metric(vitals, lambda runs: runs >= 8, "workflow_executions_total", **unsaved)
+    assert metric(vitals, "workflow_executions_total", status="success", **unsaved) == 6
+    assert metric(vitals, "workflow_executions_total", status="error", **unsaved) == 2
+    kept = 'SELECT status FROM execution_entity WHERE "workflowId" = %s AND "deletedAt" IS NULL'
+    assert lab.postgres.execute(kept, [unsaved["workflow_id"]]) == [("error",), ("error",)]
+
+
+def test_overload_is_n8n_itself_and_asks_for_workers(lab, seasoned_vitals):
+    vitals = seasoned_vitals
+    with lab.incident("overload"):
+        status = await_verdict(vitals, "overload")
+        assert status["bottleneck"] == "self"
+        assert status["findings"][0]["summary"][:20] in unescape(vitals.get("/"))
+        await_metric(vitals, lambda flag: flag == 1, "bottleneck", kind="self")
+        await_metric(vitals, lambda workers: workers > 2, "desired_workers")
+
+
+def test_throttling_is_downstream_and_holds_the_scaling_signal_still(lab, vitals):
+    with lab.incident("throttling-retries"):
+        status = await_verdict(vitals, "throttling-retries")
+        await_metric(vitals, lambda jobs: jobs > 30, "queue_jobs", state="waiting")
+        assert status["bottleneck"] == "downstream"
+        assert vitals.scale()["desired_workers"] == 2
+
+
+def test_exhausted_pool_is_not_a_full_server(lab, vitals):
+    if lab.version.startswith("1."):
+        # Nothing in 1.x's rows shows the wait for a connection; its readiness does.
+        vitals.stop()
+        vitals.settings["VITALS_N8N_URLS"] = ",".join(m.n8n.url for m in lab.fleet.members.values())
+        vitals.start()
+    with lab.incident("pool"):
+        status = await_verdict(vitals, "pool")
+        assert "server_connections_exhausted" not in [finding["id"] for finding in status["findings"]]
+        assert "DB_POSTGRESDB_POOL_SIZE" in json.dumps(status["findings"][0])
+
+
+def test_full_server_names_the_application_that_fills_it(lab, vitals):
+    with lab.incident("server-full"):
+        status = await_verdict(vitals, "server-full")
+        assert status["findings"][0]["subject"]["application_name"] == "bi-dashboard"
+        assert status["sources"]["postgres"]["up"]
+
+
+def test_oldest_job_age_is_right_while_newer_jobs_overtake_it(lab, vitals):
+    def oldest_and_next_ages():
+        with lab.redis.client() as redis:
+            stamps = [
+                redis.hget(f"bull:jobs:{job}", "timestamp") for job in redis.lrange("bull:jobs:wait", 0, -1)
+            ]
+        ages = [time.time() - int(stamp) / 1000 for stamp in stamps if stamp] or [0]
+        return max(ages), ages[-1]
+
+    def overtaken():
+        oldest, next_in_line = oldest_and_next_ages()
+        return oldest > 25 and next_in_line < 8
+
+    with lab.incident("starvation"):
+        wait_for(overtaken, "old jobs behind young ones", PATIENCE_SECONDS, every=0.5)
+        await_metric(vitals, lambda age: age > 20, "queue_oldest_job_age_seconds")
+        reported = metric(vitals, "queue_oldest_job_age_seconds")
+        oldest, _ = oldest_and_next_ages()
+        assert oldest - 15 < reported <= oldest + 1  # A sample is up to two intervals old.
+        assert metric(vitals, "queue_priority_oldest_job_age_seconds", priority="50") < 15
+
+
+def test_no_secret_or_payload_gets_out(lab, vitals, tmp_path):
+    with lab.incident("throttling"):
+        await_verdict(vitals, "throttling")
+        outputs = crawl(vitals)
+    planted = lab.postgres.execute("SELECT count(*) FROM execution_data WHERE strpos(data, %s) > 0", [MARKER])
+    assert planted[0][0] > 10
+    assert metric(vitals, "payloads_total", result="read") > 0
+
+    with lab.incident("lock"):  # The blocker's query has the marker as a literal.
+        await_metric(vitals, lambda level: level >= 2, "finding_severity", finding="lock_contention")
+        outputs |= {f"{path} under a lock": text for path, text in crawl(vitals).items()}
+        check = vitals.run(["check", "--observe", "5", "--env-file", vitals.env_file])
+    vitals.stop()
+    vitals.export(tmp_path / "export.jsonl.gz")
+    outputs["export"] = gzip.decompress((tmp_path / "export.jsonl.gz").read_bytes()).decode()
+    outputs["check"] = check.stdout + check.stderr
+    outputs["log"] = vitals.log.read_text()
+    # History may be compressed, but the export above has all that it holds in plain text.
+    outputs |= {str(file): file.read_text("latin-1") for file in vitals.data_dir.rglob("*") if file.is_file()}
+
+    assert "warehouse.localhost" in outputs["export"]
+    assert "nightly-archive" in outputs["/api/v1/status under a lock"]
+    assert len(outputs) > 20
+    assert [place for place, text in outputs.items() if MARKER in text] == []
+
+
+def crawl(vitals):
+    """The API, the metrics, and every page within two clicks of the first."""
+    pages = {path: vitals.fetch(path)[1] for path in ("/", "/metrics", "/api/v1/status", "/api/v1/scale")}
+    for _ in range(2):
+        links = {unescape(link) for text in pages.values() for link in re.findall(r'="(/[^"#\s]*)["#]', text)}
+        pages |= {link: vitals.fetch(link)[1] for link in links - pages.keys() if "/static/" not in link}
+    return pages
+
+
+@pytest.mark.full
+def test_following_the_scaling_signal_drains_an_overload(lab, seasoned_vitals):
+    with lab.incident("overload") as scene:
+        await_verdict(seasoned_vitals, "overload")
+        assert lab.backlog()[0] > 20
+        scene.incident.cure(scene, seasoned_vitals)
+        wait_for(lambda: lab.backlog()[0] == 0, "an empty queue", 2 * PATIENCE_SECONDS, every=1)
+        assert lab.fleet.shape.workers > 2
+        await_metric(
+            seasoned_vitals, lambda level: level == 0, "finding_severity", finding="capacity_exhausted"
+        )
