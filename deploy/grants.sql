@@ -22,8 +22,9 @@ ALTER ROLE :"role" PASSWORD :'password';
 \endif
 ALTER ROLE :"role" SET default_transaction_read_only = on;
 
--- The state and address of other roles' sessions.
-GRANT pg_monitor TO :"role";
+-- Each n8n-vitals process holds two. The keepalive frees those that a network outage leaves behind.
+ALTER ROLE :"role" CONNECTION LIMIT 6;
+ALTER ROLE :"role" SET tcp_keepalives_idle = 60;
 
 GRANT CONNECT ON DATABASE :"DBNAME" TO :"role";
 GRANT USAGE ON SCHEMA :"schema" TO :"role";
@@ -45,9 +46,15 @@ FROM (VALUES
 to_regclass(format('%I.%I', :'schema', :'prefix' || name)) relation
 WHERE relation IS NOT NULL AND (name <> 'execution_data' OR :'payloads'::bool) \gexec
 
+SELECT format('REVOKE SELECT ON %I.%I FROM %I', :'schema', :'prefix' || 'execution_data', :'role')
+WHERE NOT :'payloads'::bool \gexec
+
 -- Counts executions whose rows are gone before they can be seen. SELECT cannot advance it.
 SELECT format('GRANT SELECT ON SEQUENCE %s TO %I', sequence, :'role')
 FROM pg_get_serial_sequence(format('%I.%I', :'schema', :'prefix' || 'execution_entity'), 'id') sequence
 WHERE sequence IS NOT NULL \gexec
 
 COMMIT;
+
+-- The state and address of other roles' sessions. Where a managed service refuses this, the rest stays in place.
+GRANT pg_monitor TO :"role";

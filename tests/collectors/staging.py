@@ -101,10 +101,10 @@ NODES = [
 class Database:
     """n8n's tables. Times are given as seconds ago."""
 
-    def __init__(self, postgres, version):
+    def __init__(self, postgres, version, **login):
         self.postgres = postgres
         self.major = int(version[0])
-        self.connection = postgres.connect()
+        self.connection = postgres.connect(**login)
         self.execute = self.connection.execute
         self._workflows = set()
 

@@ -8,6 +8,9 @@ from n8n_vitals.readings import Failure, FailureKind, Gap, Reading, Sample, Sour
 from n8n_vitals.readings.executions import BackfillReading
 from n8n_vitals.window import SLOW_INTERVALS_SECONDS
 
+_SHUT_OUT = ("locked", "missing", "denied")
+"""Likely to hit the rest of the lane too, which then runs out of turn, so that no stale reading stays."""
+
 
 class CollectionError(Exception):
     """A failure that a person can act on. The message holds no secret."""
@@ -43,25 +46,31 @@ class Lane:
         self.close = close
         self._interval_seconds = interval_seconds
         self._due_at: dict[str, float] = {}
+        self._done: set[str] = set()
 
     def run(self) -> Iterator[Sample]:
         """A sample from each collector that is due. Never raises."""
         lost: Failure | None = None
-        began = time.monotonic()
+        shut_out, began = False, time.monotonic()
         for collector in self.collectors:
-            due_at = self._due_at.get(collector.name, 0.0)
-            if lost is not None and due_at != float("inf"):
+            if collector.name in self._done:
+                continue
+            if lost is not None:
                 # Also for those not yet due: their readings must not outlive the connection.
                 self._due_at.pop(collector.name, None)
                 yield Sample(collector.name, self.source, time.time(), failure=lost)
-            elif began + self._interval_seconds / 2 >= due_at:
+            elif shut_out or began + self._interval_seconds / 2 >= self._due_at.get(collector.name, 0.0):
                 sample, disconnected = self._sample(collector)
                 if disconnected:
                     lost = sample.failure
                 if isinstance(sample.reading, BackfillReading) and sample.reading.done:
-                    self._due_at[collector.name] = float("inf")
-                elif sample.reading is not None:
+                    self._done.add(collector.name)
+                elif sample.failure is None or (sample.failure.kind == "slow" and not disconnected):
+                    # Trying a costly query again at once would add to the trouble of a slow server.
                     self._due_at[collector.name] = began + SLOW_INTERVALS_SECONDS.get(collector.name, 0.0)
+                else:
+                    self._due_at.pop(collector.name, None)
+                shut_out |= sample.failure is not None and sample.failure.kind in _SHUT_OUT
                 yield sample
 
     def _sample(self, collector: Collector) -> tuple[Sample, bool]:

@@ -1,5 +1,6 @@
 """How to reach each source: n8n's variables and our URLs, resolved into one set of parameters."""
 
+import os
 import re
 from dataclasses import dataclass, field
 from urllib.parse import quote, unquote, urlsplit
@@ -81,17 +82,16 @@ def _address(host: str, port: int | str) -> str:
 
 def postgres_target(n8n: N8nVariables, url: str) -> PostgresTarget:
     given = _libpq_parameters(url, "VITALS_POSTGRES_URL") if url else {}
+    same_server = given.get("host", n8n.db_postgresdb_host) == n8n.db_postgresdb_host
     inherited = {
         "host": n8n.db_postgresdb_host,
-        "port": "5432"
-        if "host" in given and given["host"] != n8n.db_postgresdb_host
-        else str(n8n.db_postgresdb_port),
+        "port": str(n8n.db_postgresdb_port if same_server else 5432),
         "dbname": n8n.db_postgresdb_database,
         "sslmode": _sslmode(n8n),
     }
     if "host" not in given:
         _check_host(n8n.db_postgresdb_host, "DB_POSTGRESDB_HOST")
-    if "user" not in given:
+    if given.get("user", n8n.db_postgresdb_user) == n8n.db_postgresdb_user:
         inherited["user"] = n8n.db_postgresdb_user
         if n8n.db_postgresdb_password:
             inherited["password"] = n8n.db_postgresdb_password
@@ -110,7 +110,7 @@ def postgres_target(n8n: N8nVariables, url: str) -> PostgresTarget:
         ca_pem=None if "sslrootcert" in given else _pem(n8n.db_postgresdb_ssl_ca, "DB_POSTGRESDB_SSL_CA"),
         cert_pem=None if "sslcert" in given else _pem(n8n.db_postgresdb_ssl_cert, "DB_POSTGRESDB_SSL_CERT"),
         key_pem=None if "sslkey" in given else _pem(n8n.db_postgresdb_ssl_key, "DB_POSTGRESDB_SSL_KEY"),
-        extra_ca_file=n8n.node_extra_ca_certs or None,
+        extra_ca_file=_extra_ca_file(n8n),
         schema=n8n.db_postgresdb_schema,
         table_prefix=n8n.db_table_prefix,
         n8n_user=n8n.db_postgresdb_user if n8n.given("DB_POSTGRESDB_USER") or "user" not in given else None,
@@ -137,6 +137,11 @@ def _pem(text: str, setting: str) -> str | None:
     if text and "-----BEGIN" not in text:
         raise SettingsError(f"{setting} must be PEM text; to give a path, use {setting}_FILE")
     return text.replace("\\n", "\n") + "\n" if text else None
+
+
+def _extra_ca_file(n8n: N8nVariables) -> str | None:
+    """Node also goes on without it. The path is often one inside n8n's container."""
+    return n8n.node_extra_ca_certs if os.access(n8n.node_extra_ca_certs, os.R_OK) else None
 
 
 def _check_host(host: str, setting: str) -> None:
@@ -206,12 +211,10 @@ def redis_target(n8n: N8nVariables, url: str) -> RedisTarget:
         db=int(given.get("db", n8n.queue_bull_redis_db)),
         username=(n8n.queue_bull_redis_username if inherits_login else given.get("username")) or None,
         password=(n8n.queue_bull_redis_password if inherits_login else given.get("password")) or None,
-        tls=url.startswith("rediss://")
-        if has_address
-        else n8n.queue_bull_redis_tls or url.startswith("rediss://"),
+        tls=url.startswith("rediss://") or (n8n.queue_bull_redis_tls and not has_address),
         tls_verify=given.get("ssl_cert_reqs") != "none" and n8n.queue_bull_redis_tls_validate_certificate,
         tls_server_name=n8n.queue_bull_redis_tls_servername or None,
-        ca_file=given.get("ssl_ca_certs", n8n.node_extra_ca_certs) or None,
+        ca_file=given.get("ssl_ca_certs") or _extra_ca_file(n8n),
         cert_file=given.get("ssl_certfile"),
         key_file=given.get("ssl_keyfile"),
         queue_prefix=n8n.queue_bull_prefix,
@@ -231,6 +234,9 @@ def _redis_parameters(url: str) -> dict[str, str]:
     bad_path = parts.scheme != "unix" and not re.fullmatch(r"/?[0-9]{0,9}", parts.path)
     if bad_path or "@" in parts.query + parts.fragment or not _is_port(parameters.get("port", "6379")):
         raise malformed
+    for name in ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile"):
+        if name in parameters and not os.access(parameters[name], os.R_OK):
+            raise SettingsError(f"VITALS_REDIS_URL: cannot read the file that {name} names")
     return parameters
 
 

@@ -73,7 +73,7 @@ class Ledger:
         self._table_oid = table_oid
         self._read_at: float | None = None
         self._top = self._issued = 0
-        self._newest_created = self._stopped_after = 0.0
+        self._newest_created = self._stopped_after = self._server_started = 0.0
         self._counted: dict[int, float] = {}
         self._paused: dict[int, float] = {}
         self._holes: list[set[int]] = []
@@ -127,7 +127,11 @@ class Ledger:
         issued = max(self._issued, head.max_id, head.sequence or 0, *(row.id for row in fresh))
         if self._read_at is not None:
             changes.elapsed_seconds = max(0.001, round(now - self._read_at, 3))
-            changes.created = issued - self._issued
+            # A crash or a failover makes the sequence skip ids that no execution ever had.
+            restarted = head.server_started != self._server_started
+            changes.created = (
+                sum(row.id > self._issued for row in fresh) if restarted else issued - self._issued
+            )
             if 0 < len(fresh) < MAX_FRESH:
                 newest = max(row.created or 0.0 for row in fresh)
                 self._clock.saw_fresh(
@@ -138,6 +142,7 @@ class Ledger:
         self._clock.saw(head.newest_created or 0.0)
 
         self._read_at, self._issued, self._due = now, issued, set(head.due)
+        self._server_started = head.server_started
         self._newest_created = max(self._newest_created, head.newest_created or 0.0)
         self._probed_workflow, self.untracked = probed_workflow, untracked
         self._advance(top, rows, fresh, head, first=first)

@@ -36,6 +36,7 @@ _BY_INDEX = "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;"
 
 _FULL = "too many clients|connection slots are reserved|too many connections for|no more connections allowed"
 _AUTH = 'authentication failed|no password supplied|role ".*" (does not exist|is not permitted)|not allowed'
+_TLS = "certificate|private key|SSL (error|was|required)|support SSL"
 
 
 @cache
@@ -100,6 +101,7 @@ class PostgresLink:
             self._interrupt()
 
     def _execute(self, statement: sql.Composed | sql.SQL) -> list[Any]:
+        just_logged_in = self._connection is None
         connection = self._ensure_connection()
         expired = threading.Event()
         watchdog = threading.Timer(DEADLINE_SECONDS, self._interrupt, [expired])
@@ -114,6 +116,8 @@ class PostgresLink:
             if not (connection.closed or expired.is_set()):
                 raise self._refused(error) from None
             self._disconnect()
+            if expired.is_set() and just_logged_in:
+                raise self._kept_waiting() from None
             raise self._lost(TimeoutError() if expired.is_set() else error) from None
         finally:
             watchdog.cancel()
@@ -132,7 +136,7 @@ class PostgresLink:
             raise CollectionError("error", "n8n-vitals is shutting down.", disconnected=True)
         try:
             connection = self._open()
-        except (psycopg.Error, OSError) as error:
+        except (psycopg.Error, OSError, UnicodeError) as error:
             failure = self._lost(error)
             if self._junior is None or not re.search(_FULL, str(error)):
                 raise failure from None
@@ -188,10 +192,7 @@ class PostgresLink:
         if isinstance(error, TimeoutError | psycopg.errors.ConnectionTimeout):
             kind, message = "timeout", f"{server} did not answer in time. Check {names.address}."
         elif own_role and "too many connections for role" in text:
-            kind, message = (
-                "denied",
-                f"{server}: {reason}. n8n-vitals needs a CONNECTION LIMIT of at least 2.",
-            )
+            kind, message = "denied", f"{server}: {reason}. Each n8n-vitals needs 2 of its CONNECTION LIMIT."
         elif re.search(_FULL, text):
             kind, message = "full", f"{server} refuses new connections: {reason}."
         elif "pg_hba.conf" in text:
@@ -202,13 +203,19 @@ class PostgresLink:
             kind, message = "denied", f"{server}: {reason}. Grant CONNECT, or check {names.credentials}."
         elif re.search(_AUTH, text):
             kind, message = "auth", f"{server} rejected the login. Check {names.credentials}."
-        elif isinstance(error, OSError) or re.search(
-            "certificate|private key|SSL (error|was)|support SSL", text
-        ):
+        elif isinstance(error, OSError) or re.search(_TLS, text):
             kind, message = "unreachable", f"TLS to {server} failed: {reason}. Check {names.tls}."
         else:
             kind, message = "unreachable", f"Cannot reach {server}: {reason}. Check {names.address}."
         return CollectionError(kind, message, disconnected=True)
+
+    def _kept_waiting(self) -> CollectionError:
+        """Not a timeout, which would say that the server is gone: a saturated pooler behaves just so."""
+        message = (
+            f"{self._product} at {self.target.address} accepts the login but answers no query. If that is a "
+            "pooler, it has no server connection free: point VITALS_POSTGRES_URL at PostgreSQL itself."
+        )
+        return CollectionError("slow", message, disconnected=True)
 
     def _refused(self, error: psycopg.Error) -> CollectionError:
         state = error.sqlstate or ""

@@ -4,7 +4,6 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from psycopg import sql
 
@@ -17,6 +16,7 @@ NESTED_MODES = ("integrated", "error", "internal")
 """What `rootCount` leaves out."""
 
 SILENT_READINGS = 3
+MAX_UNFOLDED = 20_000
 
 Key = tuple[str, bool]
 """A workflow's id, and whether the runs succeeded."""
@@ -47,9 +47,8 @@ class Outcomes:
 
     def read(self, gaps: list[Gap]) -> Statistics | None:
         tables = self._tables
-        needed = ["workflow_statistics"] + ["workflow_statistics_delta"] * tables.has(
-            "workflow_statistics_delta"
-        )
+        delta = "workflow_statistics_delta"
+        needed = ["workflow_statistics", delta] if tables.has(delta) else ["workflow_statistics"]
         denied = [table for table in needed if not tables.can_read(table, "workflowId", "name")]
         gaps += [tables.gap(table, "runs that are not saved may go uncounted") for table in denied]
         if "workflow_statistics" in denied:
@@ -57,11 +56,11 @@ class Outcomes:
         errors = "exact"
         if tables.n8n_major == 1:
             errors = "root_only" if tables.can_read("workflow_statistics", "rootCount") else "with_pauses"
-        rows: list[Any] = tables.query(
-            "statistics",
-            error_count=sql.Identifier("rootCount" if errors == "root_only" else "count"),
-            unfolded=tables.fragment("statistics_delta") if len(needed) > 1 and not denied else sql.SQL(""),
-        )
+        unfolded: sql.Composable = sql.SQL("")
+        if delta in needed and not denied:
+            unfolded = tables.fragment("statistics_delta", limit=MAX_UNFOLDED)
+        error_count = sql.Identifier("rootCount" if errors == "root_only" else "count")
+        rows = tables.query("statistics", error_count=error_count, unfolded=unfolded)
         now = time.time()
         last_ran = {row.workflow_id: now - row.age for row in sorted(rows, key=lambda row: -row.age)}
         return Statistics(

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from psycopg import sql
 
+from n8n_vitals.collectors.lane import CollectionError
 from n8n_vitals.collectors.postgres.link import APPLICATION_NAME, PostgresLink, query_text
 from n8n_vitals.readings import Gap
 from n8n_vitals.readings.connections import Client, Limit, Session, SessionsReading
@@ -47,6 +48,9 @@ class SessionsCollector:
                 n8n_user=target.n8n_user, schema=target.schema, table=target.table_prefix + "execution_entity"
             )
         )
+        if server.is_standby:
+            message = f"PostgreSQL at {target.address} is a read replica, which shows none of n8n's sessions."
+            raise CollectionError("error", f"{message} Point {target.names.address} at the primary.")
         backends = self._link.query(query_text("sessions"))
         sessions = [row for row in backends if row.is_client]
         hidden = [row for row in sessions if row.state == "unknown"]
@@ -55,6 +59,9 @@ class SessionsCollector:
             gaps.append(
                 Gap("pg_monitor", "The state and address of other roles' sessions are hidden.", remedy)
             )
+        if not server.tracks_states:
+            message = "PostgreSQL does not record what its sessions are doing."
+            gaps.append(Gap("pg_track_activities", message, "Set track_activities = on in PostgreSQL."))
         waits = {}
         if hidden or any(row.waits_for_lock for row in backends):
             rows = self._link.query(query_text("lock_waits").format(limit=MAX_LOCK_WAITERS))
@@ -76,7 +83,7 @@ class SessionsCollector:
             clients=_capped(clients),
             longest_seconds=longest,
             notable=_notable(backends, server, waits),
-            states_visible=server.sees_all or server.sees_n8n,
+            states_visible=server.tracks_states and (server.sees_all or server.sees_n8n),
             n8n_user=server.n8n_user,
             database=server.database,
             server_version=server.version,

@@ -50,12 +50,15 @@ class RedisLink:
         self._connections: dict[Address, Any] = {}
         self._nodes: list[Address] = list(target.cluster_nodes) or [(target.host, target.port)]
         self._slots: list[tuple[int, int, Address]] = []
+        self._has_silent_node = False
+        """Until the next `locate`, so that a sample waits for it only once."""
         self._closed = False
 
     def locate(self) -> None:
         """In a cluster, learns which nodes there are and who holds which keys now."""
         if not self.clustered:
             return
+        self._has_silent_node = False
         candidates = dict.fromkeys([*self._connections, *self._nodes, *self.target.cluster_nodes])
         for attempt, address in enumerate(candidates, 1):
             try:
@@ -85,16 +88,21 @@ class RedisLink:
 
     def everywhere(self, commands: Sequence[Command]) -> list[list[Any]] | None:
         """Each node's replies, since clients and subscriptions are per node. None if a node is silent."""
+        if self._has_silent_node:
+            return None
         try:
             return [self._exchange(address, commands) for address in self._nodes]
         except CollectionError:
-            if self.clustered:
-                return None
-            raise
+            if not self.clustered:
+                raise
+            self._has_silent_node = True
+            return None
+
+    def grant(self, *rules: str) -> str:
+        return f"ACL SETUSER {self.target.username or 'default'} {' '.join(rules)}"
 
     def gap(self, name: str, message: str, *rules: str) -> Gap:
-        user = self.target.username or "default"
-        return Gap(name, message, f"ACL SETUSER {user} {' '.join(rules)}")
+        return Gap(name, message, self.grant(*rules))
 
     def close(self) -> None:
         self._closed = True
@@ -121,6 +129,7 @@ class RedisLink:
         # Closing a connection from another thread surfaces as either of the last two.
         except (redis.RedisError, OSError, ValueError, AttributeError) as error:
             self._drop(address)
+            # A connection that was closed while idle is no outage.
             if held and isinstance(error, redis.ConnectionError):
                 return self._exchange(address, commands)
             raise self._explain(address, error) from None
@@ -129,9 +138,6 @@ class RedisLink:
         if self._closed:
             raise redis.ConnectionError("shutting down")
         options: dict[str, Any] = {
-            "db": self.db,
-            "username": self.target.username,
-            "password": self.target.password,
             "socket_timeout": TIMEOUT_SECONDS,
             "socket_connect_timeout": TIMEOUT_SECONDS,
             "retry": Retry(NoBackoff(), 0),
@@ -147,9 +153,24 @@ class RedisLink:
         connection = kind(*place, **options)
         connection.target = self.target
         self._connections[address] = connection
+        self._log_in(connection)
+        return connection
+
+    def _log_in(self, connection: Any) -> None:
+        username, password = self.target.username, self.target.password
+        if username or password:
+            connection.send_command("AUTH", *([username] if username else []), password or "")
+            try:
+                connection.read_response()
+            except (redis.AuthenticationError, redis.ResponseError) as error:
+                # n8n's client also carries on when it has a password and the server wants none.
+                if "without any password configured" not in str(error):
+                    raise redis.AuthenticationError(str(error)) from None
+        if self.db:
+            connection.send_command("SELECT", self.db)
+            connection.read_response()
         connection.send_command("CLIENT", "SETNAME", "n8n-vitals")
         _reply(connection)
-        return connection
 
     def _drop(self, address: Address) -> None:
         if connection := self._connections.pop(address, None):
@@ -162,12 +183,14 @@ class RedisLink:
         kind: FailureKind
         if "max number of clients" in text:
             kind, message = "full", f"{server} has reached maxclients and refuses new connections."
-        elif isinstance(error, redis.AuthenticationError) or "AUTH" in text or "password" in text:
+        elif isinstance(error, redis.AuthenticationError):
             kind, message = "auth", f"{server} rejected the login. Check {names.credentials}."
         elif isinstance(error, redis.BusyLoadingError):
             kind, message = "unreachable", f"{server} is still loading its data."
+        elif text.startswith("BUSY"):
+            kind, message = "timeout", f"{server} is busy running a script, and serves nobody meanwhile."
         elif isinstance(error, redis.exceptions.NoPermissionError):
-            kind, message = "denied", f"{server} denied SELECT. Run: {self.gap('', '', '+select').remedy}"
+            kind, message = "denied", f"{server} denied SELECT. Run: {self.grant('+select')}"
         elif isinstance(error, redis.ResponseError):
             kind, message = "missing", f"{server} has no database {self.db}. Check {names.database}."
         elif isinstance(error, redis.TimeoutError | TimeoutError):
@@ -190,8 +213,11 @@ class RedisLink:
             return
         name = str(command[0])
         if isinstance(reply, redis.exceptions.NoPermissionError):
-            rule = f"%R~{self.prefix}:*" if "key" in str(reply) else f"+{name.lower().replace(' ', '|')}"
-            raise CollectionError("denied", f"Redis denied {name}. Run: {self.gap('', '', rule).remedy}")
+            if "key" in str(reply):
+                advice = f"Check QUEUE_BULL_PREFIX, or run: {self.grant(f'%R~{self.prefix}:*')}"
+                raise CollectionError("denied", f"Redis denied the keys under {self.prefix}. {advice}")
+            rule = "+" + name.lower().replace(" ", "|")
+            raise CollectionError("denied", f"Redis denied {name}. Run: {self.grant(rule)}")
         if isinstance(reply, redis.exceptions.AskError) and not self.clustered:
             raise CollectionError("error", "This Redis is a cluster. Set QUEUE_BULL_REDIS_CLUSTER_NODES.")
         if "cluster support disabled" in str(reply):
@@ -203,6 +229,8 @@ def _reply(connection: Any) -> Any:
     try:
         return connection.read_response()
     except redis.ResponseError as error:
+        if str(error).startswith("BUSY"):  # It says nothing about this command.
+            raise
         return error.with_traceback(None)
 
 

@@ -38,16 +38,11 @@ class QueueCollector:
         present = self._survey.queues
         has_keys = any(presence.has_keys for presence in present.values())
         self._had_keys |= has_keys
-        found, elsewhere = True, []
-        if not has_keys:
-            elsewhere = self._survey.other_databases()
-            # Subscribers prove the prefix but not the db.
-            in_other_db = not self._had_keys and any(" " not in setting for setting in elsewhere)
-            found = not in_other_db and any(p.listeners or p.workers for p in present.values())
-            if not any(
-                setting.endswith(other) for other in self._survey.other_prefixes() for setting in elsewhere
-            ):
-                elsewhere += self._survey.other_prefixes()
+        found, elsewhere = (True, []) if has_keys else self._search()
+        if not found:
+            message = f"Redis has no queue under the prefix {self._link.prefix} in db {self._link.db}."
+            check = f"If n8n is running, check QUEUE_BULL_PREFIX and {self._link.target.names.database}."
+            gaps.append(Gap("redis_queue", message, " or ".join(elsewhere[:3]) or check))
         self._readers = {
             name: self._readers.get(name) or _QueueReader(self._link, name) for name in present if found
         }
@@ -55,6 +50,15 @@ class QueueCollector:
         jobs = [job for queue in queues for job in (*queue.active_jobs, *queue.waiting_jobs)]
         self._queued.publish(began, {j.execution_id: j.workflow_id for j in jobs if j.execution_id})
         return QueueReading(queues, tuple(elsewhere[:10]))
+
+    def _search(self) -> tuple[bool, list[str]]:
+        """With no key here: whether n8n is here all the same, and the settings under which a queue is."""
+        elsewhere, prefixes = self._survey.other_databases(), self._survey.other_prefixes()
+        # Subscribers prove the prefix but not the db.
+        in_other_db = not self._had_keys and any(" " not in setting for setting in elsewhere)
+        subscribed = any(presence.listeners or presence.workers for presence in self._survey.queues.values())
+        unplaced = [prefix for prefix in prefixes if not any(s.endswith(prefix) for s in elsewhere)]
+        return subscribed and not in_other_db, elsewhere + unplaced
 
 
 class _QueueReader:

@@ -7,6 +7,7 @@ WITH newest AS (
     WHERE id = ANY ({open_ids}::bigint[])
 )
 SELECT extract(epoch FROM clock_timestamp())::float8 AS now,
+       extract(epoch FROM pg_postmaster_start_time())::float8 AS server_started,
        coalesce((SELECT id FROM newest), 0) AS max_id,
        coalesce((SELECT id FROM {execution_entity} ORDER BY id LIMIT 1), 1) AS min_id,
        (SELECT extract(epoch FROM created)::float8 FROM newest) AS newest_created,

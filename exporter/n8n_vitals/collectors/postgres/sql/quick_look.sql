@@ -6,4 +6,4 @@ SELECT usename::text AS user,
        abs(round(extract(epoch FROM clock_timestamp() - state_change)::numeric, 3))::float8 AS state_seconds
 FROM pg_stat_activity
 WHERE usename = {n8n_user} AND datname = current_database() AND backend_type = 'client backend'
-  AND state IS NOT NULL
+  AND state <> 'disabled'

@@ -1,4 +1,5 @@
 SELECT pg_backend_pid() AS pid,
+       pg_is_in_recovery() AS is_standby,
        current_user::text AS role,
        d.datname::text AS database,
        n8n.name AS n8n_user,
@@ -9,6 +10,7 @@ SELECT pg_backend_pid() AS pid,
        -- Neither limit applies to a superuser.
        CASE WHEN d.datconnlimit >= 0 AND r.rolsuper IS NOT TRUE THEN d.datconnlimit END AS database_limit,
        CASE WHEN r.rolconnlimit >= 0 AND NOT r.rolsuper THEN r.rolconnlimit END AS role_limit,
+       current_setting('track_activities')::bool AS tracks_states,
        pg_has_role('pg_read_all_stats', 'USAGE') AS sees_all,
        coalesce(pg_has_role(r.oid, 'USAGE'), false) AS sees_n8n
 FROM pg_database d

@@ -6,7 +6,7 @@ SELECT pid,
        coalesce(host(client_addr), CASE client_port WHEN -1 THEN 'local' END, '') AS client_address,
        coalesce(datname::text, '') AS database,
        coalesce(backend_type = 'client backend', usesysid IS NOT NULL AND datid IS NOT NULL) AS is_client,
-       coalesce(state, 'unknown') AS state,
+       coalesce(nullif(state, 'disabled'), 'unknown') AS state,
        abs(round(extract(epoch FROM
            clock_timestamp() - CASE state WHEN 'active' THEN query_start ELSE state_change END
        )::numeric, 3))::float8 AS state_seconds,

@@ -1,2 +1,3 @@
--- A row for each run until main folds it in. In one statement with the totals, none is missed or doubled.
-UNION ALL SELECT "workflowId", name, "createdAt", 1 FROM {workflow_statistics_delta}
+-- A row for each run until main folds it in, oldest first. In one statement with the totals, none is missed or
+-- doubled. While main is down they pile up, and those past the limit count once they are folded in.
+UNION ALL (SELECT "workflowId", name, "createdAt", 1 FROM {workflow_statistics_delta} ORDER BY id LIMIT {limit})
