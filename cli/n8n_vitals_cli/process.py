@@ -2,8 +2,11 @@
 
 import logging
 import os
+import signal
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 EXIT_GRACE_SECONDS = 0.5
 
@@ -16,6 +19,21 @@ def start_logging(level: int = logging.INFO) -> None:
     # One reports every request that waits for a thread, the other every connection that broke.
     for noisy in ("waitress.queue", "psycopg"):
         logging.getLogger(noisy).setLevel(logging.ERROR)
+
+
+@contextmanager
+def until_stopped() -> Iterator[None]:
+    """SIGTERM or Ctrl-C ends the block quietly. Later ones are ignored, so that cleaning up can finish."""
+
+    def stop(number: int, frame: object) -> None:
+        for name in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(name, signal.SIG_IGN)
+        raise KeyboardInterrupt  # waitress ends its loop on this.
+
+    for name in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(name, stop)
+    with suppress(KeyboardInterrupt):
+        yield
 
 
 def exit_soon(code: int) -> None:

@@ -11,7 +11,7 @@ from n8n_vitals.settings import load_serving
 from n8n_vitals.status import iso
 from n8n_vitals_cli import web
 from n8n_vitals_cli.options import listen_option, parse_time, refusing
-from n8n_vitals_cli.process import start_logging
+from n8n_vitals_cli.process import start_logging, until_stopped
 
 log = logging.getLogger(__name__)
 
@@ -33,4 +33,5 @@ def replay(file: Path | None, listen: str | None, at: float | None) -> None:
         source = open_replay(file, at, serving.path_prefix) if file else open_example(at, serving.path_prefix)
         listener = web.bind(serving)
     log.info("Replaying %s, as of %s", file or "the bundled incident", iso(source.now()))
-    web.run(source, serving, listener)
+    with until_stopped():
+        web.run(source, serving, listener)

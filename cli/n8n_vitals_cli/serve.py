@@ -17,7 +17,7 @@ from n8n_vitals.settings import (
 )
 from n8n_vitals_cli import web
 from n8n_vitals_cli.options import data_dir_option, env_file_option, listen_option, refusing
-from n8n_vitals_cli.process import exit_soon, start_logging
+from n8n_vitals_cli.process import exit_soon, start_logging, until_stopped
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +29,13 @@ log = logging.getLogger(__name__)
 def serve(listen: str | None, env_file: Path | None, data_dir: Path | None) -> None:
     """Watch n8n; serve the dashboard, /metrics and the API."""
     start_logging()
+    with until_stopped():
+        _serve(listen, env_file, data_dir)
+    log.info("Stopped")
+    exit_soon(0)
+
+
+def _serve(listen: str | None, env_file: Path | None, data_dir: Path | None) -> None:
     with refusing():
         environment = read_environment(env_file)
         for warning in unknown_variables(environment):
@@ -38,13 +45,11 @@ def serve(listen: str | None, env_file: Path | None, data_dir: Path | None) -> N
         listener = web.bind(serving)
         monitor = Monitor(settings, data_dir, serving.path_prefix, serving.public_url)
     log.info("n8n-vitals %s watches %s; history is in %s", __version__, describe(settings), data_dir)
-    monitor.start()
     try:
+        monitor.start()
         web.run(monitor, serving, listener)
     finally:
         monitor.stop()
-    log.info("Stopped")
-    exit_soon(0)
 
 
 def describe(settings: Settings) -> str:

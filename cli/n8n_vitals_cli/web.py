@@ -1,9 +1,7 @@
-"""Serves the dashboard, for `serve` and `replay`, until the process is told to stop."""
+"""Serves the dashboard, for `serve` and `replay`, until an interrupt."""
 
 import logging
-import signal
 import socket
-from contextlib import suppress
 
 from waitress.server import create_server
 
@@ -47,9 +45,4 @@ def run(source: Source, serving: Serving, listener: socket.socket) -> None:
     log.info(
         "Dashboard at http://%s:%d%s/%s", address, listener.getsockname()[1], serving.path_prefix, everywhere
     )
-    # waitress ends its loop on KeyboardInterrupt.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt):
-        server.run()
-    for repeated in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(repeated, signal.SIG_IGN)
+    server.run()

@@ -37,11 +37,10 @@ class Monitor:
         self._publisher = Publisher(path_prefix, public_url)
         self._logbook = Logbook()
 
-        stored = self._store.reader
-        span = stored.span()
-        self._assessor = Assessor(deployment, stored.memory())
-        self._incidents = IncidentTracker(self.now(), stored.open_incidents())
-        self._changes = ChangeDetector(stored.at(span[1]) if span else None)
+        handover = self._store.handover()
+        self._assessor = Assessor(deployment, handover.memory)
+        self._incidents = IncidentTracker(self.now(), handover.open_incidents)
+        self._changes = ChangeDetector(handover.last)
         self._news: tuple[str, ...] = (f"n8n-vitals {__version__} started",)
         self._remembered: tuple[float, set[tuple[str, str]]] = self.now(), set()
 

@@ -133,7 +133,7 @@ class History(Protocol):
         """The first and the last time that is stored."""
 
     def at(self, time: float) -> Snapshot | None:
-        """The last stored tick at or before a time; None if nothing was watching then."""
+        """The last stored tick at or before a time; None if there is none in the half hour before it."""
 
     def series(self, names: Sequence[str], start: float, end: float, max_points: int = 400) -> Series:
         """The names are the keys of `history.points.SERIES`."""

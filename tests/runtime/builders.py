@@ -69,7 +69,7 @@ def record(store, ticks):
     """Writes ticks as the monitor does, with their incidents."""
     tracker = None
     for one in ticks:
-        tracker = tracker or IncidentTracker(one.snapshot.report.sampled_at, store.reader.open_incidents())
+        tracker = tracker or IncidentTracker(one.snapshot.report.sampled_at, store.handover().open_incidents)
         store.write(replace(one, incidents=tracker.update(one.snapshot.report)[0]))
     return store
 

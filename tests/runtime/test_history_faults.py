@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import pytest
 
+from n8n_vitals.history.incidents import IncidentTracker
 from n8n_vitals.history.schema import FILE_NAME
 from n8n_vitals.history.store import Store
 from tests.runtime.builders import HOUR, T0, finding, many_workflows, outcomes, record, tick
@@ -108,6 +109,26 @@ def test_a_second_process_does_not_write_into_the_same_history(open_store):
     assert first.reader.span() == (T0, T0 + 10)
 
 
+def test_a_process_that_replaces_a_running_one_takes_over_from_it(open_store):
+    both = finding(), finding("main_down")
+    old = record(open_store(), [replace(tick(T0, findings=both), memory="learned")])
+    new = open_store()
+    handover = new.handover()
+    tracker = IncidentTracker(T0, handover.open_incidents)
+
+    def go_on(seconds):
+        one = tick(T0 + seconds, findings=both[:1])
+        incidents, events = tracker.update(one.snapshot.report)
+        new.write(replace(one, incidents=incidents))
+        return [event.kind for event in events]
+
+    assert (handover.memory, go_on(5), go_on(100)) == ("learned", [], ["resolved"])
+    old.close()
+    assert (go_on(130), new.health.state) == ([], "ok")
+    ends = {incident.finding.id: incident.ended_at for incident in new.reader.incidents(T0, T0 + HOUR)}
+    assert ends == {"capacity_exhausted": None, "main_down": T0}
+
+
 def test_a_removed_file_is_started_again(tmp_path, open_store):
     store = record(open_store(), ticks(0))
     for file in tmp_path.iterdir():
@@ -118,12 +139,12 @@ def test_a_removed_file_is_started_again(tmp_path, open_store):
 
 def test_baselines_and_open_incidents_outlast_a_restart(open_store):
     store = record(open_store(), [replace(tick(T0, findings=(finding(),)), memory='{"learned": 1}')])
-    assert store.reader.memory() == '{"learned": 1}'
+    assert store.handover().memory == '{"learned": 1}'
     store.close('{"learned": 2}')
 
     store = record(open_store(), [tick(T0 + 30), tick(T0 + 35, findings=(finding(),)), tick(T0 + 40)])
 
-    assert store.reader.memory() == '{"learned": 2}'
+    assert store.handover().memory == '{"learned": 2}'
     assert [(it.started_at, it.ended_at) for it in store.reader.incidents(T0, T0 + HOUR)] == [(T0, T0 + 40)]
 
 

@@ -2,13 +2,14 @@
 
 import logging
 
-from n8n_vitals.deployment import Deployment
+from n8n_vitals.deployment import Deployment, Figure
 from n8n_vitals.history.changes import ChangeDetector
 from n8n_vitals.history.incidents import IncidentTracker
 from n8n_vitals.logbook import Logbook
 from n8n_vitals.readings import Failure, Sample
 from n8n_vitals.readings.executions import Workflow, WorkflowsReading
 from n8n_vitals.readings.queue import FleetReading, Instance, RedisReading
+from n8n_vitals.report import Flow
 from tests.runtime.builders import HOUR, T0, finding, report, tick
 
 WARNING, CRITICAL = finding(execution_ids=(1, 2)), finding(severity="critical", execution_ids=(2, 3))
@@ -33,6 +34,14 @@ def test_a_finding_opens_escalates_and_resolves_once_each():
     assert (incident.started_at, incident.peak_at, incident.ended_at) == (T0 + 1, T0 + 3, T0 + 6)
     assert (incident.finding.severity, incident.finding.execution_ids) == ("critical", (1, 2, 3))
     assert incident.id == "20261225T000001Z-capacity_exhausted"
+
+
+def test_a_backlog_is_at_its_worst_when_the_wait_is_longest():
+    def waiting(at, seconds):
+        return report(at, finding("backlog_growing"), flows=(Flow("jobs", 9, 1, Figure(1), seconds),))
+
+    course = (waiting(T0 + n, seconds) for n, seconds in enumerate([10, 40, 90, 92, 30]))
+    assert follow(IncidentTracker(T0), *course)[1][0].peak_at == T0 + 2
 
 
 def test_info_and_muted_findings_are_recorded_but_tell_nobody():

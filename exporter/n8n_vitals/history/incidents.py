@@ -29,32 +29,51 @@ class IncidentTracker:
         self._open = {_key(incident.finding): incident for incident in still_open}
         self._unseen = dict.fromkeys(self._open, now)
         """For open incidents that could not be judged: the last time that this was so."""
+        self._peak_wait_seconds: dict[str, float] = {}
 
     def update(self, report: Report) -> tuple[tuple[Incident, ...], list[Event]]:
-        """The incidents to store, and what happened to those that are at least an unmuted warning."""
-        now, present = report.sampled_at, {_key(finding): finding for finding in report.findings}
+        """The incidents that are open or just ended, and the news of those that are worth a message."""
+        present = {_key(finding): finding for finding in report.findings}
         events: list[Event] = []
-        changed = {}
         for key, finding in present.items():
-            before = self._open.get(key)
-            after = self._open[key] = _continued(before or self._begin(finding, now), finding, now)
+            before = self._open.get(key) or self._begin(finding, report.sampled_at)
+            after = self._open[key] = self._continued(before, finding, report)
             self._unseen.pop(key, None)
-            changed[after.id] = after
-            level_before = before.alert_level if before else 0
-            if after.alert_level > max(1, level_before):
-                events.append(
-                    Event("escalated" if level_before > 1 else "opened", replace(after, finding=finding))
-                )
+            if after.alert_level > max(1, before.alert_level):
+                as_now = replace(after, finding=finding)
+                events.append(Event("escalated" if before.alert_level > 1 else "opened", as_now))
 
+        ended = []
         for key in [key for key in self._open if key not in present]:
             if ending := self._ending(key, report):
                 kind, ended_at = ending
-                ended = changed[self._open[key].id] = replace(self._open[key], ended_at=ended_at)
-                del self._open[key]
+                ended.append(incident := replace(self._open.pop(key), ended_at=ended_at))
                 self._unseen.pop(key, None)
-                if ended.alert_level > 1:
-                    events.append(Event(kind, ended))
-        return tuple(changed.values()), events
+                self._peak_wait_seconds.pop(incident.id, None)
+                if incident.alert_level > 1:
+                    events.append(Event(kind, incident))
+        return (*self._open.values(), *ended), events
+
+    def _continued(self, incident: Incident, finding: Finding, report: Report) -> Incident:
+        now, wait = (
+            report.sampled_at,
+            max((flow.oldest_wait_seconds or 0 for flow in report.flows), default=0),
+        )
+        # Each peak keeps a tick for good, so the wait must have grown by a good step to make a new one.
+        peak_wait = self._peak_wait_seconds.setdefault(incident.id, wait)
+        deeper = (bool(finding.bottleneck) or finding.id == "backlog_growing") and wait > 1.25 * peak_wait + 5
+        worse = (_rank(finding), deeper) > (_rank(incident.finding), False)
+        if worse:
+            self._peak_wait_seconds[incident.id] = wait
+        ids = tuple(dict.fromkeys(incident.finding.execution_ids + finding.execution_ids))
+        level = SEVERITY_LEVELS[finding.severity] if finding.muted is None else 0
+        return replace(
+            incident,
+            finding=replace(finding if worse else incident.finding, execution_ids=ids[:MAX_EXECUTION_IDS]),
+            peak_at=now if worse else incident.peak_at,
+            last_seen_at=now,
+            alert_level=max(incident.alert_level, level),
+        )
 
     def _begin(self, finding: Finding, now: float) -> Incident:
         stem = f"{datetime.fromtimestamp(now, UTC):%Y%m%dT%H%M%SZ}-{finding.id}"
@@ -83,18 +102,4 @@ def _rank(finding: Finding) -> tuple[int, ...]:
         SEVERITY_LEVELS[finding.severity],
         bool(finding.bottleneck),
         _CONFIDENCE[finding.confidence],
-    )
-
-
-def _continued(incident: Incident, finding: Finding, now: float) -> Incident:
-    ids = tuple(dict.fromkeys(incident.finding.execution_ids + finding.execution_ids))[:MAX_EXECUTION_IDS]
-    worse = _rank(finding) > _rank(incident.finding)
-    return replace(
-        incident,
-        finding=replace(finding if worse else incident.finding, execution_ids=ids),
-        peak_at=now if worse else incident.peak_at,
-        last_seen_at=now,
-        alert_level=max(
-            incident.alert_level, SEVERITY_LEVELS[finding.severity] if finding.muted is None else 0
-        ),
     )

@@ -6,6 +6,7 @@ import sqlite3
 import threading
 import zlib
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -30,6 +31,15 @@ _STEPS = (15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 86400)
 UNREADABLE = (sqlite3.Error, zlib.error, ValidationError, json.JSONDecodeError)
 
 _unpack_workflows = lru_cache(maxsize=2)(codec.WORKFLOWS.unpack)
+
+
+@dataclass(frozen=True, slots=True)
+class Handover:
+    """What a process takes over from the one before it."""
+
+    memory: str | None
+    open_incidents: list[Incident]
+    last: Snapshot | None
 
 
 class Reader:
@@ -57,9 +67,11 @@ class Reader:
     def _decoded(self, unpack: Callable[[bytes], T], blob: bytes) -> T | None:
         try:
             return unpack(blob)
-        except UNREADABLE as error:
+        except zlib.error as error:
             self._on_error(error)
-            return None
+        except ValidationError:
+            pass  # Its checksum is right, so the file is sound: only this value is lost.
+        return None
 
     def span(self) -> tuple[float, float] | None:
         rows = self._rows(
@@ -181,9 +193,6 @@ class Reader:
             *(end, start, limit),
         )
 
-    def open_incidents(self) -> list[Incident]:
-        return self._values(codec.INCIDENT.unpack, "SELECT data FROM incidents WHERE ended_at IS NULL")
-
     def incident(self, incident_id: str) -> Incident | None:
         found = self._values(codec.INCIDENT.unpack, "SELECT data FROM incidents WHERE id = ?", incident_id)
         return found[0] if found else None
@@ -192,6 +201,10 @@ class Reader:
         sql = "SELECT * FROM changes WHERE at BETWEEN ? AND ? ORDER BY at DESC LIMIT ?"
         return [Change(*row) for row in self._rows(sql, start, end, limit)]
 
-    def memory(self) -> str | None:
-        stored = self._values(zlib.decompress, "SELECT data FROM state WHERE name = 'diagnosis'")
-        return stored[0].decode() if stored else None
+    def handover(self) -> Handover:
+        memory = self._values(zlib.decompress, "SELECT data FROM state WHERE name = 'diagnosis'")
+        still_open = self._values(codec.INCIDENT.unpack, "SELECT data FROM incidents WHERE ended_at IS NULL")
+        span = self.span()
+        return Handover(
+            memory[0].decode() if memory else None, still_open, self.at(span[1]) if span else None
+        )

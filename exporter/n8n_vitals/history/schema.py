@@ -76,11 +76,11 @@ def open_for_reading(path: Path) -> sqlite3.Connection:
     return db
 
 
-def open_for_writing(path: Path) -> sqlite3.Connection:
+def open_for_writing(path: Path, *, check: bool = True) -> sqlite3.Connection:
     """A file that is damaged or newer is refused before anything could change it."""
     if path.exists():
         with closing(open_for_reading(path)) as db:
-            if db.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
+            if check and db.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
                 raise sqlite3.DatabaseError("it fails SQLite's integrity check")
     return _prepared(str(path))
 

@@ -8,12 +8,12 @@ import logging
 import queue
 import sqlite3
 import threading
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from n8n_vitals.history import schema
-from n8n_vitals.history.reader import UNREADABLE, Reader
+from n8n_vitals.history.reader import UNREADABLE, Handover, Reader
 from n8n_vitals.history.thinning import thin
 from n8n_vitals.history.writer import Tick, Writer
 from n8n_vitals.source import HistoryHealth
@@ -38,10 +38,18 @@ class Store:
         self._file: ExitStack | None = None
         self._read_error: Exception | None = None
         self._refused_inode: int | None = None
+        self._checked_inode: int | None = None
         self._thinned_at = self._tried_at = 0.0
         self._ticks = queue.Queue[Tick | None](maxsize=30)
         self._thread = threading.Thread(target=self._run, name="history", daemon=True)
         self._open_file(None)
+
+    def handover(self) -> Handover:
+        """Also from a file that we cannot write, as while the process that we replace still runs."""
+        if self.health.state in ("in_use", "full", "unwritable"):
+            with suppress(*_PROBLEMS), closing(schema.open_for_reading(self.path)) as db:
+                return Reader(Writer(db), 0, self._note_read_error).handover()
+        return self.reader.handover()
 
     def start(self) -> None:
         self._thread.start()
@@ -122,10 +130,13 @@ class Store:
                 lock = sqlite3.connect(self.path.with_suffix(".lock"), timeout=0, check_same_thread=False)
                 opened.callback(lock.close)
                 lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
-                db = schema.open_for_writing(self.path)
+                # The check reads the whole file, which is too much for every retry on a full disk.
+                db = schema.open_for_writing(self.path, check=self._inode() != self._checked_inode)
+                self._checked_inode = self._inode()
                 opened.callback(db.close)
                 writer = Writer(db)
                 if first:
+                    writer.end_incidents_other_than(first.incidents)
                     writer.write(first)
             except _PROBLEMS as error:
                 self._refuse(error)

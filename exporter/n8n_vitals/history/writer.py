@@ -80,6 +80,14 @@ class Writer:
         row = incident.id, incident.started_at, incident.ended_at, codec.INCIDENT.pack(incident)
         self.db.execute("REPLACE INTO incidents VALUES (?, ?, ?, ?)", row)
 
+    def end_incidents_other_than(self, known: tuple[Incident, ...]) -> None:
+        """Those that ended while the file was out of use would stay open for good."""
+        with self.db:
+            for (blob,) in self.db.execute("SELECT data FROM incidents WHERE ended_at IS NULL").fetchall():
+                stored = codec.INCIDENT.unpack(blob)
+                if all(stored.id != incident.id for incident in known):
+                    self.write_incident(replace(stored, ended_at=stored.last_seen_at))
+
     def write_change(self, change: Change) -> None:
         self.db.execute("INSERT INTO changes VALUES (?, ?, ?, ?)", astuple(change))
 
