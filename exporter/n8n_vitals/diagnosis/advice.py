@@ -72,10 +72,10 @@ def restart_cost(scene: Scene) -> str:
 def slots_needed(backlog: Backlog) -> float | None:
     """Arrival rate × mean time in a slot, with room to spare or to drain the backlog, whichever is more."""
     rates = backlog.rates
-    if rates is None or (rates.mean_active and rates.slot_seconds is None):
+    if rates is None or (rates.mean_active and backlog.slot_seconds is None):
         return None
     draining = rates.arrivals + backlog.queue.waiting / DRAIN_SECONDS
-    return max(rates.arrivals / TARGET_UTILISATION, draining) * (rates.slot_seconds or 0.0)
+    return max(rates.arrivals / TARGET_UTILISATION, draining) * (backlog.slot_seconds or 0.0)
 
 
 def workers_needed(backlog: Backlog) -> int | None:

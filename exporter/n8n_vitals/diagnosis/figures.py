@@ -34,7 +34,7 @@ def flow(scene: Scene, backlog: Backlog, findings: tuple[Finding, ...]) -> Flow:
         slots=backlog.slots,
         arrivals_per_second=rates.arrivals if rates else None,
         departures_per_second=rates.departures if rates else None,
-        slot_seconds=rates.slot_seconds if rates else None,
+        slot_seconds=backlog.slot_seconds,
         utilisation=min(1.0, rates.mean_active / backlog.slots) if rates and backlog.slots else None,
         drain_seconds=backlog.drain_seconds,
         wait_limit_seconds=waits.waits[0].limit_seconds if waits.waits else scene.deployment.max_wait_seconds,

@@ -25,7 +25,7 @@ from n8n_vitals.readings.executions import (
 from n8n_vitals.readings.storage import StorageReading
 from n8n_vitals.window import Window
 
-QUARANTINE_SECONDS = 40.0
+QUARANTINE_SECONDS = 25.0
 YOUNG_RUNS = 4
 """A baseline with fewer runs skips the quarantine: a rough one is better than none."""
 ESTABLISHED_RUNS = 60

@@ -3,7 +3,7 @@
 import math
 
 from n8n_vitals.diagnosis.advice import TARGET_UTILISATION, room_for_workers, workers_needed
-from n8n_vitals.diagnosis.measures.backlog import Backlog
+from n8n_vitals.diagnosis.measures.backlog import ENOUGH_JOBS, Backlog
 from n8n_vitals.diagnosis.scene import Scene
 from n8n_vitals.diagnosis.state import Aim
 from n8n_vitals.diagnosis.verdict import CAUSES, MORE_SLOTS, Verdict
@@ -11,6 +11,8 @@ from n8n_vitals.report import FINDING_TITLES, Scale
 
 STEP_DOWN_SECONDS = 300.0
 """One worker at a time, this far apart: n8n 2.x does not requeue the jobs of a worker that is killed."""
+
+SETTLE_SECONDS = 45.0
 
 STEADY_SECONDS = 90.0
 """For how long slots must have been nearly full, with no backlog, before workers are added ahead of one."""
@@ -60,9 +62,7 @@ def _wanted(
         return Aim(held, holding=True), f"{title}, and more workers would not help"
     needed = workers_needed(backlog)
     if helped and cause:
-        # Workers that have just joined have not yet shown in the rates, so the aim does not build on them.
-        least = current + 1 if backlog.rising and current >= before.workers and _settled(backlog) else 0
-        return Aim(max(needed or 0, before.workers, least)), FINDING_TITLES[cause.id]
+        return Aim(_raised(backlog, needed or 0, before.workers, current)), FINDING_TITLES[cause.id]
     if needed is None or not backlog.covers(9):
         return (before, "Too little has finished to measure the load") if backlog.covers(9) else None
     if backlog.present:
@@ -78,8 +78,15 @@ def _wanted(
     return Aim(before.workers - 1, scene.now), f"The load would fit {needed}; stepping down slowly"
 
 
-def _settled(backlog: Backlog) -> bool:
-    return len({queue.workers for _, queue in backlog.last(30)}) == 1
+def _raised(backlog: Backlog, needed: int, asked: int, current: int) -> int:
+    """Starting workers slow the others, and new ones take a while to show in the rates. Building on those
+    rates would ask for ever more, so a step is seen through first, unless the load has far outgrown it."""
+    if backlog.rates and backlog.rates.arrived < 2 * ENOUGH_JOBS:
+        needed = min(needed, 2 * current)
+    settled = current >= asked and len({queue.workers for _, queue in backlog.last(SETTLE_SECONDS)}) == 1
+    if settled:
+        return max(needed, asked, current + backlog.rising)
+    return needed if needed >= 1.5 * asked else asked
 
 
 def _steady_need(scene: Scene, backlog: Backlog) -> int | None:

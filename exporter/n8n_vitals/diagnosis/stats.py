@@ -67,24 +67,34 @@ class Spread:
         return max(0.0, math.exp(self.mean + min(self.variance, 2.0) / 2) - FLOOR_SECONDS)
 
     @property
+    def likely_variance(self) -> float:
+        return (self.count * self.variance + PRIOR_WEIGHT * PRIOR_VARIANCE) / (self.count + PRIOR_WEIGHT)
+
+    @property
     def long_seconds(self) -> float:
         """About the 98th percentile, and wider while there are few samples."""
-        variance = (self.count * self.variance + PRIOR_WEIGHT * PRIOR_VARIANCE) / (self.count + PRIOR_WEIGHT)
-        return math.exp(self.mean + 2 * math.sqrt(variance))
+        return math.exp(self.mean + 2 * math.sqrt(self.likely_variance))
 
     def factor_over(self, usual: "Spread") -> float:
-        return math.exp(self.mean - usual.mean)
+        """Of the typical duration or of the mean, which also shows when only some runs have slowed."""
+        means = (self.mean_seconds + FLOOR_SECONDS) / (usual.mean_seconds + FLOOR_SECONDS)
+        return max(math.exp(self.mean - usual.mean), means)
 
     def errors_above(self, usual: "Spread") -> float:
         """How many standard errors these durations lie above the usual ones."""
         if not self.count or not usual.count:
             return 0.0
-        squares = self.count * self.variance + usual.count * usual.variance + PRIOR_WEIGHT * PRIOR_VARIANCE
-        variance = squares / (self.count + usual.count - 2 + PRIOR_WEIGHT)
-        return (self.mean - usual.mean) / math.sqrt(variance * (1 / self.count + 1 / usual.count))
+        own_variance = max(self.likely_variance, usual.variance)
+        error = math.sqrt(own_variance / self.count + usual.likely_variance / usual.count)
+        return (self.mean - usual.mean) / error
 
     def is_above(self, usual: "Spread", factor: float) -> bool:
         return self.errors_above(usual) >= CERTAIN and self.factor_over(usual) >= factor
+
+    def is_like(self, usual: "Spread", factor: float) -> bool:
+        """Not proven slower is not enough for this: the difference must be small, or well within chance."""
+        found = self.factor_over(usual)
+        return found < factor or (found < 2.5 and self.errors_above(usual) < CERTAIN / 2)
 
 
 def before_step_up(durations_seconds: Sequence[float], factor: float = 1.8) -> int:

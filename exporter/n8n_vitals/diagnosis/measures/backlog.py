@@ -1,10 +1,11 @@
 """One queue over time: its rates and slots, and whether its backlog is growing."""
 
+import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from statistics import fmean, linear_regression
+from statistics import fmean, linear_regression, stdev
 
 from n8n_vitals.deployment import Deployment, Figure
 from n8n_vitals.diagnosis.baselines import Baselines
@@ -19,6 +20,8 @@ OUTSIDE_THE_QUEUE = frozenset({"integrated", "manual", "cli", "internal", "evalu
 """Execution modes that take no slot of their own."""
 
 RATE_SECONDS = 30.0
+ENOUGH_JOBS = 15
+"""A rate from fewer is mostly chance."""
 GROWTH_SECONDS = 27.0
 """A little under half a minute, so that six intervals of 5 s count despite jitter."""
 
@@ -66,6 +69,15 @@ def _held_back(reading: ExecutionsReading, previous: Queue | None) -> Queue:
         active_jobs=tuple(active),
         waiting_jobs=tuple(waiting),
     )
+
+
+def _beyond_chance(series: Series) -> bool:
+    """A busy queue wanders up and down by about the square root of its arrivals. A smaller rise counts
+    only if it is even, as it is under callers that keep time."""
+    rise = series[-1][1].waiting - series[0][1].waiting
+    steps = [after.waiting - before.waiting for (_, before), (_, after) in pairwise(series)]
+    arrived = sum(queue.arrived for _, queue in series[1:])
+    return rise >= 4 and rise >= min(2 * math.sqrt(arrived), 2.5 * stdev(steps) * math.sqrt(len(steps)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,7 +134,7 @@ class Backlog:
         rates = None
         for seconds in (RATE_SECONDS, 2 * RATE_SECONDS, 4 * RATE_SECONDS, 10 * RATE_SECONDS):
             rates = self.rates_over(min(seconds, self.seconds) if self.seconds >= 15 else seconds)
-            if rates is None or rates.departed >= 15:
+            if rates is None or rates.departed >= ENOUGH_JOBS:
                 break
         return rates
 
@@ -185,27 +197,44 @@ class Backlog:
         return self.queue.workers * self.concurrency.value
 
     @cached_property
-    def throughput(self) -> float | None:
-        """Departures a second with full slots. While long jobs are yet to finish, what they usually give."""
-        if self.rates is None:
+    def _usual_slot_seconds(self) -> float | None:
+        """While the slots have hardly turned over, departures say little. If the running jobs are on time,
+        the waiting ones will take what their workflows usually do."""
+        queue = self.queue
+        if self.rates is None or not queue.active_jobs or self.rates.departed >= 2 * queue.active:
             return None
-        usual = [self._baselines.of(job.workflow_id or "").run for job in self.queue.active_jobs]
-        on_time = all(
-            run.count and (job.run_seconds or 0) <= run.long_seconds
-            for job, run in zip(self.queue.active_jobs, usual, strict=True)
-        )
-        if usual and on_time and self.rates.departed < 2 * len(usual):
-            mean_seconds = max(0.001, fmean(run.mean_seconds for run in usual))
-            if mean_seconds > self.rates.seconds / 3:
-                return max(self.rates.departures, len(usual) / mean_seconds)
-        return self.rates.departures
+        runs = {job: self._baselines.of(job.workflow_id or "").run for job in queue.active_jobs}
+        if not all(run.count and (job.run_seconds or 0) <= run.long_seconds for job, run in runs.items()):
+            return None
+        if fmean(run.mean_seconds for run in runs.values()) < self.rates.seconds / 3:
+            return None
+        coming = [self._baselines.of(job.workflow_id or "").run for job in queue.waiting_jobs]
+        known = [run.mean_seconds for run in coming if run.count]
+        return max(0.001, fmean(known or [run.mean_seconds for run in runs.values()]))
+
+    @property
+    def slot_seconds(self) -> float | None:
+        """The mean time for which a job holds a slot."""
+        return self._usual_slot_seconds or (self.rates.slot_seconds if self.rates else None)
+
+    @cached_property
+    def throughput(self) -> float | None:
+        """Departures a second with full slots."""
+        if self._usual_slot_seconds:
+            return self.queue.active / self._usual_slot_seconds
+        return self.rates.departures if self.rates else None
 
     @cached_property
     def drain_seconds(self) -> float | None:
-        recent = self.rates_over(15)
+        recent = None
+        for seconds in (15, 30, 60, 120):
+            recent = self.rates_over(seconds)
+            if recent is None or recent.arrived + recent.departed >= ENOUGH_JOBS:
+                break
         if not self.queue.waiting or recent is None or self.throughput is None:
             return None
-        spare = max(self.throughput, recent.departures) - recent.arrivals
+        departures = self.throughput if self._usual_slot_seconds else max(self.throughput, recent.departures)
+        spare = departures - recent.arrivals
         return self.queue.waiting / spare if spare > 0 else None
 
     @property
@@ -218,13 +247,13 @@ class Backlog:
         """Depth and oldest age have kept rising, and were still rising at the end.
 
         After a start, the oldest job's age vouches for the time that we did not see."""
-        if not self.present or self.seconds < GROWTH_SECONDS - self._deployment.interval_seconds:
+        if not self.present or self.seconds < GROWTH_SECONDS:
             return False
         # Slow traffic needs a longer look before its depth has risen by more than chance.
         return any(self._rose(self.last(seconds)) for seconds in (GROWTH_SECONDS, 60, 150))
 
     def _rose(self, series: Series) -> bool:
-        (began_at, first), (_, last) = series[0], series[-1]
+        began_at, last = series[0][0], self.queue
         seconds = self.at - began_at
         if len(series) < 3 or (seconds < GROWTH_SECONDS and (seconds < 9 or self.oldest_seconds < 20)):
             return False
@@ -233,8 +262,8 @@ class Backlog:
         late = series[(len(series) - 1) // 2 :]
         arrived = sum(queue.arrived for _, queue in late[1:])
         peak = max(queue.waiting for _, queue in series)
-        depth_rose = last.waiting - first.waiting >= 4 and last.waiting > late[0][1].waiting
-        steady = sum(queue.arrived > 0 for _, queue in late[1:]) >= 2 and last.waiting >= 0.85 * peak
+        depth_rose = last.waiting > late[0][1].waiting and _beyond_chance(series)
+        steady = sum(queue.arrived > 0 for _, queue in late[1:]) >= 2 and last.waiting >= 0.9 * peak
         ages = [queue.oldest_wait_seconds or 0.0 for _, queue in series]
         age_rose = linear_regression([at - began_at for at, _ in series], ages).slope * seconds >= 2
         outruns = arrived / (self.at - late[0][0]) > (self.throughput or 0) or not self._is_drainable()

@@ -65,6 +65,10 @@ class Node:
         return bool(self.usual and self.spread.is_above(self.usual.seconds, SLOWER_FACTOR))
 
     @property
+    def as_usual(self) -> bool:
+        return bool(self.usual and self.spread.is_like(self.usual.seconds, SLOWER_FACTOR))
+
+    @property
     def excess_seconds(self) -> float:
         """What its slowdown adds to an average run."""
         if not self.usual:
@@ -168,17 +172,21 @@ class Load:
     def pace(self) -> Pace:
         if self.usual_long_seconds is None:
             return "unknown"
-        overdue = [job for job in self.jobs if (job.run_seconds or 0) > 2 * self.usual_long_seconds + 5]
+        # Sightings give only a mean, and say nothing of how far single runs stray from it.
+        patience = (2 if self.baseline.run.count else 5) * self.usual_long_seconds + 5
+        overdue = [job for job in self.jobs if (job.run_seconds or 0) > patience]
         if len(overdue) >= max(2, len(self.jobs) / 3):
             return "slower"
         if self.baseline.run.count and self.representative:
             if self.run_spread.is_above(self.baseline.run, SLOWER_FACTOR):
                 return "slower"
-            return "normal" if self.run_spread.factor_over(self.baseline.run) < 2.5 else "unknown"
+            return "normal" if self.run_spread.is_like(self.baseline.run, SLOWER_FACTOR) else "unknown"
         if self.slot_seconds is None:
             ages = [job.run_seconds or 0.0 for job in self.jobs]
             return "normal" if max(ages, default=0.0) <= self.usual_long_seconds else "unknown"
-        if self.slot_seconds > 1.5 * self.usual_long_seconds + 0.3:
+        finished = self.per_second * RECENT_SECONDS
+        quickest_seconds = self.mean_active * RECENT_SECONDS / (finished + 2 * math.sqrt(finished) + 2)
+        if quickest_seconds > 1.2 * self.usual_long_seconds + 0.3:
             return "slower"
         return "normal" if self.slot_seconds <= 1.15 * self.usual_long_seconds + 0.3 else "unknown"
 

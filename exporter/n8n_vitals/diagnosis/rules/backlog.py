@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from n8n_vitals.diagnosis.measures.backlog import Backlog
+from n8n_vitals.diagnosis.measures.backlog import ENOUGH_JOBS, GROWTH_SECONDS, Backlog
 from n8n_vitals.diagnosis.rules.base import need_backlogs, present
 from n8n_vitals.diagnosis.scene import Scene, key_of
 from n8n_vitals.diagnosis.state import Suspicion
@@ -23,8 +23,17 @@ def is_growing(scene: Scene, backlog: Backlog) -> bool:
         return False
     if scene.open_finding(key_of("backlog_growing", backlog)):
         drains = backlog.drain_seconds is not None and backlog.drain_seconds < wait.limit_seconds
-        return backlog.present and (backlog.rising or not drains)
-    return backlog.rising
+        return backlog.present and (
+            backlog.rising or not drains or _outlasts(backlog, 0.8 * wait.limit_seconds)
+        )
+    return backlog.rising or _outlasts(backlog, wait.limit_seconds)
+
+
+def _outlasts(backlog: Backlog, limit_seconds: float) -> bool:
+    """A burst so large that, at the pace of the last half minute, its last job will miss the limit."""
+    measured = backlog.seconds >= GROWTH_SECONDS and backlog.rates and backlog.rates.departed >= ENOUGH_JOBS
+    newest_seconds = min((job.age_seconds or 0.0 for job in backlog.queue.waiting_jobs), default=0.0)
+    return bool(measured) and newest_seconds + (backlog.next_wait_seconds or 0.0) >= limit_seconds
 
 
 def is_critical(scene: Scene, backlog: Backlog) -> bool:

@@ -34,7 +34,7 @@ def _pace_shares(scene: Scene, backlog: Backlog) -> tuple[float, float]:
             if n.last.kind == "call" and not calls_own_instance(scene, load.workflow_id, n.last.name)
         ]
         others = [n for n in load.nodes if n.last.kind in ("subworkflow", "compute")]
-        doubtful = sum(n.seconds_per_run for n in calls + others if n.usual is None or n.slower)
+        doubtful = sum(n.seconds_per_run for n in calls + others if not n.as_usual)
         overdue = any((job.run_seconds or 0) > 2 * load.traced_seconds + 10 for job in load.jobs)
         explained = (
             bool(load.nodes) and load.representative and not overdue and doubtful < 0.3 * load.traced_seconds

@@ -53,7 +53,7 @@ def _slow_node(scene: Scene, load: Load, node: Node) -> Suspicion | None:
     if node.usual is None or not node.slower or len(node.runs) < 3:
         return None
     key = service_key("downstream_slow", node.host, load.workflow_id, name)
-    added = node.spread.typical_seconds - node.usual.seconds.typical_seconds
+    added = node.spread.mean_seconds - node.usual.seconds.mean_seconds
     if not _matters(scene, key, node.spread.factor_over(node.usual.seconds), added):
         return None
     if _is_own_delay(scene, added / max(1, node.last.runs)) or calls_own_instance(

@@ -10,7 +10,7 @@ from n8n_vitals.diagnosis.measures.overlap import overlaps
 from n8n_vitals.diagnosis.rules.base import present
 from n8n_vitals.diagnosis.scene import Scene
 from n8n_vitals.diagnosis.state import Suspicion
-from n8n_vitals.diagnosis.stats import quantile
+from n8n_vitals.diagnosis.stats import quantile, ratio
 from n8n_vitals.report import Evidence
 from n8n_vitals.units import counted, duration, number, percent
 
@@ -97,6 +97,11 @@ def _coped_with(scene: Scene, load: Load, node_name: str, trouble: str) -> int |
         (o.in_flight, node) for o in overlaps(scene, load) for node in o.trace.nodes if node.name == node_name
     ]
     fastest = min((node.seconds for _, node in points if not node.code), default=0.0)
+    if any(node.retries for _, node in points):
+        # Runs that pause between tries make no call, so count from the calls that get through.
+        own = [node for trace in load.traces for node in trace.nodes if node.name == node_name]
+        served = load.per_second * ratio(sum(not node.code for node in own), len(own))
+        return max(1, int(served * fastest)) if served else None
     bad = [
         count
         for count, node in points
@@ -106,8 +111,8 @@ def _coped_with(scene: Scene, load: Load, node_name: str, trouble: str) -> int |
 
 
 def slowdown(node: Node) -> Evidence:
-    usual = node.usual.seconds.typical_seconds if node.usual else 0.0
-    now = node.spread.typical_seconds
+    usual = node.usual.seconds.mean_seconds if node.usual else 0.0
+    now = node.spread.mean_seconds
     return Evidence(
         f"{node.last.name} takes {duration(now)}, against {duration(usual)} usually",
         "node_seconds",
