@@ -1,0 +1,5 @@
+from grafana import files
+
+for path, text in files().items():
+    path.write_text(text)
+    print(path)

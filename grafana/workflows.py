@@ -1,0 +1,106 @@
+"""Which workflows use the slots, wait, fail and fill the disk."""
+
+from collections.abc import Callable
+
+from grafana_foundation_sdk.models import units
+from grafana_foundation_sdk.models.dashboard import Dashboard
+
+from grafana.frame import choice, dashboard
+from grafana.panels import Column, Line, Panel, chart, figures
+from grafana.promql import gauge, rate, raw, summed, total
+
+SHOWN = 10
+_ERRORS = 'status="error"'
+
+
+def build() -> Dashboard:
+    rows = {"All workflows": [_table()], f"The top {SHOWN} of each chart": _charts()}
+    workflow = choice("workflow", raw("workflow_info"), "workflow_name")
+    description = "Which n8n workflows hold the slots, wait, fail and store the most."
+    return dashboard("Workflows", description, rows, hours=6, variables=[workflow])
+
+
+def _named(expr: str) -> str:
+    """Keeps the chosen workflows and adds their names. Just after a rename there may be two; one is taken."""
+    names = gauge("workflow_info", 'workflow_name=~"$workflow"')
+    name = f"topk without (workflow_name) (1, {names})"
+    return f"({expr}) * ignoring (workflow_name) group_left (workflow_name) {name}"
+
+
+def _top(expr: str, ranking: str) -> Line:
+    """Ranked over the whole time range, so that lines do not come and go."""
+    return Line("{{workflow_name}}", f"{_named(expr)} and topk({SHOWN}, {_named(ranking)})")
+
+
+def _runs(over: Callable[..., str], *matchers: str) -> str:
+    return summed("status", over("workflow_executions_total", *matchers))
+
+
+def _p95(over: Callable[[str], str], histogram: str) -> str:
+    return f"histogram_quantile(0.95, {over(f'{histogram}_bucket')})"
+
+
+def _table() -> Panel:
+    last_success = gauge("workflow_last_success_timestamp_seconds")
+    return figures(
+        "What did each workflow do in this time range?",
+        "Beyond the 100 busiest, workflows are added up as (other). Percentiles are estimated from buckets.",
+        {"job": "Job", "workflow_name": "Workflow"},
+        Column("Slot time", _named(total("workflow_slot_seconds_total")), units.Seconds),
+        Column("Runs", _named(f"round({_runs(total)})"), units.Short),
+        Column("Failed", _named(f"{_runs(total, _ERRORS)} / ({_runs(total)} > 0)"), units.PercentUnit),
+        Column("Wait, p95", _named(f"{_p95(total, 'workflow_wait_seconds')} >= 0"), units.Seconds),
+        Column("Run, p95", _named(f"{_p95(total, 'workflow_run_seconds')} >= 0"), units.Seconds),
+        Column("Stored", _named(total("workflow_stored_bytes_total")), units.BytesIEC),
+        Column("Since last success", _named(f"time() - {last_success}"), units.Seconds),
+        height=10,
+    )
+
+
+def _charts() -> list[Panel]:
+    return [
+        chart(
+            "Which hold the slots?",
+            "The mean number of slots that each holds. Under a backlog, look at the tallest band.",
+            units.Short,
+            _top(rate("workflow_slot_seconds_total"), total("workflow_slot_seconds_total")),
+            width=12,
+            stacked=True,
+        ),
+        chart(
+            "Which run most often?",
+            "Finished executions, saved by n8n or not.",
+            units.CountsPerSecond,
+            _top(_runs(rate), _runs(total)),
+            width=12,
+        ),
+        chart(
+            "Which wait longest?",
+            "The 95th percentile of the time from creation to start, of runs that have finished.",
+            units.Seconds,
+            _top(_p95(rate, "workflow_wait_seconds"), total("workflow_wait_seconds_sum")),
+            width=12,
+        ),
+        chart(
+            "Which have become slower?",
+            "The 95th percentile of run time. A rise under load points away from a shortage of slots.",
+            units.Seconds,
+            _top(_p95(rate, "workflow_run_seconds"), total("workflow_run_seconds_sum")),
+            width=12,
+        ),
+        chart(
+            "Which fail?",
+            "The share of runs that end in an error or a crash. Continue-on-error hides errors from it.",
+            units.PercentUnit,
+            _top(f"{_runs(rate, _ERRORS)} / ({_runs(rate)} > 0)", _runs(total, _ERRORS)),
+            width=12,
+        ),
+        chart(
+            "Which fill the disk?",
+            "Payload bytes of the executions that n8n keeps.",
+            units.BytesPerSecondIEC,
+            _top(rate("workflow_stored_bytes_total"), total("workflow_stored_bytes_total")),
+            width=12,
+            stacked=True,
+        ),
+    ]
