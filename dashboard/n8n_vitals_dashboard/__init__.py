@@ -3,8 +3,19 @@
 from flask import Flask
 
 from n8n_vitals.source import Source
-from n8n_vitals_dashboard import api
+from n8n_vitals_dashboard import api, assets, frame
 from n8n_vitals_dashboard.access import Access, guard
+from n8n_vitals_dashboard.pages import (
+    connections,
+    incidents,
+    now,
+    plan,
+    queue,
+    runbooks,
+    setup,
+    storage,
+    workflows,
+)
 
 __all__ = ["Access", "create_app"]
 
@@ -13,5 +24,19 @@ def create_app(source: Source, access: Access) -> Flask:
     app = Flask(__name__, static_folder=None)
     app.extensions["source"] = source
     guard(app, access)
-    app.register_blueprint(api.routes)
+    frame.install(app)
+    for module in (
+        api,
+        assets,
+        now,
+        queue,
+        workflows,
+        connections,
+        storage,
+        incidents,
+        plan,
+        setup,
+        runbooks,
+    ):
+        app.register_blueprint(module.routes)
     return app

@@ -39,7 +39,7 @@ class Access:
 
 
 def guard(app: Flask, access: Access) -> None:
-    app.wsgi_app = _under_prefix(app.wsgi_app, access.path_prefix.rstrip("/"))  # type: ignore[method-assign]
+    app.wsgi_app = _under_prefix(app.wsgi_app, access.path_prefix.rstrip("/"))  # type: ignore[method-assign, assignment]
 
     @app.before_request
     def require_password() -> Response | None:

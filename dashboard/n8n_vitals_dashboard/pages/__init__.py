@@ -1,0 +1,1 @@
+"""A module for each page. Each fetches, works out what its template shows, and renders."""

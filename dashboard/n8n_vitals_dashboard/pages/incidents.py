@@ -1,0 +1,147 @@
+"""Incidents: past findings on a timeline beside what changed, and each one as the dashboard showed it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from flask import Blueprint, abort, render_template, url_for
+
+from n8n_vitals.readings.executions import Execution, ExecutionsReading
+from n8n_vitals.readings.queue import QueueReading
+from n8n_vitals.report import FINDING_TITLES, Report
+from n8n_vitals.source import Change, Incident, Snapshot
+from n8n_vitals_dashboard import words
+from n8n_vitals_dashboard.charts import Chart, Json, Key, Plotter, label, layout, milliseconds, time_axis
+from n8n_vitals_dashboard.context import RANGES, Moment, look, source
+from n8n_vitals_dashboard.pages import now, queue
+
+routes = Blueprint("incidents", __name__)
+
+MOST_SHOWN = 100
+LEAD_IN_SECONDS = 300
+LANE_PIXELS = 40
+
+BARS = {
+    "critical": (Key("Critical", "red", "thick"), 12),
+    "warning": (Key("Warning", "orange", "medium"), 7),
+    "quiet": (Key("Advice or muted", "grey"), 3),
+}
+CHANGE = Key("Change", "blue", "diamond")
+
+
+@routes.get("/incidents")
+def page() -> str:
+    moment = look("7d")
+    history = source().history
+    incidents = history.incidents(moment.start, moment.end, MOST_SHOWN + 1)
+    changes = history.changes(moment.start, moment.end, MOST_SHOWN + 1)
+    return render_template(
+        "incidents.html",
+        incidents=incidents[:MOST_SHOWN],
+        changes=changes[:MOST_SHOWN],
+        most_shown=MOST_SHOWN,
+        more_incidents=len(incidents) > MOST_SHOWN,
+        more_changes=len(changes) > MOST_SHOWN,
+        timeline=timeline(moment, incidents[:MOST_SHOWN], changes[:MOST_SHOWN]),
+        depth=queue.depth(Plotter(moment, "waiting")),
+    )
+
+
+@routes.get("/incidents/<incident_id>")
+def one(incident_id: str) -> str:
+    history = source().history
+    incident = history.incident(incident_id)
+    if incident is None:
+        abort(404, "History holds no such incident. It may be older than history is kept.")
+    then = history.at(incident.peak_at)
+    key = incident.finding.key
+    if then is None or not any(finding.key == key for finding in then.report.findings):
+        then = _remnant(incident)
+    lasted = incident.peak_at - incident.started_at + LEAD_IN_SECONDS
+    moment = look(next((name for name, seconds in RANGES.items() if seconds >= lasted), "14d"), then)
+    # Its charts run on to its end, to show how it was resolved.
+    end = min(source().now(), (incident.ended_at or incident.last_seen_at) + LEAD_IN_SECONDS)
+    whole = replace(moment, end=max(moment.end, end))
+    return render_template(
+        "incident.html",
+        **now.overview(moment, whole) | {"permalink": url_for(".one", incident_id=incident.id)},
+        incident=incident,
+        affected=_affected(incident, then),
+        names=then.workflow_names(),
+    )
+
+
+def _remnant(incident: Incident) -> Snapshot:
+    """What can still be shown when the report has been thinned out of history: the finding itself."""
+    finding, latest = incident.finding, source().latest().snapshot
+    status = finding.severity if finding.severity != "info" and finding.muted is None else "unknown"
+    summary = finding.summary if status != "unknown" else "The rest of this report is no longer in history"
+    report = Report(status, finding.bottleneck or "unknown", incident.peak_at, summary, findings=(finding,))
+    return Snapshot(report, latest.deployment, workflows=latest.workflows)
+
+
+def _affected(incident: Incident, then: Snapshot) -> list[Execution]:
+    """With as much as history still knows of each; of some, that is only the id."""
+    known: dict[int, Execution] = {}
+    if queues := then.reading(QueueReading):
+        for job in (job for one in queues.queues for job in (*one.waiting_jobs, *one.active_jobs)):
+            if job.execution_id:
+                known[job.execution_id] = Execution(job.execution_id, job.workflow_id or "")
+    if executions := then.reading(ExecutionsReading):
+        known |= {run.id: run for run in (*executions.open, *executions.finished)}
+    if workflow_id := incident.finding.subject.get("workflow_id"):
+        end = incident.last_seen_at + LEAD_IN_SECONDS
+        runs = source().history.workflow_runs(workflow_id, incident.started_at - LEAD_IN_SECONDS, end)
+        known |= {run.id: run for run in (*(trace.execution for trace in runs.traces), *runs.executions)}
+    return [known.get(id) or Execution(id) for id in sorted(incident.finding.execution_ids)]
+
+
+def timeline(moment: Moment, incidents: Sequence[Incident], changes: Sequence[Change]) -> Chart:
+    lanes = defaultdict[str, list[Incident]](list)
+    for incident in sorted(incidents, key=lambda incident: incident.started_at):
+        lanes[FINDING_TITLES.get(incident.finding.id, incident.finding.id)].append(incident)
+    names = [*lanes, *["What changed"] * bool(changes)]
+    if not names:
+        return Chart("timeline", "What happened when?")
+    data = [_bar(moment, incident, row) for row, lane in enumerate(lanes.values()) for incident in lane]
+    if changes:
+        data.append(
+            {
+                "type": "scatter",
+                "mode": "markers",
+                "x": [milliseconds(change.at) for change in changes],
+                "y": [len(lanes)] * len(changes),
+                "hovertext": [label(change.text) for change in changes],
+                "hoverinfo": "text",
+                "marker": {"color": f"var(--{CHANGE.colour})", "symbol": CHANGE.dash, "size": 9},
+            }
+        )
+    captions = [
+        {"text": label(name), "xref": "paper", "x": 0, "y": row, "xanchor": "left", "yshift": 16}
+        | {"showarrow": False, "font": {"size": 12, "color": "var(--text)"}}
+        for row, name in enumerate(names)
+    ]
+    yaxis = {"range": [len(names) - 0.6, -0.7], "showticklabels": False, "dtick": 1}
+    frame = layout(time_axis(moment.start, moment.end), yaxis, annotations=captions, hovermode="closest")
+    keys = (*(key for key, _ in BARS.values()), CHANGE)
+    height = LANE_PIXELS * len(names) + 56
+    return Chart(
+        "timeline", "What happened when?", keys=keys, figure={"data": data, "layout": frame}, height=height
+    )
+
+
+def _bar(moment: Moment, incident: Incident, row: int) -> Json:
+    key, width = BARS[incident.finding.severity if words.is_loud(incident.finding) else "quiet"]
+    start, end = max(incident.started_at, moment.start), min(incident.ended_at or moment.end, moment.end)
+    steps = 12  # Plotly hovers and clicks on points, not on the line between them.
+    return {
+        "type": "scatter",
+        "mode": "lines+markers",
+        "x": [milliseconds(start + (end - start) * step / steps) for step in range(steps + 1)],
+        "y": [row] * (steps + 1),
+        "line": {"color": f"var(--{key.colour})", "width": width},
+        "marker": {"size": width},
+        "hovertext": label(incident.finding.summary),
+        "hoverinfo": "text",
+        "meta": {"href": url_for(".one", incident_id=incident.id)},
+    }

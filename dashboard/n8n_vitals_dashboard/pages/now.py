@@ -1,0 +1,53 @@
+"""Now: the verdict, the path of a job, and the last few minutes."""
+
+from typing import Any
+
+from flask import Blueprint, render_template, url_for
+
+from n8n_vitals.diagnosis.measures.connections import tightest_limit
+from n8n_vitals.readings.connections import SessionsReading
+from n8n_vitals.readings.queue import FleetReading
+from n8n_vitals_dashboard import words
+from n8n_vitals_dashboard.charts import Plotter
+from n8n_vitals_dashboard.context import Moment, at_parameter, look, source
+from n8n_vitals_dashboard.handout import markdown
+from n8n_vitals_dashboard.pages import path, queue
+
+routes = Blueprint("now", __name__)
+
+CHANGES_SECONDS = 86400
+CHANGES_SHOWN = 5
+
+
+@routes.get("/")
+def page() -> str:
+    moment = look("15m")
+    return render_template("now.html", **overview(moment, moment))
+
+
+def overview(moment: Moment, charted: Moment) -> dict[str, Any]:
+    report, sessions = moment.report, moment.snapshot.reading(SessionsReading)
+    plotter = Plotter(charted, "waiting", "arrivals_per_second", "departures_per_second", "active", "slots")
+    return {
+        "report": report,
+        "lead": words.leading(report),
+        "handout": markdown(report),
+        "permalink": _permalink(moment),
+        "marks": path.marks(report),
+        "traffic": path.traffic(report.flows),
+        "service": path.busiest_service(report),
+        "fleet": moment.snapshot.reading(FleetReading),
+        "sessions": sessions,
+        "limit": tightest_limit(sessions) if sessions else None,
+        "charts": [queue.depth(plotter), queue.flow(plotter), queue.slots(plotter)],
+        "changes": source().history.changes(charted.end - CHANGES_SECONDS, charted.end, CHANGES_SHOWN),
+    }
+
+
+def _permalink(moment: Moment) -> str:
+    """An incident's page where there is one, since history keeps its worst moment when it thins the rest."""
+    at, lead = moment.report.sampled_at, words.leading(moment.report)
+    for incident in source().history.incidents(at, at) if lead else ():
+        if lead and incident.finding.key == lead.key:
+            return url_for("incidents.one", incident_id=incident.id)
+    return url_for("now.page", at=at_parameter(at))

@@ -1,0 +1,114 @@
+"""The path of a job, from its trigger to the services it calls, with the choke point marked."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from n8n_vitals.report import SEVERITY_LEVELS, Finding, Flow, Report
+from n8n_vitals_dashboard.words import is_loud
+
+STAGES = {
+    "intake": ("main_down", "waits_overdue", "workflow_silent"),
+    "queue": (
+        *("backlog_growing", "redis_unreachable", "queue_not_found", "queue_paused", "enqueue_failing"),
+        *("executions_lost", "redis_at_risk"),
+    ),
+    "workers": (
+        *("no_workers", "workers_not_consuming", "slots_hung", "worker_cpu_bound", "capacity_exhausted"),
+        *("priority_starvation", "jobs_stalled", "fanout_unbounded", "workflow_failing", "risky_settings"),
+    ),
+    "database": (
+        *("postgres_unreachable", "lock_contention", "idle_in_transaction", "server_connections_exhausted"),
+        *("pool_exhausted", "pooler_saturated", "n8n_disconnected", "connection_budget_exceeded"),
+        *("storage_growing", "oversized_payloads", "pruning_behind", "vacuum_behind"),
+    ),
+    "downstream": ("downstream_throttling", "downstream_failing", "downstream_slow"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Mark:
+    text: str
+    severity: str
+    is_choke: bool
+
+
+def stage_of(finding: Finding) -> str | None:
+    if finding.bottleneck == "downstream":
+        return "downstream"
+    return next((stage for stage, ids in STAGES.items() if finding.id in ids), None)
+
+
+def marks(report: Report) -> dict[str, Mark]:
+    """For each stage, the finding that explains the bottleneck, or else its most severe one."""
+    found = {}
+    loud = filter(is_loud, report.findings)
+    for finding in sorted(loud, key=lambda f: (bool(f.bottleneck), SEVERITY_LEVELS[f.severity])):
+        if finding.id.endswith("_unreachable"):
+            text = "No answer"
+        elif finding.bottleneck not in (None, "unknown"):
+            text = "Bottleneck"
+        else:
+            text = "Backlog" if finding.id == "backlog_growing" else finding.severity.capitalize()
+        if stage := stage_of(finding):
+            found[stage] = Mark(text, finding.severity, bool(finding.bottleneck))
+    return found
+
+
+@dataclass(frozen=True, slots=True)
+class Traffic:
+    """All queues together. A sum is unknown when any of its parts is."""
+
+    waiting: float | None
+    active: float | None
+    workers: float | None
+    slots: float | None
+    arrivals_per_second: float | None
+    departures_per_second: float | None
+    oldest_wait_seconds: float | None
+    slot_seconds: float | None
+    slots_assumed: bool
+
+
+def traffic(flows: tuple[Flow, ...]) -> Traffic:
+    def total(values: Iterable[float | None]) -> float | None:
+        known = [value for value in values if value is not None]
+        return sum(known) if flows and len(known) == len(flows) else None
+
+    def longest(values: Iterable[float | None]) -> float | None:
+        return max((value for value in values if value is not None), default=None)
+
+    return Traffic(
+        waiting=total(flow.waiting for flow in flows),
+        active=total(flow.active for flow in flows),
+        workers=total(flow.workers for flow in flows),
+        slots=total(flow.slots for flow in flows),
+        arrivals_per_second=total(flow.arrivals_per_second for flow in flows),
+        departures_per_second=total(flow.departures_per_second for flow in flows),
+        oldest_wait_seconds=longest(flow.oldest_wait_seconds for flow in flows),
+        slot_seconds=longest(flow.slot_seconds for flow in flows),
+        slots_assumed=any(flow.concurrency.origin == "assumed" for flow in flows),
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Service:
+    name: str
+    """Its host, or the node that calls it where the host cannot be known."""
+    seconds: float
+    usual_seconds: float | None
+    """Both: for one run of the node that spends the most time on it."""
+
+
+def busiest_service(report: Report) -> Service | None:
+    """The one that a finding names, or else the one that holds the most slot time."""
+    named = next((f.subject for f in report.findings if is_loud(f) and stage_of(f) == "downstream"), {})
+    weights = Counter[tuple[bool, Service]]()
+    for load in report.workflows:
+        for node in load.nodes:
+            if node.kind == "call":
+                is_named = (load.workflow_id, node.name) == (named.get("workflow_id"), named.get("node"))
+                service = Service(node.host or node.name, node.mean_seconds, node.baseline_seconds)
+                weights.update({(is_named, service): load.per_second * node.mean_seconds})
+    candidates = [key for key in weights if key[0] or not named]
+    return max(candidates, key=lambda key: weights[key])[1] if candidates else None

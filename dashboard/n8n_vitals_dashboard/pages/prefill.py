@@ -1,0 +1,138 @@
+"""The planner's figures, as far as they have been measured. They are text, as if typed into its form."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from statistics import fmean
+
+from n8n_vitals.history.points import STATUS_LEVELS
+from n8n_vitals.planning.load import MAX_HOSTS
+from n8n_vitals.readings.queue import RedisReading
+from n8n_vitals.readings.storage import StorageReading
+from n8n_vitals_dashboard.context import Moment, source
+from n8n_vitals_dashboard.pages.totals import workflow_rows
+
+PEAK_SECONDS = 60
+"""A peak lasts at least this long. Anything shorter is a burst, which the queue absorbs."""
+
+
+@dataclass(slots=True)
+class Prefill:
+    values: dict[str, str] = field(default_factory=dict)
+    origins: dict[str, str] = field(default_factory=dict)
+    """`observed`, `configured` or `assumed`."""
+    caveats: list[str] = field(default_factory=list)
+
+    def put(self, name: str, value: float | str | None, origin: str = "observed") -> None:
+        if value is not None:
+            self.values[name] = f"{float(f'{value:.3g}'):g}" if isinstance(value, float) else str(value)
+            self.origins[name] = origin
+
+
+def measure(moment: Moment) -> Prefill:
+    found = Prefill()
+    _traffic(moment, found)
+    _fleet(moment, found)
+    _sizes(moment, found)
+    _hosts(moment, found)
+    return found
+
+
+def _traffic(moment: Moment, found: Prefill) -> None:
+    names = ("arrivals_per_second", "departures_per_second", "active", "status_level")
+    count = min(1500, int((moment.end - moment.start) / PEAK_SECONDS) + 2)
+    series = source().history.series(names, moment.start, moment.end, count).values
+    points = [
+        (arrived, left, active, level)
+        for arrived, left, active, level in zip(*(series[name] for name in names), strict=True)
+        if arrived is not None and left is not None and active is not None
+    ]
+    if not any(arrived for arrived, *_ in points):
+        return
+    found.put("rate", max(arrived for arrived, *_ in points))
+    found.put("average_rate", fmean(arrived for arrived, *_ in points))
+    found.put("measured_rate", max(left for _, left, *_ in points) or None)
+    # During an incident a job holds its slot for longer, which says little about a healthy peak.
+    healthy = [point for point in points if point[3] == STATUS_LEVELS["ok"]]
+    for chosen in (healthy, points):
+        active, left = sum(point[2] for point in chosen), sum(point[1] for point in chosen)
+        if active and left:
+            found.put("slot_seconds", active / left)
+            if chosen is points:
+                found.caveats.append(
+                    "The slot time was measured while n8n was not healthy, so it may be too long."
+                )
+            return
+
+
+def _fleet(moment: Moment, found: Prefill) -> None:
+    report, deployment = moment.report, moment.deployment
+    busiest = max(report.flows, key=lambda flow: flow.arrivals_per_second or 0, default=None)
+    concurrency = busiest.concurrency if busiest else deployment.concurrency
+    if concurrency.value > 0 and deployment.mode == "queue":
+        found.put("concurrency", concurrency.value, concurrency.origin)
+    if deployment.mode == "regular":
+        found.caveats.append("n8n runs in regular mode. This plan is for the same load in queue mode.")
+    if len(report.flows) > 1:
+        found.caveats.append("The rates of all queues are added up, as if one fleet served them.")
+    budget = report.budget
+    pool = budget.pool_sizes.get("worker", deployment.pool_size) if budget else deployment.pool_size
+    found.put("pool_size", pool.value, pool.origin)
+    if budget:
+        found.put("mains", budget.processes.get("main") or None)
+        found.put("webhooks", budget.processes.get("webhook"))
+        found.put("pooler_size", budget.pooler_size)
+        found.put("other_connections", budget.others)
+        found.put("connection_limit", budget.limit)
+        for role in ("main", "webhook"):
+            if (own := budget.pool_sizes.get(role, pool)).value != pool.value:
+                found.put(f"{role}_pool_size", own.value, own.origin)
+    found.put("connection_headroom", deployment.connection_headroom, "configured")
+    found.put("max_wait_seconds", f"{deployment.max_wait_seconds:g}", "configured")
+
+
+def _typed_size(count_bytes: float | None) -> str | None:
+    if not count_bytes:
+        return None
+    units = ((1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1.0, "B"))
+    divisor, unit = next((pair for pair in units if count_bytes >= pair[0]), units[-1])
+    return f"{max(1.0, count_bytes / divisor):.4g}{unit}"
+
+
+def _sizes(moment: Moment, found: Prefill) -> None:
+    deployment, retention = moment.deployment, moment.deployment.retention
+    rows = [(row.stored_bytes, row.runs) for row in workflow_rows(moment) if row.stored_bytes and row.runs]
+    found.put("payload_size", _typed_size(max((stored / runs for stored, runs in rows), default=None)))
+    storage = moment.snapshot.reading(StorageReading)
+    if storage and storage.last_day_bytes and storage.last_day_executions:
+        found.put(
+            "stored_size", _typed_size(sum(storage.last_day_bytes.values()) / storage.last_day_executions)
+        )
+    redis = moment.snapshot.reading(RedisReading)
+    found.put("redis_memory", _typed_size(redis.max_bytes if redis else None))
+    found.put("disk_size", _typed_size(deployment.disk_bytes), "configured")
+    found.put("retention_hours", retention.max_age_hours if retention.prune else 365 * 24, retention.origin)
+    found.put("retention_count", retention.max_count if retention.prune else 0, retention.origin)
+    if not retention.prune:
+        found.caveats.append("Pruning is off, so the disk is checked against a year of executions.")
+
+
+def _hosts(moment: Moment, found: Prefill) -> None:
+    """From the workflows that hold the slots now, at a node's usual time where that is known."""
+    report, limits = moment.report, moment.deployment.host_limits
+    calls, seconds = Counter[str](), Counter[str]()
+    for load in report.workflows:
+        for node in load.nodes:
+            if node.kind == "call" and node.host:
+                calls.update({node.host: load.per_second * node.calls_per_run})
+                seconds.update({node.host: load.per_second * (node.baseline_seconds or node.mean_seconds)})
+    listed = sum(load.per_second for load in report.workflows)
+    executions = max(listed, sum(flow.departures_per_second or 0 for flow in report.flows))
+    hosts = [host for host, _ in seconds.most_common() if calls[host] and seconds[host]]
+    hosts = [*(host for host in hosts if host in limits), *[host for host in hosts if host not in limits][:5]]
+    for index, host in enumerate(hosts[:MAX_HOSTS]):
+        found.put(f"hosts.{index}.name", host)
+        found.put(f"hosts.{index}.calls", calls[host] / executions)
+        found.put(f"hosts.{index}.seconds", seconds[host] / calls[host])
+        if limit := limits.get(host):
+            found.put(f"hosts.{index}.max_concurrent", limit.concurrent_calls, "configured")
+            found.put(f"hosts.{index}.max_rate", limit.calls_per_second, "configured")

@@ -1,0 +1,162 @@
+"""What a sample of one workflow's runs shows: where its time goes, how it fails, in what order it ends."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean, median
+
+from n8n_vitals.diagnosis.stats import elasticity, quantile
+from n8n_vitals.readings.executions import Execution, NodeTrace, Trace
+from n8n_vitals_dashboard.charts import Chart, Json, Key, layout, scale, value_axis
+
+ERROR_CATEGORIES = {
+    "node": "The node failed",
+    "stalled": "The job lost its worker",
+    "enqueue": "It could not be queued",
+    "pool_timeout": "n8n's connection pool timed out",
+    "server_full": "PostgreSQL refused a connection",
+    "database": "n8n's database access failed",
+    "encryption_key": "Credentials could not be decrypted",
+    "task_runner": "The task runner failed",
+    "out_of_memory": "Out of memory",
+    "timeout": "The execution timed out",
+    "other": "Another error",
+}
+
+FEWEST_POINTS = 10
+
+
+@dataclass(frozen=True, slots=True)
+class NodeTime:
+    name: str
+    kind: str
+    host: str | None
+    mean_seconds: float
+    """For a run of the workflow, whether or not it reached this node."""
+    p95_seconds: float | None
+    share: float
+
+
+def time_by_node(traces: Sequence[Trace]) -> list[NodeTime]:
+    outlined = [trace for trace in traces if trace.nodes]
+    by_name = defaultdict[str, list[NodeTrace]](list)
+    for trace in outlined:
+        for node in trace.nodes:
+            by_name[node.name].append(node)
+    whole = sum(node.seconds for nodes in by_name.values() for node in nodes)
+    rows = [
+        NodeTime(
+            name,
+            nodes[-1].kind,
+            next((node.host for node in reversed(nodes) if node.host), None),
+            sum(node.seconds for node in nodes) / len(outlined),
+            quantile((node.seconds for node in nodes), 0.95),
+            sum(node.seconds for node in nodes) / whole if whole else 0.0,
+        )
+        for name, nodes in by_name.items()
+    ]
+    return sorted(rows, key=lambda row: -row.mean_seconds)
+
+
+@dataclass(frozen=True, slots=True)
+class Error:
+    what: str
+    node: str | None = None
+    host: str | None = None
+    went_on: bool = False
+    """The workflow continued past it, so n8n counts the run as a success."""
+
+
+def errors(traces: Sequence[Trace]) -> list[tuple[Error, int]]:
+    counts = Counter[Error]()
+    for trace in traces:
+        category = ERROR_CATEGORIES.get(trace.error or "node", ERROR_CATEGORIES["other"])
+        found = [
+            Error(_code(node.code) if node.code else category, node.name, node.host, not node.failed)
+            for node in trace.nodes
+            if node.code or node.failed
+        ]
+        if trace.error and all(error.went_on for error in found):
+            found.append(Error(category))
+        counts.update(found)
+    return counts.most_common()
+
+
+def _code(code: str) -> str:
+    return f"HTTP {code}" if code.isdigit() and len(code) == 3 else code
+
+
+def overtaking(executions: Sequence[Execution]) -> tuple[int, int]:
+    """How many runs ended while one that was created before them had not, and of how many.
+
+    Runs that paused on a Wait node are left out: they are overtaken by design.
+    """
+    ends = [
+        run.stopped_stamp
+        for run in sorted(executions, key=lambda run: run.id)
+        if run.stopped_stamp and not run.resumed
+    ]
+    latest, overtook = -math.inf, 0
+    for end in ends:
+        overtook += end < latest
+        latest = max(latest, end)
+    return overtook, len(ends)
+
+
+def _points(traces: Sequence[Trace], failed: bool) -> list[tuple[float, float]]:
+    return [
+        (trace.concurrency, seconds)
+        for trace in traces
+        if trace.concurrency
+        and (seconds := trace.execution.run_seconds) is not None
+        and (trace.execution.status != "success") == failed
+    ]
+
+
+def trend(traces: Sequence[Trace]) -> str:
+    """What the successful runs say about concurrency. A slow run also makes more of them overlap."""
+    points = sorted(_points(traces, failed=False))
+    third = len(points) // 3
+    if len(points) < FEWEST_POINTS or median(x for x, _ in points[-third:]) < 1.5 * median(
+        x for x, _ in points[:third]
+    ):
+        return "Concurrency has not varied enough in this sample to show a trend."
+    if elasticity(points) < 0.3:
+        return "Runs take about as long however many run at once, so more slots should mean more throughput."
+    factor = fmean(y for _, y in points[-third:]) / max(0.001, fmean(y for _, y in points[:third]))
+    return (
+        f"Runs take {factor:.1f} times as long when many run at once. Either they queue for something they"
+        " share, or something slowed them and they piled up. More slots would not make them faster."
+    )
+
+
+def duration_chart(traces: Sequence[Trace]) -> Chart:
+    id, title = "concurrency", "Does it slow down when more run at once?"
+    groups = [
+        (Key("Succeeded", "blue", "circle"), _points(traces, failed=False)),
+        (Key("Failed", "red", "x"), _points(traces, failed=True)),
+    ]
+    groups = [(key, points) for key, points in groups if points]
+    if not groups:
+        return Chart(id, title)
+    most, longest = (max(point[axis] for _, points in groups for point in points) for axis in (0, 1))
+    divisor, suffix = scale("seconds", longest)
+    data: list[Json] = [
+        {
+            "type": "scatter",
+            "mode": "markers",
+            "name": key.label,
+            "x": [round(x, 1) for x, _ in points],
+            "y": [round(y / divisor, 3) for _, y in points],
+            "marker": {"color": f"var(--{key.colour})", "symbol": key.dash, "size": 7, "opacity": 0.6},
+            "hovertemplate": f"%{{y:,.3~r}}{suffix} with %{{x}} at once<extra></extra>",
+        }
+        for key, points in groups
+    ]
+    xaxis: Json = {"type": "linear", "range": [0, most * 1.05 + 0.5], "fixedrange": True}
+    xaxis |= {"title": {"text": "Its runs under way at once", "standoff": 4}} | (
+        {"dtick": 1} if most < 8 else {}
+    )
+    figure = {"data": data, "layout": layout(xaxis, value_axis("seconds", longest), hovermode="closest")}
+    return Chart(id, title, "seconds", tuple(key for key, _ in groups), figure, height=230)

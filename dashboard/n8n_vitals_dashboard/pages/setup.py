@@ -1,0 +1,164 @@
+"""Setup: what can be read and what mends the rest, where each figure comes from, and what is not checked."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from flask import Blueprint, render_template
+
+from n8n_vitals.deployment import Deployment, Origin
+from n8n_vitals.readings import Gap
+from n8n_vitals.readings.connections import SessionsReading
+from n8n_vitals.source import Snapshot
+from n8n_vitals.units import counted, duration, number, size
+from n8n_vitals_dashboard.context import look, source
+
+routes = Blueprint("setup", __name__)
+
+COLLECTORS = {
+    "queue": ("redis", "The queue", "Depth, ages, rates and slots"),
+    "fleet": ("redis", "n8n's processes", "Mains, webhook processes and workers"),
+    "redis": ("redis", "The server", "Memory, eviction and persistence"),
+    "sessions": ("postgres", "Sessions", "Connections, pools, locks and limits"),
+    "executions": ("postgres", "Executions", "Outcomes, waits and run times"),
+    "workflows": ("postgres", "Workflows", "Names, edits and the hosts they call"),
+    "payloads": ("postgres", "Payload outlines", "Time by node, hosts and error codes"),
+    "backfill": ("postgres", "Past executions", "Baselines from before n8n-vitals started"),
+    "storage": ("postgres", "Storage", "Table sizes, pruning and vacuum"),
+    "probes": ("n8n", "Readiness and pool gauges", "Direct evidence of an exhausted pool"),
+    "pooler": ("pgbouncer", "The admin console", "Clients waiting in the pooler"),
+}
+"""Each one's source, its name for a person, and what it gives."""
+
+OPTIONAL = {
+    "n8n": ("Optional.", "VITALS_N8N_URLS=http://n8n-main:5678"),
+    "pgbouncer": (
+        "Needed only if n8n connects through PgBouncer.",
+        "VITALS_PGBOUNCER_URL=postgresql://USER:PASSWORD@HOST:6432/pgbouncer",
+    ),
+    "redis": ("n8n runs in regular mode, which has no queue. If that is wrong:", "EXECUTIONS_MODE=queue"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Reach:
+    title: str
+    gives: str
+    state: Literal["working", "limited", "missing", "waiting", "off"]
+    error: str | None = None
+    gaps: tuple[Gap, ...] = ()
+    last_success_at: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Fact:
+    name: str
+    value: str
+    origin: Origin | None
+    """None when it is not known at all."""
+    setting: str = ""
+
+
+@routes.get("/setup")
+def page() -> str:
+    moment = look()
+    unjudged = defaultdict[str, list[str]](list)
+    for finding_id, reason in moment.report.unjudged.items():
+        unjudged[reason].append(finding_id)
+    return render_template(
+        "setup.html",
+        reaches=reaches(moment.snapshot),
+        facts=[*_fleet_facts(moment.snapshot), *_retention_facts(moment.deployment)],
+        unjudged=unjudged,
+        history=source().latest().history,
+        span=source().history.span(),
+    )
+
+
+def reaches(snapshot: Snapshot) -> dict[str, list[Reach]]:
+    """By source."""
+    found = defaultdict[str, list[Reach]](list)
+    for name, (source_name, title, gives) in COLLECTORS.items():
+        state = snapshot.report.collectors.get(name)
+        if source_name not in snapshot.deployment.sources:
+            if not found[source_name]:
+                found[source_name].append(
+                    Reach(title, gives, "off", gaps=(Gap(name, *OPTIONAL[source_name]),))
+                )
+        elif name == "payloads" and not snapshot.deployment.read_payloads:
+            gap = Gap(name, "Switched off, so verdicts have less evidence.", "VITALS_READ_PAYLOADS=true")
+            found[source_name].append(Reach(title, gives, "off", gaps=(gap,)))
+        elif state is None:
+            found[source_name].append(Reach(title, gives, "waiting"))
+        else:
+            gaps = state.gaps or _queue_gaps(snapshot, name)
+            found[source_name].append(
+                Reach(
+                    title,
+                    gives,
+                    "missing" if not state.up else "limited" if gaps else "working",
+                    state.error,
+                    gaps,
+                    state.last_success_at,
+                )
+            )
+    return found
+
+
+def _queue_gaps(snapshot: Snapshot, collector: str) -> tuple[Gap, ...]:
+    """Under a wrong prefix Redis answers every command, and the collector itself has nothing to report."""
+    lost = [f for f in snapshot.report.findings if f.id == "queue_not_found" and collector == "queue"]
+    return tuple(Gap(f.id, " ".join([f"{f.summary}.", *f.do[:1]]), "\n".join(f.commands)) for f in lost)
+
+
+def _fleet_facts(snapshot: Snapshot) -> Iterator[Fact]:
+    report, deployment = snapshot.report, snapshot.deployment
+    version = report.n8n_version
+    yield Fact("n8n version", version or "", "observed" if version else None)
+    limit = "N8N_CONCURRENCY_PRODUCTION_LIMIT"
+    setting = (
+        limit
+        if deployment.concurrency_from_limit or deployment.mode == "regular"
+        else "VITALS_WORKER_CONCURRENCY"
+    )
+    figures = {flow.queue: flow.concurrency for flow in report.flows} or {"": deployment.concurrency}
+    for queue, figure in figures.items():
+        name = f"Concurrency on {queue}" if len(figures) > 1 else "Concurrency"
+        yield Fact(name, str(figure.value) if figure.value > 0 else "no limit", figure.origin, setting)
+    pools = report.budget.pool_sizes if report.budget else {"": deployment.pool_size}
+    if len(set(pools.values())) == 1:
+        pools = {"": next(iter(pools.values()))}
+    for role, figure in pools.items():
+        setting = "VITALS_CONFIG" if role in deployment.pool_size_by_role else "DB_POSTGRESDB_POOL_SIZE"
+        yield Fact(f"Pool size, {role}" if role else "Pool size", str(figure.value), figure.origin, setting)
+    if sessions := snapshot.reading(SessionsReading):
+        for found in sessions.limits:
+            setting = "max_connections" if found.scope == "server" else "CONNECTION LIMIT"
+            yield Fact(f"Usable connections, {found.scope}", number(found.usable), "observed", setting)
+    else:
+        yield Fact("Usable connections", "", None, "max_connections")
+    timeout = deployment.execution_timeout_seconds
+    origin: Origin = "configured" if timeout else "assumed"
+    yield Fact("Execution timeout", duration(timeout) if timeout else "none", origin, "EXECUTIONS_TIMEOUT")
+
+
+def _retention_facts(deployment: Deployment) -> Iterator[Fact]:
+    retention = deployment.retention
+    kept = duration(retention.max_age_hours * 3600)
+    if retention.max_count:
+        kept += f", at most {counted(retention.max_count, 'execution')}"
+    settings = (
+        "EXECUTIONS_DATA_MAX_AGE, EXECUTIONS_DATA_PRUNE_MAX_COUNT"
+        if retention.prune
+        else "EXECUTIONS_DATA_PRUNE"
+    )
+    yield Fact("Retention", kept if retention.prune else "for ever", retention.origin, settings)
+    saves = deployment.saves_successes
+    origin: Origin = "assumed" if saves else "configured"
+    yield Fact(
+        "Successful runs", "saved" if saves else "not saved", origin, "EXECUTIONS_DATA_SAVE_ON_SUCCESS"
+    )
+    disk, editor = deployment.disk_bytes, deployment.editor_url
+    yield Fact("Database disk", size(disk or 0), "configured" if disk else None, "VITALS_DISK_BYTES")
+    yield Fact("n8n's editor", editor or "", "configured" if editor else None, "VITALS_EDITOR_URL")

@@ -1,0 +1,85 @@
+"""What each workflow did over a range, as the rows of a table."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+from n8n_vitals.readings.executions import BUCKETS_SECONDS, Workflow
+from n8n_vitals.source import WorkflowTotal
+from n8n_vitals.units import duration
+from n8n_vitals_dashboard.context import Moment, source
+
+BUCKET_LABELS = (
+    *(f"≤ {duration(bound)}" for bound in BUCKETS_SECONDS),
+    f"> {duration(BUCKETS_SECONDS[-1])}",
+)
+
+
+@dataclass(slots=True)
+class Row:
+    """Every figure is None when executions could not be read in the range, or it needs runs and has none."""
+
+    id: str
+    name: str
+    workflow: Workflow | None
+    """None for one that was deleted, or whose definition cannot be read."""
+    total: WorkflowTotal | None
+    slot_share: float | None = None
+    runs: int | None = None
+    per_second: float | None = None
+    failed: int | None = None
+    failed_ratio: float | None = None
+    stored_bytes: int | None = None
+
+    @property
+    def last_success_at(self) -> float | None:
+        return self.total.last_success_at if self.total else None
+
+    def wait_bucket(self, fraction: float) -> int | None:
+        return bucket_of(self.total.wait_buckets, fraction) if self.total else None
+
+    def run_bucket(self, fraction: float) -> int | None:
+        return bucket_of(self.total.run_buckets, fraction) if self.total else None
+
+    @property
+    def mean_wait_seconds(self) -> float | None:
+        count = sum(self.total.wait_buckets) if self.total else 0
+        return self.total.wait_sum_seconds / count if self.total and count else None
+
+    @property
+    def mean_run_seconds(self) -> float | None:
+        count = sum(self.total.run_buckets) if self.total else 0
+        return self.total.run_sum_seconds / count if self.total and count else None
+
+
+def bucket_of(counts: Sequence[int], fraction: float) -> int | None:
+    """The bucket that a percentile falls in. A figure inside it would be made up, so none is given."""
+    rank = sum(counts) * fraction
+    return next(index for index, upto in enumerate(accumulate(counts)) if upto >= rank) if rank > 0 else None
+
+
+def workflow_rows(moment: Moment) -> list[Row]:
+    totals = source().history.workflow_totals(moment.start, moment.end)
+    known = {workflow.id: workflow for workflow in moment.snapshot.workflows.workflows}
+    all_slot_seconds = sum(total.slot_seconds for total in totals.workflows.values())
+    sizes_known = sizes_are_read(moment)
+    rows = []
+    for id in {*known, *totals.workflows}:
+        workflow, total = known.get(id), totals.workflows.get(id)
+        row = Row(id, workflow.name if workflow and workflow.name else id, workflow, total)
+        if all_slot_seconds:
+            row.slot_share = total.slot_seconds / all_slot_seconds if total else 0.0
+        if totals.observed_seconds:
+            row.runs, row.failed = (total.succeeded + total.failed, total.failed) if total else (0, 0)
+            row.per_second = row.runs / totals.observed_seconds
+            row.failed_ratio = row.failed / row.runs if row.runs else None
+            stored = total.stored_bytes if total else 0
+            row.stored_bytes = stored if stored or sizes_known else None
+        rows.append(row)
+    return rows
+
+
+def sizes_are_read(moment: Moment) -> bool:
+    """Where they are not, history holds a zero that means nothing."""
+    payloads = moment.report.collectors.get("payloads")
+    return moment.deployment.read_payloads and bool(payloads and not payloads.gaps)

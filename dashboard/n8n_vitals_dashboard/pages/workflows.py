@@ -1,0 +1,97 @@
+"""Workflows: a table of all of them, and a page for each."""
+
+import math
+from collections.abc import Callable
+
+from flask import Blueprint, abort, render_template, request
+
+from n8n_vitals_dashboard.context import look, source
+from n8n_vitals_dashboard.pages import runs
+from n8n_vitals_dashboard.pages.totals import BUCKET_LABELS, Row, workflow_rows
+
+routes = Blueprint("workflows", __name__)
+
+PAGE_ROWS = 50
+MAX_SEARCH_LENGTH = 200
+
+SORTS: dict[str, Callable[[Row], str | float | None]] = {
+    "name": lambda row: row.name.casefold(),
+    "slot_time": lambda row: row.slot_share,
+    "rate": lambda row: row.per_second,
+    "failures": lambda row: row.failed,
+    "wait_p50": lambda row: row.wait_bucket(0.5),
+    "wait_p95": lambda row: row.wait_bucket(0.95),
+    "run_p50": lambda row: row.run_bucket(0.5),
+    "run_p95": lambda row: row.run_bucket(0.95),
+    "stored": lambda row: row.stored_bytes,
+    "last_success": lambda row: row.last_success_at,
+}
+
+
+@routes.get("/workflows")
+def page() -> str:
+    search, sort = request.args.get("q", ""), request.args.get("sort", "-slot_time")
+    number = request.args.get("page", "1")
+    if len(search) > MAX_SEARCH_LENGTH:
+        abort(400, f"q should be at most {MAX_SEARCH_LENGTH} characters.")
+    if sort.removeprefix("-") not in SORTS:
+        abort(400, f"sort should be one of {', '.join(SORTS)}, with a minus before it for highest first.")
+    if not (number.isdecimal() and len(number) <= 6 and int(number) >= 1):
+        abort(400, "page should be a whole number from 1.")
+
+    moment = look()
+    everything = workflow_rows(moment)
+    terms = search.casefold().split()
+    rows = [row for row in everything if all(term in f"{row.name} {row.id}".casefold() for term in terms)]
+    pages = max(1, math.ceil(len(rows) / PAGE_ROWS))
+    current = min(int(number), pages)
+    first = (current - 1) * PAGE_ROWS
+    return render_template(
+        "workflows.html",
+        rows=_sorted(rows, sort)[first : first + PAGE_ROWS],
+        matches=len(rows),
+        count=len(everything),
+        first=first,
+        page=current,
+        pages=pages,
+        search=search,
+        max_search_length=MAX_SEARCH_LENGTH,
+        sort=sort,
+        buckets=BUCKET_LABELS,
+    )
+
+
+def _sorted(rows: list[Row], sort: str) -> list[Row]:
+    """Unknown figures come last in either direction. Ties go to the busier workflow, then by name."""
+    rows = sorted(rows, key=lambda row: (-(row.runs or 0), row.name.casefold(), row.id))
+    keyed = [(SORTS[sort.removeprefix("-")](row), row) for row in rows]
+    known = [(value, row) for value, row in keyed if value is not None]
+    known.sort(key=lambda pair: pair[0], reverse=sort.startswith("-"))
+    return [row for _, row in known] + [row for value, row in keyed if value is None]
+
+
+@routes.get("/workflows/<path:workflow_id>")
+def one(workflow_id: str) -> str:
+    moment = look()
+    sample = source().history.workflow_runs(workflow_id, moment.start, moment.end)
+    row = next((row for row in workflow_rows(moment) if row.id == workflow_id), None)
+    if row is None:
+        abort(404, "No workflow with that id is known. It may have been deleted, or not have been read yet.")
+    load = next((load for load in moment.report.workflows if load.workflow_id == workflow_id), None)
+    changes = source().history.changes(moment.start, moment.end)
+    return render_template(
+        "workflow.html",
+        row=row,
+        load=load,
+        usual={node.name: node.baseline_seconds for node in load.nodes} if load else {},
+        buckets=BUCKET_LABELS,
+        concerns=[f for f in moment.report.findings if f.subject.get("workflow_id") == workflow_id],
+        traced=sum(bool(trace.nodes or trace.error) for trace in sample.traces),
+        nodes=runs.time_by_node(sample.traces),
+        errors=runs.errors(sample.traces),
+        chart=runs.duration_chart(sample.traces),
+        trend=runs.trend(sample.traces),
+        overtaking=runs.overtaking(sample.executions),
+        latest=sample.executions[:-11:-1],
+        changes=[change for change in changes if change.workflow_id == workflow_id],
+    )

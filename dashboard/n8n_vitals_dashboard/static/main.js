@@ -1,0 +1,59 @@
+import { drawCharts, resetZoom } from "./charts.js";
+import { keepFresh, refresh } from "./refresh.js";
+import { localiseTimes } from "./times.js";
+
+const prefersDark = matchMedia("(prefers-color-scheme: dark)");
+
+function switchTheme() {
+  const root = document.documentElement;
+  const system = prefersDark.matches ? "dark" : "light";
+  root.dataset.theme = (root.dataset.theme ?? system) === "dark" ? "light" : "dark";
+  if (root.dataset.theme === system) {
+    delete root.dataset.theme;
+    localStorage.removeItem("n8n-vitals-theme");
+  } else {
+    localStorage.setItem("n8n-vitals-theme", root.dataset.theme);
+  }
+  drawCharts();
+}
+
+// Pages served over plain HTTP from another host have no navigator.clipboard; the copy event works on all.
+function copy(button) {
+  const link = button.dataset.copyLink ? new URL(button.dataset.copyLink, location.href).href : "";
+  const text = [button.dataset.copy, link].filter(Boolean).join("\n");
+  const supply = (event) => {
+    event.clipboardData.setData("text/plain", text);
+    event.preventDefault();
+  };
+  document.addEventListener("copy", supply);
+  const outcome = document.execCommand("copy") ? "Copied" : "The browser refused to copy";
+  document.removeEventListener("copy", supply);
+  const toast = document.getElementById("toast");
+  toast.textContent = outcome;
+  setTimeout(() => (toast.textContent = ""), 2000);
+}
+
+function search(form) {
+  history.replaceState(null, "", `?${new URLSearchParams(new FormData(form))}`);
+  refresh();
+}
+
+document.addEventListener("click", ({ target }) => {
+  const button = target.closest("button");
+  if (button?.id === "theme") switchTheme();
+  else if (button?.id === "reset-zoom") resetZoom();
+  else if (button?.matches("[data-copy], [data-copy-link]")) copy(button);
+});
+
+let typing;
+document.addEventListener("input", ({ target }) => {
+  if (target.type !== "search") return;
+  clearTimeout(typing);
+  typing = setTimeout(() => search(target.form), 200);
+});
+
+prefersDark.addEventListener("change", drawCharts);
+localiseTimes(document);
+keepFresh(drawCharts);
+// The chart library is large: let the verdict be painted first.
+requestAnimationFrame(() => setTimeout(drawCharts));

@@ -1,0 +1,59 @@
+"""The plain words for the report's terms."""
+
+from n8n_vitals.report import Finding, Report
+
+STATUSES = {
+    "ok": "Healthy",
+    "warning": "Warning",
+    "critical": "Critical",
+    "unknown": "Unknown",
+    "info": "Advice",
+}
+
+BOTTLENECKS = {
+    "none": "No bottleneck",
+    "self": "The bottleneck is n8n's own workers",
+    "downstream": "The bottleneck is a downstream service",
+    "database": "The bottleneck is the database",
+    "no_consumer": "Nothing is taking jobs from the queue",
+    "unknown": "The bottleneck is not known",
+}
+
+SOURCES = {"redis": "Redis", "postgres": "PostgreSQL", "n8n": "n8n's health URLs", "pgbouncer": "PgBouncer"}
+
+LIMITS = {
+    "slots": "Worker slots",
+    "connections": "Database connections",
+    "redis_memory": "Redis memory",
+    "disk": "Disk",
+}
+
+SCOPES = {"server": "the server", "database": "n8n's database", "role": "n8n's role"}
+
+
+def limit_name(limit: str) -> str:
+    return LIMITS.get(limit, limit.removeprefix("host:"))
+
+
+def where(report: Report) -> str:
+    """Beside a warning, `No bottleneck` would read as an all-clear."""
+    if report.bottleneck == "none" and report.status != "ok":
+        return "Not a bottleneck, but it needs attention"
+    if report.status == "unknown":
+        return "n8n-vitals cannot tell how n8n is doing"
+    if report.status == "ok" and report.bottleneck != "none":
+        return "Only muted findings are open"
+    return BOTTLENECKS[report.bottleneck]
+
+
+def is_loud(finding: Finding) -> bool:
+    return finding.muted is None and finding.severity != "info"
+
+
+def leading(report: Report) -> Finding | None:
+    """The finding that the report's summary is taken from."""
+    return next(filter(is_loud, report.findings), None)
+
+
+def tone(finding: Finding) -> str:
+    return "unknown" if finding.muted is not None else finding.severity
