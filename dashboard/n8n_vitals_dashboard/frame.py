@@ -47,7 +47,7 @@ def _or_unknown(write: Callable[..., str]) -> Callable[..., str]:
     return lambda value, *more: UNKNOWN if value is None else write(value, *more)
 
 
-def _time(at: float | None, style: str = "short") -> Markup:
+def _time(at: float | None, style: str = "") -> Markup:
     """In UTC, which times.js turns into the viewer's time zone."""
     if at is None:
         return UNKNOWN

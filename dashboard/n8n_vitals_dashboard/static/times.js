@@ -12,7 +12,7 @@ export function localiseTimes(root) {
   const today = new Date().toDateString();
   for (const element of root.querySelectorAll("time[datetime]")) {
     const at = new Date(element.dateTime);
-    const style = element.dataset.style ?? (at.toDateString() === today ? "clock" : "dated");
+    const style = element.dataset.style || (at.toDateString() === today ? "clock" : "dated");
     element.textContent = formats[style].format(at);
     element.title = formats.full.format(at);
   }
