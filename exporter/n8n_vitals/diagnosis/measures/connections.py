@@ -6,14 +6,16 @@ from dataclasses import dataclass
 from statistics import median
 
 from n8n_vitals.deployment import Figure
-from n8n_vitals.diagnosis.measures.backlog import Backlog
+from n8n_vitals.diagnosis.measures.backlog import OUTSIDE_THE_QUEUE, Backlog
 from n8n_vitals.diagnosis.stats import quantile, ratio
 from n8n_vitals.diagnosis.view import View
 from n8n_vitals.readings.connections import Client, Limit, Session, SessionsReading
+from n8n_vitals.readings.executions import ExecutionsReading
 from n8n_vitals.readings.queue import FleetReading
 from n8n_vitals.report import Budget, Pool
 
 LOOK_SECONDS = 22.0
+LAG_SPAN_SECONDS = 35.0
 PING_SECONDS = 2.0
 """Every n8n process sends `SELECT 1` this often, so a live one is never quiet for long."""
 QUIET_SECONDS = 10 * PING_SECONDS
@@ -119,7 +121,7 @@ def _use(sightings: Sequence[Client], size: Figure | None) -> PoolUse:
     turnarounds = [seconds for client in sightings for seconds in client.turnaround_seconds]
     round_trip = quantile(turnarounds, 0.9) if len(turnarounds) >= 5 else None
     # A long turnaround is a busy event loop, not a distant server: it must not excuse idle connections.
-    allowance = min(0.25, 1.3 * (round_trip or 0.0)) + 0.004
+    allowance = min(0.25, 1.5 * (round_trip or 0.0)) + 0.004
     idle = [client.idle_seconds for client in sightings if client.idle_seconds]
     shares = [sum(seconds <= allowance for seconds in looks) / len(looks) for looks in idle]
     return PoolUse(
@@ -137,22 +139,50 @@ def _use(sightings: Sequence[Client], size: Figure | None) -> PoolUse:
 
 
 def enqueue_lag_seconds(view: View, backlogs: Sequence[Backlog]) -> float | None:
-    """From a row's creation to its job's, where that has been high throughout. On 2.x it includes the wait
-    for a pooled connection. A burst delays only its own few seconds, so the quickest stretch counts."""
-    lags: dict[int, tuple[float, float]] = {}
-    for at, queue in (point for backlog in backlogs for point in backlog.last(30)):
+    """From a row's creation to its job's, where that has stayed high. On 2.x it includes the wait for a
+    pooled connection. A burst delays only its own few seconds, so it must show in three stretches of five."""
+    lags = _lags_of_jobs(view, backlogs)
+    newest_at, newest_lag = max(lags.values(), default=(0.0, 0.0))
+    if view.now - newest_at > 20 or newest_lag >= 0.5:
+        lags = _lags_of_rows(view, backlogs) | lags
+    stretches: defaultdict[int, list[float]] = defaultdict(list)
+    for enqueued_at, lag in lags.values():
+        if view.now - enqueued_at <= LAG_SPAN_SECONDS:
+            stretches[int(enqueued_at // 5)].append(lag)
+    medians = sorted(median(stretches[key]) for key in sorted(stretches)[-5:])
+    return medians[-3] if len(medians) >= 3 else None
+
+
+def _lags_of_jobs(view: View, backlogs: Sequence[Backlog]) -> dict[int, tuple[float, float]]:
+    lags = {}
+    for at, queue in (point for backlog in backlogs for point in backlog.last(LAG_SPAN_SECONDS)):
         for job in (*queue.active_jobs, *queue.waiting_jobs):
             run = view.rows.get(job.execution_id or 0)
             if run and run.created_stamp and job.enqueued_stamp and job.age_seconds is not None:
                 lag = job.enqueued_stamp - run.created_stamp
-                if not run.resumed and 0 <= lag < 60 and view.now - at + job.age_seconds <= 30:
-                    lags[job.id] = (at - job.age_seconds, lag)
-    stretches: defaultdict[int, list[float]] = defaultdict(list)
-    for enqueued_at, lag in lags.values():
-        stretches[int(enqueued_at // 5)].append(lag)
-    if len(stretches) < 3:
-        return None
-    return min(median(stretches[key]) for key in sorted(stretches)[-3:])
+                if not run.resumed and 0 <= lag < 60:
+                    lags[run.id] = (at - job.age_seconds, lag)
+    return lags
+
+
+def _lags_of_rows(view: View, backlogs: Sequence[Backlog]) -> dict[int, tuple[float, float]]:
+    """Short jobs are seldom seen in the queue. While nothing waits there, a row's wait is the lag.
+
+    That spans two hosts' clocks and the worker's pick-up, so the shortest wait of all is taken off."""
+    lags = {}
+    runs = [run for reading in view.recent(ExecutionsReading, 300) for run in reading.finished]
+    queued = (run.wait_seconds for run in runs if run.mode not in OUTSIDE_THE_QUEUE)
+    shortest = min((seconds for seconds in queued if seconds is not None), default=0.0)
+    for at, reading in view.window.series(ExecutionsReading, view.now - LAG_SPAN_SECONDS):
+        for run in reading.finished:
+            if run.wait_seconds is None or run.run_seconds is None or run.mode in OUTSIDE_THE_QUEUE:
+                continue
+            started_at = at - (run.age_seconds or 0.0) - run.run_seconds
+            since, until = started_at - run.wait_seconds - 6, started_at + 6
+            around = [q for backlog in backlogs for seen_at, q in backlog.series if since <= seen_at <= until]
+            if around and not any(queue.waiting for queue in around):
+                lags[run.id] = (started_at, run.wait_seconds - shortest)
+    return lags
 
 
 def measure_budget(view: View, processes: dict[str, int] | None, size: Figure) -> Budget | None:

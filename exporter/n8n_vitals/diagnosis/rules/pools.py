@@ -1,5 +1,6 @@
 """n8n's side of the connection: its own pools, PgBouncer, and processes that have lost the database."""
 
+import math
 from collections.abc import Iterator
 from statistics import median
 
@@ -265,7 +266,9 @@ def n8n_disconnected(scene: Scene) -> Iterator[Suspicion]:
     quiet = [client for client in n8n_clients(reading) if client not in lively]
     if lively:
         # Only where each process has been seen under an identity of its own does a missing one show.
-        apart = was_open or any(len(lively_clients(before)) >= processes for before in earlier)
+        largest = max(scene.pool_size.value, *scene.deployment.pool_size_by_role.values(), 0)
+        apart = was_open or sum(len(lively_clients(before)) >= processes for before in earlier) >= 3
+        apart = apart and sum(math.ceil(client.sessions / largest) for client in lively) < processes
         too_few = sum(client.sessions for client in lively) < processes and (
             scene.backlogged and any(sum(c.sessions for c in n8n_clients(b)) >= processes for b in earlier)
         )

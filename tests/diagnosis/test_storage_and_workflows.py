@@ -1,0 +1,109 @@
+from dataclasses import replace
+
+import pytest
+
+from n8n_vitals.deployment import Figure, Retention
+from n8n_vitals.readings.executions import BackfillReading, Past, PayloadsReading, WorkflowsReading
+from n8n_vitals.readings.queue import FleetReading, Instance
+from n8n_vitals.readings.storage import Table
+from tests.diagnosis.watch import DAY, HOUR, MONDAY, START, SYNC, Watch, advice, loud, storage
+
+GB = 10**9
+
+
+def filling(**deployment):
+    tables = storage(
+        Table("execution_data", toast_bytes=10 * GB),
+        oldest_execution_seconds=2 * DAY,
+        last_day_executions=500,
+        last_day_bytes={"w1": 5 * GB},
+    )
+    return Watch(**deployment).see(tables)
+
+
+def test_storage_that_fills_the_disk_names_the_workflow_and_the_time_left():
+    [finding] = filling(disk_bytes=30 * GB).findings
+    assert finding.summary == "Execution storage grows by 5 GB a day, and fills the disk in 4 days"
+    assert finding.subject["workflow"] == "sync"
+
+
+def test_storage_that_retention_stops_in_time_is_no_finding():
+    assert loud(filling(disk_bytes=30 * GB, retention=Retention(max_age_hours=72))) == []
+
+
+@pytest.mark.parametrize(("stored_bytes", "expected"), [(200_000, []), (6_000_000, ["oversized_payloads"])])
+def test_payloads_of_megabytes(stored_bytes, expected):
+    assert loud(Watch().traffic(PayloadsReading(sizes={"w1": stored_bytes}), seconds=15)) == expected
+
+
+@pytest.mark.parametrize(
+    ("fields", "behind"),
+    [
+        ({"oldest_prunable_seconds": 14 * DAY + HOUR}, False),
+        ({"oldest_prunable_seconds": 20 * DAY}, True),
+        ({"over_count_seconds": 0.9 * HOUR}, False),
+        ({"over_count_seconds": 5 * HOUR}, True),
+        ({"oldest_soft_deleted_seconds": 1.2 * HOUR}, False),
+        ({"oldest_soft_deleted_seconds": 6 * HOUR}, True),
+    ],
+)
+def test_pruning_is_behind_only_past_its_own_schedule(fields, behind):
+    assert loud(Watch().see(storage(**fields))) == ["pruning_behind"] * behind
+
+
+def test_sql_in_advice_quotes_the_schema_and_the_prefix():
+    report = Watch(schema='a"b', table_prefix="X ").see(storage(oldest_prunable_seconds=20 * DAY))
+    assert 'DELETE FROM "a""b"."X execution_entity" WHERE' in advice(report.findings[0])
+
+
+def test_dead_rows_get_time_for_autovacuum_unless_it_is_off():
+    dead = Table("execution_data", live_rows=1000, dead_rows=10, toast_live_rows=9000, toast_dead_rows=90_000)
+    watch = Watch()
+    assert loud(watch.see(storage(dead), seconds=300)) == []
+    assert "TOAST of execution_data" in watch.see(storage(dead), seconds=310).summary
+    assert loud(Watch().see(storage(replace(dead, autovacuum=False)))) == ["vacuum_behind"]
+
+
+def test_unreadable_storage_is_unjudged():
+    report = Watch().see(storage="locked")
+    assert {"storage_growing", "pruning_behind", "vacuum_behind"} <= report.unjudged.keys()
+
+
+def office_hours(until):
+    """A run every five minutes, from nine to five on weekdays, for two weeks."""
+    starts = [
+        at
+        for at in range(int(until - 14 * DAY), int(until), 300)
+        if (at - MONDAY) // DAY % 7 < 5 and 9 <= at % DAY // HOUR < 17
+    ]
+    hours = tuple(sorted({at // HOUR for at in starts}))
+    return BackfillReading((Past("w1", recent_starts_at=tuple(starts[-30:]), active_hours=hours),), done=True)
+
+
+@pytest.mark.parametrize(
+    ("stopped_at", "now", "silent"),
+    [
+        (2 * DAY + 11 * HOUR, 2 * DAY + 14 * HOUR, True),
+        (2 * DAY + 17 * HOUR, 2 * DAY + 23 * HOUR, False),
+        (2 * DAY + 17 * HOUR, 3 * DAY + 9.05 * HOUR, False),
+        (2 * DAY + 17 * HOUR, 3 * DAY + 11 * HOUR, True),
+        (4 * DAY + 17 * HOUR, 6 * DAY + 14 * HOUR, False),
+    ],
+    ids=["midday", "night", "first-minutes", "next-morning", "weekend"],
+)
+def test_silence_allows_for_nights_and_weekends(stopped_at, now, silent):
+    report = Watch(MONDAY + now).see(office_hours(MONDAY + stopped_at), seconds=15)
+    assert loud(report) == ["workflow_silent"] * silent
+
+
+def test_deactivated_workflow_is_not_silent():
+    watch = Watch(START + 5 * HOUR).always(WorkflowsReading((replace(SYNC, active=False),)))
+    assert loud(watch.see(office_hours(START), seconds=15)) == []
+
+
+def test_risky_settings_are_only_advice():
+    versions = FleetReading(1, 0, 2, (Instance("a", "main", "2.40.7"), Instance("b", "worker", "2.39.0")))
+    watch = Watch(concurrency=Figure(2, "configured"))
+    report = watch.see(versions, WorkflowsReading((replace(SYNC, timeout_seconds=None),)))
+    assert report.status == "ok"
+    assert {f.subject["setting"] for f in report.findings} == {"concurrency", "EXECUTIONS_TIMEOUT", "version"}
