@@ -62,7 +62,9 @@ def test_exhausted_pool_gets_a_size_that_fits_the_budget():
 
 
 def test_exhausted_pool_shows_when_all_processes_share_an_address():
-    report = late_starts(seasoned(), 5, sessions(n8n=[n8n_client(1, sessions=6)]))
+    watch = Watch().always(sessions(n8n=[n8n_client(1, sessions=6)]))
+    late_starts(watch, 0.02)
+    report = late_starts(watch, 5)
     assert [(finding.id, finding.confidence) for finding in report.findings] == [("pool_exhausted", "medium")]
 
 

@@ -101,7 +101,8 @@ def pool_size(view: View, processes: dict[str, int] | None) -> Figure:
         if not any(client.lock_waits for client in reading.clients)
     ]
     # The second largest: one process alone may have its own setting, or a Postgres node's connections.
-    seen = max((counts[min(1, len(counts) - 1)] for counts in held if counts), default=0)
+    apart = [counts for counts in held if len(counts) >= max(1, sum((processes or {}).values()))]
+    seen = max((counts[min(1, len(counts) - 1)] for counts in apart), default=0)
     return Figure(seen, "observed") if seen > told.value else told
 
 
