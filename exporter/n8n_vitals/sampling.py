@@ -14,8 +14,9 @@ from apscheduler.triggers.base import BaseTrigger
 
 from n8n_vitals.readings import Sample
 
-JITTER = 0.15
-"""Of the interval. Samples at exactly even times would fall in step with periodic traffic."""
+JITTER = 0.25
+"""Of the interval, for each gap. The offsets add up: around a fixed grid, samples would always miss the
+same part of a schedule's period."""
 PATIENCE = 0.4
 """The part of the interval for which a tick waits for a slow lane, and at most two seconds."""
 
@@ -27,20 +28,17 @@ class Lane(Protocol):
     def run(self) -> Iterator[Sample]: ...
 
 
-class _Rounds(BaseTrigger):  # type: ignore[misc]
-    """Fires at once and then every interval, give or take a jitter that is the same for all jobs."""
+class Rounds(BaseTrigger):  # type: ignore[misc]
+    """Fires at once and then after each interval, give or take a jitter that is the same for all jobs."""
 
     def __init__(self, interval_seconds: float) -> None:
         self._start, self._interval = datetime.now(UTC), timedelta(seconds=interval_seconds)
-        self._seed = random.random()
 
     def get_next_fire_time(self, previous_fire_time: datetime | None, now: datetime) -> datetime:
         if previous_fire_time is None:
             return self._start
-        number = round((previous_fire_time - self._start) / self._interval) + 1
-        return self._start + self._interval * (
-            number + random.Random(self._seed + number).uniform(-JITTER, JITTER)
-        )
+        jitter = random.Random(previous_fire_time.timestamp()).uniform(-JITTER, JITTER)
+        return previous_fire_time + self._interval * (1 + jitter)
 
 
 class Sampler:
@@ -61,7 +59,7 @@ class Sampler:
     def start(self) -> None:
         # It warns of every round that a hanging lane misses. The lane's own failure says it once.
         logging.getLogger("apscheduler").setLevel(logging.ERROR)
-        rounds = _Rounds(self._interval_seconds)
+        rounds = Rounds(self._interval_seconds)
         for lane in self._lanes:
             self._scheduler.add_job(self._run_lane, rounds, [lane], name=lane.name)
         self._scheduler.add_job(self._run_tick, rounds, name="tick")

@@ -3,6 +3,8 @@
 import json
 import queue
 import threading
+from collections import Counter
+from itertools import pairwise
 
 import pytest
 
@@ -12,7 +14,7 @@ from n8n_vitals.diagnosis import Analyst
 from n8n_vitals.metrics.counters import Counters
 from n8n_vitals.monitor import Monitor
 from n8n_vitals.readings import Sample
-from n8n_vitals.sampling import Sampler
+from n8n_vitals.sampling import Rounds, Sampler
 from n8n_vitals.settings import load_settings
 from tests.runtime.builders import T0, report
 
@@ -35,6 +37,19 @@ def test_the_first_tick_has_the_first_samples_without_waiting_an_interval():
         assert {sample.collector for sample in rounds.get(timeout=30)} == {"a", "b"}
     finally:
         sampler.stop()
+
+
+def test_samples_fall_in_every_part_of_a_schedule_that_has_their_interval():
+    rounds, times = Rounds(5), [None]
+    for _ in range(20_000):
+        times.append(rounds.get_next_fire_time(times[-1], None))
+    seconds = [time.timestamp() for time in times[1:]]
+    gaps = [later - earlier for earlier, later in pairwise(seconds)]
+    by_second = Counter(int(second % 5) for second in seconds)
+
+    assert [by_second[n] / len(seconds) for n in range(5)] == pytest.approx([0.2] * 5, abs=0.05)
+    assert (min(gaps), sum(gaps) / len(gaps), max(gaps)) == pytest.approx((3.75, 5, 6.25), abs=0.05)
+    assert rounds.get_next_fire_time(times[7], None) == times[8], "all lanes must get the same times"
 
 
 def test_ticks_go_on_while_a_lane_hangs():
