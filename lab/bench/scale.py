@@ -1,0 +1,134 @@
+"""One sample of a huge deployment against one of a small deployment, and what it asks of the servers."""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import closing
+from statistics import median
+
+from lab import install, vitals
+from lab.bench.figures import Row, cpu_seconds, ms
+from lab.bench.stage import Stage
+from lab.processes import wait_for
+from n8n_vitals.collectors import Collectors, build_collectors
+from n8n_vitals.readings.executions import BackfillReading
+from n8n_vitals.settings import load_settings
+from n8n_vitals.window import SLOW_INTERVALS_SECONDS
+
+SMALL = {"executions": 10_000, "waiting": 100}
+HUGE = {"executions": 5_000_000, "waiting": 1_000_000}
+ROUNDS = 40
+ARRIVALS = 25
+"""Between two samples."""
+ALLOWANCE_SECONDS = 0.010
+SLOW_COMMAND_SECONDS = 0.010
+MAX_CONNECTIONS = 2
+
+_TABLE_READS = """
+SELECT sum(seq_scan), sum(seq_tup_read + idx_tup_fetch)
+FROM pg_stat_user_tables WHERE relname IN ('execution_entity', 'execution_data')
+"""
+
+
+def run() -> Iterator[Row]:
+    for version in install.N8N_VERSIONS:
+        install.say(f"staging {HUGE['executions']:,} executions for n8n {version}")
+        with Stage(version, **SMALL) as small, Stage(version, **HUGE) as huge:
+            yield from cost(small, huge)
+            yield from load(huge)
+
+
+class _Probe:
+    """Runs the collectors in this process, one at a time."""
+
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        self._collectors: Collectors = build_collectors(load_settings(stage.settings()))
+        self._all = [collector for lane in self._collectors.lanes for collector in lane.collectors]
+        self.cpu = defaultdict[str, list[float]](list)
+        self.elapsed = defaultdict[str, list[float]](list)
+
+    def close(self) -> None:
+        self._collectors.close()
+
+    def start_up(self) -> None:
+        """Until the stored past has been read, and on n8n 1.x the table has been walked."""
+        backfill = next(collector for collector in self._all if collector.name == "backfill")
+        self._all.remove(backfill)
+        while True:
+            for collector in self._all:
+                collector.collect([])
+            reading = backfill.collect([])
+            if isinstance(reading, BackfillReading) and reading.done:
+                break
+        for _ in range(2 * ROUNDS):
+            self.sample()
+        self.cpu.clear()
+        self.elapsed.clear()
+
+    def sample(self) -> None:
+        self._stage.step(ARRIVALS)
+        pids = [os.getpid(), self._stage.redis.process.pid, *self._stage.sessions()]
+        for collector in self._all:
+            cpu, began = cpu_seconds(*pids), time.perf_counter()
+            collector.collect([])
+            self.elapsed[collector.name].append(time.perf_counter() - began)
+            self.cpu[collector.name].append(cpu_seconds(*pids) - cpu)
+
+
+def cost(small: Stage, huge: Stage) -> Iterator[Row]:
+    with closing(_Probe(small)) as on_small, closing(_Probe(huge)) as on_huge:
+        on_small.start_up()
+        on_huge.start_up()
+        for _ in range(ROUNDS):
+            on_small.sample()
+            on_huge.sample()
+    everything = list(on_small.cpu)
+    usual = [name for name in everything if name not in SLOW_INTERVALS_SECONDS]
+    for what, names, pair in (
+        ("one sample, CPU", usual, (on_small.cpu, on_huge.cpu)),
+        ("one sample, elapsed", usual, (on_small.elapsed, on_huge.elapsed)),
+        ("with the 30-second collectors, CPU", everything, (on_small.cpu, on_huge.cpu)),
+    ):
+        low, high = (median(map(sum, zip(*map(times.get, names), strict=True))) for times in pair)
+        limit = 2 * low + ALLOWANCE_SECONDS
+        figure = f"{ms(high)} huge, {ms(low)} small"
+        yield Row(f"n8n {huge.version}: {what}", figure, f"at most {ms(limit)}", high <= limit)
+    for name in everything:
+        install.say(f"{name}: {ms(median(on_huge.cpu[name]))} huge, {ms(median(on_small.cpu[name]))} small")
+
+
+def load(stage: Stage) -> Iterator[Row]:
+    """The real command from its start, with nothing else on the tables."""
+    with stage.redis.client() as redis:
+        redis.config_set("slowlog-log-slower-than", 0)
+        redis.config_set("slowlog-max-len", 1_000_000)
+        stage.flush_statistics()
+        wait_for(lambda: not stage.sessions(), "earlier sessions to end")
+        [(scans_before, rows_before)] = stage.postgres.execute(_TABLE_READS)
+        redis.slowlog_reset()
+        connections = 0
+        with stage.watched({"VITALS_INTERVAL_SECONDS": "1"}):
+            until = time.monotonic() + 65
+            while time.monotonic() < until:
+                connections = max(connections, len(stage.sessions()))
+                time.sleep(0.5)
+        commands = redis.slowlog_get(1_000_000)
+    # A session reports its statistics as it ends.
+    wait_for(lambda: not stage.sessions(), f"the sessions of {vitals.USER} to end")
+    [(scans, rows)] = stage.postgres.execute(_TABLE_READS)
+    slowest = max(commands, key=lambda entry: entry["duration"])
+    seconds, command = slowest["duration"] / 1e6, slowest["command"].split()[0]
+
+    name = f"n8n {stage.version}, huge"
+    read = f"{scans - scans_before} ({rows - rows_before:,} rows read by index)"
+    yield Row(f"{name}: sequential scans of the execution tables", read, "none", scans == scans_before)
+    yield Row(
+        f"{name}: slowest Redis command",
+        f"{ms(seconds)} ({command}, among {len(commands):,})",
+        f"at most {ms(SLOW_COMMAND_SECONDS)}",
+        seconds <= SLOW_COMMAND_SECONDS,
+    )
+    limit = f"at most {MAX_CONNECTIONS}"
+    yield Row(f"{name}: PostgreSQL connections", str(connections), limit, connections <= MAX_CONNECTIONS)
