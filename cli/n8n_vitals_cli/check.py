@@ -41,14 +41,14 @@ class _Check(click.Command):
 @click.option("--json", "as_json", is_flag=True, help="Print the JSON of /api/v1/status.")
 @click.option(
     "--observe",
-    type=click.FloatRange(0, 3600),
+    type=click.IntRange(0, 3600),
     default=35,
     show_default=True,
     metavar="SECONDS",
     help="How long to watch. Trends need about 30 s.",
 )
 @env_file_option
-def check(as_json: bool, observe: float, env_file: Path | None) -> None:
+def check(as_json: bool, observe: int, env_file: Path | None) -> None:
     """Watch briefly and print the report.
 
     Exits with 0 for ok, 1 for warning, 2 for critical and 3 for unknown.

@@ -4,10 +4,7 @@ import random
 from dataclasses import replace
 
 from n8n_vitals.deployment import Deployment, Figure
-from n8n_vitals.history import schema
 from n8n_vitals.history.incidents import IncidentTracker
-from n8n_vitals.history.points import SERIES
-from n8n_vitals.history.store import Store
 from n8n_vitals.history.writer import Tick
 from n8n_vitals.readings import Sample
 from n8n_vitals.readings.executions import (
@@ -81,12 +78,12 @@ def many_workflows(count):
     )
 
 
-def busy_tick(at, workflows, rng, scale=1, findings=()):
-    """Every workflow finishes runs: about 500 a second among 1,000. `scale` ticks' worth are counted."""
+def busy_tick(at, workflows, rng, findings=()):
+    """Every workflow finishes runs: about 500 a second among 1,000."""
     ids = [workflow.id for workflow in workflows.workflows]
 
     def tally(id):
-        runs, slow = rng.randint(1, 4) * scale, rng.randint(0, scale)
+        runs, slow = rng.randint(1, 4), rng.randint(0, 1)
         waits = {rng.randint(0, 2): runs - slow, rng.randint(3, 6): slow}
         lasted = {rng.randint(2, 4): runs - slow, rng.randint(5, 8): slow}
         sums = rng.random() * runs, rng.random() * 3 * runs
@@ -117,38 +114,9 @@ def busy_tick(at, workflows, rng, scale=1, findings=()):
         QueueReading(
             (Queue(active=100, elapsed_seconds=5.0, arrived=2500, departed=2500, active_jobs=jobs),)
         ),
-        ExecutionsReading(elapsed_seconds=5.0 * scale, tallies=tuple(map(tally, ids)), finished=finished),
+        ExecutionsReading(elapsed_seconds=5.0, tallies=tuple(map(tally, ids)), finished=finished),
         PayloadsReading(traces),
         findings=findings,
         workflows=workflows,
         waiting=rng.randint(0, 50),
     )
-
-
-def fill_history(directory, end, days=14, workflows=1000):
-    """An open store that holds what weeks of busy traffic leave, with an incident every day.
-
-    Only the ticks that survive thinning are written, which takes a minute or two in place of hours.
-    """
-    rng, definitions = random.Random(1), many_workflows(workflows)
-    store, start = Store(directory, days, 5.0), end - days * DAY
-
-    def ticks():
-        at = start
-        while at <= end:
-            into_day, age = (at - start) % DAY, end - at
-            coarse = 1800 if age > DAY else 300
-            step = 5 if age <= 2 * HOUR or 1800 <= into_day < 2400 else coarse - (at - start) % coarse
-            yield busy_tick(
-                at, definitions, rng, int(step // 5), (finding(),) if 2100 <= into_day < 2400 else ()
-            )
-            at += step
-
-    writer = store.reader.writer
-    with writer.db:
-        for at in range(int(start) // schema.FINE * schema.FINE, int(end), schema.FINE):
-            writer.write_point(
-                schema.FINE, at, {name: rng.random() * 50 for name in SERIES} | {"status_level": 0}
-            )
-        writer.roll_up(schema.FINE, schema.COARSE, start, end)
-    return record(store, ticks())

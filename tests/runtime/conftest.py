@@ -45,9 +45,11 @@ def start(tmp_path):
     with ExitStack() as stack:
 
         def run(*arguments, environment=None, host="127.0.0.1"):
+            """Without a host, the address is left to PORT, as on a platform."""
             port = free_port()
-            arguments = [*arguments, "--listen", f"{host}:{port}"]
-            server = Server(arguments, environment or {}, tmp_path / f"{port}.log", port)
+            listen = ["--listen", f"{host}:{port}"] if host else []
+            environment = {"PORT": str(port)} | (environment or {})
+            server = Server([*arguments, *listen], environment, tmp_path / f"{port}.log", port)
             stack.callback(server.kill)
             return server
 

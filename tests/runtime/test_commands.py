@@ -7,17 +7,18 @@ import socket
 import subprocess
 import urllib.error
 from dataclasses import replace
+from functools import partial
 
 import click
 import pytest
+from click.testing import CliRunner
 
 from lab.processes import free_port, wait_for
 from n8n_vitals.history.recording import read_recording
+from n8n_vitals_cli.main import main
 from n8n_vitals_cli.terminal import render
-from tests.runtime.conftest import COMMAND
+from tests.runtime.conftest import COMMAND, Server
 from tests.runtime.everything import THROTTLING, everything
-
-LOOPBACK = "[::1]"
 
 
 def run(*arguments, environment):
@@ -55,16 +56,22 @@ def test_serve_stays_up_and_names_the_settings_when_no_server_answers(start, now
     assert read_recording(output).reports[-1].status == "unknown"
 
 
-def test_a_password_guards_all_but_healthz_on_ipv6(start, nowhere, tmp_path):
-    server = start(
-        "serve", "--data-dir", tmp_path, environment=nowhere | {"VITALS_PASSWORD": "x"}, host=LOOPBACK
-    )
+def test_on_a_platform_it_answers_on_port_over_ipv4_and_ipv6_behind_a_password(start, nowhere, tmp_path):
+    server = start("serve", "--data-dir", tmp_path, environment=nowhere | {"VITALS_PASSWORD": "x"}, host=None)
     login = "Basic " + base64.b64encode(b"admin:x").decode()
 
-    assert server.get("/healthz", LOOPBACK)
-    assert "n8n_vitals_build_info" in server.get("/metrics", LOOPBACK, Authorization=login)
-    with pytest.raises(urllib.error.HTTPError, match="401"):
-        server.get("/metrics", LOOPBACK)
+    for host in ("127.0.0.1", "[::1]"):
+        assert server.get("/healthz", host)
+        assert "n8n_vitals_build_info" in server.get("/metrics", host, Authorization=login)
+        with pytest.raises(urllib.error.HTTPError, match="401"):
+            server.get("/metrics", host)
+        with pytest.raises(urllib.error.HTTPError, match="503"):
+            server.get("/api/v1/health", host, Authorization=login)
+
+
+def test_replay_without_a_file_serves_the_bundled_incident(start):
+    server = start("replay", host="[::1]")
+    assert json.loads(server.get("/api/v1/status", "[::1]"))["bottleneck"] == "downstream"
 
 
 @pytest.mark.parametrize(
@@ -100,8 +107,11 @@ def test_check_does_not_watch_servers_that_are_not_there(nowhere):
     assert "VITALS_POSTGRES_URL" in result.stdout
 
 
-def test_a_mistyped_flag_is_not_reported_as_critical(nowhere):
-    assert run("check", "--jsno", environment=nowhere).returncode == 3
+@pytest.mark.parametrize("flags", [["--jsno"], ["--observe", "nan"], ["--observe", "-1"]])
+def test_a_mistyped_flag_is_not_reported_as_critical(flags):
+    result = CliRunner().invoke(main, ["check", *flags])
+    assert result.exit_code == 3
+    assert flags[0] in result.output
 
 
 def test_the_terminal_report_gives_advice_and_no_control_characters():
@@ -134,7 +144,7 @@ def test_check_prints_the_status_json_and_exits_with_its_level(deserted):
 
 
 @pytest.mark.servers
-def test_a_finding_is_announced_once_across_a_restart(start, deserted, new_receiver, tmp_path):
+def test_a_finding_is_announced_once_across_a_restart_and_a_kill(start, deserted, new_receiver, tmp_path):
     receiver = new_receiver()
     environment = deserted | {"VITALS_NOTIFY_URLS": receiver.url, "VITALS_DATA_DIR": str(tmp_path / "data")}
 
@@ -145,9 +155,10 @@ def test_a_finding_is_announced_once_across_a_restart(start, deserted, new_recei
     since = wait_for(lambda: no_workers(first), "the finding")["since"]
     wait_for(lambda: any("No worker" in title for title in receiver.titles()), "its message")
     first.stop()
-    second = start("serve", environment=environment)
-    assert wait_for(lambda: no_workers(second), "the finding again")["since"] == since
-    second.stop()
+    for end in (Server.kill, Server.stop):
+        again = start("serve", environment=environment)
+        assert wait_for(partial(no_workers, again), "the finding again")["since"] == since
+        end(again)
 
     assert [title for title in receiver.titles() if "No worker" in title] == [
         "n8n: Critical: No worker is connected"

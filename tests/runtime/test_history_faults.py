@@ -150,6 +150,7 @@ def test_baselines_and_open_incidents_outlast_a_restart(open_store):
 
 WRITE_FOREVER = """
 import itertools, pathlib, sys
+from n8n_vitals.history.store import Store
 from tests.runtime.builders import *
 store = Store(pathlib.Path(sys.argv[1]), 14, 5.0)
 for n in itertools.count():

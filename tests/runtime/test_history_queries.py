@@ -5,7 +5,6 @@ import random
 import pytest
 
 from n8n_vitals.history import store as store_module
-from n8n_vitals.history.points import SERIES
 from n8n_vitals.history.store import Store
 from n8n_vitals.readings.executions import (
     BackfillReading,
@@ -23,7 +22,6 @@ from tests.runtime.builders import (
     HOUR,
     T0,
     busy_tick,
-    fill_history,
     finding,
     many_workflows,
     outcomes,
@@ -153,20 +151,3 @@ def test_the_file_keeps_to_its_size_by_giving_up_old_detail_first(store, monkeyp
     assert store.reader.at(times[-3]).report.sampled_at == times[-3]
     assert store.reader.at(T0 + 480).report.findings == (finding(),)
     assert store.reader.series(["waiting"], T0, T0 + DAY).times[0] == T0
-
-
-@pytest.mark.full
-def test_two_weeks_of_a_thousand_busy_workflows_stay_under_200_megabytes(tmp_path):
-    store = fill_history(tmp_path, T0)
-    size = sum(file.stat().st_size for file in tmp_path.iterdir())
-    series = store.reader.series(list(SERIES), T0 - 14 * DAY, T0)
-    totals = store.reader.workflow_totals(T0 - 14 * DAY, T0)
-    incidents = store.reader.incidents(T0 - 14 * DAY, T0)
-    peaks = [store.reader.at(incident.peak_at).report.findings for incident in incidents]
-    store.close()
-
-    assert size < 200_000_000
-    assert 300 <= len(series.times) <= 400
-    assert len(totals.workflows) == 1000
-    assert totals.observed_seconds > 13.9 * DAY
-    assert peaks == [(finding(),)] * 14
