@@ -99,6 +99,20 @@ groups:
           runbook_url: *backlog_runbook
           dashboard_url: *dashboard
 
+      # A backlog that neither grows nor drains escapes the two rules above, but keeps its finding open.
+      - alert: N8nBacklogNotDraining
+        expr: |-
+          max without (instance, pod) (last_over_time(n8n_vitals_queue_oldest_job_age_seconds[3m])) > 0
+          and ignoring (queue, finding) n8n_vitals:finding_severity:max{finding="backlog_growing"} >= 2
+          unless max without (instance, pod) (last_over_time(n8n_vitals_queue_backlog_expected[3m])) == 1
+        for: 10m
+        labels: {severity: warning, kind: backlog}
+        annotations:
+          summary: n8n's backlog does not drain
+          description: *backlog
+          runbook_url: *backlog_runbook
+          dashboard_url: *dashboard
+
       # Findings: 2 is a warning and 3 is critical; a muted one is 0. n8n-vitals has already waited for its
       # evidence, so critical ones fire at once. `kind: cause` marks those that can explain a backlog.
 
@@ -346,14 +360,20 @@ groups:
       # n8n-vitals itself.
 
       # Critical, because on a single host it is the only sign that everything has gone. The first term
-      # finds a target that has vanished, whatever its job; the second, one that has never answered.
+      # finds a target that fails; the second, one that has left service discovery. That one compares only
+      # job and namespace, since a rollout may change other labels, such as pod_template_hash.
       - alert: N8nVitalsDown
         expr: |-
           (
+            max without (instance, pod) (
+              up{job=~".*n8n-vitals.*"} == 0
+              or (up == 0 and on (job, instance) present_over_time(n8n_vitals_report_timestamp_seconds[6h]))
+            )
+            unless max without (instance, pod) (n8n_vitals_report_timestamp_seconds)
+          ) or (
             max without (instance, pod) (present_over_time(n8n_vitals_report_timestamp_seconds[6h]))
-            or max without (instance, pod) (up{job=~".*n8n-vitals.*"}) == 0
+            unless on (job, namespace) n8n_vitals_report_timestamp_seconds
           )
-          unless max without (instance, pod) (n8n_vitals_report_timestamp_seconds)
         for: 5m
         labels: {severity: critical}
         annotations:

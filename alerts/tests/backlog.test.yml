@@ -409,3 +409,34 @@ tests:
                 The oldest job in queue jobs has waited 3m 0s. Cause: There are too few slots; workflow invoice-render.
               runbook_url: http://b:10678/runbooks/capacity_exhausted
               dashboard_url: http://b:10678/
+
+  - name: a backlog that stands below the limit warns while its finding is open
+    interval: 1m
+    input_series:
+      - series: n8n_vitals_report_timestamp_seconds{job="prod", instance="a:10678"}
+        values: 1+60x20
+      - series: n8n_vitals_queue_oldest_job_age_seconds{job="prod", instance="a:10678", queue="jobs"}
+        values: 60x20
+      - series: n8n_vitals_queue_oldest_job_age_seconds{job="prod", instance="a:10678", queue="jobs-idle"}
+        values: 0x20
+      - series: n8n_vitals_queue_oldest_job_age_seconds{job="prod", instance="a:10678", queue="jobs-nightly"}
+        values: 900x20
+      - series: n8n_vitals_queue_backlog_expected{job="prod", instance="a:10678", queue="jobs-nightly"}
+        values: 1x20
+      - series: n8n_vitals_finding_severity{job="prod", instance="a:10678", finding="backlog_growing"}
+        values: 2x12 0x7
+      - series: n8n_vitals_cause_info{job="prod", instance="a:10678", finding="capacity_exhausted", title="There are too few slots", workflow_name="invoice-render"}
+        values: 1x12
+    alert_rule_test:
+      - {eval_time: 9m, alertname: N8nBacklogNotDraining, exp_alerts: []}
+      - eval_time: 11m
+        alertname: N8nBacklogNotDraining
+        exp_alerts:
+          - exp_labels: {job: prod, queue: jobs, severity: warning, kind: backlog}
+            exp_annotations:
+              summary: n8n's backlog does not drain
+              description: >-
+                The oldest job in queue jobs has waited 1m 0s. Cause: There are too few slots; workflow invoice-render.
+              runbook_url: http://a:10678/runbooks/capacity_exhausted
+              dashboard_url: http://a:10678/
+      - {eval_time: 14m, alertname: N8nBacklogNotDraining, exp_alerts: []}

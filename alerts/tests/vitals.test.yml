@@ -15,7 +15,7 @@ tests:
         alertname: N8nVitalsDown
         exp_alerts:
           - exp_labels: {job: prod, severity: critical}
-            exp_annotations:
+            exp_annotations: &down
               summary: n8n-vitals is down, so no other n8n alert can fire
               description: >-
                 Prometheus gets no metrics from job prod. 1. Check n8n itself, which may have gone with it: its /healthz/readiness should answer 200. 2. Read the error on Prometheus's Targets page: 401 means that the scrape needs VITALS_PASSWORD. 3. Read n8n-vitals' last log line (docker compose logs n8n-vitals, or kubectl logs deploy/n8n-vitals), which names any malformed setting, and start it again. Do not restart n8n for this.
@@ -38,6 +38,34 @@ tests:
               description: >-
                 Prometheus gets no metrics from job n8n-vitals. 1. Check n8n itself, which may have gone with it: its /healthz/readiness should answer 200. 2. Read the error on Prometheus's Targets page: 401 means that the scrape needs VITALS_PASSWORD. 3. Read n8n-vitals' last log line (docker compose logs n8n-vitals, or kubectl logs deploy/n8n-vitals), which names any malformed setting, and start it again. Do not restart n8n for this.
               dashboard_url: ''
+
+  - name: a failing target pages although another deployment shares its job
+    interval: 30s
+    input_series:
+      - series: n8n_vitals_report_timestamp_seconds{job="prod", team="sales", instance="a:10678"}
+        values: 1+30x3 stale
+      - series: up{job="prod", team="sales", instance="a:10678"}
+        values: 1x3 0x20
+      - series: n8n_vitals_report_timestamp_seconds{job="prod", team="ops", instance="b:10678"}
+        values: 1+30x24
+      - series: up{job="prod", team="ops", instance="b:10678"}
+        values: 1x24
+    alert_rule_test:
+      - eval_time: 8m
+        alertname: N8nVitalsDown
+        exp_alerts:
+          - exp_labels: {job: prod, team: sales, severity: critical}
+            exp_annotations: *down
+
+  - name: a rollout that changes a pod's labels is quiet
+    interval: 30s
+    input_series:
+      - series: n8n_vitals_report_timestamp_seconds{job="pods", namespace="n8n", pod_template_hash="a", instance="a:10678"}
+        values: 1+30x3 stale
+      - series: n8n_vitals_report_timestamp_seconds{job="pods", namespace="n8n", pod_template_hash="b", instance="b:10678"}
+        values: _x5 151+30x20
+    alert_rule_test:
+      - {eval_time: 10m, alertname: N8nVitalsDown, exp_alerts: []}
 
   - name: a restart is quiet
     interval: 30s
