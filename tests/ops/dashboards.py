@@ -1,0 +1,62 @@
+"""Reads the committed Grafana dashboards, and asks Prometheus their queries as Grafana would."""
+
+import json
+import math
+import re
+
+from grafana import FOLDER
+
+BOARDS = {path.stem: json.loads(path.read_text()) for path in sorted(FOLDER.glob("*.json"))}
+
+
+def panels(board):
+    return [panel for panel in board["panels"] if panel["type"] != "row"]
+
+
+def queries(board):
+    """Each query of a panel or annotation, after the name of what it belongs to."""
+    yield from ((panel["title"], target) for panel in panels(board) for target in panel["targets"])
+    yield from ((annotation["name"], annotation) for annotation in board["annotations"]["list"])
+
+
+class Viewer:
+    """Someone who looks at the time from `start` to `end`. Variables that are not given are on All."""
+
+    def __init__(self, prometheus, start, end, **variables):
+        self._prometheus, self._start, self._end = prometheus, start, end
+        macros = {"__rate_interval": "20s", "__range": f"{end - start:.0f}s"}
+        self._variables = dict.fromkeys(("job", "instance", "workflow"), ".+") | macros | variables
+
+    def ask(self, target):
+        """The labels and the last value of each series that has a number to show."""
+        query = self._filled(target["expr"])
+        if target.get("instant"):
+            found = self._prometheus.get("query", query=query, time=self._end)
+        else:
+            found = self._prometheus.get("query_range", query=query, start=self._start, end=self._end, step=2)
+        return [
+            (series["metric"], numbers[-1])
+            for series in found["result"]
+            if (numbers := [float(v) for _, v in series.get("values") or [series["value"]] if _is_number(v)])
+        ]
+
+    def panel(self, title, query=0):
+        found = next(p for board in BOARDS.values() for p in panels(board) if p["title"] == title)
+        return self.ask(found["targets"][query])
+
+    def words(self, title):
+        """What a panel of states says, by job."""
+        found = next(p for board in BOARDS.values() for p in panels(board) if p["title"] == title)
+        (mapping,) = found["fieldConfig"]["defaults"]["mappings"]
+        return {labels["job"]: mapping["options"][f"{n:.0f}"]["text"] for labels, n in self.panel(title)}
+
+    def choices(self, variable):
+        selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
+        return self._prometheus.get(f"label/{label}/values", **{"match[]": self._filled(selector)})
+
+    def _filled(self, query):
+        return re.sub(r"\$([a-z_]+)", lambda found: self._variables[found[1]], query)
+
+
+def _is_number(text):
+    return math.isfinite(float(text))
