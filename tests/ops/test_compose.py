@@ -1,0 +1,238 @@
+"""docker-compose.yml without a Docker engine: Compose reads it, and its commands run on this machine."""
+
+import json
+import os
+import re
+import shutil
+import stat
+import subprocess
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import psycopg
+import pytest
+import redis
+import yaml
+
+from lab import install
+from lab.install import ROOT
+from lab.processes import Process, free_port, wait_for
+from lab.servers import Postgres
+from lab.vitals import Vitals
+from n8n_vitals.settings import load_serving, load_settings, unknown_variables
+from tests.ops.files import code_blocks, load, run
+
+pytestmark = pytest.mark.servers
+
+PLAIN = {"PATH": os.defpath}
+
+
+def compose_config(folder):
+    command = [install.conda("docker-compose") / "docker-compose", "config", "--format", "json"]
+    return subprocess.run(command, cwd=folder, env=PLAIN, capture_output=True, text=True, check=False)
+
+
+def resolved(folder):
+    done = compose_config(folder)
+    assert (done.returncode, done.stderr) == (0, "")
+    return json.loads(done.stdout.replace("$$", "$"))
+
+
+def clone_into(folder):
+    for name in ("deploy", "alerts", "grafana/dashboards"):
+        shutil.copytree(ROOT / name, folder / name)
+    for name in ("docker-compose.yml", ".env.example", "Dockerfile"):
+        shutil.copy(ROOT / name, folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def clone(tmp_path_factory):
+    folder = clone_into(tmp_path_factory.mktemp("clone"))
+    run("sh", "deploy/compose/new-env.sh", cwd=folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def secrets(clone):
+    return dict(re.findall(r"^(\w+)=(.*)$", (clone / ".env").read_text(), re.MULTILINE))
+
+
+@pytest.fixture(scope="module")
+def services(clone):
+    return resolved(clone)["services"]
+
+
+def mounts(service):
+    """Where in the clone each mounted path of a container is."""
+    return {v["target"]: Path(v["source"]) for v in service.get("volumes", ()) if v["type"] == "bind"}
+
+
+def outside(service, text):
+    for target, source in mounts(service).items():
+        text = text.replace(target, str(source))
+    return text
+
+
+def test_no_password_is_shipped_and_none_may_be_left_out(tmp_path):
+    shutil.copy(clone_into(tmp_path) / ".env.example", tmp_path / ".env")
+    shipped = (ROOT / "docker-compose.yml").read_text()
+
+    assert "run sh deploy/compose/new-env.sh" in compose_config(tmp_path).stderr
+    assert set(re.findall(r"\$\{(\w+):\?", shipped)) == set(
+        re.findall(r"^(\w+)=$", (ROOT / ".env.example").read_text(), re.MULTILINE)
+    )
+    values = re.findall(r"^ *\w*(?:PASSWORD|KEY|AUTH): (.*)", shipped, re.MULTILINE)
+    assert values and all(re.fullmatch(r"\$\{\w+:\?.*\}", value) for value in values)
+
+
+def test_secrets_are_random_private_and_never_overwritten(clone, secrets):
+    before = (clone / ".env").read_text()
+    again = subprocess.run(["sh", clone / "deploy/compose/new-env.sh"], capture_output=True, check=False)
+
+    assert len(set(secrets.values())) == len(secrets) > 0
+    assert all(re.fullmatch(r"[0-9a-f]{48}", secret) for secret in secrets.values())
+    assert stat.S_IMODE((clone / ".env").stat().st_mode) == 0o600
+    assert (again.returncode, (clone / ".env").read_text()) == (1, before)
+
+
+def test_services_are_pinned_checked_and_on_loopback(services):
+    assert services["n8n"]["image"].endswith(f":{install.DEFAULT_N8N}")
+    for name, service in services.items():
+        assert "build" in service or re.search(r":v?\d+\.\d+", service["image"]), name
+        assert all(port["host_ip"] == "127.0.0.1" for port in service.get("ports", ())), name
+        assert all(source.exists() for source in mounts(service).values()), name
+    # One has its check in the Dockerfile, and the other exits.
+    assert {name for name in services if "healthcheck" not in services[name]} == {"n8n-vitals", "grants"}
+
+
+def test_n8n_vitals_gets_only_its_own_secrets_and_the_workers_facts(services, secrets):
+    ours, workers = services["n8n-vitals"]["environment"], services["n8n-worker"]["environment"]
+
+    known = {name for name, secret in secrets.items() if secret in json.dumps(ours)}
+    assert known == {"READER_POSTGRES_PASSWORD", "READER_REDIS_PASSWORD", "VITALS_PASSWORD"}
+    assert all(value == workers[name] for name, value in ours.items() if not name.startswith("VITALS_"))
+    assert not unknown_variables(ours)
+    assert int(workers["N8N_GRACEFUL_SHUTDOWN_TIMEOUT"]) >= int(workers["EXECUTIONS_TIMEOUT"])
+
+
+def test_each_service_can_reach_the_addresses_that_it_is_given(services):
+    prometheus = load(mounts(services["prometheus"])["/etc/prometheus/prometheus.yml"])
+    (datasource,) = load(ROOT / "deploy/grafana/datasources.yml")["datasources"]
+    targets = (*prometheus["scrape_configs"], *prometheus["alerting"]["alertmanagers"])
+    addresses = {
+        "prometheus": [f"http://{target['static_configs'][0]['targets'][0]}" for target in targets],
+        "grafana": [datasource["url"]],
+        "n8n-vitals": services["n8n-vitals"]["environment"]["VITALS_N8N_URLS"].split(","),
+    }
+    for caller, urls in addresses.items():
+        for url in map(urlsplit, urls):
+            assert services[caller]["networks"].keys() & services[url.hostname]["networks"].keys()
+            assert services[url.hostname]["ports"][0]["target"] == url.port
+    assert datasource["jsonData"]["timeInterval"] == prometheus["global"]["scrape_interval"]
+
+
+def test_prometheus_accepts_its_files_as_they_are_mounted(services, tmp_path):
+    service = services["prometheus"]
+    (secret,) = service["secrets"]
+    (tmp_path / "password").touch()
+    config = Path(outside(service, service["command"][0].removeprefix("--config.file="))).read_text()
+    config = outside(service, config).replace(f"/run/secrets/{secret['source']}", str(tmp_path / "password"))
+    (tmp_path / "prometheus.yml").write_text(config)
+
+    assert "1 rule files found" in run(
+        install.program("promtool"), "check", "config", tmp_path / "prometheus.yml"
+    )
+
+
+def test_alertmanager_accepts_its_file_as_it_is_mounted(services):
+    service = services["alertmanager"]
+    config = outside(service, service["command"][0].removeprefix("--config.file="))
+    run(install.program("amtool"), "check-config", config)
+
+
+def test_grafana_is_pointed_at_the_dashboards(services):
+    service = services["grafana"]
+    (provider,) = load(mounts(service)["/etc/grafana/provisioning/dashboards/n8n-vitals.yml"])["providers"]
+    home = Path(outside(service, service["environment"]["GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH"]))
+
+    assert home in mounts(service)[provider["options"]["path"]].iterdir()
+
+
+def environment_of(service, **more):
+    programs = (install.conda(f"postgresql={install.DEFAULT_POSTGRES}"), install.conda("redis-server"))
+    return {"PATH": os.pathsep.join((*map(str, programs), os.defpath))} | service["environment"] | more
+
+
+def entrypoint_of(service):
+    return [outside(service, word) for word in service["entrypoint"]]
+
+
+@pytest.fixture
+def its_postgres(services):
+    """Set up by the mounted script, as at the image's first start, and then by the service `grants`."""
+    database, n8n = services["postgres"], services["n8n"]["environment"]
+    password = database["environment"]["POSTGRES_PASSWORD"]
+    with Postgres() as server:
+        bare = f"DROP DATABASE n8n; DROP ROLE n8n; ALTER ROLE postgres PASSWORD '{password}'"
+        server.psql(bare, database="postgres")
+        place = {"PGHOST": server.host, "PGPORT": str(server.port)}
+        admin = environment_of(database, **place, PGUSER="postgres", PGPASSWORD=password)
+        run("psql", "-vON_ERROR_STOP=1", "-f", *mounts(database).values(), env=admin)
+        psycopg.connect(server.url(n8n["DB_POSTGRESDB_USER"], n8n["DB_POSTGRESDB_PASSWORD"])).close()
+        server.load_n8n_schema()
+        run(*entrypoint_of(services["grants"]), env=environment_of(services["grants"], **place))
+        yield f"{server.host}:{server.port}"
+
+
+@pytest.fixture
+def its_redis(services, tmp_path):
+    service, port = services["redis"], free_port()
+    on_loopback = f"redis-server --bind 127.0.0.1 --port {port} -"
+    command = [word.replace("redis-server -", on_loopback) for word in entrypoint_of(service)]
+    _, client, *check = service["healthcheck"]["test"]
+    health = [client, "-p", str(port), *check]
+
+    def healthy():
+        return subprocess.run(health, env=environment_of(service), check=False).returncode == 0
+
+    assert not healthy()
+    server = Process(command, tmp_path / "redis.log", env=environment_of(service))
+    server.wait_until(healthy)
+    with redis.Redis(
+        "127.0.0.1", port, password=services["n8n"]["environment"]["QUEUE_BULL_REDIS_PASSWORD"]
+    ) as n8n:
+        n8n.set("bull:jobs:id", 1)
+    yield f"127.0.0.1:{port}"
+    server.kill()
+
+
+def test_its_own_commands_give_n8n_vitals_working_read_only_logins(services, its_postgres, its_redis):
+    settings = {
+        name: value.replace("postgres:5432", its_postgres).replace("redis:6379", its_redis)
+        for name, value in services["n8n-vitals"]["environment"].items()
+        if name not in ("VITALS_N8N_URLS", "VITALS_PASSWORD")
+    }
+
+    def working_collectors():
+        found = vitals.status()["collectors"]
+        return {"queue", "storage"} <= found.keys() and all(c["up"] for c in found.values()) and found
+
+    with Vitals(settings | {"VITALS_INTERVAL_SECONDS": "0.5"}) as vitals:
+        collectors = wait_for(working_collectors, "every collector", every=0.3)
+    assert [gap for collector in collectors.values() for gap in collector["gaps"]] == []
+
+
+def test_the_manuals_lines_add_it_to_an_existing_compose_file(tmp_path):
+    (added,) = (block for block in code_blocks(ROOT / "docs/deploy.md", "yaml") if "n8n-vitals:" in block)
+    (tmp_path / "compose.yaml").write_text(added)
+    names = set(re.findall(r"\$\{(\w+)", added))
+    (tmp_path / ".env").write_text("".join(f"{name}=x\n" for name in (*names, "N8N_ENCRYPTION_KEY")))
+    service = resolved(tmp_path)["services"]["n8n-vitals"]
+    environment = service["environment"] | {"PORT": "10678"}
+
+    assert "env_file" not in yaml.safe_load(added)["services"]["n8n-vitals"]
+    assert "N8N_ENCRYPTION_KEY" not in environment
+    assert [(volume["type"], volume["target"]) for volume in service["volumes"]] == [("volume", "/data")]
+    assert load_settings(environment).redis is not None
+    assert load_serving(environment, None).password
