@@ -105,7 +105,7 @@ def postgres_target(n8n: N8nVariables, url: str) -> PostgresTarget:
             address=cite("host", "DB_POSTGRESDB_HOST and DB_POSTGRESDB_PORT"),
             credentials=cite("user", "DB_POSTGRESDB_USER and DB_POSTGRESDB_PASSWORD"),
             database=cite("dbname", "DB_POSTGRESDB_DATABASE"),
-            tls=cite("sslmode", "DB_POSTGRESDB_SSL_ENABLED and DB_POSTGRESDB_SSL_CA"),
+            tls=cite("sslmode", "DB_POSTGRESDB_SSL_ENABLED, DB_POSTGRESDB_SSL_CA and DB_POSTGRESDB_SSL_CERT"),
         ),
         ca_pem=None if "sslrootcert" in given else _pem(n8n.db_postgresdb_ssl_ca, "DB_POSTGRESDB_SSL_CA"),
         cert_pem=None if "sslcert" in given else _pem(n8n.db_postgresdb_ssl_cert, "DB_POSTGRESDB_SSL_CERT"),

@@ -1,5 +1,6 @@
 """The outline of one execution: where its time went, node by node, and how it failed."""
 
+import re
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Mapping
@@ -40,7 +41,7 @@ def trace_of(execution: Execution, payload: str, definitions: Mapping[str, Node]
         runs.setdefault(failed_name, [])
     # With no definition a node's kind is unknown, and calling it a call would blame a service for it.
     nodes = {name: definitions.get(name) or Node(kind="compute") for name in runs}
-    if failed_name is not None and failed_name not in definitions and error["node"]["type"].text:
+    if failed_name is not None and failed_name not in definitions and _is_node(error["node"]):
         nodes[failed_name] = describe(error["node"])
     _take_out_sub_nodes(runs, nodes)
 
@@ -88,7 +89,12 @@ def _failed_node(result: Value, runs: Mapping[str, list[_Run]]) -> str | None:
     for name in (named, last):
         if name in runs and runs[name][-1].task["error"]:
             return name
-    return named or None
+    return named if named and _is_node(result["error"]["node"]) else None
+
+
+def _is_node(value: Value) -> bool:
+    """Code can throw any object, so an error's `node` may be customers' data."""
+    return bool(re.fullmatch(r"[\w@/.-]*n8n-nodes[\w-]*\.\w+|CUSTOM\.\w+", value["type"].text[:200]))
 
 
 def _take_out_sub_nodes(runs: Mapping[str, list[_Run]], nodes: Mapping[str, Node]) -> None:

@@ -65,6 +65,8 @@ class PostgresLink:
         self._in_use = threading.Lock()
         self._connection: psycopg.Connection[Any] | None = None
         self._socket: socket.socket | None = None
+        self._shares_login = target.parameters["user"] == target.n8n_user
+        self._unused = True
         self._closed = False
         self.backend_pid = 0
         """As the login announced it. A pooler makes one up."""
@@ -108,6 +110,9 @@ class PostgresLink:
         watchdog.daemon = True
         watchdog.start()
         try:
+            if self._unused and self._shares_login:
+                connection.execute(query_text("drop_name").format(announced_pid=self.backend_pid))
+            self._unused = False
             cursor = connection.execute(statement)
             while cursor.nextset():
                 pass
@@ -145,7 +150,7 @@ class PostgresLink:
             connection = taken
         self._socket = socket.socket(fileno=os.dup(connection.fileno()))
         self.backend_pid = connection.info.backend_pid
-        self._connection = connection
+        self._connection, self._unused = connection, True
         return connection
 
     def _open(self) -> psycopg.Connection[Any]:
@@ -187,11 +192,10 @@ class PostgresLink:
         """libpq gives no SQLSTATE for a failed login, so this goes by the text."""
         names, text, reason = self.target.names, str(error), self._reason(error)
         server = f"{self._product} at {self.target.address}"
-        own_role = self.target.parameters["user"] != self.target.n8n_user
         kind: FailureKind
         if isinstance(error, TimeoutError | psycopg.errors.ConnectionTimeout):
             kind, message = "timeout", f"{server} did not answer in time. Check {names.address}."
-        elif own_role and "too many connections for role" in text:
+        elif not self._shares_login and "too many connections for role" in text:
             kind, message = "denied", f"{server}: {reason}. Each n8n-vitals needs 2 of its CONNECTION LIMIT."
         elif re.search(_FULL, text):
             kind, message = "full", f"{server} refuses new connections: {reason}."

@@ -123,7 +123,7 @@ class Tables:
 
     def _not_found(self) -> str:
         table = self._identifiers["execution_entity"].as_string()
-        message = f"The database {self._target.parameters['dbname']} has no table {table}."
+        message = f"The PostgreSQL database {self._target.parameters['dbname']} has no table {table}."
         for row in self._link.query(query_text("other_schemas")):
             prefix = row.name.removesuffix("execution_entity")
             return f"{message} n8n's tables are at DB_POSTGRESDB_SCHEMA={row.schema} DB_TABLE_PREFIX={prefix}"

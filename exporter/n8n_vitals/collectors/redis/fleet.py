@@ -64,7 +64,7 @@ class FleetCollector:
             [entries] = self._link.attempt([("MGET", *sorted(members)[:MAX_INSTANCES])], base)
         if isinstance(entries, Exception):
             message = "Redis denied n8n's instance registry, which shows versions and restarts."
-            gaps.append(self._link.gap("redis_registry", message, f"%R~{base}*", "+smembers", "+mget"))
+            gaps.append(self._link.gap("redis_registry", message, f"~{base}*", "+smembers", "+mget"))
             return ()
         return tuple(filter(None, map(_instance, filter(None, entries))))
 

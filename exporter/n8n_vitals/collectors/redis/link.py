@@ -214,11 +214,12 @@ class RedisLink:
         name = str(command[0])
         if isinstance(reply, redis.exceptions.NoPermissionError):
             if "key" in str(reply):
-                advice = f"Check QUEUE_BULL_PREFIX, or run: {self.grant(f'%R~{self.prefix}:*')}"
+                advice = f"Check QUEUE_BULL_PREFIX, or run: {self.grant(f'~{self.prefix}:*')}"
                 raise CollectionError("denied", f"Redis denied the keys under {self.prefix}. {advice}")
             rule = "+" + name.lower().replace(" ", "|")
             raise CollectionError("denied", f"Redis denied {name}. Run: {self.grant(rule)}")
-        if isinstance(reply, redis.exceptions.AskError) and not self.clustered:
+        from_cluster = isinstance(reply, redis.exceptions.AskError | redis.exceptions.ClusterCrossSlotError)
+        if from_cluster and not self.clustered:
             raise CollectionError("error", "This Redis is a cluster. Set QUEUE_BULL_REDIS_CLUSTER_NODES.")
         if "cluster support disabled" in str(reply):
             raise CollectionError("error", "This Redis is no cluster. Check QUEUE_BULL_REDIS_CLUSTER_NODES.")

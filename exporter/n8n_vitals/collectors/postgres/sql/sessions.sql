@@ -13,7 +13,8 @@ SELECT pid,
        abs(round(extract(epoch FROM clock_timestamp() - xact_start)::numeric, 3))::float8 AS transaction_seconds,
        wait_event_type = 'Lock' AS waits_for_lock,
        backend_xmin IS NOT NULL OR backend_xid IS NOT NULL AS holds_snapshot,
-       CASE WHEN state <> 'idle' THEN (
+       -- Another database's statement may be in another encoding, on which text functions fail.
+       CASE WHEN state <> 'idle' AND datname = current_database() THEN (
            SELECT word
            FROM upper(substring(left(query, 40) FROM '^\s*(?:autovacuum: )?([A-Za-z]+)')) word
            WHERE word IN ('SELECT', 'INSERT', 'UPDATE', 'DELETE', 'MERGE', 'WITH', 'BEGIN', 'START', 'COMMIT',
