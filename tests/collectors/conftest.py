@@ -1,6 +1,32 @@
 import pytest
 
+from lab.install import DEFAULT_POSTGRES, conda
+from lab.servers import Postgres, Redis
+from tests.collectors.certificates import make_certificates
 from tests.collectors.staging import Bull, Database, Watch, allow, grant
+
+
+def in_full(*values):
+    return [pytest.param(value, marks=pytest.mark.full) for value in values]
+
+
+@pytest.fixture(scope="session", params=[DEFAULT_POSTGRES, *in_full(13, 18)], ids="pg{}".format)
+def shared_postgres(shared_postgres, request):
+    """`make test-full` repeats these tests on the oldest and the newest PostgreSQL."""
+    if request.param == DEFAULT_POSTGRES:
+        yield shared_postgres
+    else:
+        with Postgres(request.param) as server:
+            yield server
+
+
+@pytest.fixture(params=["redis-server", *in_full("redis-server=6", "valkey-server")])
+def redis_server(request):
+    """Likewise on the oldest Redis that n8n supports, and on Valkey."""
+    server = Redis()
+    server.program = conda(request.param) / request.param.partition("=")[0]
+    with server:
+        yield server
 
 
 @pytest.fixture
@@ -37,3 +63,8 @@ def bull(redis_server):
 @pytest.fixture
 def on_redis(redis_server, watch):
     return watch(allow(redis_server))
+
+
+@pytest.fixture(scope="session")
+def certificates(tmp_path_factory):
+    return make_certificates(tmp_path_factory.mktemp("certificates"))

@@ -13,10 +13,10 @@ PASSWORD = f"vitals-{MARKER}"
 HTTP = "n8n-nodes-base.httpRequest"
 
 
-def grant(postgres, *variables, database="n8n"):
+def grant(postgres, *variables, database="n8n", user="postgres"):
     """Runs the shipped SQL and returns the environment that uses its role."""
     arguments = [f"-v{variable}" for variable in (f"password={PASSWORD}", *variables)]
-    postgres.psql((DEPLOY / "grants.sql").read_text(), *arguments, database=database)
+    postgres.psql((DEPLOY / "grants.sql").read_text(), *arguments, database=database, user=user)
     return postgres.env(database) | {"VITALS_POSTGRES_URL": postgres.url("n8n_vitals", PASSWORD, database)}
 
 
@@ -31,17 +31,21 @@ class Watch:
     """The collectors for an environment, run by hand."""
 
     def __init__(self, environment):
-        self.collectors = build_collectors(load_settings({"DB_TYPE": "postgresdb"} | environment))
+        self.settings = load_settings({"DB_TYPE": "postgresdb"} | environment)
+        self.collectors = build_collectors(self.settings)
+
+    def lane(self, name):
+        return next(lane for lane in self.collectors.lanes if lane.name == name)
 
     def samples(self, lane_name):
-        [lane] = [lane for lane in self.collectors.lanes if lane.name == lane_name]
-        samples = {sample.collector: sample for sample in lane.run()}
-        assert MARKER not in repr(samples)
+        samples = {sample.collector: sample for sample in self.lane(lane_name).run()}
+        assert MARKER not in repr(samples), samples
         return samples
 
     def read(self, lane_name):
         samples = self.samples(lane_name)
-        assert [sample.failure for sample in samples.values() if sample.failure] == []
+        failures = [sample.failure for sample in samples.values() if sample.failure]
+        assert not failures, failures
         return {name: sample.reading for name, sample in samples.items()}
 
     def queue(self):

@@ -228,3 +228,18 @@ def test_a_lock_fails_the_reading_and_loses_no_count(database, on_postgres):
         assert [samples[name].failure.kind for name in ("executions", "payloads")] == ["locked", "locked"]
         assert on_postgres.sessions().max_connections == 100
     assert timed_runs(on_postgres.executions()) == 4
+
+
+@pytest.mark.parametrize("n8n_version", ["2.40.7"])
+def test_statistics_that_pile_up_while_main_is_down_are_counted_once(database, on_postgres, monkeypatch):
+    monkeypatch.setattr("n8n_vitals.collectors.postgres.outcomes.MAX_UNFOLDED", 10)
+    on_postgres.executions()
+    database.add("w", "success", 15)
+    database.count("w", "production_success", 18)
+    assert outcomes(on_postgres.executions()) == {"w": (15, 0)}
+    database.execute(
+        """DELETE FROM workflow_statistics_delta;
+           INSERT INTO workflow_statistics ("workflowId", name, count)
+           VALUES ('w', 'production_success', 18)"""
+    )
+    assert outcomes(on_postgres.executions()) == {"w": (3, 0)}
