@@ -124,6 +124,13 @@ INCIDENTS = (
         head_start_seconds=25,
     ),
     Incident(
+        "slow-subworkflow",
+        "A service slows down that only a sub-workflow calls much.",
+        _expect("downstream_slow", "reserve-stock", "Reserve item", "erp"),
+        _slow_down("erp", 2.6),
+        prepare=_normally("order-fulfil", 2),
+    ),
+    Incident(
         "failing",
         "The ERP answers 503.",
         _expect("downstream_failing", "order-intake", "Create order", "erp"),

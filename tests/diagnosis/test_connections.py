@@ -91,6 +91,26 @@ def test_full_server_names_the_holder_and_never_advises_a_larger_pool(scope):
     assert "DB_POSTGRESDB_POOL_SIZE" not in advice(report.findings[0])
 
 
+def test_other_program_with_n8ns_login_is_not_n8n():
+    hog = replace(stranger(91, user="n8n"), owner="n8n", quiet_seconds=30.0)
+    [finding] = Watch().see(sessions(hog), seconds=15).findings
+    assert finding.summary.endswith("reports (user n8n) at 10.0.0.50 holds 91")
+
+
+def test_busy_server_is_not_a_shortage_of_workers():
+    working = sessions(n8n=[n8n_client(number, sessions=6, states={"active": 6}) for number in (1, 2, 3)])
+    watch = seasoned()
+    report = watch.traffic(working, seconds=60, per_second=5, overhead=2.0)
+    assert (watch.ever(), desired(report)) == ({"backlog_growing"}, None)
+    assert "PostgreSQL is busy" in report.findings[0].confirm[0]
+
+
+def test_distant_server_shows_in_the_evidence_of_a_shortage_of_slots():
+    cause = seasoned().traffic(seconds=60, per_second=5, overhead=2.0).findings[0]
+    assert (cause.id, cause.confidence) == ("capacity_exhausted", "medium")
+    assert "database_seconds" in [evidence.name for evidence in cause.evidence]
+
+
 def test_half_full_server_is_no_finding():
     assert loud(Watch().see(sessions(stranger(45)), seconds=60)) == []
 

@@ -126,8 +126,8 @@ def test_rows_that_get_no_job_mean_that_enqueueing_fails():
     assert report.findings[0].summary == "Executions fail before they are queued: Redis is out of memory"
 
 
-@pytest.mark.parametrize(("age_seconds", "expected"), [(10.0, []), (90.0, ["executions_lost"])])
-def test_open_execution_with_no_job_is_lost(age_seconds, expected):
+@pytest.mark.parametrize(("age_seconds", "expected"), [(10.0, []), (90.0, ["executions_lost"]), (9e6, [])])
+def test_open_execution_with_no_job_is_lost_and_an_old_loss_is_only_advice(age_seconds, expected):
     rows = ExecutionsReading(2, open=(Execution(7, "w1", "new", "webhook", age_seconds=age_seconds),))
     assert loud(Watch().see(rows, seconds=30)) == expected
 

@@ -93,9 +93,11 @@ class Watch:
             self.reports.append(self.analyst.tick(self.now))
         return self.reports[-1]
 
-    def traffic(self, *readings, seconds, per_second=2.0, takes=(1.0,), workers=2, failures=None, **run):
+    def traffic(
+        self, *readings, seconds, per_second=2.0, takes=(1.0,), workers=2, overhead=0.0, failures=None, **run
+    ):
         """Calls of `sync` at a rate, whose runs take these times in turn. What the slots cannot do waits."""
-        mean_seconds, slots = sum(takes) / len(takes), 5 * workers
+        mean_seconds, slots = sum(takes) / len(takes) + overhead, 5 * workers
         for _ in range(seconds // 5):
             arrived = round(5 * per_second)
             self.queued_at += [self.now + 5 * (number + 1) / arrived for number in range(arrived)]

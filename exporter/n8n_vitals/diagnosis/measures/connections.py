@@ -26,7 +26,12 @@ def identity(client: Client | Session) -> tuple[str, str]:
 
 
 def n8n_clients(reading: SessionsReading) -> list[Client]:
-    return [client for client in reading.clients if client.owner == "n8n"]
+    """n8n names no session unless told to, and pings. So beside nameless clients, one that has a name and
+    keeps quiet is another program with n8n's login."""
+    own = [client for client in reading.clients if client.owner == "n8n"]
+    if all(client.application_name for client in own):
+        return own
+    return [c for c in own if not c.application_name or (c.quiet_seconds or 0) < 2 * PING_SECONDS]
 
 
 def lively_clients(reading: SessionsReading) -> list[Client]:

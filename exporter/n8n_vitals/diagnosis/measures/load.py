@@ -151,6 +151,16 @@ class Load:
         return self.mean_active / self.per_second if self.per_second and self.mean_active else None
 
     @cached_property
+    def overhead_seconds(self) -> float:
+        """The part of its slot time in which no node runs: n8n loading and saving it. 0 where too few
+        runs have finished to tell."""
+        turned_over = self.per_second * RECENT_SECONDS >= 2 * self.mean_active
+        if not (turned_over and self.slot_seconds and self.representative):
+            return 0.0
+        in_nodes = sum(node.seconds_per_run for node in self.nodes)
+        return max(0.0, self.slot_seconds - (in_nodes or self.run_spread.mean_seconds))
+
+    @cached_property
     def usual_seconds(self) -> float | None:
         if self.baseline.run.count:
             return self.baseline.run.mean_seconds
@@ -214,6 +224,12 @@ def measure_loads(view: View, backlogs: Sequence[Backlog]) -> list[Load]:
         held = load.per_second * load.traced_seconds if load.is_subworkflow else load.mean_active
         load.share = min(1.0, ratio(held, total))
     return sorted(loads, key=lambda load: (-load.share, -load.per_second))
+
+
+def spent_on_the_database(loads: Sequence[Load]) -> Load | None:
+    """The workflow that shows it best, if most of all slot time goes to n8n's own queries."""
+    slow = [load for load in loads if load.overhead_seconds >= max(0.7, 0.5 * (load.slot_seconds or 0.0))]
+    return slow[0] if sum(load.share for load in slow) >= 0.5 else None
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from n8n_vitals.diagnosis.measures.backlog import ENOUGH_JOBS, GROWTH_SECONDS, Backlog
+from n8n_vitals.diagnosis.measures.load import spent_on_the_database
 from n8n_vitals.diagnosis.rules.base import need_backlogs, present
 from n8n_vitals.diagnosis.scene import Scene, key_of
 from n8n_vitals.diagnosis.state import Suspicion
@@ -54,6 +55,25 @@ def flow_evidence(backlog: Backlog) -> tuple[Evidence, ...]:
     return (Evidence(text, "arrivals_per_second", rates.arrivals, "per_second"),)
 
 
+def database_time(scene: Scene) -> Evidence | None:
+    load = spent_on_the_database(scene.loads) if scene.backlogged else None
+    if load is None:
+        return None
+    text = (
+        f"A job of {load.name} holds its slot for {duration(load.slot_seconds or 0.0)}, of which "
+        f"{duration(load.overhead_seconds)} go to n8n's own queries and not to its nodes"
+    )
+    return Evidence(text, "database_seconds", load.overhead_seconds, "seconds")
+
+
+def database_is_busy(scene: Scene) -> bool:
+    """Slot time goes to queries, and PostgreSQL is working on them: it is the server, not the distance."""
+    working = sum(use.active_ratio * use.client.sessions for use in scene.pools)
+    active = sum(backlog.queue.active for backlog in scene.backlogs)
+    held = sum(use.client.sessions for use in scene.pools)
+    return database_time(scene) is not None and working > 0 and working >= 0.4 * min(active, held)
+
+
 def backlog_growing(scene: Scene) -> Iterator[Suspicion]:
     for backlog in need_backlogs(scene):
         waits = scene.waits[backlog.name]
@@ -98,6 +118,11 @@ def unexplained(scene: Scene) -> tuple[str, ...]:
     """For a backlog with no proven cause: what it could be, and the check that would tell."""
     if scene.executions is None or scene.sessions is None:
         return ("PostgreSQL cannot be read, and without it too few slots and a slow service look the same.",)
+    if database_is_busy(scene):
+        return (
+            "Most slot time goes to n8n's own queries, and PostgreSQL is busy with them. Check its CPU and "
+            "disk: if either is at its limit, more workers or a larger pool make it worse.",
+        )
     load = next((load for load in scene.loads if load.pace != "normal"), None)
     if load is None:
         return ("Open a running execution in n8n and see which node it is in.",)

@@ -5,7 +5,13 @@ from collections.abc import Iterator
 
 from n8n_vitals.diagnosis.advice import more_workers
 from n8n_vitals.diagnosis.measures.backlog import Backlog
-from n8n_vitals.diagnosis.rules.backlog import flow_evidence, is_growing, more_evidence
+from n8n_vitals.diagnosis.rules.backlog import (
+    database_is_busy,
+    database_time,
+    flow_evidence,
+    is_growing,
+    more_evidence,
+)
 from n8n_vitals.diagnosis.rules.base import need_backlogs, need_executions, need_queues, present
 from n8n_vitals.diagnosis.rules.services import EXPLAINS, calls_own_instance
 from n8n_vitals.diagnosis.scene import Scene, key_of
@@ -139,7 +145,8 @@ def capacity_exhausted(scene: Scene) -> Iterator[Suspicion]:
         fullest = max(queue.active for _, queue in backlog.last(10))
         if normal < 0.6 or slower >= EXPLAINS or fullest < 0.7 * backlog.slots or not backlog.throughput:
             continue
-        yield Suspicion(_capacity(scene, backlog, normal), lever="self", linger_seconds=10)
+        if not database_is_busy(scene):
+            yield Suspicion(_capacity(scene, backlog, normal), lever="self", linger_seconds=10)
 
 
 def _capacity(scene: Scene, backlog: Backlog, normal: float) -> Finding:
@@ -147,8 +154,9 @@ def _capacity(scene: Scene, backlog: Backlog, normal: float) -> Finding:
     workers, usual_workers = backlog.queue.workers, scene.state.usual_workers.get(backlog.name, 0)
     lost = usual_workers - workers if workers is not None and usual_workers > workers else 0
     seconds = load.run_spread.mean_seconds if load.representative else load.slot_seconds
-    drain = backlog.drain_seconds
-    confidence: Confidence = "high" if load.traces and load.representative and normal >= 0.8 else "medium"
+    drain, queries = backlog.drain_seconds, database_time(scene)
+    proven = load.traces and load.representative and normal >= 0.8 and not queries
+    confidence: Confidence = "high" if proven else "medium"
     if lost:
         summary = f"{counted(lost, 'worker')} of {usual_workers} went away, and the rest cannot keep up"
     elif drain is not None:
@@ -183,8 +191,8 @@ def _capacity(scene: Scene, backlog: Backlog, normal: float) -> Finding:
                 seconds,
                 "seconds",
             )
-            if seconds
-            else None,
+            if seconds and not queries
+            else queries,
             Evidence(f"There were {usual_workers} workers before, and {workers} now", "workers_lost", lost)
             if lost
             else None,
@@ -196,6 +204,14 @@ def _capacity(scene: Scene, backlog: Backlog, normal: float) -> Finding:
             f"It drains by itself in {duration(drain)}; act only if that is too long." if drain else None,
             *more_workers(scene, backlog),
         ),
-        avoid=("A larger database pool does not help: the time is not spent there.", ORDER),
-        confirm=() if confidence == "high" else present(more_evidence(scene, load.workflow_id)),
+        avoid=present(
+            None if queries else "A larger database pool does not help: the time is not spent there.", ORDER
+        ),
+        confirm=present(
+            "Check the round trip from the workers to PostgreSQL, and their CPU: mending either frees "
+            "slots too."
+            if queries
+            else None,
+            None if proven else more_evidence(scene, load.workflow_id),
+        ),
     )

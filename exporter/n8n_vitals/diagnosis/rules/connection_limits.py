@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from n8n_vitals.diagnosis.advice import client_subject, identifier, sessions_of, who
-from n8n_vitals.diagnosis.measures.connections import largest_pool, tightest_limit
+from n8n_vitals.diagnosis.measures.connections import largest_pool, n8n_clients, tightest_limit
 from n8n_vitals.diagnosis.rules.base import need, need_sessions, present
 from n8n_vitals.diagnosis.scene import Scene
 from n8n_vitals.diagnosis.state import Suspicion
@@ -46,11 +46,13 @@ def server_connections_exhausted(scene: Scene) -> Iterator[Suspicion]:
         return
     full = is_full(scene)
     holders = sorted((c for c in reading.clients if _counts(c, limit, reading)), key=lambda c: -c.sessions)
-    own = sum(client.sessions for client in holders if client.owner == "n8n")
-    strangers = [client for client in holders if client.owner == "other"]
+    processes = n8n_clients(reading)
+    own = sum(client.sessions for client in holders if client in processes)
+    strangers = [client for client in holders if client not in processes and client.owner != "vitals"]
     n8n_fills = own >= limit.used / 2 or not strangers
     top = next(iter(holders if n8n_fills else strangers), None)
-    holder = f"n8n itself holds {own}" if n8n_fills or top is None else f"{who(top)} holds {top.sessions}"
+    named = top and (not n8n_fills or (top.application_name and top.sessions >= limit.used / 2))
+    holder = f"{who(top)} holds {top.sessions}" if top and named else f"n8n itself holds {own}"
     place = {"server": "PostgreSQL", "database": f"The database {reading.database}"}.get(
         limit.scope, f"The role {reading.n8n_user}"
     )
@@ -126,7 +128,8 @@ def _shrink_n8n(scene: Scene, own: int) -> list[str]:
         return [
             f"n8n's pools should hold at most {pools}. The rest are a workflow's own Postgres nodes "
             "(lower Maximum "
-            "Number of Connections in their credential), or a larger pool than this monitor was told of."
+            "Number of Connections in their credential), another program with n8n's login, or a larger "
+            "pool than this monitor was told of."
         ]
     return _fit(budget)
 

@@ -42,7 +42,7 @@ def worker_cpu_bound(scene: Scene) -> Iterator[Suspicion]:
     was_open = scene.open_finding("worker_cpu_bound") is not None
     workers = max(1, sum(backlog.queue.workers or 0 for backlog in backlogs))
     # Code that sleeps looks like code that computes, until runs side by side slow each other down.
-    contended = [(share, load, node) for share, load, node in computing if node.slower or node.usual is None]
+    contended = [(share, load, node) for share, load, node in computing if not node.as_usual]
     busy_share = sum(share for share, _, _ in contended)
     cores = sum(node.seconds_per_run * load.per_second for _, load, node in computing) / workers
     delay = responsiveness.delay_seconds or 0.0
@@ -82,7 +82,7 @@ def worker_cpu_bound(scene: Scene) -> Iterator[Suspicion]:
                 busy_share,
                 "ratio",
             )
-            if busy_share >= 0.2
+            if busy_share >= 0.4
             else None,
             Evidence(
                 f"A worker takes up to {duration(delay)} just to start an execution, so calls look slow too",

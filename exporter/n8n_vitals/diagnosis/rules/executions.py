@@ -127,16 +127,19 @@ def executions_lost(scene: Scene) -> Iterator[Suspicion]:
         else None,
     )
     workflow_id = _commonest(lost) or (crashed.most_common(1)[0][0] if crashed else None)
-    fresh = bool(rowless or crashed) or any((run.age_seconds or 0) < 3600 for run in lost)
+    # Lost rows stay open for ever, and many databases have some from long ago.
+    youngest = 0.0 if rowless or crashed else min(run.age_seconds or 0.0 for run in lost)
+    fresh = youngest < 3600
     ids = sorted({run.id for run in lost} | rowless)[:20]
     finding = Finding(
         id="executions_lost",
-        severity="critical" if fresh else "warning",
-        summary=f"Executions are being lost: {evidence[0].text}",
+        severity="critical" if fresh else "warning" if youngest < 86400 else "info",
+        summary=f"Executions {'are being' if fresh else 'were'} lost: {evidence[0].text}",
         subject=scene.subject(workflow_id),
         evidence=evidence,
         do=present(
-            "These will never run. List them, and run them again or have their senders repeat them."
+            "These will never finish. Run them again or have their senders repeat them, then stop them "
+            "in n8n's list of executions."
             if lost
             else None,
             "Turn on Redis persistence (appendonly yes), so that a restart keeps the queue."

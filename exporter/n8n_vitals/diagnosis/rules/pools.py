@@ -15,6 +15,7 @@ from n8n_vitals.diagnosis.measures.connections import (
     n8n_clients,
     tightest_limit,
 )
+from n8n_vitals.diagnosis.rules.backlog import database_time
 from n8n_vitals.diagnosis.rules.base import CannotJudge, need, need_sessions, need_states, present
 from n8n_vitals.diagnosis.scene import Scene
 from n8n_vitals.diagnosis.state import Suspicion
@@ -50,31 +51,6 @@ def _unready_evidence(scene: Scene) -> Evidence | None:
     )
 
 
-def _slot_evidence(scene: Scene) -> Evidence | None:
-    """Jobs hold their slots for far longer than their rows show: the difference is database time."""
-    readings = scene.recent(ExecutionsReading, 20)
-    runs = [
-        run.run_seconds
-        for r in readings
-        for run in r.finished
-        if run.run_seconds and run.mode != "integrated"
-    ]
-    for backlog in scene.backlogs:
-        slot = backlog.rates.slot_seconds if backlog.rates else None
-        if (
-            backlog.present
-            and slot
-            and len(runs) >= 5
-            and slot - sum(runs) / len(runs) >= max(1.0, 0.5 * slot)
-        ):
-            run = sum(runs) / len(runs)
-            text = (
-                f"A job holds its slot for {duration(slot)}, of which the workflow runs for {duration(run)}"
-            )
-            return Evidence(text, "database_seconds", slot - run, "seconds")
-    return None
-
-
 def _is_event_loop(use: PoolUse | None) -> bool:
     """Connections sit unused for long while their process's queries wait: it is the process that is slow."""
     return use is not None and use.looks > 0 and (use.busy_ratio or 0) < 0.4
@@ -93,7 +69,7 @@ def pool_exhausted(scene: Scene) -> Iterator[Suspicion]:
     saturated = busiest is not None and busiest.saturated
     lag = scene.enqueue_lag_seconds
     lagging = lag is not None and lag >= (0.7 * LAG_SECONDS if was_open else LAG_SECONDS)
-    gauges, unready, slots = _gauge_evidence(scene), _unready_evidence(scene), _slot_evidence(scene)
+    gauges, unready, slots = _gauge_evidence(scene), _unready_evidence(scene), database_time(scene)
     timeouts = sum(trace.error == "pool_timeout" for trace in scene.traces_within(30))
     shared = busiest is None or busiest.size is None
 
