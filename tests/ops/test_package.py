@@ -1,0 +1,143 @@
+"""Each way to install it, in a clean environment outside the checkout."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import pytest
+
+from lab.install import DEFAULT_N8N, ROOT
+from lab.n8n_process import opener
+from lab.processes import Process, free_port, wait_for
+from n8n_vitals.report import FINDING_TITLES
+from tests.ops.files import run
+
+pytestmark = pytest.mark.servers
+
+DOCKERFILE = (ROOT / "Dockerfile").read_text().replace("\\\n", "")
+IMAGE_PREFIX = "/opt/n8n-vitals"
+
+# Compiling every module of every dependency would double the time.
+PIP_ENVIRONMENT = os.environ | {"PIP_NO_COMPILE": "1", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
+
+
+def instructions(name):
+    return re.findall(rf"^{name} +(.*)$", DOCKERFILE, re.MULTILINE)
+
+
+def pip_install(prefix, source):
+    run(sys.executable, "-m", "venv", "--without-pip", prefix)
+    pip = [sys.executable, "-m", "pip", "--python", prefix / "bin/python"]
+    run(*pip, "install", source, cwd=prefix, env=PIP_ENVIRONMENT)
+
+
+def install_wheel(prefix):
+    run(sys.executable, "-m", "build", "--wheel", "--outdir", prefix.with_name("dist"), ROOT)
+    pip_install(prefix, *prefix.with_name("dist").iterdir())
+
+
+def install_from_git(prefix):
+    pip_install(prefix, f"git+{ROOT.as_uri()}")
+
+
+def install_as_the_dockerfile_does(prefix):
+    context = prefix.with_name("context")
+    context.mkdir()
+    for name in re.findall(r"^!(.*)$", (ROOT / ".dockerignore").read_text(), re.MULTILINE):
+        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, context / name)
+    path = {"PATH": f"{Path(sys.executable).parent}:{os.defpath}"}
+    command = instructions("RUN")[0].replace(IMAGE_PREFIX, str(prefix))
+    run("sh", "-ec", command, cwd=context, env=PIP_ENVIRONMENT | path)
+
+
+@pytest.fixture(scope="module")
+def prefixes(tmp_path_factory):
+    """All three install at once, since much of their time is spent waiting for downloads."""
+    folder = tmp_path_factory.mktemp("installs")
+    ways = {"wheel": install_wheel, "git": install_from_git, "image": install_as_the_dockerfile_does}
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda name: ways[name](folder / name), ways))
+    return {name: folder / name for name in ways}
+
+
+@contextmanager
+def serving(command, environment, folder, port):
+    """Gives a function that fetches a path."""
+    process = Process(command, folder / f"{port}.log", env=environment)
+
+    def get(path, host="127.0.0.1"):
+        with opener.open(f"http://{host}:{port}{path}", timeout=60) as answer:
+            return answer.read().decode(errors="replace")
+
+    with ExitStack() as stack:
+        stack.callback(process.kill)
+        process.wait_until(lambda: "Dashboard at" in process.log.read_text())
+        yield get
+
+
+def assert_pages_are_whole(get):
+    assets = set(re.findall(r'(?:href|src)="(/static/[^"]+)"', get("/")))
+    assert {asset.partition("?")[0].rpartition(".")[2] for asset in assets} >= {"css", "js"}
+    assert all(get(asset) for asset in assets)
+    assert all("What not to do" in get(f"/runbooks/{id}") for id in FINDING_TITLES)
+
+
+@pytest.mark.parametrize("way", ["wheel", "git"])
+@pytest.mark.parametrize("n8n_version", [DEFAULT_N8N])
+def test_serve_check_and_replay_have_their_sql_pages_and_recording(
+    prefixes, way, n8n_postgres, redis_server, tmp_path
+):
+    command, port = prefixes[way] / "bin/n8n-vitals", free_port()
+    plain = {"PATH": os.defpath, "HOME": str(tmp_path)}
+    environment = plain | n8n_postgres.env() | redis_server.env() | {"VITALS_INTERVAL_SECONDS": "0.5"}
+
+    with serving([command, "serve", "--listen", f"127.0.0.1:{port}"], environment, tmp_path, port) as get:
+        wait_for(
+            lambda: 'table_size_bytes{table="execution_data"}' in get("/metrics"), "table sizes", every=0.3
+        )
+        assert_pages_are_whole(get)
+
+    check = [command, "check", "--json", "--observe", "1"]
+    done = subprocess.run(check, env=environment, cwd=tmp_path, capture_output=True, text=True, check=False)
+    status = json.loads(done.stdout)
+    assert done.returncode == ["ok", "warning", "critical", "unknown"].index(status["status"])
+    assert [source["up"] for source in status["sources"].values()] == [True, True]
+
+    port = free_port()
+    with serving([command, "replay", "--listen", f"127.0.0.1:{port}"], plain, tmp_path, port) as get:
+        leading = json.loads(get("/api/v1/status"))["findings"][0]
+        assert f"/runbooks/{leading['id']}" in get("/")
+
+
+def test_the_image_starts_on_a_platforms_port_over_ipv4_and_ipv6(prefixes, tmp_path):
+    (variables,), (entrypoint,), (arguments,) = map(instructions, ("ENV", "ENTRYPOINT", "CMD"))
+    variables = variables.replace(IMAGE_PREFIX, str(prefixes["image"])).replace("$PATH", os.defpath)
+    port, nowhere = free_port(), f"127.0.0.1:{free_port()}"
+    environment = dict(word.split("=") for word in shlex.split(variables)) | {
+        "PORT": str(port),
+        "VITALS_DATA_DIR": str(tmp_path / "data"),
+        "VITALS_PASSWORD": "chosen",
+        "VITALS_POSTGRES_URL": f"postgresql://vitals@{nowhere}/n8n",
+        "VITALS_NOTIFY_URLS": f"json://{nowhere}",  # It would not start without the extra.
+    }
+    check = json.loads(instructions("HEALTHCHECK")[0].partition(" CMD ")[2])
+
+    def healthy():
+        return subprocess.run(check, env=environment, capture_output=True, check=False).returncode == 0
+
+    assert not healthy()
+    with serving([*json.loads(entrypoint), *json.loads(arguments)], environment, tmp_path, port) as get:
+        assert healthy()
+        assert get("/healthz", "[::1]")
+
+
+def test_the_image_is_pinned_and_not_root():
+    assert all(re.match(r"python:\d+\.\d+\.\d+-slim", base) for base in instructions("FROM"))
+    assert int(instructions("USER")[-1].partition(":")[0]) > 0
