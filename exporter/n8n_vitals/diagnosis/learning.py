@@ -33,6 +33,7 @@ MEMORY_RUNS = 2880
 """Two days, at one run a minute."""
 QUEUED_SECONDS = 2.0
 """A run that waited longer ran beside a backlog."""
+COLD_START_SECONDS = 0.6
 OUTLIER_FACTOR = 1.5
 MAX_NODES = 60
 NEW_NORMAL_SECONDS = 3 * 86400
@@ -66,6 +67,8 @@ def note(baselines: Baselines, sample: Sample) -> None:
             _note_sizes(baselines, reading)
             for trace in sorted(reading.traces, key=lambda trace: trace.execution.id):
                 baseline = baselines.entry(trace.execution.workflow_id)
+                if _began_slowly(trace) and baseline.run.count <= YOUNG_RUNS:
+                    baseline.run = Spread()
                 if _traced_runs(baseline) < YOUNG_RUNS and _is_calm(trace.execution):
                     _learn_trace(baseline, trace, sample.at)
         case WorkflowsReading(workflows=workflows) if workflows:
@@ -89,13 +92,15 @@ def learn(baselines: Baselines, window: Window, state: State, now: float) -> Non
         return
     frozen = {f.subject.get("workflow_id") for f in findings if f.id in CONCERNS_ITS_WORKFLOW}
 
+    traces = (trace for _, reading in window.series(PayloadsReading, since - 10) for trace in reading.traces)
+    cold = {trace.execution.id for trace in traces if _began_slowly(trace)}
     for at, executions in window.series(ExecutionsReading, since):
         if at > until:
             break
         for run in executions.finished:
             baseline = baselines.entry(run.workflow_id)
             due = _is_due(baseline.run.count, baseline.run_learned_at, at)
-            if due and run.workflow_id not in frozen and _is_calm(run):
+            if due and run.workflow_id not in frozen and _is_calm(run) and run.id not in cold:
                 _learn_run(baseline, run, at)
         _learn_tallies(baselines, window, executions, at, frozen)
     for at, payloads in window.series(PayloadsReading, since):
@@ -110,6 +115,11 @@ def learn(baselines: Baselines, window: Window, state: State, now: float) -> Non
 
 def _is_calm(run: Execution) -> bool:
     return run.status == "success" and run.wait_seconds is not None and run.wait_seconds < QUEUED_SECONDS
+
+
+def _began_slowly(trace: Trace) -> bool:
+    """A worker loads each node on first use, which adds seconds to its first runs but not to their nodes."""
+    return (trace.startup_seconds or 0.0) > COLD_START_SECONDS
 
 
 def _is_due(count: float, learned_at: float, at: float) -> bool:
@@ -171,7 +181,8 @@ def _seed(baseline: WorkflowBaseline, past: Past) -> None:
     usual = calm[: before_step_up([trace.execution.run_seconds or 0.0 for trace in calm])]
     # Quickest first, so that the limit on outliers bites on the start of a ramp that is no clean step.
     for trace in sorted(usual, key=lambda trace: trace.concurrency or 0):
-        _learn_run(baseline, trace.execution, 0.0)
+        if not _began_slowly(trace) or all(map(_began_slowly, usual)):
+            _learn_run(baseline, trace.execution, 0.0)
         _learn_trace(baseline, trace, 0.0)
 
 

@@ -244,10 +244,10 @@ class Responsiveness:
 
     @property
     def delay_seconds(self) -> float | None:
-        """A claim takes about three times the turns of the event loop that a start-up does."""
+        """On a busy event loop, a start-up takes two to three times as long as a claim."""
         if self.startup_seconds is not None:
             return self.startup_seconds
-        return None if self.claim_seconds is None else self.claim_seconds / 1.5
+        return None if self.claim_seconds is None else 2 * self.claim_seconds
 
 
 def measure_responsiveness(view: View, backlogs: Sequence[Backlog]) -> Responsiveness:

@@ -42,12 +42,11 @@ def _pace_shares(scene: Scene, backlog: Backlog) -> tuple[float, float]:
         others = [n for n in load.nodes if n.last.kind in ("subworkflow", "compute")]
         doubtful = sum(n.seconds_per_run for n in calls + others if not n.as_usual)
         overdue = any((job.run_seconds or 0) > 2 * load.traced_seconds + 10 for job in load.jobs)
-        explained = (
-            bool(load.nodes) and load.representative and not overdue and doubtful < 0.3 * load.traced_seconds
-        )
+        traced = bool(load.nodes) and load.representative and not overdue
+        as_usual = doubtful < 0.3 * load.traced_seconds if traced else load.pace == "normal"
         steps = scene.workflows[load.workflow_id].steps if load.workflow_id in scene.workflows else None
         only_sleeps = bool(steps) and all(step.kind == "sleep" for step in steps or ())
-        if load.pace == "normal" or explained or only_sleeps:
+        if as_usual or only_sleeps:
             normal += load.share
         elif load.pace == "slower":
             slower += load.share

@@ -97,16 +97,12 @@ def _coped_with(scene: Scene, load: Load, node_name: str, trouble: str) -> int |
         (o.in_flight, node) for o in overlaps(scene, load) for node in o.trace.nodes if node.name == node_name
     ]
     fastest = min((node.seconds for _, node in points if not node.code), default=0.0)
-    if any(node.retries for _, node in points):
-        # Runs that pause between tries make no call, so count from the calls that get through.
+    if trouble == "slow" or any(node.retries for _, node in points):
+        # Calls queue at the service, or pause between tries, so count from those that get through.
         own = [node for trace in load.traces for node in trace.nodes if node.name == node_name]
         served = load.per_second * ratio(sum(not node.code for node in own), len(own))
-        return max(1, int(served * fastest)) if served else None
-    bad = [
-        count
-        for count, node in points
-        if trouble_of(node.code) or (trouble == "slow" and node.seconds > 2 * fastest + 0.1)
-    ]
+        return max(1, round(served * fastest)) if served else None
+    bad = [count for count, node in points if trouble_of(node.code)]
     return max(1, int(quantile(bad, 0.1) or 1) - 1) if len(bad) >= 3 else None
 
 
