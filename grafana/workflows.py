@@ -15,7 +15,8 @@ _ERRORS = 'status="error"'
 
 def build() -> Dashboard:
     rows = {"All workflows": [_table()], f"The top {SHOWN} of each chart": _charts()}
-    workflow = choice("workflow", raw("workflow_info"), "workflow_name")
+    # In Prometheus 2, a plain dot would leave out a workflow with a line break in its name.
+    workflow = choice("workflow", raw("workflow_info"), "workflow_name").all_value("(?s).+")
     description = "Which n8n workflows hold the slots, wait, fail and store the most."
     return dashboard("Workflows", description, rows, hours=6, variables=[workflow])
 

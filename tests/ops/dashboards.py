@@ -24,8 +24,10 @@ class Viewer:
 
     def __init__(self, prometheus, start, end, **variables):
         self._prometheus, self._start, self._end = prometheus, start, end
+        choices = (choice for board in BOARDS.values() for choice in board["templating"]["list"][1:])
+        everything = {choice["name"]: choice["allValue"] for choice in choices}
         macros = {"__rate_interval": "20s", "__range": f"{end - start:.0f}s"}
-        self._variables = dict.fromkeys(("job", "instance", "workflow"), ".+") | macros | variables
+        self._variables = everything | macros | variables
 
     def ask(self, target):
         """The labels and the last value of each series that has a number to show."""

@@ -84,17 +84,12 @@ def test_variables_follow_the_linter(board):
         "Data source",
         "prometheus",
     ]
-    assert [(choice["name"], choice["label"]) for choice in choices[:2]] == [
-        ("job", "Job"),
-        ("instance", "Instance"),
-    ]
-    for choice in choices:
-        assert [choice[key] for key in ("multi", "includeAll", "allValue", "refresh")] == [
-            True,
-            True,
-            ".+",
-            2,
-        ]
+    for choice, name in zip(choices, ("job", "instance"), strict=False):
+        assert (choice["name"], choice["label"], choice["allValue"]) == (name, name.capitalize(), ".+")
+    assert len(choices) >= 2
+    assert all(
+        (choice["multi"], choice["includeAll"], choice["refresh"]) == (True, True, 2) for choice in choices
+    )
 
 
 @every_board

@@ -25,7 +25,7 @@ DOCKERFILE = (ROOT / "Dockerfile").read_text().replace("\\\n", "")
 IMAGE_PREFIX = "/opt/n8n-vitals"
 
 # Compiling every module of every dependency would double the time.
-PIP_ENVIRONMENT = os.environ | {"PIP_NO_COMPILE": "1", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
+PIP_ENVIRONMENT = os.environ | {"PIP_COMPILE": "false", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
 
 
 def instructions(name):
