@@ -4,6 +4,7 @@ import json
 import time
 from contextlib import ExitStack, suppress
 
+import psycopg
 import pytest
 
 from lab import vitals as logins
@@ -83,7 +84,7 @@ def test_two_replicas_behind_a_password_page_once_and_their_death_shows(stack, n
 
 @pytest.mark.n8n
 def test_an_overload_pages_with_its_cause_fills_every_panel_and_resolves(stack, lab):
-    vitals = lab.vitals({"VITALS_MAX_WAIT_SECONDS": "20"})
+    vitals = lab.vitals({"VITALS_MAX_WAIT_SECONDS": "15"})
     vitals.settings["VITALS_PUBLIC_URL"] = vitals.url
     stack.enter_context(vitals)
     other = stack.enter_context(with_every_option(stack, lab))
@@ -133,6 +134,9 @@ def with_every_option(stack, lab):
     """A second job, with settings that some panels need and that would change the first's verdict."""
     stack.callback(lab.pgbouncer.stop)
     lab.pgbouncer.start()
+    # A client gives n8n a pool there. Its server connection must go, or it would look like a quiet process.
+    stack.enter_context(psycopg.connect(lab.pgbouncer.url()))
+    lab.pgbouncer.command("RECONNECT")
     with lab.redis.client() as redis:
         stack.callback(redis.config_set, "maxmemory", 0)
         redis.config_set("maxmemory", "1gb")

@@ -6,6 +6,7 @@ import re
 import shutil
 import stat
 import subprocess
+from contextlib import ExitStack
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -16,6 +17,7 @@ import yaml
 
 from lab import install
 from lab.install import ROOT
+from lab.n8n_process import N8nProcess
 from lab.processes import Process, free_port, wait_for
 from lab.servers import Postgres
 from lab.vitals import Vitals
@@ -207,20 +209,41 @@ def its_redis(services, tmp_path):
     server.kill()
 
 
-def test_its_own_commands_give_n8n_vitals_working_read_only_logins(services, its_postgres, its_redis):
+@pytest.fixture
+def its_vitals(services, its_postgres, its_redis):
+    """Not yet started."""
     settings = {
         name: value.replace("postgres:5432", its_postgres).replace("redis:6379", its_redis)
         for name, value in services["n8n-vitals"]["environment"].items()
         if name not in ("VITALS_N8N_URLS", "VITALS_PASSWORD")
     }
+    return Vitals(settings | {"VITALS_INTERVAL_SECONDS": "1"})
 
+
+def test_its_own_commands_give_n8n_vitals_working_read_only_logins(its_vitals):
     def working_collectors():
-        found = vitals.status()["collectors"]
+        found = its_vitals.status()["collectors"]
         return {"queue", "storage"} <= found.keys() and all(c["up"] for c in found.values()) and found
 
-    with Vitals(settings | {"VITALS_INTERVAL_SECONDS": "0.5"}) as vitals:
+    with its_vitals:
         collectors = wait_for(working_collectors, "every collector", every=0.3)
     assert [gap for collector in collectors.values() for gap in collector["gaps"]] == []
+
+
+@pytest.mark.n8n
+@pytest.mark.full
+def test_n8n_starts_with_its_settings_and_is_found_healthy(services, its_postgres, its_redis, its_vitals):
+    places = {}
+    for prefix, address in (("DB_POSTGRESDB", its_postgres), ("QUEUE_BULL_REDIS", its_redis)):
+        places[f"{prefix}_HOST"], places[f"{prefix}_PORT"] = address.split(":")
+    with ExitStack() as stack:
+        for name in ("n8n", "n8n-webhook", "n8n-worker"):
+            (role,) = services[name]["command"] or ["main"]
+            stack.enter_context(N8nProcess(install.DEFAULT_N8N, role, services[name]["environment"] | places))
+        stack.enter_context(its_vitals)
+
+        status = wait_for(lambda: (now := its_vitals.status())["status"] == "ok" and now, "ok", every=1)
+    assert (status["findings"], status["queues"][0]["slots"]) == ([], 10)
 
 
 def test_the_manuals_lines_add_it_to_an_existing_compose_file(tmp_path):
