@@ -33,6 +33,8 @@ _SCALES: dict[str, tuple[tuple[float, float, str], ...]] = {
 }
 """By unit: from which highest value on, the divisor and the suffix."""
 
+_STRIPS = {STATUS_LEVELS["warning"]: ("orange", 0.02), STATUS_LEVELS["critical"]: ("red", 0.045)}
+
 
 @dataclass(frozen=True, slots=True)
 class Line:
@@ -67,6 +69,10 @@ class Chart:
     """None when there is nothing to draw."""
     height: int = 190
 
+    @property
+    def has_status_strip(self) -> bool:
+        return bool(self.figure and self.figure["layout"].get("shapes"))
+
 
 def label(text: str) -> str:
     """Plotly reads tags and entities in every label."""
@@ -88,7 +94,7 @@ def scale(unit: str, highest: float) -> tuple[float, str]:
 def layout(xaxis: Json, yaxis: Json, **more: Any) -> Json:
     axis = {"gridcolor": "var(--grid)", "linecolor": "var(--line)", "zeroline": False}
     return {
-        "margin": {"l": 56, "r": 10, "t": 8, "b": 36},
+        "margin": {"l": 52, "r": 10, "t": 10, "b": 36},
         "paper_bgcolor": "transparent",
         "plot_bgcolor": "transparent",
         "font": {"size": 11, "color": "var(--soft)"},
@@ -101,7 +107,7 @@ def layout(xaxis: Json, yaxis: Json, **more: Any) -> Json:
         "xaxis": axis
         | {"showline": True, "showgrid": False, "ticks": "outside", "tickcolor": "var(--line)"}
         | xaxis,
-        "yaxis": axis | {"fixedrange": True, "nticks": 5, "ticklabelstandoff": 6} | yaxis,
+        "yaxis": axis | {"showline": False, "fixedrange": True, "nticks": 5, "ticklabelstandoff": 6} | yaxis,
     } | more
 
 
@@ -156,7 +162,7 @@ class Plotter:
                 time_axis(self._moment.start, self._moment.end),
                 value_axis(unit, highest),
                 hovermode="x unified",
-                shapes=list(self._bands()),
+                shapes=list(self._status_strip()),
             ),
         }
         keys = tuple(Key(line.label, line.colour, line.dash, self._latest(columns[line])) for line in peaks)
@@ -192,21 +198,24 @@ class Plotter:
             trace |= {"fill": "tozeroy", "fillcolor": f"var(--{line.colour}-fill)"}
         return trace
 
-    def _bands(self) -> Iterator[Json]:
-        """The stretches in which the status was warning or critical."""
-        names = {STATUS_LEVELS[name]: name for name in ("warning", "critical")}
-        points = zip(self.series.times, self.series.values["status_level"], strict=True)
-        for level, stretch in groupby(points, key=lambda point: point[1]):
-            if level in names:
-                times = [at for at, _ in stretch]
+    def _status_strip(self) -> Iterator[Json]:
+        """Along the top edge: the stretches in which the status was warning, and thicker, critical."""
+        times, half = self.series.times, self.series.step_seconds / 2
+        levels = enumerate(self.series.values["status_level"])
+        for level, stretch in groupby(levels, key=lambda point: point[1]):
+            if level in _STRIPS:
+                indexes = [index for index, _ in stretch]
+                first, after = indexes[0], indexes[-1] + 1
+                # Ticks are not evenly spaced, so a stretch ends where the next one begins.
+                end = times[after] if after < len(times) else times[-1] + 2 * half
+                colour, height = _STRIPS[int(level)]
                 yield {
                     "type": "rect",
-                    "layer": "below",
                     "yref": "paper",
-                    "x0": milliseconds(times[0]),
-                    "x1": milliseconds(times[-1] + self.series.step_seconds),
-                    "y0": 0,
-                    "y1": 1,
-                    "fillcolor": f"var(--{names[int(level)]}-band)",
+                    "x0": milliseconds(times[first] - half),
+                    "x1": milliseconds(end - half),
+                    "y0": 1.01,
+                    "y1": 1.01 + height,
+                    "fillcolor": f"var(--{colour})",
                     "line": {"width": 0},
                 }

@@ -33,6 +33,7 @@ class Moment:
     """Of the range, or of history where that is shorter."""
     end: float
     is_past: bool
+    history_start: float
 
     @property
     def report(self) -> Report:
@@ -48,7 +49,7 @@ class Moment:
 
     @property
     def is_cut_short(self) -> bool:
-        return self.end - self.start < RANGES[self.range] - 1
+        return self.end - RANGES[self.range] < self.history_start
 
     @property
     def age_seconds(self) -> float:
@@ -71,7 +72,7 @@ def look(default_range: str = "1h", then: Snapshot | None = None) -> Moment:
     end = then.report.sampled_at if then else source().now()
     first, _ = source().history.span() or (end, end)
     start = min(max(end - RANGES[name], first), end - SHORTEST_SECONDS)
-    moment = g.moment = Moment(then or source().latest().snapshot, name, start, end, then is not None)
+    moment = g.moment = Moment(then or source().latest().snapshot, name, start, end, then is not None, first)
     return moment
 
 

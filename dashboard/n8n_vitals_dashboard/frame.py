@@ -1,6 +1,7 @@
 """What every page shares: the templates' filters and globals, error pages and compression."""
 
 import gzip
+import re
 from collections.abc import Callable
 from datetime import UTC, datetime
 from urllib.parse import quote
@@ -18,12 +19,14 @@ from n8n_vitals_dashboard import context, words
 MAX_QUERY_BYTES = 8000
 UNKNOWN = Markup('<span class="unknown">unknown</span>')
 
+_SETTING = re.compile(r"\b([A-Z][A-Z0-9]+(?:_[A-Z0-9]+)+(?:=[\w-]+)?)")
+
 
 def install(app: Flask) -> None:
     app.jinja_options = {"undefined": StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}
     writers = (units.number, units.counted, units.duration, units.size, units.percent, units.rate)
     app.jinja_env.filters.update({write.__name__: _or_unknown(write) for write in (*writers, units.quantity)})
-    app.jinja_env.filters["time"] = _time
+    app.jinja_env.filters.update(time=_time, with_code=_with_code)
     app.jinja_env.globals.update(
         at_parameter=context.at_parameter,
         editor_link=editor_link,
@@ -53,6 +56,12 @@ def _time(at: float | None, style: str = "") -> Markup:
         return UNKNOWN
     text = f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M:%S} UTC"
     return Markup('<time datetime="{}" data-style="{}">{}</time>').format(iso(at), style, text)
+
+
+def _with_code(text: str) -> Markup:
+    """Plain text in which the names of settings stand out."""
+    parts = enumerate(_SETTING.split(text))
+    return Markup().join(Markup("<code>{}</code>").format(part) if odd % 2 else part for odd, part in parts)
 
 
 def editor_link(workflow_id: str | None, execution_id: int | None = None) -> str | None:

@@ -129,7 +129,7 @@ def _charts(plotter: Plotter, has_pooler: bool) -> list[Chart]:
         ),
         plotter.chart(
             "pool",
-            "How often is the busiest pool wholly in use?",
+            "How often does the busiest pool have no connection free?",
             "ratio",
             Line("pool_busy_ratio", "Share of the time", "purple"),
         ),

@@ -31,6 +31,8 @@ def overview(moment: Moment, charted: Moment) -> dict[str, Any]:
     return {
         "report": report,
         "lead": words.leading(report),
+        "unchecked": report.unjudged.keys()
+        - ([] if sessions and sessions.via_pooler else ["pooler_saturated"]),
         "handout": markdown(report),
         "permalink": _permalink(moment),
         "marks": path.marks(report),

@@ -9,12 +9,14 @@ from flask import Blueprint, render_template, request
 
 from n8n_vitals.planning import make_plan
 from n8n_vitals.planning.load import MAX_HOSTS, Host, Load, LoadError, parse_load
-from n8n_vitals_dashboard.context import look
+from n8n_vitals.report import Finding
+from n8n_vitals_dashboard.context import Moment, look, source
 from n8n_vitals_dashboard.pages.prefill import Prefill, measure
 
 routes = Blueprint("plan", __name__)
 
 DEFAULT_MULTIPLIER = "2"
+COMMAND_WIDTH = 68
 MULTIPLIERS = (0.01, 1000)
 
 GROUPS = {
@@ -68,9 +70,25 @@ def page() -> str:
         problems=problems,
         load=load,
         plan=make_plan(load) if load else None,
-        caveats=measured.caveats if values.get("slot_seconds") == measured.values.get("slot_seconds") else [],
+        caveats=measured.caveats,
+        objections=objections(moment, load) if load else [],
         command=command_line(load) if load else None,
     )
+
+
+def objections(moment: Moment, load: Load) -> list[Finding]:
+    """What has been seen, and the arithmetic does not know, that more workers would make worse.
+
+    That is a bottleneck outside the workers now, and any service that throttled or slowed in the range
+    and whose limit the plan has not been given.
+    """
+    found = [f for f in moment.report.findings if f.bottleneck in ("downstream", "database")]
+    for incident in source().history.incidents(moment.start, moment.end):
+        if incident.finding.id in ("downstream_throttling", "downstream_slow"):
+            found.append(incident.finding)
+    limited = {host.name for host in load.hosts if host.max_concurrent or host.max_rate}
+    by_subject = {f.subject.get("host") or f.key: f for f in reversed(found)}
+    return [finding for subject, finding in reversed(by_subject.items()) if subject not in limited]
 
 
 def _origins(measured: Prefill, values: Mapping[str, str]) -> dict[str, str]:
@@ -101,12 +119,16 @@ def parse_form(values: Mapping[str, str]) -> Load:
     if not low <= multiplier <= high:
         raise LoadError({"multiplier": f"should be a number from {low} to {high:,}"})
     # Today's figures are checked as typed first, so that a message is about what the field holds.
-    today = parse_load(figures)
+    today = parse_load(figures | {"average_rate": None})
     rate = float(f"{today.rate * multiplier:.6g}")
-    figures["average_rate"] = today.average_rate and min(today.average_rate, rate)
+    # The average is prefilled out of sight, and must not stand in the way of planning for a lower peak.
+    if rate < _number(figures.get("average_rate", "")) < math.inf:
+        figures["average_rate"] = rate
     try:
         return parse_load(figures | {"rate": rate})
     except LoadError as error:
+        if "rate" not in error.problems:
+            raise
         raise LoadError({"multiplier": f"gives a rate that {error.problems['rate']}"}) from None
 
 
@@ -133,4 +155,9 @@ def command_line(load: Load) -> str:
             for name, value in pairs(host.model_dump(exclude_defaults=True, exclude={"name"}))
         )
         flags.append(f"--host={','.join([host.name.replace(',', ' '), *own])}")
-    return shlex.join(["n8n-vitals", "plan", *flags])
+    lines = ["n8n-vitals plan"]
+    for flag in map(shlex.quote, flags):
+        if len(lines[-1]) + len(flag) > COMMAND_WIDTH:
+            lines.append(" ")
+        lines[-1] += f" {flag}"
+    return " \\\n".join(lines)

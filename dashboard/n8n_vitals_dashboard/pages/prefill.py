@@ -1,5 +1,6 @@
 """The planner's figures, as far as they have been measured. They are text, as if typed into its form."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -11,6 +12,7 @@ from n8n_vitals.readings.storage import StorageReading
 from n8n_vitals_dashboard.context import Moment, source
 from n8n_vitals_dashboard.pages.totals import workflow_rows
 
+MAX_POINTS = 1500
 PEAK_SECONDS = 60
 """A peak lasts at least this long. Anything shorter is a burst, which the queue absorbs."""
 
@@ -38,30 +40,32 @@ def measure(moment: Moment) -> Prefill:
 
 
 def _traffic(moment: Moment, found: Prefill) -> None:
-    names = ("arrivals_per_second", "departures_per_second", "active", "status_level")
-    count = min(1500, int((moment.end - moment.start) / PEAK_SECONDS) + 2)
-    series = source().history.series(names, moment.start, moment.end, count).values
+    names = ("arrivals_per_second", "departures_per_second", "slot_seconds", "status_level")
+    series = source().history.series(names, moment.start, moment.end, MAX_POINTS)
     points = [
-        (arrived, left, active, level)
-        for arrived, left, active, level in zip(*(series[name] for name in names), strict=True)
-        if arrived is not None and left is not None and active is not None
+        (arrived, left, held, level)
+        for arrived, left, held, level in zip(*(series.values[name] for name in names), strict=True)
+        if arrived is not None and left is not None
     ]
     if not any(arrived for arrived, *_ in points):
         return
-    found.put("rate", max(arrived for arrived, *_ in points))
+    width = min(len(points), math.ceil(PEAK_SECONDS / series.step_seconds))
+
+    def peak(rates: list[float]) -> float:
+        return max(fmean(rates[index : index + width]) for index in range(len(rates) - width + 1))
+
+    found.put("rate", peak([arrived for arrived, *_ in points]))
     found.put("average_rate", fmean(arrived for arrived, *_ in points))
-    found.put("measured_rate", max(left for _, left, *_ in points) or None)
+    found.put("measured_rate", peak([left for _, left, *_ in points]) or None)
     # During an incident a job holds its slot for longer, which says little about a healthy peak.
-    healthy = [point for point in points if point[3] == STATUS_LEVELS["ok"]]
-    for chosen in (healthy, points):
-        active, left = sum(point[2] for point in chosen), sum(point[1] for point in chosen)
-        if active and left:
-            found.put("slot_seconds", active / left)
-            if chosen is points:
-                found.caveats.append(
-                    "The slot time was measured while n8n was not healthy, so it may be too long."
-                )
-            return
+    timed = [(left, held, level) for _, left, held, level in points if left and held]
+    healthy = [point for point in timed if point[2] == STATUS_LEVELS["ok"]]
+    if chosen := healthy or timed:
+        found.put("slot_seconds", fmean([held for _, held, _ in chosen], [left for left, *_ in chosen]))
+    if timed and not healthy:
+        found.caveats.append(
+            "The measured slot time is from while n8n was not healthy, so it may be too long."
+        )
 
 
 def _fleet(moment: Moment, found: Prefill) -> None:

@@ -13,7 +13,10 @@ from n8n_vitals_dashboard.pages.path import STAGES
 
 routes = Blueprint("queue", __name__)
 
-ROWS_SHOWN = 10
+ROWS_SHOWN = 8
+"""No more than the collector reads from the old end of the queue: its other jobs are the newest."""
+
+CONCERNS = {*STAGES["queue"], *STAGES["workers"], *STAGES["downstream"], "main_down"} - {"risky_settings"}
 
 
 @routes.get("/queue")
@@ -35,7 +38,7 @@ def page() -> str:
     )
     return render_template(
         "queue.html",
-        concerns=(*STAGES["queue"], *STAGES["workers"], *STAGES["downstream"], "main_down"),
+        concerns=CONCERNS,
         queues={queue.name: queue for queue in queues.queues} if queues else {},
         scales={scale.queue: scale for scale in moment.report.scales},
         caller_waiting=CALLER_WAITING,

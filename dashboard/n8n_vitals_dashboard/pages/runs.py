@@ -4,10 +4,11 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean, median
+from statistics import fmean
 
-from n8n_vitals.diagnosis.stats import elasticity, quantile
+from n8n_vitals.diagnosis.stats import quantile
 from n8n_vitals.readings.executions import Execution, NodeTrace, Trace
+from n8n_vitals.units import duration, percent
 from n8n_vitals_dashboard.charts import Chart, Json, Key, layout, scale, value_axis
 
 ERROR_CATEGORIES = {
@@ -24,7 +25,7 @@ ERROR_CATEGORIES = {
     "other": "Another error",
 }
 
-FEWEST_POINTS = 10
+FEWEST_RUNS = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,20 +116,23 @@ def _points(traces: Sequence[Trace], failed: bool) -> list[tuple[float, float]]:
 
 
 def trend(traces: Sequence[Trace]) -> str:
-    """What the successful runs say about concurrency. A slow run also makes more of them overlap."""
-    points = sorted(_points(traces, failed=False))
-    third = len(points) // 3
-    if len(points) < FEWEST_POINTS or median(x for x, _ in points[-third:]) < 1.5 * median(
-        x for x, _ in points[:third]
-    ):
+    """Quiet runs against crowded ones. It gives no advice: a slow run also makes more of them overlap."""
+    runs = [(x, seconds, failed) for failed in (False, True) for x, seconds in _points(traces, failed)]
+    if not runs:
+        return ""
+    middle = math.sqrt(min(runs)[0] * max(runs)[0])
+    few, many = [run for run in runs if run[0] <= middle], [run for run in runs if run[0] > middle]
+    if min(len(few), len(many)) < FEWEST_RUNS or max(runs)[0] < 2 * min(runs)[0]:
         return "Concurrency has not varied enough in this sample to show a trend."
-    if elasticity(points) < 0.3:
-        return "Runs take about as long however many run at once, so more slots should mean more throughput."
-    factor = fmean(y for _, y in points[-third:]) / max(0.001, fmean(y for _, y in points[:third]))
-    return (
-        f"Runs take {factor:.1f} times as long when many run at once. Either they queue for something they"
-        " share, or something slowed them and they piled up. More slots would not make them faster."
-    )
+    (low, quick, rare), (high, slow, often) = (map(fmean, zip(*group, strict=True)) for group in (few, many))
+    text = f"A run takes {duration(quick)} with about {low:.0f} at once, and {duration(slow)} with about {high:.0f}."
+    if often - rare >= 0.1:
+        text += f" Failures rise from {percent(rare)} to {percent(often)}."
+    if slow >= 1.5 * quick:
+        text += (
+            " Either they queue for something that they share, or something slowed them and they piled up."
+        )
+    return text
 
 
 def duration_chart(traces: Sequence[Trace]) -> Chart:

@@ -27,7 +27,6 @@ def page() -> str:
         Line("execution_data_bytes", "execution_data"),
         Line("execution_entity_bytes", "execution_entity", "orange", "dot"),
         Line("binary_data_bytes", "binary_data", "teal", "dashdot"),
-        Line("database_bytes", "Whole database", "grey", "dash"),
     ]
     plotter = Plotter(moment, *(line.series for line in sizes), "dead_rows", "pruning_lag_seconds")
     stored = total_bytes(storage) if storage and storage.tables else None

@@ -42,7 +42,7 @@ def page() -> str:
     moment = look()
     everything = workflow_rows(moment)
     terms = search.casefold().split()
-    rows = [row for row in everything if all(term in f"{row.name} {row.id}".casefold() for term in terms)]
+    rows = [row for row in everything if _matches(row, terms)]
     pages = max(1, math.ceil(len(rows) / PAGE_ROWS))
     current = min(int(number), pages)
     first = (current - 1) * PAGE_ROWS
@@ -59,6 +59,12 @@ def page() -> str:
         sort=sort,
         buckets=BUCKET_LABELS,
     )
+
+
+def _matches(row: Row, terms: list[str]) -> bool:
+    """An id is random letters, so it matches only from its start."""
+    name, id = row.name.casefold(), row.id.casefold()
+    return all(term in name or (len(term) >= 4 and id.startswith(term)) or term == id for term in terms)
 
 
 def _sorted(rows: list[Row], sort: str) -> list[Row]:

@@ -21,6 +21,8 @@ OUTAGE_SECONDS = 3600
 PRUNING_DELAY_SECONDS = (60 + 60 + 15) * 60
 """n8n's defaults: an hourly soft delete, an hour's buffer, and a hard delete every 15 minutes."""
 
+_ROLES = {"main": ("main",), "webhook": ("webhook process", "webhook processes"), "worker": ("worker",)}
+
 
 @dataclass(frozen=True, slots=True)
 class Check:
@@ -82,7 +84,11 @@ def _slots(load: Load, workers: int) -> Check:
 
 def _connections(load: Load, workers: int) -> Check:
     needed, limit = load.connections(workers), load.connection_limit
-    terms = [f"{processes} {role} × {pool}" for role, processes, pool in load.pools(workers) if processes]
+    terms = [
+        f"{counted(processes, *_ROLES[role])} × {pool}"
+        for role, processes, pool in load.pools(workers)
+        if processes
+    ]
     if load.pooler_size:
         terms = [f"{load.pooler_size} for PgBouncer"]
     terms += [f"{load.other_connections} others", f"{load.connection_headroom} headroom"]

@@ -1,0 +1,117 @@
+import json
+import shlex
+
+import pytest
+from click.testing import CliRunner
+
+from n8n_vitals.deployment import Figure
+from n8n_vitals.report import Budget, Flow
+from n8n_vitals_cli.plan import plan as command
+from tests.dashboard.documents import read
+from tests.dashboard.sources import during, replay_of
+from tests.runtime.builders import T0, finding, tick
+
+BUDGET = Budget({"main": 1, "webhook": 2, "worker": 2}, {"worker": Figure(10)}, 0, 10, 60, 97, "server", 5)
+
+
+def traffic(*stretches):
+    """Each stretch: its ticks, jobs a second, slot time, and findings."""
+    steps = [stretch[1:] for stretch in stretches for _ in range(stretch[0])]
+    return replay_of(
+        [
+            tick(
+                T0 + 5 * step,
+                flows=(Flow("jobs", 0, 0, Figure(10, "observed"), 0, 2, 20, rate, rate, slot_seconds),),
+                budget=BUDGET,
+                findings=tuple(findings),
+            )
+            for step, (rate, slot_seconds, *findings) in enumerate(steps)
+        ]
+    )
+
+
+@pytest.fixture(scope="module")
+def steady():
+    return traffic((20, 15.0, 2.0))
+
+
+def form(page):
+    return {field.get("name"): field.get("value") for field in page.find("figures").iter("input")}
+
+
+def test_twice_the_measured_peak_on_pools_of_ten_needs_120_connections(steady):
+    page = read(steady, "/plan")
+    assert "30 executions/s on 8 workers at concurrency 10 does not fit" in page.text("answer")
+    assert "2 times the measured rate of 15" in page.text("answer")
+    assert (
+        "1 main × 10 + 2 webhook processes × 10 + 8 workers × 10 + 0 others + 10 headroom = 120"
+        in page.text("checks")
+    )
+
+
+def test_a_short_burst_is_no_peak_and_an_incident_does_not_set_the_slot_time():
+    values = form(
+        read(traffic((30, 2.0, 1.0), (1, 26.0, 1.0), (20, 2.0, 1.0), (20, 1.0, 9.0, finding())), "/plan")
+    )
+    assert (values["rate"], values["slot_seconds"]) == ("4", "1")
+
+
+def test_a_slot_time_measured_only_in_an_incident_says_so():
+    assert "while n8n was not healthy" in read(traffic((20, 1.0, 9.0, finding())), "/plan").text("answer")
+
+
+def test_sending_the_form_unchanged_gives_the_same_plan_and_so_does_its_command():
+    source = during("capacity_exhausted")
+    page = read(source, "/plan")
+    assert read(source, "/plan", **form(page)).text("result") == page.text("result")
+    [typed] = page.values("data-copy")
+    result = CliRunner().invoke(command, [*shlex.split(typed.replace("\\\n", ""))[2:], "--json"])
+    assert json.loads(result.output)["summary"] in page.text("answer")
+
+
+def test_an_emptied_field_is_not_filled_in_again(steady):
+    page = read(steady, "/plan", **form(read(steady, "/plan")) | {"connection_limit": ""})
+    assert "PostgreSQL connections" in page.text("unchecked")
+
+
+def test_a_throttling_service_objects_until_its_limit_is_given():
+    source = during("downstream_throttling")
+    page, cause = read(source, "/plan"), source.latest().snapshot.report.findings[0]
+    assert "do not scale" in page.text("answer")
+    assert cause.summary in page.text("answer")
+    values = form(page)
+    row = next(name for name, value in values.items() if value == cause.subject["host"]).removesuffix(".name")
+    answer = read(source, "/plan", **values | {f"{row}.max_concurrent": "1"}).text("answer")
+    assert f"does not fit. The first limit is {cause.subject['host']}" in answer
+    assert cause.summary not in answer
+
+
+@pytest.mark.parametrize(
+    ("figures", "message"),
+    [
+        ({"rate": "-5"}, "Peak rate today should be at least 0.0001."),
+        ({"rate": "1,5"}, "Peak rate today should be a number such as 2.5."),
+        ({"slot_seconds": "0"}, "Slot time should be at least 0.001."),
+        ({"concurrency": "1e99"}, "Concurrency should be a whole number."),
+        ({"multiplier": "nan"}, "Multiplier should be a number from 0.01 to 1,000."),
+        ({"multiplier": "0"}, "Multiplier should be a number from 0.01 to 1,000."),
+        ({"rate": "1000", "multiplier": "1000"}, "Multiplier gives a rate that should be at most 100,000."),
+        ({"disk_size": "lots"}, "Disk should be a size such as"),
+        ({"hosts.7.max_rate": "5"}, "Service 1, host is required."),
+    ],
+)
+def test_an_absurd_figure_gets_a_message_and_no_plan(steady, figures, message):
+    page = read(steady, "/plan", **figures)
+    assert message in page.text("answer")
+    assert (page.find("checks"), page.values("aria-invalid")) == (None, ["true"])
+
+
+def test_a_rate_below_the_measured_average_can_be_planned_for(steady):
+    assert "2 executions/s fits on 1 worker" in read(steady, "/plan", rate="1").text("answer")
+
+
+def test_without_measurements_it_asks_for_figures(just_started):
+    assert "Too little traffic has been measured" in read(just_started, "/plan").text("answer")
+    assert "No limit was checked 20 executions/s needs 3 workers" in read(
+        just_started, "/plan", rate="10", slot_seconds="1"
+    ).text("answer")
