@@ -2,11 +2,12 @@
 
 import logging
 import traceback
+from dataclasses import replace
 
 from n8n_vitals.deployment import Deployment
 from n8n_vitals.diagnosis import Analyst
 from n8n_vitals.readings import Reading, Sample
-from n8n_vitals.readings.executions import WorkflowsReading
+from n8n_vitals.readings.executions import ExecutionsReading, WorkflowsReading
 from n8n_vitals.report import FINDING_TITLES, Report
 from n8n_vitals.source import Snapshot
 
@@ -27,6 +28,15 @@ def unknown_report(now: float, why: str) -> Report:
     return Report("unknown", "unknown", now, why, unjudged=dict.fromkeys(FINDING_TITLES, why))
 
 
+def _without_histograms(sample: Sample) -> Sample:
+    """Only metrics and history use them. In the window, those of 1,000 busy workflows would hold 30 MB."""
+    if not isinstance(sample.reading, ExecutionsReading):
+        return sample
+    none: dict[int, int] = {}
+    tallies = tuple(replace(tally, wait_buckets=none, run_buckets=none) for tally in sample.reading.tallies)
+    return replace(sample, reading=replace(sample.reading, tallies=tallies))
+
+
 class Assessor:
     def __init__(self, deployment: Deployment, memory: str | None = None) -> None:
         self._deployment = deployment
@@ -35,7 +45,7 @@ class Assessor:
     def assess(self, samples: tuple[Sample, ...], now: float) -> Snapshot:
         try:
             for sample in samples:
-                self._analyst.observe(sample)
+                self._analyst.observe(_without_histograms(sample))
             report = self._analyst.tick(now)
         except Exception as error:
             log_bug("The diagnosis failed", error)
