@@ -59,7 +59,8 @@ class Stage:
             self.postgres.load_n8n_schema(self.version)
             vitals.grant_postgres(self.postgres)
             vitals.grant_redis(self.redis)
-            # As n8n's role, so that this connection counts as one of n8n's.
+            # A pool of two with room. A busy one is looked at many times, which would pad every sample.
+            stack.enter_context(self.postgres.connect(user="n8n"))
             self._sql = stack.enter_context(self.postgres.connect(user="n8n", prepare_threshold=None))
             self._keys = stack.enter_context(self.redis.client())
             self._fill()
