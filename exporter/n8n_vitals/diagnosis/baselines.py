@@ -82,4 +82,6 @@ class Baselines:
         return self.workflows.get(workflow_id) or WorkflowBaseline()
 
     def entry(self, workflow_id: str) -> WorkflowBaseline:
-        return self.workflows.setdefault(workflow_id, WorkflowBaseline())
+        if workflow_id not in self.workflows:
+            self.workflows[workflow_id] = WorkflowBaseline()
+        return self.workflows[workflow_id]

@@ -8,6 +8,7 @@ from n8n_vitals.diagnosis.scene import Scene
 from n8n_vitals.diagnosis.state import Aim
 from n8n_vitals.diagnosis.verdict import CAUSES, MORE_SLOTS, Verdict
 from n8n_vitals.report import FINDING_TITLES, Scale
+from n8n_vitals.units import duration, number, rate
 
 STEP_DOWN_SECONDS = 300.0
 """One worker at a time, this far apart: n8n 2.x does not requeue the jobs of a worker that is killed."""
@@ -62,7 +63,7 @@ def _wanted(
         return Aim(held, holding=True), f"{title}, and more workers would not help"
     needed = workers_needed(backlog)
     if helped and cause:
-        return Aim(_raised(backlog, needed or 0, before.workers, current)), FINDING_TITLES[cause.id]
+        return Aim(_raised(backlog, needed or 0, before.workers, current)), _because(cause.id, backlog)
     if needed is None or not backlog.covers(9):
         return (before, "Too little has finished to measure the load") if backlog.covers(9) else None
     if backlog.present:
@@ -76,6 +77,18 @@ def _wanted(
     if scene.now - lower_since < STEP_DOWN_SECONDS:
         return Aim(before.workers, lower_since), f"The load would fit {needed}; stepping down slowly"
     return Aim(before.workers - 1, scene.now), f"The load would fit {needed}; stepping down slowly"
+
+
+def _because(finding_id: str, backlog: Backlog) -> str:
+    title = FINDING_TITLES[finding_id]
+    if backlog.rates is None or backlog.slot_seconds is None:
+        return title
+    busy = number(backlog.rates.arrivals * backlog.slot_seconds)
+    return (
+        f"{title}: {rate(backlog.rates.arrivals)} × {duration(backlog.slot_seconds)} keeps {busy} slots "
+        "busy, "
+        f"and a worker has {backlog.concurrency.value}"
+    )
 
 
 def _raised(backlog: Backlog, needed: int, asked: int, current: int) -> int:

@@ -21,6 +21,9 @@ from n8n_vitals.readings.storage import StorageReading
 from n8n_vitals.report import Finding
 from n8n_vitals.window import R, Window
 
+Outcomes = tuple[Counter[str], Counter[str], float]
+"""Successes and failures by workflow, and the seconds that they cover."""
+
 
 class View:
     """A reading that is missing or stale is None."""
@@ -37,6 +40,7 @@ class View:
         self.storage = window.latest(StorageReading, now)
         self.probes = window.latest(ProbesReading, now)
         self.pooler = window.latest(PoolerReading, now)
+        self._outcomes: dict[float, Outcomes] = {}
 
     def recent(self, kind: type[R], seconds: float) -> list[R]:
         """At a slow sampling interval, the stretch grows to hold as many readings as it would at 5 s."""
@@ -110,8 +114,22 @@ class View:
     def traces_within(self, seconds: float) -> list[Trace]:
         return [trace for reading in self.recent(PayloadsReading, seconds) for trace in reading.traces]
 
-    def outcomes(self, seconds: float) -> tuple[Counter[str], Counter[str], float]:
-        """Successes and failures by workflow, and the seconds that they cover."""
+    @cached_property
+    def runs(self) -> dict[str, list[tuple[float, Execution]]]:
+        """The last two minutes' runs of known duration, by workflow, with the time of the reading."""
+        by_workflow: defaultdict[str, list[tuple[float, Execution]]] = defaultdict(list)
+        for at, reading in self.window.series(ExecutionsReading, self.now - 120):
+            for run in reading.finished:
+                if run.run_seconds is not None:
+                    by_workflow[run.workflow_id].append((at, run))
+        return dict(by_workflow)
+
+    def outcomes(self, seconds: float) -> Outcomes:
+        if seconds not in self._outcomes:
+            self._outcomes[seconds] = self._count_outcomes(seconds)
+        return self._outcomes[seconds]
+
+    def _count_outcomes(self, seconds: float) -> Outcomes:
         succeeded: Counter[str] = Counter()
         failed: Counter[str] = Counter()
         readings = self.recent(ExecutionsReading, seconds)

@@ -38,7 +38,9 @@ def measure_growth(view: View) -> Growth | None:
         return None
     written = None if storage.last_day_bytes is None else float(sum(storage.last_day_bytes.values()))
     if written and storage.oldest_execution_seconds:
-        written *= DAY / min(DAY, max(3600.0, storage.oldest_execution_seconds))
+        # Less than an hour says nothing of a day.
+        covered_seconds = min(DAY, storage.oldest_execution_seconds)
+        written = written * DAY / covered_seconds if covered_seconds >= 3600 else None
     points = [point for point in view.baselines.sizes if view.now - point[0] <= DAY]
     measured = len(points) >= 6 and points[-1][0] - points[0][0] >= 3 * 3600
     if measured:

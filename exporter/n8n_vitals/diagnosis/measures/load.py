@@ -12,7 +12,7 @@ from n8n_vitals.diagnosis.baselines import NodeBaseline, node_key
 from n8n_vitals.diagnosis.measures.backlog import Backlog
 from n8n_vitals.diagnosis.stats import Spread, quantile, ratio
 from n8n_vitals.diagnosis.view import View
-from n8n_vitals.readings.executions import Execution, ExecutionsReading, NodeTrace, Trace
+from n8n_vitals.readings.executions import Execution, NodeTrace, Trace
 from n8n_vitals.readings.queue import Job
 
 T = TypeVar("T")
@@ -102,12 +102,7 @@ class Load:
 
     @cached_property
     def runs(self) -> list[Execution]:
-        timed = [
-            (at, run)
-            for at, reading in self._view.window.series(ExecutionsReading, self._view.now - 120)
-            for run in reading.finished
-            if run.workflow_id == self.workflow_id and run.run_seconds is not None
-        ]
+        timed = self._view.runs.get(self.workflow_id, [])
         return latest(timed, self._view.now, RECENT_SECONDS, ENOUGH_RUNS)
 
     @cached_property
