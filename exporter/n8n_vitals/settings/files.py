@@ -28,8 +28,11 @@ def read_text(path: Path, setting: str) -> str:
 
 
 def read_env_file(path: Path) -> dict[str, str]:
-    """The file's variables, with `$` left as it is. A broken line matters only if it holds a setting."""
-    variables = {}
+    """The file's variables. A broken line matters only if it holds a setting.
+
+    `$` stays as it is, since passwords have it, except where a whole value is `${NAME}` of an earlier line.
+    """
+    variables: dict[str, str] = {}
     for binding in parse_stream(io.StringIO(read_text(path, "--env-file"))):
         text = binding.original.string
         if binding.error and not text.lstrip().startswith("#") and (name := _MATTERS_TO_US.search(text)):
@@ -39,5 +42,7 @@ def read_env_file(path: Path) -> dict[str, str]:
                 "and close every quote on and before that line"
             )
         if binding.key and binding.value is not None:
-            variables[binding.key] = binding.value
+            reference = re.fullmatch(r"\$\{(\w+)\}", binding.value)
+            refers = reference and reference[1] in variables and f"'{binding.value}'" not in text
+            variables[binding.key] = variables[binding.value[2:-1]] if refers else binding.value
     return variables

@@ -94,7 +94,7 @@ class N8nVariables(Variables):
     )
     queue_bull_redis_cluster_nodes: str = Field("", description="`host:port,host:port` of a Redis Cluster.")
     n8n_redis_key_prefix: str = Field("n8n", description="Prefix of n8n's channels and instance registry.")
-    node_extra_ca_certs: str = Field("", description="File of further CA certificates to trust.")
+    node_extra_ca_certs: str = Field("", description="File of further CAs to trust, if it exists.")
 
     n8n_concurrency_production_limit: OrNone = Field(
         -1, description="Slots of each worker, or in regular mode of the one process. -1: not set."
