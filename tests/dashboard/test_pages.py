@@ -264,7 +264,7 @@ def traces(concurrency, seconds, status="success", count=10):
 
 def test_the_trend_counts_failed_runs_too():
     text = runs.trend(traces(1, 1.0) + traces(9, 1.0) + traces(9, 5.0, "error"))
-    assert "1 s with about 1 at once, and 3 s with about 9. Failures rise from 0% to 50%" in text
+    assert "1 s with 1 at once, and 3 s with 9. Failures rise from 0% to 50%" in text
     assert "not varied enough" in runs.trend(traces(8, 1.0) + traces(9, 5.0))
 
 

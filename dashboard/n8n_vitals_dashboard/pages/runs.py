@@ -125,7 +125,7 @@ def trend(traces: Sequence[Trace]) -> str:
     if min(len(few), len(many)) < FEWEST_RUNS or max(runs)[0] < 2 * min(runs)[0]:
         return "Concurrency has not varied enough in this sample to show a trend."
     (low, quick, rare), (high, slow, often) = (map(fmean, zip(*group, strict=True)) for group in (few, many))
-    text = f"A run takes {duration(quick)} with about {low:.0f} at once, and {duration(slow)} with about {high:.0f}."
+    text = f"A run takes {duration(quick)} with {low:.0f} at once, and {duration(slow)} with {high:.0f}."
     if often - rare >= 0.1:
         text += f" Failures rise from {percent(rare)} to {percent(often)}."
     if slow >= 1.5 * quick:
