@@ -8,7 +8,7 @@ from n8n_vitals.diagnosis.rules.base import need_backlogs, present
 from n8n_vitals.diagnosis.scene import Scene, key_of
 from n8n_vitals.diagnosis.state import Suspicion
 from n8n_vitals.report import Evidence, Finding
-from n8n_vitals.units import counted, duration, rate
+from n8n_vitals.units import counted, duration, number
 
 EXPECTED = "A backlog is expected at this time"
 
@@ -51,7 +51,9 @@ def flow_evidence(backlog: Backlog) -> tuple[Evidence, ...]:
     rates = backlog.rates
     if rates is None:
         return ()
-    text = f"Jobs arrive at {rate(rates.arrivals)} and finish at {rate(rates.departures)}"
+    period, seconds = ("s", 1) if max(rates.arrivals, rates.departures) >= 0.1 else ("min", 60)
+    arrive, finish = (f"{number(value * seconds)}/{period}" for value in (rates.arrivals, rates.departures))
+    text = f"Jobs arrive at {arrive} and finish at {finish}"
     return (Evidence(text, "arrivals_per_second", rates.arrivals, "per_second"),)
 
 
