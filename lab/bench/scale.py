@@ -143,6 +143,6 @@ def _own_seconds(redis: Redis, command: list[str]) -> float:
     """The median of five more runs. The slow log also counts the time in which Redis had no core."""
     durations = []
     for _ in range(5):
-        redis.execute_command(*command)
+        redis.execute_command(*command)  # type: ignore[no-untyped-call]
         durations.append(redis.slowlog_get(1)[0]["duration"] / 1e6)
     return float(median(durations))

@@ -7,10 +7,12 @@ from pathlib import Path
 import pytest
 
 from n8n_vitals.metrics.catalogue import SECTIONS
+from n8n_vitals.planning.load import Load
 from n8n_vitals.settings import load_settings
 from n8n_vitals.settings.variables import N8nVariables, VitalsVariables
 from n8n_vitals.source import HistoryHealth
 from n8n_vitals.status import status_json
+from n8n_vitals.units import size
 from n8n_vitals_cli.main import main
 from tests.runtime.everything import everything
 from tests.runtime.generated import assert_section_current
@@ -76,4 +78,33 @@ def test_every_key_of_the_status_is_described():
         *status["sources"]["redis"],
         *status["history"],
     }
-    assert keys - set(re.findall(r"`(\w+)`", (DOCS / "commands.md").read_text())) == set()
+    assert keys - set(re.findall(r"`(\w+)`", (DOCS / "http.md").read_text())) == set()
+
+
+def test_every_figure_of_the_planner_is_listed_with_its_range():
+    def row(name, field):
+        bounds = {
+            key: getattr(b, key) for b in field.metadata for key in ("gt", "ge", "le") if hasattr(b, key)
+        }
+        sized = name.endswith(("_memory", "disk_size", "payload_size", "stored_size"))
+        shown = {key: size(value) if sized else f"{value:,}" for key, value in bounds.items()}
+        default = "required" if field.is_required() else "" if field.default is None else f"{field.default:,}"
+        span = f"{shown['ge']} to {shown['le']}" if "ge" in shown else f"up to {shown['le']}"
+        return f"`--{name.replace('_', '-')}`", default, span, field.description
+
+    rows = [row(name, field) for name, field in Load.model_fields.items() if name != "hosts"]
+    assert_section_current(
+        DOCS / "planning.md", "figures", table(["Flag", "Default", "Range", "Meaning"], rows)
+    )
+
+
+@pytest.mark.parametrize("page", [*DOCS.parent.glob("*.md"), *DOCS.glob("*.md")], ids=lambda page: page.name)
+def test_every_link_within_the_repository_leads_somewhere(page):
+    def anchors(path):
+        headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"

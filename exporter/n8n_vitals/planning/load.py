@@ -64,13 +64,21 @@ class Load(_Figures):
     webhooks: int = Field(0, ge=0, le=1000, title="Webhook processes", description="Those of `n8n webhook`.")
     pool_size: int = Field(2, gt=0, le=1000, title="Pool size", description="DB_POSTGRESDB_POOL_SIZE.")
     main_pool_size: int | None = Field(
-        None, gt=0, le=1000, title="Main's pool", description="Its pool size, where it differs."
+        None, gt=0, le=1000, title="Main's pool", description="The pool size on main, where it differs."
     )
     webhook_pool_size: int | None = Field(
-        None, gt=0, le=1000, title="Webhook processes' pool", description="Their pool size, where it differs."
+        None,
+        gt=0,
+        le=1000,
+        title="Webhook processes' pool",
+        description="The pool size on webhook processes, where it differs.",
     )
     pooler_size: int | None = Field(
-        None, gt=0, le=100_000, title="PgBouncer's pool", description="Counts in place of n8n's pools."
+        None,
+        gt=0,
+        le=100_000,
+        title="PgBouncer's pool",
+        description="PgBouncer's pool size. It counts in place of n8n's pools.",
     )
     other_connections: int = Field(
         0, ge=0, le=100_000, title="Other connections", description="Held by other applications."
