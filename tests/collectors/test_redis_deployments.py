@@ -57,6 +57,16 @@ def test_another_db_and_prefix_under_the_shipped_acl(redis_server, real_bull, wa
     assert_sees_the_jobs(watch(allow(redis_server, "~n8n:prod:*") | place))
 
 
+def test_a_wrong_prefix_under_the_shipped_acl_is_no_missing_grant(redis_server, bull, watch):
+    bull.listen("worker"), bull.add()
+    watching = watch(allow(redis_server) | {"QUEUE_BULL_PREFIX": "staging"})
+    reading = watching.samples("redis")["queue"].reading
+    assert (reading.queues, reading.elsewhere) == ((), ("QUEUE_BULL_PREFIX=bull",))
+
+    with Bull(redis_server.client(), "staging").listen("worker"):
+        assert "~staging:*" in watching.samples("redis")["queue"].failure.message
+
+
 def test_a_worker_pool_under_the_name_that_n8n_gives_it(redis_server, real_bull, on_redis):
     real_bull(redis={"host": redis_server.host, "port": redis_server.port}, pool="gpu-large")
     assert_sees_the_jobs(on_redis, "jobs-gpu-large")

@@ -4,6 +4,7 @@ import re
 from base64 import b64encode
 from dataclasses import dataclass
 
+from n8n_vitals.collectors.lane import CollectionError
 from n8n_vitals.collectors.redis.link import Command, RedisLink, as_int, parse_info
 from n8n_vitals.readings import Gap
 
@@ -41,9 +42,9 @@ class Survey:
         self.queues = {}
         link.locate()
         clients = self._discover()
-        keys = link.read([("EXISTS", *(f"{link.prefix}:{n}:{sign}" for sign in _SIGNS)) for n in self._names])
         channels = [f"{link.prefix}:{name}:{end}" for name in self._names for end in ("progress", "delayed")]
         counts = self.subscribers(channels, gaps)
+        keys = self._count_keys(gaps, deserted=counts is not None and not any(counts.values()))
         listing = self._client_list(clients, gaps)
         for name, key_count in zip(self._names, keys, strict=True):
             listeners, consumers = (
@@ -97,6 +98,18 @@ class Survey:
 
     def other_prefixes(self) -> list[str]:
         return sorted(map(self._as_setting, self._other_prefixes))
+
+    def _count_keys(self, gaps: list[Gap], *, deserted: bool) -> list[int]:
+        """An ACL for the right prefix denies the keys of a wrong one, and widening it would be no remedy."""
+        link = self._link
+        try:
+            return link.read([("EXISTS", *(f"{link.prefix}:{n}:{s}" for s in _SIGNS)) for n in self._names])
+        except CollectionError as error:
+            if error.failure.kind != "denied" or not deserted or not self._other_prefixes:
+                raise
+        message = f"Redis denied the keys under {link.prefix}, and no process listens there."
+        gaps.append(link.gap("redis_keys", message, f"~{link.prefix}:*"))
+        return [0] * len(self._names)
 
     def _as_setting(self, prefix: str) -> str:
         return f"QUEUE_BULL_PREFIX={(prefix.strip('{}') if self._link.clustered else prefix)[:100]}"
