@@ -63,7 +63,7 @@ def test_a_wrong_prefix_under_the_shipped_acl_is_no_missing_grant(redis_server, 
     reading = watching.samples("redis")["queue"].reading
     assert (reading.queues, reading.elsewhere) == ((), ("QUEUE_BULL_PREFIX=bull",))
 
-    with Bull(redis_server.client(), "staging").listen("worker"):
+    with Bull(bull.client, "staging").listen("worker"):
         assert "~staging:*" in watching.samples("redis")["queue"].failure.message
 
 
