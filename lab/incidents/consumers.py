@@ -121,7 +121,7 @@ INCIDENTS = (
     Incident(
         "redis-full",
         "Redis is out of memory and refuses new jobs.",
-        Expectation("enqueue_failing", never=("add_workers", *_NEITHER)),
+        Expectation("enqueue_failing", never=("add_workers", *_NEITHER), beside=("redis_at_risk",)),
         lambda scene: _fill_redis(scene, 1.2, "noeviction"),
     ),
     Incident(
