@@ -5,6 +5,7 @@ import subprocess
 
 from lab import install
 from lab.incidents.scene import Expectation, Incident, Lever, Scene
+from lab.processes import wait_for
 
 _NEITHER: tuple[Lever, ...] = ("raise_pool", "blame_downstream")
 
@@ -22,7 +23,8 @@ def freeze_workers(scene: Scene) -> None:
 
 def _give_every_worker_a_job(scene: Scene) -> None:
     scene.traffic.burst("invoice-render", scene.shape.slots)
-    scene.pause(1.5)
+    wait_for(lambda: scene.lab.backlog()[1] >= scene.shape.slots, "every slot to be taken")
+    scene.pause(0.5)  # Until they have begun.
 
 
 def freeze_one_worker(scene: Scene) -> None:
@@ -65,7 +67,7 @@ def _fill_redis(scene: Scene, used_share: float, policy: str) -> None:
 
 def lose_the_queue(scene: Scene) -> None:
     scene.traffic.burst("invoice-render", 4 * scene.shape.slots)
-    scene.pause(3)
+    wait_for(lambda: scene.lab.backlog()[0] >= 2 * scene.shape.slots, "jobs to wait")
     with scene.lab.redis.client() as client:
         client.flushall()
 

@@ -202,5 +202,12 @@ def jobs_stalled(scene: Scene) -> Iterator[Suspicion]:
         execution_ids=tuple(sorted(ids)[:20]),
     )
     # Long enough for the loss of every worker to show as that instead.
-    frozen_fleet = any(b.queue.waiting and not scene.consumers[b.name].live for b in backlogs)
+    frozen_fleet = any(_stands_still(scene, backlog) for backlog in backlogs)
     yield Suspicion(finding, confirm_seconds=40 if frozen_fleet else 9)
+
+
+def _stands_still(scene: Scene, backlog: Backlog) -> bool:
+    """Redis hands a frozen worker jobs that get no lock, well before its old locks are overdue."""
+    recent = backlog.rates_over(8)
+    moving = scene.consumers[backlog.name].live and recent and recent.departed
+    return bool(backlog.queue.waiting) and not moving
