@@ -44,6 +44,7 @@ NORMAL = {
     "erp": Service(0.25),
     "geocoder": Service(25.0),
     "llm": Service(14.0, jitter=0.45),
+    "n8n": Service(0.0),
     "renderer": Service(2.5),
     "warehouse": Service(0.6),
 }
@@ -98,6 +99,7 @@ class Downstream:
         answered, hurrying = threading.Event(), self._hurrying
 
         def call() -> None:
+            hurrying.wait(self["n8n"].seconds)
             connection = HTTPConnection("127.0.0.1", self.n8n_port)
             with suppress(OSError, HTTPException):
                 connection.request("POST", path, body, {"Content-Type": "application/json"})

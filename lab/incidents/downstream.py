@@ -61,7 +61,10 @@ def never_answer(scene: Scene) -> None:
 
 
 def call_own_webhook(scene: Scene) -> None:
-    """Once the callers hold every slot, the executions that they wait for can never start."""
+    """Once the callers hold every slot, the executions that they wait for can never start.
+
+    Those go first in the queue, so it takes a moment's delay on the way for the callers to get every slot."""
+    scene.downstream["n8n"].seconds = 2 * scene.downstream["renderer"].seconds
     scene.traffic.burst("loan-offer", 2 * scene.shape.slots)
     scene.fill_slots("loan-offer", "bureau", 0.8)
 

@@ -1,7 +1,9 @@
 from dataclasses import replace
 
+import pytest
+
 from n8n_vitals.deployment import BacklogWindow, Figure, Mute
-from n8n_vitals.readings.executions import WorkflowsReading
+from n8n_vitals.readings.executions import Step, Workflow, WorkflowsReading
 from tests.diagnosis.watch import SYNC, Watch, advice, desired, loud, seasoned, sessions, stranger
 
 OVERLOAD = {"per_second": 14}
@@ -22,6 +24,15 @@ def test_overload_is_a_shortage_of_slots_listed_before_its_backlog():
     # 14 a second × 1 s ÷ 0.8 is 17.5 slots.
     assert "Run 4 workers in place of 2" in advice(report.findings[0])
     assert desired(report) == 4
+
+
+@pytest.mark.parametrize("caller_waits", [True, False])
+def test_overload_by_a_workflow_that_waits_for_its_own_n8n_warns_of_the_deadlock(caller_waits):
+    outer = replace(SYNC, steps=(Step("Call", calls_webhook=True, target_workflow_id="w2"),))
+    watch = seasoned().always(WorkflowsReading((outer, Workflow("w2", "inner", caller_waits=caller_waits))))
+    cause = watch.traffic(seconds=45, **OVERLOAD).findings[0]
+    assert cause.id == "capacity_exhausted"
+    assert ("Replace Call with an Execute Sub-workflow node" in advice(cause)) == caller_waits
 
 
 def test_burst_that_drains_within_the_limit_is_no_finding():

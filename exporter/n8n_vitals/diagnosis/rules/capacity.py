@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from n8n_vitals.diagnosis.advice import more_workers
 from n8n_vitals.diagnosis.measures.backlog import Backlog
+from n8n_vitals.diagnosis.measures.load import Load
 from n8n_vitals.diagnosis.rules.backlog import (
     database_is_busy,
     database_time,
@@ -17,6 +18,7 @@ from n8n_vitals.diagnosis.rules.services import EXPLAINS, calls_own_instance
 from n8n_vitals.diagnosis.scene import Scene, key_of
 from n8n_vitals.diagnosis.state import Suspicion
 from n8n_vitals.diagnosis.stats import ratio
+from n8n_vitals.readings.executions import Step
 from n8n_vitals.readings.queue import CALLER_WAITING
 from n8n_vitals.report import Confidence, Evidence, Finding
 from n8n_vitals.units import counted, duration, number
@@ -148,8 +150,21 @@ def capacity_exhausted(scene: Scene) -> Iterator[Suspicion]:
             yield Suspicion(_capacity(scene, backlog, normal), lever="self", linger_seconds=10)
 
 
+def _calling_itself(scene: Scene, backlog: Backlog) -> tuple[Load, Step] | None:
+    """A workflow that holds many slots while it waits for other jobs of this n8n, whose load it causes."""
+    steps = (
+        (load, step)
+        for load in scene.loads_of(backlog)
+        for step in scene.steps_of(load.workflow_id)
+        if load.share >= EXPLAINS and step.calls_webhook
+    )
+    waiting = {workflow.id for workflow in scene.workflows.values() if workflow.caller_waits}
+    return next(((load, step) for load, step in steps if step.target_workflow_id in waiting), None)
+
+
 def _capacity(scene: Scene, backlog: Backlog, normal: float) -> Finding:
-    load = next(load for load in scene.loads_of(backlog) if not load.is_subworkflow)
+    loop = _calling_itself(scene, backlog)
+    load = loop[0] if loop else next(load for load in scene.loads_of(backlog) if not load.is_subworkflow)
     workers, usual_workers = backlog.queue.workers, scene.state.usual_workers.get(backlog.name, 0)
     lost = usual_workers - workers if workers is not None and usual_workers > workers else 0
     seconds = load.run_spread.mean_seconds if load.representative else load.slot_seconds
@@ -202,6 +217,10 @@ def _capacity(scene: Scene, backlog: Backlog, normal: float) -> Finding:
             else None,
             f"It drains by itself in {duration(drain)}; act only if that is too long." if drain else None,
             *more_workers(scene, backlog),
+            f"Replace {loop[1].name} with an Execute Sub-workflow node. It calls a webhook of this n8n, so "
+            "each run takes two slots, and everything stops if its runs ever hold them all."
+            if loop
+            else None,
         ),
         avoid=present(
             None if queries else "A larger database pool does not help: the time is not spent there.", ORDER
