@@ -139,7 +139,7 @@ def furnished_dump(version: str) -> str:
         with Postgres() as postgres:
             postgres.psql(migrated_dump(version), "-1", user=N8N_USER)
             with N8nProcess(version, "main", postgres.env()) as main:
-                _create_workflows(main.url)
+                _create_workflows(main.url, version)
                 main.stop()
             return postgres.dump()
 
@@ -147,7 +147,7 @@ def furnished_dump(version: str) -> str:
     return cached_dump(f"{version}-workflows-{digest}", furnish)
 
 
-def _create_workflows(url: str) -> None:
+def _create_workflows(url: str, version: str) -> None:
     headers = {"Content-Type": "application/json"}
 
     def post(path: str, body: Json) -> Any:
@@ -168,4 +168,6 @@ def _create_workflows(url: str) -> None:
             text = text.replace(_id_placeholder(name), workflow_id)
         saved = post("workflows", json.loads(text))
         ids[saved["name"]] = saved["id"]
-        post(f"workflows/{saved['id']}/activate", {"versionId": saved["versionId"]})
+        # 2.x runs only a published sub-workflow, and 1.x refuses to activate one.
+        if workflow["nodes"][0]["name"] == "Webhook" or not version.startswith("1."):
+            post(f"workflows/{saved['id']}/activate", {"versionId": saved["versionId"]})
