@@ -51,6 +51,15 @@ def test_now_gives_the_cause_with_its_advice_and_marks_one_choke_point(finding_i
     assert [name for name in path.STAGES if "choke" in classes(page, f"stage-{name}")] == [stage]
 
 
+@pytest.mark.parametrize("moment", [before, during])
+def test_no_sentence_runs_into_the_next(moment):
+    source = Playback(moment("pool_exhausted"))
+    for address in pages_of(source):
+        page = read(source, address)
+        paragraphs = [page.text(element) for element in page.root.iter("p")]
+        assert [text for text in paragraphs if re.search(r"[a-z]\.[A-Z][a-z]", text)] == [], address
+
+
 def test_every_finding_has_one_place_on_the_path():
     assert sorted(id for ids in path.STAGES.values() for id in ids) == sorted(FINDING_TITLES)
 

@@ -156,6 +156,12 @@ def test_process_without_sessions_is_disconnected_and_named():
     assert report.findings[0].subject["client_address"] == "10.0.0.1"
 
 
+def test_disconnected_process_is_critical_only_when_executions_stop_being_created():
+    without_main = sessions(n8n=[n8n_client(2), n8n_client(3)])
+    assert seasoned().see(without_main, seconds=30).status == "critical"
+    assert seasoned().traffic(without_main, seconds=30).status == "warning"
+
+
 def test_processes_that_share_an_address_are_not_missing_when_scripts_under_their_login_leave():
     watch = Watch()
     watch.see(sessions(n8n=[n8n_client(1, sessions=6), n8n_client(8), n8n_client(9)]), seconds=30)

@@ -105,6 +105,9 @@ def more_workers(scene: Scene, backlog: Backlog) -> list[str]:
             "If the one process is short of CPU or memory at that limit, move to queue mode with workers.",
         ]
     needed = max(workers + 1, math.ceil(slots / max(1, concurrency)))
+    # Rates wander across a rounding step, and the scaling signal keeps the higher count. So does the advice.
+    if (aim := scene.state.aims.get(backlog.name)) and aim.workers == needed + 1:
+        needed = aim.workers
     room = room_for_workers(scene, backlog)
     order = (
         f"Run {counted(needed, 'worker')} in place of {workers}, each with a concurrency of {concurrency}."

@@ -195,7 +195,8 @@ def connection_budget_exceeded(scene: Scene) -> Iterator[Suspicion]:
         ),
         do=(
             *(["Lower PgBouncer's default_pool_size."] if budget.pooler_size else _fit(budget)),
-            f"Raising the {budget.scope}'s limit by {max(1, budget.needed - budget.limit)} also does it.",
+            f"To keep the fleet as it is, raise the {budget.scope}'s limit by "
+            f"{max(1, budget.needed - budget.limit)}.",
             *([] if budget.pooler_size else [PGBOUNCER]),
         ),
         avoid=("Pools fill under load, so more workers or a larger pool would fail at the peak.",),

@@ -107,7 +107,7 @@ def workers_not_consuming(scene: Scene) -> Iterator[Suspicion]:
             ),
             do=(
                 "Restart the workers." if every else "Restart the worker whose log has gone quiet.",
-                "Then look for what froze it: a paused container, swapping, or a node that blocks the "
+                "Then look for the cause: a paused container, swapping, or a node that blocks the "
                 "event loop.",
                 restart_cost(scene),
             ),

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import takewhile
 from statistics import median
 
 from n8n_vitals.diagnosis.advice import client_subject, who
@@ -19,10 +20,11 @@ from n8n_vitals.diagnosis.rules.backlog import database_time
 from n8n_vitals.diagnosis.rules.base import CannotJudge, need, need_sessions, need_states, present
 from n8n_vitals.diagnosis.scene import Scene
 from n8n_vitals.diagnosis.state import Suspicion
+from n8n_vitals.diagnosis.stats import ratio
 from n8n_vitals.readings.connections import Client, PoolerReading, ProbesReading, SessionsReading
 from n8n_vitals.readings.executions import ExecutionsReading
 from n8n_vitals.report import Confidence, Evidence, Finding
-from n8n_vitals.units import counted, duration, percent
+from n8n_vitals.units import counted, duration, percent, rate
 
 LAG_SECONDS = 1.5
 """Healthy, a job follows its row within milliseconds, or 0.7 s over a slow link."""
@@ -229,6 +231,19 @@ def pooler_saturated(scene: Scene) -> Iterator[Suspicion]:
     yield Suspicion(finding, lever="database")
 
 
+def _arrivals_stopped(scene: Scene) -> Evidence | None:
+    """Refused calls leave no trace, but a steady stream of executions that ends at once shows them."""
+    readings = scene.recent(ExecutionsReading, 300)
+    silent = list(takewhile(lambda reading: not reading.created, reversed(readings)))
+    seconds = sum(reading.elapsed_seconds for reading in silent)
+    earlier = readings[: len(readings) - len(silent)][-12:]
+    usual = ratio(sum(r.created for r in earlier), sum(r.elapsed_seconds for r in earlier))
+    if seconds < 10 or usual * seconds < 10:
+        return None
+    text = f"No execution has been created for {duration(seconds)}, against {rate(usual)} before"
+    return Evidence(text, "no_arrivals_seconds", seconds, "seconds")
+
+
 def n8n_disconnected(scene: Scene) -> Iterator[Suspicion]:
     reading = need_states(scene)
     if is_pooled(scene):
@@ -272,16 +287,20 @@ def n8n_disconnected(scene: Scene) -> Iterator[Suspicion]:
         )
         if client and quiet
         else Evidence(
-            f"{some} {have} no session, though PostgreSQL accepts them", "missing_processes", missing
+            f"{some} {have} no session, though PostgreSQL accepts them"
+            + (f"; the last to go were those of {who(client)}" if client else ""),
+            "missing_processes",
+            missing,
         )
     )
+    unready, stopped = _unready_evidence(scene), _arrivals_stopped(scene)
     finding = Finding(
         id="n8n_disconnected",
-        severity="critical" if not lively or _unready_evidence(scene) else "warning",
-        confidence="high" if _unready_evidence(scene) or not lively else "medium",
+        severity="critical" if not lively or unready or stopped else "warning",
+        confidence="high" if unready or not lively else "medium",
         summary=f"PostgreSQL is fine, but {some} {have} stopped using it",
         subject=client_subject(client) if client else was_open.subject if was_open else {},
-        evidence=present(evidence, _unready_evidence(scene)),
+        evidence=present(evidence, unready, stopped),
         do=(
             "Check the network path and the password from that process to PostgreSQL, then restart it.",
             "Point its health check at /healthz/readiness: /healthz stays 200 without a database.",
