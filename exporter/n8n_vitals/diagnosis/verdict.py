@@ -66,6 +66,8 @@ def _follows_from(effect: Track, cause: Track) -> bool:
         "queue" in ours.subject
     ):
         return False
+    if ours.id == "worker_cpu_bound" and effect.suspicion.weight and theirs.id in POOLS:
+        return False  # Waiting for a connection slows no node that computes.
     if ours.id in CONSEQUENCES.get(theirs.id, ()):
         return True
     lever = cause.suspicion.lever

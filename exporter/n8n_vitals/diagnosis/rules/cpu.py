@@ -8,7 +8,7 @@ from n8n_vitals.diagnosis.rules.base import need_backlogs, need_executions, pres
 from n8n_vitals.diagnosis.rules.services import EXPLAINS
 from n8n_vitals.diagnosis.scene import Scene
 from n8n_vitals.diagnosis.state import Suspicion
-from n8n_vitals.report import Evidence, Finding
+from n8n_vitals.report import Bottleneck, Evidence, Finding
 from n8n_vitals.units import duration, percent
 
 SLOW_START_SECONDS = 0.35
@@ -26,6 +26,20 @@ def _computing(scene: Scene) -> list[tuple[float, Load, Node]]:
     return sorted(found, key=lambda entry: (-entry[2].seconds_per_run * entry[1].per_second, -entry[0]))
 
 
+def _cores_computing(scene: Scene) -> float:
+    """Seconds a second that each worker spends in nodes that compute."""
+    workers = max(1, sum(backlog.queue.workers or 0 for backlog in scene.backlogs))
+    return sum(node.seconds_per_run * load.per_second for _, load, node in _computing(scene)) / workers
+
+
+def computes_hard(scene: Scene) -> bool:
+    """Evidence of a shortage of CPU that no trouble with the database can produce."""
+    sluggish = (scene.responsiveness.delay_seconds or 0.0) >= SLOW_START_SECONDS
+    return (
+        sluggish and _cores_computing(scene) >= 0.5 and any(not n.as_usual for _, _, n in _computing(scene))
+    )
+
+
 def _link_is_slow(scene: Scene) -> bool:
     """A distant database delays every start-up by the same few round trips; a busy event loop, unevenly."""
     trips = [use.round_trip_seconds for use in scene.pools if use.round_trip_seconds]
@@ -40,11 +54,10 @@ def worker_cpu_bound(scene: Scene) -> Iterator[Suspicion]:
     backlogs = need_backlogs(scene)
     computing, responsiveness = _computing(scene), scene.responsiveness
     was_open = scene.open_finding("worker_cpu_bound") is not None
-    workers = max(1, sum(backlog.queue.workers or 0 for backlog in backlogs))
     # Code that sleeps looks like code that computes, until runs side by side slow each other down.
     contended = [(share, load, node) for share, load, node in computing if not node.as_usual]
     busy_share = sum(share for share, _, _ in contended)
-    cores = sum(node.seconds_per_run * load.per_second for _, load, node in computing) / workers
+    cores = _cores_computing(scene)
     delay = responsiveness.delay_seconds or 0.0
     typical = responsiveness.typical_startup_seconds
     sluggish = delay >= SLOW_START_SECONDS * (0.6 if was_open else 1) and (typical is None or typical >= 0.08)
@@ -112,4 +125,5 @@ def worker_cpu_bound(scene: Scene) -> Iterator[Suspicion]:
             more_evidence(scene, load.workflow_id) if load else None,
         ),
     )
-    yield Suspicion(finding, "self" if scene.backlogged else None, confirm_seconds=0 if growing else 24)
+    lever: Bottleneck | None = "self" if scene.backlogged else None
+    yield Suspicion(finding, lever, float(computes_hard(scene)), confirm_seconds=0 if growing else 24)

@@ -18,6 +18,7 @@ from n8n_vitals.diagnosis.measures.connections import (
 )
 from n8n_vitals.diagnosis.rules.backlog import database_time
 from n8n_vitals.diagnosis.rules.base import CannotJudge, need, need_sessions, need_states, present
+from n8n_vitals.diagnosis.rules.cpu import computes_hard
 from n8n_vitals.diagnosis.scene import Scene
 from n8n_vitals.diagnosis.state import Suspicion
 from n8n_vitals.diagnosis.stats import ratio
@@ -78,6 +79,8 @@ def pool_exhausted(scene: Scene) -> Iterator[Suspicion]:
     confidence: Confidence
     if gauges or (saturated and (lagging or unready or timeouts)):
         confidence = "high"
+    elif computes_hard(scene):
+        return  # A process that gets no CPU is slow to hand its connections back.
     elif (saturated and slots) or timeouts >= 2 or (lagging and (shared or not _is_event_loop(busiest))):
         confidence = "medium"
     elif saturated and scene.is_1x and busiest and (busiest.round_trip_seconds or 0) >= 0.01:
@@ -167,9 +170,8 @@ def _pool_advice(scene: Scene, use: PoolUse | None) -> tuple[str, ...]:
     trip = use.round_trip_seconds if use else None
     return present(
         first,
-        f"A round trip to PostgreSQL takes about {duration(trip)}, and each execution makes dozens: "
-        "bring n8n "
-        "and its database closer."
+        f"It takes about {duration(trip)} from one statement to the next, and each execution makes dozens. "
+        "Either the database is far away or the process is short of CPU: check both."
         if trip and trip >= 0.01
         else None,
         "Its connections are mostly busy with statements, so PostgreSQL itself may be slow: check its "
