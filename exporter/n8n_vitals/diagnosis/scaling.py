@@ -86,8 +86,7 @@ def _because(finding_id: str, backlog: Backlog) -> str:
     busy = number(backlog.rates.arrivals * backlog.slot_seconds)
     return (
         f"{title}: {rate(backlog.rates.arrivals)} × {duration(backlog.slot_seconds)} keeps {busy} slots "
-        "busy, "
-        f"and a worker has {backlog.concurrency.value}"
+        f"busy, and a worker has {backlog.concurrency.value}"
     )
 
 

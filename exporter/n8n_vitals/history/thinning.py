@@ -50,8 +50,8 @@ def _cap_counts(db: sqlite3.Connection) -> None:
     ).fetchall()
     share = max(2, MAX_RUN_ROWS // max(20, len(counts)))
     db.executemany(
-        "DELETE FROM runs WHERE id IN "
-        "(SELECT id FROM runs WHERE workflow_id = ? AND +keep = ? ORDER BY at LIMIT ?)",
+        "DELETE FROM runs WHERE id IN (SELECT id FROM runs WHERE workflow_id = ? AND +keep = ? ORDER BY at "
+        "LIMIT ?)",
         [(id, Keep.SPARSE, count - share) for id, count in counts if count > share],
     )
     db.execute(
@@ -67,8 +67,8 @@ def _cap_counts(db: sqlite3.Connection) -> None:
 
 def _drop_unused_documents(db: sqlite3.Connection) -> None:
     db.execute(
-        "DELETE FROM documents WHERE id NOT IN "
-        "(SELECT deployment FROM reports UNION SELECT workflows FROM reports)"
+        "DELETE FROM documents WHERE id NOT IN (SELECT deployment FROM reports UNION SELECT workflows FROM "
+        "reports)"
     )
 
 

@@ -130,9 +130,8 @@ def unexplained(scene: Scene) -> tuple[str, ...]:
         return ("Open a running execution in n8n and see which node it is in.",)
     known = "take longer than usual" if load.pace == "slower" else "have no baseline to compare with"
     return present(
-        f"Runs of {load.name} {known}, so this is either too few slots or a slow service. Open a recent "
-        "run in "
-        "n8n and compare its slowest node with that service's normal response time: if they match, add "
+        f"Runs of {load.name} {known}, so this is either too few slots or a slow service. Open a recent run "
+        "in n8n and compare its slowest node with that service's normal response time: if they match, add "
         "workers; if not, do not.",
         more_evidence(scene, load.workflow_id),
     )

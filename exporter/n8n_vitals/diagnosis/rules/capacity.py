@@ -124,8 +124,7 @@ def priority_starvation(scene: Scene) -> Iterator[Suspicion]:
             ),
             do=(
                 f"If its callers need no result, set the webhook of {winner} to respond immediately: its "
-                "jobs "
-                "then take their turn.",
+                "jobs then take their turn.",
                 *more_workers(scene, backlog),
             ),
             avoid=(

@@ -113,8 +113,7 @@ def _shrink_other(scene: Scene, top: Client) -> list[str]:
     if beside_n8n and not top.application_name:
         steps.append(
             "They come from an address of n8n's, so they may be a workflow's own Postgres node: lower "
-            "Maximum "
-            "Number of Connections in its credential, which applies to each worker."
+            "Maximum Number of Connections in its credential, which applies to each worker."
         )
     return steps
 
@@ -126,10 +125,9 @@ def _shrink_n8n(scene: Scene, own: int) -> list[str]:
     pools = budget.needed - budget.others - budget.headroom
     if own > pools:
         return [
-            f"n8n's pools should hold at most {pools}. The rest are a workflow's own Postgres nodes "
-            "(lower Maximum "
-            "Number of Connections in their credential), another program with n8n's login, or a larger "
-            "pool than this monitor was told of."
+            f"n8n's pools should hold at most {pools}. The rest are a workflow's own Postgres nodes (lower "
+            "Maximum Number of Connections in their credential), another program with n8n's login, or a "
+            "larger pool than this monitor was told of."
         ]
     return _fit(budget)
 

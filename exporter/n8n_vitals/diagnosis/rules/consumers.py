@@ -48,8 +48,7 @@ def no_workers(scene: Scene) -> Iterator[Suspicion]:
             do=(
                 f"Start {counted(usual or 1, 'worker')} with the command n8n worker.",
                 "If they are meant to be running, read their logs for a restart loop: a wrong Redis or "
-                "database "
-                "setting, a wrong encryption key, or too little memory.",
+                "database setting, a wrong encryption key, or too little memory.",
             ),
             avoid=("Restarting main or flushing Redis starts no job, and flushing loses the waiting ones.",),
             commands=("n8n worker",),
@@ -193,9 +192,8 @@ def jobs_stalled(scene: Scene) -> Iterator[Suspicion]:
         do=(
             "Find the worker that died or froze, and restart it. If it ran out of memory, keep Node's heap "
             "(NODE_OPTIONS=--max-old-space-size) at about three quarters of the container's limit.",
-            "If a deploy or scale-down killed it, raise N8N_GRACEFUL_SHUTDOWN_TIMEOUT, and the "
-            "container's stop "
-            "grace, above the longest run.",
+            "If a deploy or scale-down killed it, raise N8N_GRACEFUL_SHUTDOWN_TIMEOUT, and the container's "
+            "stop grace, above the longest run.",
             restart_cost(scene),
         ),
         avoid=("Retrying them blindly repeats whatever they had already done.",),

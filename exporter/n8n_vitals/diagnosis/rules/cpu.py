@@ -108,9 +108,8 @@ def worker_cpu_bound(scene: Scene) -> Iterator[Suspicion]:
             *flow_evidence(backlogs[0]),
         ),
         do=present(
-            "Give n8n more cores: run more workers on hosts that have idle ones, or lift their CPU "
-            "limit. One "
-            "worker can use about one core.",
+            "Give n8n more cores: run more workers on hosts that have idle ones, or lift their CPU limit. "
+            "One worker can use about one core.",
             f"Make {seen[2].last.name} cheaper, or give it fewer items at a time." if seen else None,
         ),
         avoid=(

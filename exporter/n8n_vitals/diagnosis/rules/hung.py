@@ -71,9 +71,8 @@ def slots_hung(scene: Scene) -> Iterator[Suspicion]:
                 *flow_evidence(backlog),
             ),
             do=(
-                f"Stop those executions in n8n, then replace {loop.name} with an Execute Sub-workflow "
-                "node, which "
-                "runs in its caller's slot."
+                f"Stop those executions in n8n, then replace {loop.name} with an Execute Sub-workflow node, "
+                "which runs in its caller's slot."
                 if loop
                 else f"Stop those executions in n8n, and check {host or 'what they are waiting for'}.",
                 f"Give {load.name} a timeout of about {timeout:.0f} s in its settings, and its calls one "

@@ -77,8 +77,7 @@ def lock_contention(scene: Scene) -> Iterator[Suspicion]:
         evidence=present(
             Evidence(
                 f"{counted(count, 'session')} of n8n {'waits' if count == 1 else 'wait'} on a lock, the "
-                "longest "
-                f"for {duration(longest)}",
+                f"longest for {duration(longest)}",
                 "lock_wait_seconds",
                 longest,
                 "seconds",

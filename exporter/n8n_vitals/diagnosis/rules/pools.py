@@ -142,8 +142,7 @@ def _process(client: Client | None, shared: bool) -> str:
 def _busy_evidence(use: PoolUse) -> Evidence:
     text = (
         f"In {percent(use.busy_ratio or 0)} of {use.looks} looks, none of its {use.client.sessions} "
-        "connections "
-        "had been free for longer than a round trip"
+        "connections had been free for longer than a round trip"
     )
     return Evidence(text, "pool_busy_ratio", use.busy_ratio, "ratio")
 
@@ -174,9 +173,8 @@ def _pool_advice(scene: Scene, use: PoolUse | None) -> tuple[str, ...]:
         "Either the database is far away or the process is short of CPU: check both."
         if trip and trip >= 0.01
         else None,
-        "Its connections are mostly busy with statements, so PostgreSQL itself may be slow: check its "
-        "CPU and "
-        "disk, since a larger pool does not help an overloaded server."
+        "Its connections are mostly busy with statements, so PostgreSQL itself may be slow: check its CPU "
+        "and disk, since a larger pool does not help an overloaded server."
         if use and use.active_ratio >= 0.6
         else None,
     )
@@ -187,9 +185,8 @@ def _pool_checks(scene: Scene) -> tuple[str, ...]:
         "" if scene.is_1x else ", with N8N_METRICS=true and N8N_METRICS_INCLUDE_DB_POOL_METRICS=true on n8n"
     )
     return present(
-        "A pool that is only just large enough, or a process short of CPU, can look the same. Look in "
-        "n8n's log "
-        "for 'timeout exceeded when trying to connect' or 'Database connection timed out'.",
+        "A pool that is only just large enough, or a process short of CPU, can look the same. Look in n8n's "
+        "log for 'timeout exceeded when trying to connect' or 'Database connection timed out'.",
         None if scene.probes else f"Set VITALS_N8N_URLS for direct evidence{gauges}.",
     )
 

@@ -81,8 +81,7 @@ def ease_off(scene: Scene, load: Load, host: str | None, node_name: str, trouble
     lower = any(each and each < backlog.concurrency.value for backlog in scene.backlogs)
     return present(
         f"Send {host or 'it'} fewer calls at once{f', no more than {known}' if safe else ''}: slow the "
-        "callers of "
-        f"{load.name}, or set Batching on {node_name}.",
+        f"callers of {load.name}, or set Batching on {node_name}.",
         f"{now}As a quick cap, {set_concurrency(scene, each)}"
         f"{'' if scene.regular else ' on ' + counted(workers, 'worker')} holds them to {each * workers}, but "
         "slows every workflow."
