@@ -64,17 +64,20 @@ def _side_by_side(backlog: Backlog) -> tuple[float, float]:
     return background, waits.get(CALLER_WAITING, 0.0)
 
 
-def _is_starved(backlog: Backlog) -> bool:
-    """The same background job has stayed at the head of its class while jobs with a caller came and went.
+def _is_starved(scene: Scene, backlog: Backlog) -> bool:
+    """Background jobs get under half the turns that they need, while jobs with a caller come and go.
 
     If those are falling behind too, and outnumber it, the shortage of slots is the larger fact."""
     background, callers = _side_by_side(backlog)
     series, rates = backlog.last(20), backlog.rates_over(20)
-    if background < 25 or not backlog.covers(9) or rates is None or rates.departed < 3:
+    growing = is_growing(scene, backlog)
+    if background < (10 if growing else 25) or not backlog.covers(9) or rates is None or rates.departed < 3:
         return False
     began_at, first = series[0]
     before = max((s for p, s in first.oldest_wait_by_priority.items() if p > CALLER_WAITING), default=0.0)
-    stuck = background - before >= 0.8 * (backlog.at - began_at)
+    # The oldest job ages by a second a second, less the share of its class's arrivals that is served.
+    ageing = 0.0 if scene.open_finding(key_of("priority_starvation", backlog)) else 0.5 if growing else 0.8
+    stuck = background - before > ageing * (backlog.at - began_at)
     taken = [job.priority for _, queue in series for job in queue.active_jobs]
     overtaken = ratio(taken.count(CALLER_WAITING), len(taken)) >= 0.7
     ahead = backlog.queue.waiting_by_priority.get(CALLER_WAITING, 0)
@@ -91,7 +94,7 @@ def priority_starvation(scene: Scene) -> Iterator[Suspicion]:
     need_executions(scene)
     for backlog in need_queues(scene):
         normal, _ = _pace_shares(scene, backlog)
-        if not _is_starved(backlog) or normal < 0.6:
+        if not _is_starved(scene, backlog) or normal < 0.6:
             continue
         background, callers = _side_by_side(backlog)
         queue = backlog.queue
@@ -101,7 +104,7 @@ def priority_starvation(scene: Scene) -> Iterator[Suspicion]:
             continue
         victim, winner = starved.most_common(1)[0][0], scene.name_of(ahead.most_common(1)[0][0])
         limit = scene.deployment.wait_limit_seconds(victim, scene.name_of(victim))
-        if background < limit / 5:
+        if background < limit / 5 and not is_growing(scene, backlog):
             continue
         finding = Finding(
             id="priority_starvation",
@@ -110,7 +113,7 @@ def priority_starvation(scene: Scene) -> Iterator[Suspicion]:
             subject=scene.subject(victim, queue=backlog.name),
             evidence=(
                 Evidence(
-                    f"{scene.name_of(victim)} has waited {duration(background)}, and is not moving up",
+                    f"{scene.name_of(victim)} has waited {duration(background)}, and keeps being passed",
                     "starved_wait_seconds",
                     background,
                     "seconds",
