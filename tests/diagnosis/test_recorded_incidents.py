@@ -1,0 +1,65 @@
+"""Today's rules on the samples of incidents that the scorecard caused in a real n8n."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from lab import score_table
+from lab.rejudge import facts_of, rejudge, reports_of, rounds_of, score
+from n8n_vitals.diagnosis import Analyst
+from n8n_vitals.history.recording import read_recording
+from n8n_vitals.readings.connections import SessionsReading
+from n8n_vitals.report import FINDING_TITLES
+
+RECORDINGS = sorted((Path(__file__).parent.parent / "recordings").glob("*.jsonl.gz"))
+each_recording = pytest.mark.parametrize("path", RECORDINGS, ids=lambda path: path.name[: -len(".jsonl.gz")])
+
+
+def test_every_finding_has_a_recording():
+    recorded = {facts_of(path).expect.finding for path in RECORDINGS}
+    assert FINDING_TITLES.keys() - recorded == {"backlog_growing"}
+
+
+@each_recording
+def test_verdict_is_right_in_time_and_alone(path):
+    outcome = rejudge(path)
+    assert score_table.misses(outcome.incident, score_table.summarise(outcome)) == [], outcome.verdicts
+    assert outcome.strays == []
+
+
+@each_recording
+def test_without_payloads_the_opposite_lever_is_never_advised(path):
+    outcome = rejudge(path, payloads=False)
+    assert outcome.opposite_levers == [], outcome.verdicts
+    assert outcome.expect.finding or outcome.strays == []
+
+
+def on_one_host(sample):
+    """n8n's processes as PostgreSQL sees them when they run on one machine."""
+    if not isinstance(sample.reading, SessionsReading):
+        return sample
+    own = [client for client in sample.reading.clients if client.owner == "n8n"]
+    if not own:
+        return sample
+    looks = max(len(client.idle_seconds) for client in own)
+    merged = replace(
+        own[0],
+        client_address="127.0.0.1",
+        sessions=sum(client.sessions for client in own),
+        states={s: sum(c.states.get(s, 0) for c in own) for client in own for s in client.states},
+        lock_waits=sum(client.lock_waits for client in own),
+        quiet_seconds=min(client.quiet_seconds or 0 for client in own),
+        idle_seconds=tuple(max(sum((c.idle_seconds[n : n + 1] for c in own), ())) for n in range(looks)),
+        turnaround_seconds=sum((client.turnaround_seconds for client in own), ()),
+    )
+    others = [client for client in sample.reading.clients if client.owner != "n8n"]
+    return replace(sample, reading=replace(sample.reading, clients=(merged, *others)))
+
+
+@each_recording
+def test_on_one_host_the_opposite_lever_is_never_advised(path):
+    recording = read_recording(path)
+    rounds = [(at, list(map(on_one_host, samples))) for at, samples in rounds_of(recording)]
+    outcome = score(facts_of(path), reports_of(rounds, Analyst(recording.deployment)))
+    assert (outcome.opposite_levers, outcome.strays) == ([], []), outcome.verdicts
