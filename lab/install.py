@@ -13,6 +13,7 @@ import stat
 import subprocess
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -147,8 +148,9 @@ def main() -> None:
         debian_packages()
     for spec in (f"postgresql={DEFAULT_POSTGRES}", "redis-server", *options.conda):
         conda(spec)
-    for version in options.n8n or (N8N_VERSIONS if options.tests else [DEFAULT_N8N]):
-        n8n(version)
+    node()
+    with ThreadPoolExecutor() as pool:  # npm keeps one core busy for minutes.
+        list(pool.map(n8n, options.n8n or (N8N_VERSIONS if options.tests else [DEFAULT_N8N])))
 
 
 if __name__ == "__main__":

@@ -48,7 +48,7 @@ def compute_a_lot(scene: Scene) -> None:
 
 
 def crowd_out_background_jobs(scene: Scene) -> None:
-    scene.traffic.callers("credit-check", scene.shape.slots + round(scene.vary(3, 6)))
+    scene.traffic.callers("credit-check", round(scene.vary(1.7, 2.0) * scene.shape.slots))
 
 
 def _too_few_slots(workflow: str) -> Expectation:
