@@ -156,6 +156,17 @@ class Load:
         return max(0.0, self.slot_seconds - (in_nodes or self.run_spread.mean_seconds))
 
     @cached_property
+    def untraced_compute_seconds(self) -> float:
+        """With no payload to read: what a slowdown adds to a workflow that has no node to wait in."""
+        workflow = self._view.workflows.get(self.workflow_id)
+        if self.traces or workflow is None or workflow.steps is None or self.pace != "slower":
+            return 0.0
+        if any(step.kind != "compute" for step in workflow.steps):
+            return 0.0
+        now = self.run_spread.mean_seconds if self.representative else self.slot_seconds
+        return max(0.0, (now or 0.0) - (self.usual_seconds or 0.0))
+
+    @cached_property
     def usual_seconds(self) -> float | None:
         if self.baseline.run.count:
             return self.baseline.run.mean_seconds

@@ -32,12 +32,19 @@ def _cores_computing(scene: Scene) -> float:
     return sum(node.seconds_per_run * load.per_second for _, load, node in _computing(scene)) / workers
 
 
+def _untraced_hog(scene: Scene) -> Load | None:
+    """With no payload to read: a workflow that calls nothing, has slowed, and holds many of the slots."""
+    if sum(use.saturated for use in scene.pools) >= len(scene.pools) / 2:
+        return None  # Waiting for a connection slows such a workflow too.
+    slow = (load for load in scene.loads if load.untraced_compute_seconds >= 2 * SLOW_START_SECONDS)
+    return next((load for load in slow if load.share >= EXPLAINS), None)
+
+
 def computes_hard(scene: Scene) -> bool:
-    """Evidence of a shortage of CPU that no trouble with the database can produce."""
+    """Evidence of a shortage of CPU that does not fit trouble with the database."""
     sluggish = (scene.responsiveness.delay_seconds or 0.0) >= SLOW_START_SECONDS
-    return (
-        sluggish and _cores_computing(scene) >= 0.5 and any(not n.as_usual for _, _, n in _computing(scene))
-    )
+    contended = any(not node.as_usual for _, _, node in _computing(scene))
+    return (sluggish and contended and _cores_computing(scene) >= 0.5) or _untraced_hog(scene) is not None
 
 
 def _link_is_slow(scene: Scene) -> bool:
@@ -64,10 +71,11 @@ def worker_cpu_bound(scene: Scene) -> Iterator[Suspicion]:
     sluggish = sluggish and (not _link_is_slow(scene) or (cores >= 0.5 and bool(contended)))
     growing = any(is_growing(scene, backlog) for backlog in backlogs)
     slowed = sum(load.share for load in scene.loads if load.pace != "normal") >= EXPLAINS
-    if not ((busy_share >= 0.5 and growing) or (sluggish and (slowed or cores >= 0.5))):
+    hog = _untraced_hog(scene)
+    if not (((busy_share >= 0.5 or hog) and growing) or (sluggish and (slowed or cores >= 0.5))):
         return
     seen = computing[0] if computing and (cores >= 0.25 or busy_share >= 0.5) else None
-    load = seen[1] if seen else next(iter(scene.loads), None)
+    load = seen[1] if seen else hog or next(iter(scene.loads), None)
     where = f": {seen[2].last.name} in {seen[1].name} keeps them busy" if seen else ""
     proven = bool(seen and (sluggish or seen[2].slower))
     finding = Finding(
@@ -104,6 +112,15 @@ def worker_cpu_bound(scene: Scene) -> Iterator[Suspicion]:
                 "seconds",
             )
             if sluggish
+            else None,
+            Evidence(
+                f"{hog.name} calls no service, yet takes {duration(hog.untraced_compute_seconds)} longer "
+                "than usual",
+                "added_seconds",
+                hog.untraced_compute_seconds,
+                "seconds",
+            )
+            if hog
             else None,
             *flow_evidence(backlogs[0]),
         ),

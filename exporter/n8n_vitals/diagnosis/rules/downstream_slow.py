@@ -154,6 +154,8 @@ def _slow_workflow(scene: Scene, load: Load) -> Suspicion | None:
         return None
     if not load.representative and load.per_second * 20 < 3:
         return None
+    if now - usual < 3 * max(other.untraced_compute_seconds for other in scene.loads):
+        return None  # Workflows that call nothing have slowed as well.
     rivals = [step for step in steps if step.kind != "call"]
     finding = Finding(
         id="downstream_slow",
