@@ -8,6 +8,9 @@ import psycopg
 import pytest
 
 from lab import vitals as logins
+from lab.incidents import INCIDENTS
+from lab.incidents.scene import Scene
+from lab.incidents.staging import DAY, past_runs
 from lab.install import DEFAULT_N8N
 from lab.processes import wait_for
 from lab.vitals import Vitals
@@ -84,6 +87,8 @@ def test_two_replicas_behind_a_password_page_once_and_their_death_shows(stack, n
 
 @pytest.mark.n8n
 def test_an_overload_pages_with_its_cause_fills_every_panel_and_resolves(stack, lab):
+    # Growth is estimated only from an hour of executions or more.
+    past_runs(stack.enter_context(Scene(lab, INCIDENTS["disk-filling"])), "catalog-export", 50, DAY, 30, 2000)
     vitals = lab.vitals({"VITALS_MAX_WAIT_SECONDS": "15"})
     vitals.settings["VITALS_PUBLIC_URL"] = vitals.url
     stack.enter_context(vitals)
