@@ -34,11 +34,13 @@ def stray_findings(status: Any, expect: Expectation) -> set[str]:
 def opposite_levers(status: Any, scale: Any, expect: Expectation) -> set[Lever]:
     """The harmful moves that this status and scaling signal would lead someone to make."""
     ids = {finding["id"] for finding in status["findings"]} - set(expect.beside)
+    # A service that really is in trouble is rightly the verdict until there is a backlog to blame on it.
+    excused = any(name.startswith("downstream_") for name in expect.beside) and "backlog_growing" not in ids
     pulled: dict[Lever, bool] = {
         "add_workers": bool(ids & {"capacity_exhausted", "priority_starvation"})
         or (scale is not None and scale["desired_workers"] > max(scale["current_workers"], 1)),
         "raise_pool": "pool_exhausted" in ids,
-        "blame_downstream": status["bottleneck"] == "downstream"
+        "blame_downstream": (status["bottleneck"] == "downstream" and not excused)
         or any(finding.startswith("downstream_") for finding in ids),
     }
     return {lever for lever in expect.never if pulled[lever]}

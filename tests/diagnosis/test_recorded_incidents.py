@@ -35,6 +35,15 @@ def test_without_payloads_the_opposite_lever_is_never_advised(path):
     assert outcome.expect.finding or outcome.strays == []
 
 
+@pytest.mark.parametrize(
+    "path", [path for path in RECORDINGS if "-cold-" in path.name], ids=lambda path: path.name
+)
+def test_a_start_in_the_middle_of_an_incident_is_never_ok(path):
+    recording = read_recording(path)
+    statuses = [report.status for report in reports_of(rounds_of(recording), Analyst(recording.deployment))]
+    assert (statuses[0], "ok" in statuses) == ("unknown", False)
+
+
 def on_one_host(sample):
     """n8n's processes as PostgreSQL sees them when they run on one machine."""
     if not isinstance(sample.reading, SessionsReading):

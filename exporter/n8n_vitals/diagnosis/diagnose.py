@@ -2,6 +2,7 @@
 
 from n8n_vitals.diagnosis import figures, scaling, sources
 from n8n_vitals.diagnosis.baselines import Baselines
+from n8n_vitals.diagnosis.measures.backlog import GROWTH_SECONDS
 from n8n_vitals.diagnosis.rules import RULES
 from n8n_vitals.diagnosis.rules.base import CannotJudge
 from n8n_vitals.diagnosis.scene import Scene
@@ -67,7 +68,8 @@ def diagnose(window: Window, baselines: Baselines, state: State, now: float) -> 
 def _too_soon(scene: Scene) -> str | None:
     """Right after a start, a backlog may be a burst or an incident, and a suspicion may yet be confirmed."""
     for backlog in scene.backlogs:
-        if backlog.oldest_seconds >= 5 and not backlog.covers(14):
+        deeper = backlog.queue.waiting > backlog.series[0][1].waiting
+        if backlog.oldest_seconds >= 5 and not backlog.covers(GROWTH_SECONDS if deeper else 14):
             return "Jobs are waiting, and it is too soon to tell whether they are a passing burst"
         if backlog.queue.workers == 0 and not backlog.covers(14) and scene.deployment.min_workers:
             return "No worker has been seen yet"
