@@ -71,6 +71,13 @@ class PoolUse:
     active_ratio: float
     """Share of its sessions' sightings in which PostgreSQL was working on a statement."""
     longest_idle_seconds: float
+    short_idle_seconds: float
+    """The lower quartile of the looks."""
+
+    @property
+    def evenly_delayed(self) -> bool:
+        """Distance delays every statement alike. A process short of CPU is quick between its stalls."""
+        return self.short_idle_seconds >= 0.45 * (self.round_trip_seconds or 0.0)
 
     @property
     def saturated(self) -> bool:
@@ -141,6 +148,7 @@ def _use(sightings: Sequence[Client], size: Figure | None) -> PoolUse:
             sum(client.sessions for client in sightings),
         ),
         longest_idle_seconds=max((seconds for looks in idle for seconds in looks), default=0.0),
+        short_idle_seconds=quantile([seconds for looks in idle for seconds in looks], 0.25) or 0.0,
     )
 
 

@@ -84,6 +84,8 @@ def pool_exhausted(scene: Scene) -> Iterator[Suspicion]:
     elif (saturated and slots) or timeouts >= 2 or (lagging and (shared or not _is_event_loop(busiest))):
         confidence = "medium"
     elif saturated and scene.is_1x and busiest and (busiest.round_trip_seconds or 0) >= 0.01:
+        if scene.backlogged and not busiest.evenly_delayed:
+            return  # A busy process that still fills the queue is not why the queue is long.
         confidence = "low"
     else:
         return
