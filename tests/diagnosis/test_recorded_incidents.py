@@ -44,13 +44,12 @@ def test_a_start_in_the_middle_of_an_incident_is_never_ok(path):
     assert (statuses[0], "ok" in statuses) == ("unknown", False)
 
 
-def test_a_main_whose_pool_starves_for_want_of_cpu_is_not_ok():
+def test_a_main_that_fills_its_pool_for_want_of_cpu_is_left_unjudged():
     """This n8n 1.123.81 answered 168 of 845 webhook calls with 503, with no backlog to show for it."""
     recording = read_recording(RECORDINGS[0].parent / "unscripted" / "main-short-of-cpu.jsonl.gz")
-    reports = reports_of(rounds_of(recording), Analyst(recording.deployment))
-    finding = next(report.findings[0] for report in reports if report.status == "warning")
-    assert (finding.id, finding.confidence) == ("pool_exhausted", "low")
-    assert "short of CPU" in finding.do[1]
+    reports = list(reports_of(rounds_of(recording), Analyst(recording.deployment)))
+    assert "pool_exhausted" not in {finding.id for report in reports for finding in report.findings}
+    assert "VITALS_N8N_URLS" in reports[-1].unjudged["pool_exhausted"]
 
 
 def on_one_host(sample):

@@ -84,8 +84,11 @@ def pool_exhausted(scene: Scene) -> Iterator[Suspicion]:
     elif (saturated and slots) or timeouts >= 2 or (lagging and (shared or not _is_event_loop(busiest))):
         confidence = "medium"
     elif saturated and scene.is_1x and busiest and (busiest.round_trip_seconds or 0) >= 0.01:
-        if scene.backlogged and not busiest.evenly_delayed:
-            return  # A busy process that still fills the queue is not why the queue is long.
+        if not busiest.evenly_delayed:
+            # A busy process looks the same from PostgreSQL whether it keeps up or refuses calls.
+            if scene.probes or was_open:
+                return
+            raise CannotJudge("A busy process uses its whole pool. VITALS_N8N_URLS would show if it keeps up")
         confidence = "low"
     else:
         return
