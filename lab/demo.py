@@ -34,10 +34,11 @@ _WELCOME = """
 
 
 class Demo:
-    def __init__(self, lab: Lab) -> None:
+    def __init__(self, lab: Lab, incident: ExitStack) -> None:
+        """`incident` holds the running incident, and must be closed before the lab."""
         self._lab = lab
         self._scene: Scene | None = None
-        self._incident = ExitStack()
+        self._incident = incident
         self.vitals: Vitals = lab.vitals(port=free_port() if port_is_open(_USUAL_PORT) else _USUAL_PORT)
 
     def incident(self, name: str) -> str:
@@ -79,10 +80,11 @@ def run(version: str, seed: int, webhook_process: bool) -> None:
     with (
         suppress(KeyboardInterrupt),
         Lab(version, seed, shape) as lab,
+        ExitStack() as incident,
         socket.socket(socket.AF_UNIX) as control,
     ):
         lab.normal_traffic()
-        demo = Demo(lab)
+        demo = Demo(lab, incident)
         with demo.vitals:
             # A socket's path is limited to about 100 bytes, which a checkout's may exceed.
             address = demo.vitals.folder / "control"

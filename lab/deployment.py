@@ -1,6 +1,7 @@
 """The whole lab: n8n, its servers, the services it calls and the traffic it gets."""
 
 import random
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -167,5 +168,7 @@ class Lab:
                 scene.cause()
                 yield scene
         finally:
-            self.settle(forget=False)
-            self.normal_traffic()
+            # After Ctrl-C the lab is about to close, and nobody wants to wait for its backlog.
+            if not isinstance(sys.exception(), KeyboardInterrupt):
+                self.settle(forget=False)
+                self.normal_traffic()
