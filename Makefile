@@ -21,8 +21,8 @@ lint: $(READY)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
-test-fast: $(READY)  ## The tests that need no server.
-	$(BIN)/pytest -m "not servers and not n8n and not full" $(ARGS)
+test-fast: $(READY)  ## The quick tests that need no server.
+	$(BIN)/pytest -m "not servers and not n8n and not long and not full" $(ARGS)
 
 test: lint
 	$(BIN)/python -m lab.install --tests

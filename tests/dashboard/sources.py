@@ -4,6 +4,7 @@ import dataclasses
 from functools import cache
 from pathlib import Path
 
+from lab.rejudge import facts_of
 from n8n_vitals.history import schema
 from n8n_vitals.history.incidents import IncidentTracker
 from n8n_vitals.history.reader import Reader
@@ -54,8 +55,10 @@ def _leads(report, finding_id):
 
 @cache
 def recording_of(finding_id):
-    """The first recording that goes from health to this bottleneck: its path, and a time of each."""
+    """The first recording of an incident with this cause: its path, a healthy time and a bad one."""
     for path in sorted(RECORDINGS.glob("*.jsonl.gz")):
+        if facts_of(path).expect.finding != finding_id:
+            continue
         bad = [report.sampled_at for report in _reports(path) if _leads(report, finding_id)]
         calm = [
             report.sampled_at

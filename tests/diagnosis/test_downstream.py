@@ -79,6 +79,7 @@ def test_calls_slowed_by_a_busy_worker_are_not_blamed_on_the_service():
     assert report.bottleneck == "self"
 
 
+@pytest.mark.long
 def test_long_incident_does_not_become_the_baseline():
     watch = seasoned()
     report = watch.traffic(seconds=1800, takes=(4.0,))

@@ -13,7 +13,11 @@ from n8n_vitals.readings.connections import SessionsReading
 from n8n_vitals.report import FINDING_TITLES
 
 RECORDINGS = sorted((Path(__file__).parent.parent / "recordings").glob("*.jsonl.gz"))
-each_recording = pytest.mark.parametrize("path", RECORDINGS, ids=lambda path: path.name[: -len(".jsonl.gz")])
+each_recording = pytest.mark.parametrize(
+    "path",
+    [pytest.param(path, marks=[pytest.mark.long] if "healthy" in path.name else []) for path in RECORDINGS],
+    ids=lambda path: path.name[: -len(".jsonl.gz")],
+)
 
 
 def test_every_finding_has_a_recording():
