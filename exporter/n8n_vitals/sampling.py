@@ -64,6 +64,7 @@ class Sampler:
             self._scheduler.add_job(self._run_lane, rounds, [lane], name=lane.name)
         self._scheduler.add_job(self._run_tick, rounds, name="tick")
         self._scheduler.start()
+        threading.Thread(target=self._follow_the_clock, name="clock", daemon=True).start()
 
     def stop(self) -> None:
         """Does not wait for lanes, which may hang until their deadline."""
@@ -72,6 +73,17 @@ class Sampler:
             self._progress.notify_all()
         if self._scheduler.running:
             self._scheduler.shutdown(wait=False)
+
+    def _follow_the_clock(self) -> None:
+        """APScheduler goes by the wall clock: set back by five minutes, it would pause for five."""
+        offset = time.time() - time.monotonic()
+        with self._progress:
+            while not self._progress.wait_for(lambda: self._stopping, 1.0):
+                before, offset = offset, time.time() - time.monotonic()
+                if offset < before - 1.0:
+                    rounds = Rounds(self._interval_seconds)
+                    for job in self._scheduler.get_jobs():
+                        job.reschedule(rounds)
 
     def _run_lane(self, lane: Lane) -> None:
         for sample in lane.run():

@@ -117,6 +117,7 @@ def test_each_missing_grant_is_named_with_the_sql_that_mends_it(database, watch)
     environment = grant(database.postgres)
     database.execute('INSERT INTO execution_annotations ("executionId") VALUES (%s)', database.add())
     database.execute("DROP OWNED BY n8n_vitals; REVOKE ALL ON SCHEMA public FROM PUBLIC")
+    database.execute("GRANT USAGE ON SCHEMA public TO n8n")  # Before PostgreSQL 15 it does not own it.
     watching = watch(environment)
     refusal = watching.samples("tables")["executions"].failure
     assert refusal.kind == "denied"

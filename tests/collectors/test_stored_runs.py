@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+from lab.processes import wait_for
 from n8n_vitals.collectors.postgres import payloads
 from tests.collectors.staging import HTTP, flatted, grant
 
@@ -171,6 +172,8 @@ def test_sizes_add_up_and_the_last_day_is_estimated_by_workflow(database, on_pos
     )
     database.execute("ALTER TABLE execution_data SET (autovacuum_enabled = off)")
     database.execute("VACUUM ANALYZE")
+    vacuumed = "SELECT last_vacuum FROM pg_stat_user_tables WHERE relname = 'execution_entity'"
+    wait_for(lambda: database.execute(vacuumed).fetchone()[0], "statistics, which lag before PostgreSQL 15")
     reading = on_postgres.read("tables")["storage"]
     entity, data, _ = reading.tables
     assert (

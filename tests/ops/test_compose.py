@@ -183,6 +183,7 @@ def its_postgres(services):
         run("psql", "-vON_ERROR_STOP=1", "-f", *mounts(database).values(), env=admin)
         psycopg.connect(server.url(n8n["DB_POSTGRESDB_USER"], n8n["DB_POSTGRESDB_PASSWORD"])).close()
         server.load_n8n_schema()
+        server.psql("DELETE FROM deployment_key")  # The dump's were made with the lab's encryption key.
         run(*entrypoint_of(services["grants"]), env=environment_of(services["grants"], **place))
         yield f"{server.host}:{server.port}"
 
