@@ -16,6 +16,8 @@ from n8n_vitals.collectors.outline.trace import MAX_RUNS, MAX_TRACED_NODES, trac
 from n8n_vitals.readings.executions import Execution, Step, Trace
 from tests.collectors.staging import HTTP, NODES, flatted, task
 
+pytestmark = pytest.mark.long
+
 SEEDS = range(8)
 CASES = 250
 START = 1_700_000_000

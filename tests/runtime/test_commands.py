@@ -20,6 +20,8 @@ from n8n_vitals_cli.terminal import render
 from tests.runtime.conftest import COMMAND, Server
 from tests.runtime.everything import THROTTLING, everything
 
+pytestmark = pytest.mark.long
+
 
 def run(*arguments, environment):
     environment = {"PATH": os.defpath} | environment
