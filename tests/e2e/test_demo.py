@@ -3,17 +3,16 @@
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import psutil
 import pytest
 
+from lab.install import ROOT
 from lab.processes import wait_for
 
 pytestmark = [pytest.mark.n8n, pytest.mark.full]
 
 DEMO = [sys.executable, "-m", "lab.demo"]
-ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.parametrize("name", ["throttling", "lock", "postgres-down"])

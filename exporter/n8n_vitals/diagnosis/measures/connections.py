@@ -70,7 +70,6 @@ class PoolUse:
     round_trip_seconds: float | None
     active_ratio: float
     """Share of its sessions' sightings in which PostgreSQL was working on a statement."""
-    longest_idle_seconds: float
     short_idle_seconds: float
     """The lower quartile of the looks."""
 
@@ -147,7 +146,6 @@ def _use(sightings: Sequence[Client], size: Figure | None) -> PoolUse:
             sum(client.states.get("active", 0) for client in sightings),
             sum(client.sessions for client in sightings),
         ),
-        longest_idle_seconds=max((seconds for looks in idle for seconds in looks), default=0.0),
         short_idle_seconds=quantile([seconds for looks in idle for seconds in looks], 0.25) or 0.0,
     )
 
