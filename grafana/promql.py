@@ -3,7 +3,7 @@
 As in the alert rules, only `instance` and `pod` are dropped, so any other label keeps deployments apart.
 """
 
-from n8n_vitals.metrics.catalogue import PREFIX
+from n8n_vitals.outputs.metrics.catalogue import PREFIX
 
 
 def raw(metric: str, *matchers: str) -> str:

@@ -5,8 +5,8 @@ from typing import TypeVar
 
 from grafana.panels import NEUTRAL, Line, Panel, States, listing, shares, state_now, timeline
 from grafana.promql import gauge, once, raw
-from n8n_vitals.metrics.catalogue import CATALOGUE
-from n8n_vitals.report import Bottleneck, Status
+from n8n_vitals.model.report import Bottleneck, Status
+from n8n_vitals.outputs.metrics.catalogue import CATALOGUE
 
 Name = TypeVar("Name", bound=str)
 

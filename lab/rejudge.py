@@ -10,13 +10,13 @@ from pathlib import Path
 from lab import judging, score_table
 from lab.incidents import INCIDENTS
 from lab.trial import Outcome
-from n8n_vitals.deployment import Deployment
 from n8n_vitals.diagnosis import Analyst
 from n8n_vitals.history.recording import Recording, read_recording
-from n8n_vitals.readings import Sample
-from n8n_vitals.readings.executions import BackfillReading
-from n8n_vitals.report import Report
-from n8n_vitals.status import status_json
+from n8n_vitals.model.deployment import Deployment
+from n8n_vitals.model.readings import Sample
+from n8n_vitals.model.readings.executions import BackfillReading
+from n8n_vitals.model.report import Report
+from n8n_vitals.outputs.status import status_json
 
 Round = tuple[float, list[Sample]]
 

@@ -10,14 +10,14 @@ from pathlib import Path
 
 import click
 
-from n8n_vitals.assessor import Assessor
 from n8n_vitals.collectors import build_collectors
-from n8n_vitals.logbook import printable
-from n8n_vitals.readings import Sample
-from n8n_vitals.sampling import Sampler, close_promptly
+from n8n_vitals.collectors.scheduler import Sampler, close_promptly
+from n8n_vitals.diagnosis.assessor import Assessor
+from n8n_vitals.model.readings import Sample
+from n8n_vitals.model.snapshot import Snapshot
+from n8n_vitals.outputs.event_log import printable
+from n8n_vitals.outputs.status import status_json
 from n8n_vitals.settings import Settings, load_settings, read_environment, unknown_variables
-from n8n_vitals.source import Snapshot
-from n8n_vitals.status import status_json
 from n8n_vitals_cli.options import env_file_option, refusing
 from n8n_vitals_cli.process import exit_soon, start_logging
 from n8n_vitals_cli.serve import describe
@@ -115,7 +115,7 @@ def _is_set_up_wrongly(samples: tuple[Sample, ...], snapshot: Snapshot) -> bool:
 def _rounds(settings: Settings) -> Generator[tuple[Sample, ...], None, None]:
     rounds = queue.SimpleQueue[tuple[Sample, ...]]()
     collectors = build_collectors(settings)
-    sampler = Sampler(collectors.lanes, settings.deployment.interval_seconds, rounds.put)
+    sampler = Sampler(collectors.runners, settings.deployment.interval_seconds, rounds.put)
     sampler.start()
     try:
         while True:

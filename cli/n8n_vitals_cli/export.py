@@ -5,9 +5,9 @@ from pathlib import Path
 import click
 
 from n8n_vitals.history.export import export as write_recording
+from n8n_vitals.model.units import counted
+from n8n_vitals.outputs.status import iso
 from n8n_vitals.settings import load_data_dir, read_environment
-from n8n_vitals.status import iso
-from n8n_vitals.units import counted
 from n8n_vitals_cli.options import data_dir_option, env_file_option, parse_time, refusing
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from n8n_vitals.history.recording import RecordingError
-from n8n_vitals.logbook import printable
+from n8n_vitals.outputs.event_log import printable
 from n8n_vitals.settings import SettingsError
 
 env_file_option = click.option(

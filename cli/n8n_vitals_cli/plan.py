@@ -6,10 +6,10 @@ from dataclasses import asdict
 
 import click
 
+from n8n_vitals.model.units import quantity
 from n8n_vitals.planning import Plan, make_plan
 from n8n_vitals.planning.checks import Check
 from n8n_vitals.planning.load import Load, LoadError, parse_load
-from n8n_vitals.units import quantity
 
 STATE_COLOURS = {"ok": "green", "near": "yellow", "exceeded": "red", "unchecked": None}
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
+from n8n_vitals.outputs.status import iso
 from n8n_vitals.replay import open_example, open_replay
 from n8n_vitals.settings import load_serving
-from n8n_vitals.status import iso
 from n8n_vitals_cli import web
 from n8n_vitals_cli.options import listen_option, parse_time, refusing
 from n8n_vitals_cli.process import start_logging, until_stopped

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 
 import click
 
-from n8n_vitals.logbook import SOURCE_NAMES, printable
-from n8n_vitals.report import FINDING_TITLES, Finding, Flow, Report
-from n8n_vitals.status import iso
-from n8n_vitals.units import counted, duration, number, rate
+from n8n_vitals.model.report import FINDING_TITLES, Finding, Flow, Report
+from n8n_vitals.model.units import counted, duration, number, rate
+from n8n_vitals.outputs.event_log import SOURCE_NAMES, printable
+from n8n_vitals.outputs.status import iso
 
 COLOURS = {"critical": "red", "warning": "yellow", "unknown": "magenta", "info": "blue", "ok": "green"}
 BOTTLENECKS = {

@@ -5,8 +5,8 @@ import socket
 
 from waitress.server import create_server
 
+from n8n_vitals.model.data_source import DataSource
 from n8n_vitals.settings import Serving, SettingsError
-from n8n_vitals.source import Source
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ def bind(serving: Serving) -> socket.socket:
         raise SettingsError(f"Cannot listen on {place}: {reason}. Change {serving.setting}") from None
 
 
-def run(source: Source, serving: Serving, listener: socket.socket) -> None:
+def run(source: DataSource, serving: Serving, listener: socket.socket) -> None:
     # Flask is a tenth of a second that the commands without a server need not spend.
     from n8n_vitals_dashboard import Access, create_app
 

@@ -1,8 +1,8 @@
-"""The dashboard and the HTTP API: a Flask application that reads from a Source and never from n8n."""
+"""The dashboard and the HTTP API: a Flask application that reads from a DataSource and never from n8n."""
 
 from flask import Flask
 
-from n8n_vitals.source import Source
+from n8n_vitals.model.data_source import DataSource
 from n8n_vitals_dashboard import api, assets, frame
 from n8n_vitals_dashboard.access import Access, guard
 from n8n_vitals_dashboard.pages import (
@@ -20,7 +20,7 @@ from n8n_vitals_dashboard.pages import (
 __all__ = ["Access", "create_app"]
 
 
-def create_app(source: Source, access: Access) -> Flask:
+def create_app(source: DataSource, access: Access) -> Flask:
     app = Flask(__name__, static_folder=None)
     app.extensions["source"] = source
     guard(app, access)

@@ -2,9 +2,9 @@
 
 from flask import Blueprint, Response, jsonify, request
 
-from n8n_vitals.report import Report
-from n8n_vitals.source import METRICS_CONTENT_TYPE
-from n8n_vitals.units import duration
+from n8n_vitals.model.report import Report
+from n8n_vitals.model.snapshot import METRICS_CONTENT_TYPE
+from n8n_vitals.model.units import duration
 from n8n_vitals_dashboard.context import source, stale_after_seconds
 
 routes = Blueprint("api", __name__)

@@ -11,7 +11,7 @@ from itertools import groupby
 from typing import Any
 
 from n8n_vitals.history.points import STATUS_LEVELS
-from n8n_vitals.source import Series
+from n8n_vitals.model.history import Series
 from n8n_vitals_dashboard.context import Moment, source
 
 Json = dict[str, Any]

@@ -7,17 +7,18 @@ from typing import Any
 
 from flask import abort, current_app, g, request, url_for
 
-from n8n_vitals.deployment import Deployment
-from n8n_vitals.report import Report
-from n8n_vitals.source import Snapshot, Source
-from n8n_vitals.status import iso
+from n8n_vitals.model.data_source import DataSource
+from n8n_vitals.model.deployment import Deployment
+from n8n_vitals.model.report import Report
+from n8n_vitals.model.snapshot import Snapshot
+from n8n_vitals.outputs.status import iso
 
 RANGES = {"15m": 900, "1h": 3600, "6h": 6 * 3600, "24h": 86400, "7d": 7 * 86400, "14d": 14 * 86400}
 SHORTEST_SECONDS = 60
 
 
-def source() -> Source:
-    found: Source = current_app.extensions["source"]
+def source() -> DataSource:
+    found: DataSource = current_app.extensions["source"]
     return found
 
 

@@ -11,9 +11,10 @@ from jinja2 import StrictUndefined
 from markupsafe import Markup
 from werkzeug.exceptions import HTTPException
 
-from n8n_vitals import __version__, units
-from n8n_vitals.report import FINDING_TITLES
-from n8n_vitals.status import iso
+from n8n_vitals import __version__
+from n8n_vitals.model import units
+from n8n_vitals.model.report import FINDING_TITLES
+from n8n_vitals.outputs.status import iso
 from n8n_vitals_dashboard import context, words
 
 MAX_QUERY_BYTES = 8000

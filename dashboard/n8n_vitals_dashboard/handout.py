@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from n8n_vitals.report import Finding, Report
-from n8n_vitals.status import iso
-from n8n_vitals.units import counted, duration, rate
+from n8n_vitals.model.report import Finding, Report
+from n8n_vitals.model.units import counted, duration, rate
+from n8n_vitals.outputs.status import iso
 from n8n_vitals_dashboard import words
 
 # An underscore inside a word is no emphasis, and is left alone so that settings' names can still be pasted.

@@ -1,6 +1,6 @@
 """The plain words for the report's terms."""
 
-from n8n_vitals.report import Finding, Report
+from n8n_vitals.model.report import Finding, Report
 
 STATUSES = {
     "ok": "Healthy",

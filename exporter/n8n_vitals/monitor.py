@@ -5,19 +5,20 @@ import time
 from pathlib import Path
 
 from n8n_vitals import __version__
-from n8n_vitals.assessor import Assessor, log_bug, unknown_report
 from n8n_vitals.collectors import build_collectors
+from n8n_vitals.collectors.scheduler import Sampler, close_promptly
+from n8n_vitals.diagnosis.assessor import Assessor, log_bug, unknown_report
 from n8n_vitals.history.changes import ChangeDetector
 from n8n_vitals.history.incidents import IncidentTracker
 from n8n_vitals.history.store import Store
 from n8n_vitals.history.writer import Tick
-from n8n_vitals.logbook import Logbook
-from n8n_vitals.notifications import Notifier
-from n8n_vitals.publisher import Publisher
-from n8n_vitals.readings import Sample
-from n8n_vitals.sampling import Sampler, close_promptly
+from n8n_vitals.model.history import Change, History
+from n8n_vitals.model.readings import Sample
+from n8n_vitals.model.snapshot import Publication, Snapshot
+from n8n_vitals.outputs.event_log import EventLog
+from n8n_vitals.outputs.notifications import Notifier
+from n8n_vitals.outputs.publisher import Publisher
 from n8n_vitals.settings import Settings
-from n8n_vitals.source import Change, History, Publication, Snapshot
 
 MEMORY_SECONDS = 60
 """How often baselines are stored when no finding opens or closes."""
@@ -35,7 +36,7 @@ class Monitor:
         self._notifier = Notifier(settings.notify_urls, public_url)
         self._store = Store(data_dir, settings.history_days, deployment.interval_seconds)
         self._publisher = Publisher(path_prefix, public_url)
-        self._logbook = Logbook()
+        self._event_log = EventLog()
 
         handover = self._store.handover()
         self._assessor = Assessor(deployment, handover.memory)
@@ -45,7 +46,7 @@ class Monitor:
         self._remembered: tuple[float, set[tuple[str, str]]] = self.now(), set()
 
         self._collectors = build_collectors(settings)
-        self._sampler = Sampler(self._collectors.lanes, deployment.interval_seconds, self.tick)
+        self._sampler = Sampler(self._collectors.runners, deployment.interval_seconds, self.tick)
         self._ticking = threading.Lock()
         self._publication = self._unknown("Just started: waiting for the first samples.")
         self._published_at = time.monotonic()
@@ -106,9 +107,9 @@ class Monitor:
             memory, self._remembered = self._assessor.memory(), (now, findings)
         self._store.submit(Tick(snapshot, samples, incidents, changes, memory))
 
-        self._logbook.note_samples(samples, now)
-        self._logbook.note_policy(snapshot)
-        self._logbook.note_events(events)
+        self._event_log.note_samples(samples, now)
+        self._event_log.note_policy(snapshot)
+        self._event_log.note_events(events)
         for event in events:
             self._notifier.send(event, snapshot.report)
 

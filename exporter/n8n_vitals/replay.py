@@ -10,8 +10,9 @@ from n8n_vitals.history.ledger import Ledger
 from n8n_vitals.history.reader import Reader
 from n8n_vitals.history.recording import Point, RecordingError, read_entries
 from n8n_vitals.history.writer import Tick, Writer
-from n8n_vitals.publisher import Publisher
-from n8n_vitals.source import Change, History, HistoryHealth, Incident, Publication, Snapshot
+from n8n_vitals.model.history import Change, History, Incident
+from n8n_vitals.model.snapshot import HistoryHealth, Publication, Snapshot
+from n8n_vitals.outputs.publisher import Publisher
 
 
 @dataclass(frozen=True, slots=True)

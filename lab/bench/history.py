@@ -15,7 +15,7 @@ from n8n_vitals.history.recording import read_recording
 from n8n_vitals.history.store import Store
 from n8n_vitals.history.thinning import DAY, RECENT_SECONDS
 from n8n_vitals.history.writer import ONSET_SECONDS, Tick
-from n8n_vitals.readings.executions import ExecutionsReading
+from n8n_vitals.model.readings.executions import ExecutionsReading
 
 DAYS = 14
 PER_SECOND = 200

@@ -9,7 +9,7 @@ from lab.bench.figures import MAX_RESIDENT_MB, Client, Row, cpu_seconds, ms, res
 from lab.deployment import Lab
 from lab.processes import Process
 from lab.servers import Server
-from n8n_vitals.window import SPAN_SECONDS
+from n8n_vitals.diagnosis.window import SPAN_SECONDS
 
 SCRAPES = 500
 SCRAPE_EVERY_SECONDS = 15

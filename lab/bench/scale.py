@@ -14,9 +14,9 @@ from lab.bench.figures import Row, cpu_seconds, ms
 from lab.bench.stage import Stage
 from lab.processes import wait_for
 from n8n_vitals.collectors import Collectors, build_collectors
-from n8n_vitals.readings.executions import BackfillReading
+from n8n_vitals.model.readings import SLOW_INTERVALS_SECONDS
+from n8n_vitals.model.readings.executions import BackfillReading
 from n8n_vitals.settings import load_settings
-from n8n_vitals.window import SLOW_INTERVALS_SECONDS
 
 SMALL = {"executions": 10_000, "waiting": 100}
 HUGE = {"executions": 5_000_000, "waiting": 1_000_000}
@@ -48,7 +48,7 @@ class _Probe:
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
         self._collectors: Collectors = build_collectors(load_settings(stage.settings()))
-        self._all = [collector for lane in self._collectors.lanes for collector in lane.collectors]
+        self._all = [collector for runner in self._collectors.runners for collector in runner.collectors]
         self.cpu = defaultdict[str, list[float]](list)
         self.elapsed = defaultdict[str, list[float]](list)
 

@@ -34,11 +34,11 @@ class Watch:
         self.settings = load_settings({"DB_TYPE": "postgresdb"} | environment)
         self.collectors = build_collectors(self.settings)
 
-    def lane(self, name):
-        return next(lane for lane in self.collectors.lanes if lane.name == name)
+    def runner(self, name):
+        return next(runner for runner in self.collectors.runners if runner.name == name)
 
     def samples(self, lane_name):
-        samples = {sample.collector: sample for sample in self.lane(lane_name).run()}
+        samples = {sample.collector: sample for sample in self.runner(lane_name).run()}
         assert MARKER not in repr(samples), samples
         return samples
 

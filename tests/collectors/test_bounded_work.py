@@ -48,7 +48,7 @@ def test_no_sample_reads_a_large_table_even_with_stale_statistics(database, watc
 
     database.store(database.add(count=20))
     assert 20 < rows_read(lambda: watching.read("tables")) < 15_000
-    watching.lane("tables").collectors.pop()  # Storage, which counts as far as n8n's limit of 10,000.
+    watching.runner("tables").collectors.pop()  # Storage, which counts as far as n8n's limit of 10,000.
     database.store(database.add(count=20))
     assert 20 < rows_read(lambda: watching.read("tables")) < 300
 

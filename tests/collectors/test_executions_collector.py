@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from n8n_vitals.collectors.postgres import ledger
+from n8n_vitals.collectors.postgres import tracker
 from tests.collectors.staging import allow, grant
 
 pytestmark = pytest.mark.servers
@@ -188,8 +188,8 @@ def test_a_fan_out_does_not_hide_the_executions_that_hold_slots(database, on_pos
 
 @pytest.mark.parametrize("n8n_version", ["1.123.81"])
 def test_old_open_rows_are_found_across_chunks_on_1x(database, on_postgres, monkeypatch):
-    monkeypatch.setattr(ledger, "WALK_ROWS", 100)
-    monkeypatch.setattr(ledger, "WALK_BUDGET_SECONDS", 60)
+    monkeypatch.setattr(tracker, "WALK_ROWS", 100)
+    monkeypatch.setattr(tracker, "WALK_BUDGET_SECONDS", 60)
     for _ in range(10):
         database.add("w", "running"), database.add("w", "success", 299)
     reading = on_postgres.executions()

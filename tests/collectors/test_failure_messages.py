@@ -16,8 +16,8 @@ pytestmark = pytest.mark.servers
 WRONG = f"wrong-{MARKER}"
 
 
-def failure(watching, lane):
-    [first, *_] = failures = [sample.failure for sample in watching.samples(lane).values()]
+def failure(watching, runner):
+    [first, *_] = failures = [sample.failure for sample in watching.samples(runner).values()]
     assert all(failures) and "\n" not in first.message
     return first.kind, first.message
 
@@ -44,8 +44,8 @@ def test_postgresql_refusals(shared_postgres, watch, settings, kind, words):
         name: value.replace("{folder}", str(shared_postgres.folder)) for name, value in settings.items()
     }
     watching = watch(shared_postgres.env() | settings)
-    for lane in ("server", "tables"):
-        found, message = failure(watching, lane)
+    for runner in ("server", "tables"):
+        found, message = failure(watching, runner)
         assert (found, words in message, "PostgreSQL" in message) == (kind, True, True), message
 
 

@@ -19,7 +19,7 @@ on_2x = pytest.mark.parametrize("n8n_version", [DEFAULT_N8N])
 
 
 def gaps_of(watching):
-    samples = [sample for lane in ("server", "tables") for sample in watching.samples(lane).values()]
+    samples = [sample for runner in ("server", "tables") for sample in watching.samples(runner).values()]
     assert [sample.failure for sample in samples if sample.failure] == []
     return {gap.name: gap.remedy for sample in samples for gap in sample.gaps}
 

@@ -10,9 +10,9 @@ from n8n_vitals.history.incidents import IncidentTracker
 from n8n_vitals.history.reader import Reader
 from n8n_vitals.history.recording import read_recording
 from n8n_vitals.history.writer import Writer
-from n8n_vitals.publisher import Publisher
+from n8n_vitals.model.snapshot import HistoryHealth
+from n8n_vitals.outputs.publisher import Publisher
 from n8n_vitals.replay import Replay, open_replay
-from n8n_vitals.source import HistoryHealth
 from tests.runtime.builders import T0
 from tests.runtime.everything import everything
 

@@ -9,13 +9,13 @@ import plotly.graph_objects as go
 import pytest
 from markdown_it import MarkdownIt
 
-from n8n_vitals.deployment import Deployment
-from n8n_vitals.readings.connections import Client, Limit, Session, SessionsReading
-from n8n_vitals.readings.executions import Execution, ExecutionsReading, NodeTrace, Trace
-from n8n_vitals.readings.queue import Job, Queue, QueueReading
-from n8n_vitals.report import FINDING_TITLES, Growth
-from n8n_vitals.source import HistoryHealth
-from n8n_vitals.status import iso
+from n8n_vitals.model.deployment import Deployment
+from n8n_vitals.model.readings.connections import Client, Limit, Session, SessionsReading
+from n8n_vitals.model.readings.executions import Execution, ExecutionsReading, NodeTrace, Trace
+from n8n_vitals.model.readings.queue import Job, Queue, QueueReading
+from n8n_vitals.model.report import FINDING_TITLES, Growth
+from n8n_vitals.model.snapshot import HistoryHealth
+from n8n_vitals.outputs.status import iso
 from n8n_vitals_dashboard.handout import markdown, plain
 from n8n_vitals_dashboard.pages import path, runs, storage
 from n8n_vitals_dashboard.pages.totals import BUCKET_LABELS, bucket_of

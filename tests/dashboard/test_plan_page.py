@@ -4,8 +4,8 @@ import shlex
 import pytest
 from click.testing import CliRunner
 
-from n8n_vitals.deployment import Figure
-from n8n_vitals.report import Budget, Flow
+from n8n_vitals.model.deployment import Figure
+from n8n_vitals.model.report import Budget, Flow
 from n8n_vitals_cli.plan import plan as command
 from tests.dashboard.documents import read
 from tests.dashboard.sources import during, replay_of

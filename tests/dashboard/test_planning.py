@@ -5,7 +5,7 @@ from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from n8n_vitals import units
+from n8n_vitals.model import units
 from n8n_vitals.planning import make_plan
 from n8n_vitals.planning.load import parse_load
 from n8n_vitals_cli.plan import plan as command

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from n8n_vitals.deployment import BacklogWindow, Figure, Mute
-from n8n_vitals.readings.executions import Step, Workflow, WorkflowsReading
+from n8n_vitals.model.deployment import BacklogWindow, Figure, Mute
+from n8n_vitals.model.readings.executions import Step, Workflow, WorkflowsReading
 from tests.diagnosis.watch import SYNC, Watch, advice, desired, loud, seasoned, sessions, stranger
 
 OVERLOAD = {"per_second": 14}

@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from n8n_vitals.deployment import Figure
-from n8n_vitals.readings.connections import PoolerReading, Probe, ProbesReading, Session
-from n8n_vitals.readings.executions import Execution, ExecutionsReading
-from n8n_vitals.readings.queue import FleetReading
+from n8n_vitals.model.deployment import Figure
+from n8n_vitals.model.readings.connections import PoolerReading, Probe, ProbesReading, Session
+from n8n_vitals.model.readings.executions import Execution, ExecutionsReading
+from n8n_vitals.model.readings.queue import FleetReading
 from tests.diagnosis.watch import (
     Watch,
     advice,

@@ -1,6 +1,6 @@
 import pytest
 
-from n8n_vitals.deployment import HostLimit
+from n8n_vitals.model.deployment import HostLimit
 from tests.diagnosis.watch import Watch, advice, desired, loud, seasoned
 
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 from n8n_vitals.diagnosis.rules import RULES
 from n8n_vitals.diagnosis.verdict import CAUSES, CONSEQUENCES
-from n8n_vitals.report import FINDING_TITLES
+from n8n_vitals.model.report import FINDING_TITLES
 
 PAGE = Path(__file__).parents[2] / "docs" / "diagnosis.md"
 

@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from n8n_vitals.deployment import Figure, Retention
-from n8n_vitals.readings.executions import BackfillReading, Past, PayloadsReading, WorkflowsReading
-from n8n_vitals.readings.queue import FleetReading, Instance
-from n8n_vitals.readings.storage import Table
+from n8n_vitals.model.deployment import Figure, Retention
+from n8n_vitals.model.readings.executions import BackfillReading, Past, PayloadsReading, WorkflowsReading
+from n8n_vitals.model.readings.queue import FleetReading, Instance
+from n8n_vitals.model.readings.storage import Table
 from tests.diagnosis.watch import DAY, HOUR, MONDAY, START, SYNC, Watch, advice, loud, storage
 
 GB = 10**9

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from itertools import count
 
-from n8n_vitals.deployment import Deployment, Figure
 from n8n_vitals.diagnosis import Analyst
-from n8n_vitals.readings import Failure, Sample
-from n8n_vitals.readings.connections import Client, Limit, SessionsReading
-from n8n_vitals.readings.executions import (
+from n8n_vitals.model.deployment import Deployment, Figure
+from n8n_vitals.model.readings import Failure, Sample
+from n8n_vitals.model.readings.connections import Client, Limit, SessionsReading
+from n8n_vitals.model.readings.executions import (
     BackfillReading,
     Execution,
     ExecutionsReading,
@@ -19,8 +19,8 @@ from n8n_vitals.readings.executions import (
     Workflow,
     WorkflowsReading,
 )
-from n8n_vitals.readings.queue import FleetReading, Job, Queue, QueueReading, RedisReading
-from n8n_vitals.readings.storage import StorageReading, Table
+from n8n_vitals.model.readings.queue import FleetReading, Job, Queue, QueueReading, RedisReading
+from n8n_vitals.model.readings.storage import StorageReading, Table
 
 MONDAY = 1_797_811_200.0
 """2026-12-21T00:00:00Z."""

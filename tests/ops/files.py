@@ -7,7 +7,7 @@ import textwrap
 import yaml
 
 from lab.install import ROOT
-from n8n_vitals.metrics.catalogue import CATALOGUE, PREFIX
+from n8n_vitals.outputs.metrics.catalogue import CATALOGUE, PREFIX
 
 RULES = ROOT / "alerts" / "n8n-vitals.rules.yml"
 DEPLOY = ROOT / "deploy"

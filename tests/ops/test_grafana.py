@@ -15,8 +15,8 @@ from grafana_foundation_sdk.models.dashboard import Dashboard, DataTransformerCo
 
 import grafana
 from grafana.verdict import BOTTLENECKS, STATUSES
-from n8n_vitals.metrics.catalogue import CATALOGUE
-from n8n_vitals.report import Bottleneck, Status
+from n8n_vitals.model.report import Bottleneck, Status
+from n8n_vitals.outputs.metrics.catalogue import CATALOGUE
 from tests.ops.dashboards import BOARDS, panels, queries
 from tests.ops.files import unknown_series
 

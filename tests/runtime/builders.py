@@ -3,11 +3,11 @@
 import random
 from dataclasses import replace
 
-from n8n_vitals.deployment import Deployment, Figure
 from n8n_vitals.history.incidents import IncidentTracker
 from n8n_vitals.history.writer import Tick
-from n8n_vitals.readings import Sample
-from n8n_vitals.readings.executions import (
+from n8n_vitals.model.deployment import Deployment, Figure
+from n8n_vitals.model.readings import Sample
+from n8n_vitals.model.readings.executions import (
     Execution,
     ExecutionsReading,
     NodeTrace,
@@ -17,9 +17,9 @@ from n8n_vitals.readings.executions import (
     Workflow,
     WorkflowsReading,
 )
-from n8n_vitals.readings.queue import Job, Queue, QueueReading
-from n8n_vitals.report import Finding, Flow, Report
-from n8n_vitals.source import Snapshot
+from n8n_vitals.model.readings.queue import Job, Queue, QueueReading
+from n8n_vitals.model.report import Finding, Flow, Report
+from n8n_vitals.model.snapshot import Snapshot
 
 T0 = 1_798_156_800.0
 """2026-12-25T00:00:00Z."""

@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
-from n8n_vitals.deployment import BacklogWindow, Deployment, Figure, HostLimit, Mute
-from n8n_vitals.readings import Failure, Gap, Sample
-from n8n_vitals.readings.connections import (
+from n8n_vitals.model.deployment import BacklogWindow, Deployment, Figure, HostLimit, Mute
+from n8n_vitals.model.history import Change
+from n8n_vitals.model.readings import Failure, Gap, Sample
+from n8n_vitals.model.readings.connections import (
     Client,
     Limit,
     PoolerReading,
@@ -13,7 +14,7 @@ from n8n_vitals.readings.connections import (
     Session,
     SessionsReading,
 )
-from n8n_vitals.readings.executions import (
+from n8n_vitals.model.readings.executions import (
     BackfillReading,
     Execution,
     ExecutionsReading,
@@ -27,9 +28,9 @@ from n8n_vitals.readings.executions import (
     Workflow,
     WorkflowsReading,
 )
-from n8n_vitals.readings.queue import FleetReading, Instance, Job, Queue, QueueReading, RedisReading
-from n8n_vitals.readings.storage import StorageReading, Table
-from n8n_vitals.report import (
+from n8n_vitals.model.readings.queue import FleetReading, Instance, Job, Queue, QueueReading, RedisReading
+from n8n_vitals.model.readings.storage import StorageReading, Table
+from n8n_vitals.model.report import (
     Budget,
     CollectorState,
     Evidence,
@@ -42,7 +43,6 @@ from n8n_vitals.report import (
     SourceState,
     WorkflowLoad,
 )
-from n8n_vitals.source import Change
 from tests.runtime.builders import T0, finding, tick
 
 NAME, NODE, HOST = 'acme "sync" \\ <b>\n', "Call acme", "api.acme.example"

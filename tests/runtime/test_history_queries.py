@@ -6,7 +6,7 @@ import pytest
 
 from n8n_vitals.history import store as store_module
 from n8n_vitals.history.store import Store
-from n8n_vitals.readings.executions import (
+from n8n_vitals.model.readings.executions import (
     BackfillReading,
     Execution,
     ExecutionsReading,
@@ -16,7 +16,7 @@ from n8n_vitals.readings.executions import (
     Workflow,
     WorkflowsReading,
 )
-from n8n_vitals.readings.queue import Job, Queue, QueueReading, RedisReading
+from n8n_vitals.model.readings.queue import Job, Queue, QueueReading, RedisReading
 from tests.runtime.builders import (
     DAY,
     HOUR,

@@ -2,14 +2,14 @@
 
 import logging
 
-from n8n_vitals.deployment import Deployment, Figure
 from n8n_vitals.history.changes import ChangeDetector
 from n8n_vitals.history.incidents import IncidentTracker
-from n8n_vitals.logbook import Logbook
-from n8n_vitals.readings import Failure, Sample
-from n8n_vitals.readings.executions import Workflow, WorkflowsReading
-from n8n_vitals.readings.queue import FleetReading, Instance, RedisReading
-from n8n_vitals.report import Flow
+from n8n_vitals.model.deployment import Deployment, Figure
+from n8n_vitals.model.readings import Failure, Sample
+from n8n_vitals.model.readings.executions import Workflow, WorkflowsReading
+from n8n_vitals.model.readings.queue import FleetReading, Instance, RedisReading
+from n8n_vitals.model.report import Flow
+from n8n_vitals.outputs.event_log import EventLog
 from tests.runtime.builders import HOUR, T0, finding, report, tick
 
 WARNING, CRITICAL = finding(execution_ids=(1, 2)), finding(severity="critical", execution_ids=(2, 3))
@@ -122,7 +122,7 @@ def test_workflow_edits_are_named_unless_there_are_too_many():
 
 def log_of(caplog, states):
     caplog.set_level(logging.INFO)
-    logbook = Logbook()
+    logbook = EventLog()
     for n, up in enumerate(states):
         outcome = (
             {"reading": RedisReading()}
@@ -146,7 +146,7 @@ def test_a_flapping_source_does_not_flood_the_log(caplog):
 
 def test_a_workflow_that_the_policy_misspells_is_logged_once(caplog):
     deployment = Deployment(max_wait_by_workflow={"a": 1, "Nightly export": 1, "Nightly\xa0export": 1})
-    logbook = Logbook()
+    logbook = EventLog()
     for workflows in ((), *[(Workflow("a", "Nightly export"),)] * 2):
         logbook.note_policy(tick(T0, workflows=WorkflowsReading(workflows), deployment=deployment).snapshot)
     assert caplog.messages == [

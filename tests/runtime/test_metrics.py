@@ -12,14 +12,14 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from lab.install import program
 from n8n_vitals import __version__
-from n8n_vitals.deployment import Deployment, Figure
-from n8n_vitals.metrics.catalogue import CATALOGUE, OTHER, PREFIX
-from n8n_vitals.publisher import Publisher
-from n8n_vitals.readings.connections import Client, Probe, ProbesReading, SessionsReading
-from n8n_vitals.readings.executions import ExecutionsReading, OpenCount
-from n8n_vitals.readings.queue import Queue, QueueReading
-from n8n_vitals.report import Flow
-from n8n_vitals.source import HistoryHealth
+from n8n_vitals.model.deployment import Deployment, Figure
+from n8n_vitals.model.readings.connections import Client, Probe, ProbesReading, SessionsReading
+from n8n_vitals.model.readings.executions import ExecutionsReading, OpenCount
+from n8n_vitals.model.readings.queue import Queue, QueueReading
+from n8n_vitals.model.report import Flow
+from n8n_vitals.model.snapshot import HistoryHealth
+from n8n_vitals.outputs.metrics.catalogue import CATALOGUE, OTHER, PREFIX
+from n8n_vitals.outputs.publisher import Publisher
 from tests.runtime.builders import DAY, T0, busy_tick, finding, many_workflows, outcomes, tick
 from tests.runtime.everything import NAME, everything
 from tests.runtime.generated import assert_current

@@ -8,18 +8,17 @@ from itertools import pairwise
 
 import pytest
 
-from n8n_vitals import assessor
 from n8n_vitals import monitor as monitor_module
-from n8n_vitals.diagnosis import Analyst
-from n8n_vitals.metrics.counters import Counters
+from n8n_vitals.collectors.scheduler import Rounds, Sampler
+from n8n_vitals.diagnosis import Analyst, assessor
+from n8n_vitals.model.readings import Sample
 from n8n_vitals.monitor import Monitor
-from n8n_vitals.readings import Sample
-from n8n_vitals.sampling import Rounds, Sampler
+from n8n_vitals.outputs.metrics.counters import Counters
 from n8n_vitals.settings import load_settings
 from tests.runtime.builders import T0, report
 
 
-class Lane:
+class CollectorRunner:
     def __init__(self, name):
         self.name, self.free = name, threading.Event()
         self.free.set()
@@ -31,7 +30,7 @@ class Lane:
 
 def test_the_first_tick_has_the_first_samples_without_waiting_an_interval():
     rounds = queue.SimpleQueue()
-    sampler = Sampler([Lane("a"), Lane("b")], 60, rounds.put)
+    sampler = Sampler([CollectorRunner("a"), CollectorRunner("b")], 60, rounds.put)
     sampler.start()
     try:
         assert {sample.collector for sample in rounds.get(timeout=30)} == {"a", "b"}
@@ -49,13 +48,13 @@ def test_samples_fall_in_every_part_of_a_schedule_that_has_their_interval():
 
     assert [by_second[n] / len(seconds) for n in range(5)] == pytest.approx([0.2] * 5, abs=0.05)
     assert (min(gaps), sum(gaps) / len(gaps), max(gaps)) == pytest.approx((3.75, 5, 6.25), abs=0.05)
-    assert rounds.get_next_fire_time(times[7], None) == times[8], "all lanes must get the same times"
+    assert rounds.get_next_fire_time(times[7], None) == times[8], "all runners must get the same times"
 
 
 def test_ticks_go_on_while_a_lane_hangs():
-    rounds, stuck = queue.SimpleQueue(), Lane("stuck")
+    rounds, stuck = queue.SimpleQueue(), CollectorRunner("stuck")
     stuck.free.clear()
-    sampler = Sampler([Lane("working"), stuck], 0.05, rounds.put)
+    sampler = Sampler([CollectorRunner("working"), stuck], 0.05, rounds.put)
     sampler.start()
     try:
         seen = []

@@ -9,7 +9,7 @@ import pytest
 
 from n8n_vitals.history.recording import read_recording
 from n8n_vitals.monitor import Monitor
-from n8n_vitals.notifications import Notifier
+from n8n_vitals.outputs.notifications import Notifier
 from n8n_vitals.settings import load_settings
 
 BATCH = read_recording(Path(__file__).with_name("batch.jsonl.gz"))

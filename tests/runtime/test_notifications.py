@@ -5,9 +5,9 @@ import sys
 import pytest
 
 from lab.processes import wait_for
-from n8n_vitals import notifications
 from n8n_vitals.history.incidents import IncidentTracker
-from n8n_vitals.notifications import Notifier
+from n8n_vitals.outputs import notifications
+from n8n_vitals.outputs.notifications import Notifier
 from n8n_vitals.settings import SettingsError
 from tests.runtime.builders import T0, finding, report
 

@@ -11,8 +11,8 @@ from n8n_vitals.history import recording
 from n8n_vitals.history.export import export
 from n8n_vitals.history.recording import RecordingError, read_recording
 from n8n_vitals.history.store import Store
-from n8n_vitals.readings.connections import Client, SessionsReading
-from n8n_vitals.readings.queue import RedisReading
+from n8n_vitals.model.readings.connections import Client, SessionsReading
+from n8n_vitals.model.readings.queue import RedisReading
 from n8n_vitals.replay import open_replay
 from n8n_vitals_cli.main import main
 from tests.runtime.builders import DAY, HOUR, T0, finding, outcomes, record, tick

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from n8n_vitals.metrics.catalogue import SECTIONS
+from n8n_vitals.model.snapshot import HistoryHealth
+from n8n_vitals.model.units import size
+from n8n_vitals.outputs.metrics.catalogue import SECTIONS
+from n8n_vitals.outputs.status import status_json
 from n8n_vitals.planning.load import Load
 from n8n_vitals.settings import load_settings
 from n8n_vitals.settings.variables import N8nVariables, VitalsVariables
-from n8n_vitals.source import HistoryHealth
-from n8n_vitals.status import status_json
-from n8n_vitals.units import size
 from n8n_vitals_cli.main import main
 from tests.runtime.everything import everything
 from tests.runtime.generated import assert_section_current

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from n8n_vitals.deployment import BacklogWindow, Figure, HostLimit, Mute
+from n8n_vitals.model.deployment import BacklogWindow, Figure, HostLimit, Mute
 from n8n_vitals.settings import (
     SettingsError,
     load_data_dir,

@@ -7,7 +7,7 @@ from pathlib import Path
 from lab.servers import MARKER
 from n8n_vitals.history import recording, schema
 from n8n_vitals.history.store import Store
-from n8n_vitals.readings.queue import QueueReading
+from n8n_vitals.model.readings.queue import QueueReading
 from n8n_vitals.replay import open_example, open_replay
 from tests.runtime.builders import HOUR, T0, record, tick
 

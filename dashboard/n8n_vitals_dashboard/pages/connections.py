@@ -7,7 +7,13 @@ from dataclasses import dataclass
 from flask import Blueprint, render_template
 
 from n8n_vitals.diagnosis.measures.connections import tightest_limit
-from n8n_vitals.readings.connections import Limit, PoolerReading, ProbesReading, Session, SessionsReading
+from n8n_vitals.model.readings.connections import (
+    Limit,
+    PoolerReading,
+    ProbesReading,
+    Session,
+    SessionsReading,
+)
 from n8n_vitals_dashboard.charts import Chart, Line, Plotter
 from n8n_vitals_dashboard.context import look
 

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 from flask import Blueprint, abort, render_template, url_for
 
-from n8n_vitals.readings.executions import Execution, ExecutionsReading
-from n8n_vitals.readings.queue import QueueReading
-from n8n_vitals.report import FINDING_TITLES, Report
-from n8n_vitals.source import Change, Incident, Snapshot
+from n8n_vitals.model.history import Change, Incident
+from n8n_vitals.model.readings.executions import Execution, ExecutionsReading
+from n8n_vitals.model.readings.queue import QueueReading
+from n8n_vitals.model.report import FINDING_TITLES, Report
+from n8n_vitals.model.snapshot import Snapshot
 from n8n_vitals_dashboard import words
 from n8n_vitals_dashboard.charts import Chart, Json, Key, Plotter, label, layout, milliseconds, time_axis
 from n8n_vitals_dashboard.context import RANGES, Moment, look, source
@@ -97,20 +98,20 @@ def _affected(incident: Incident, then: Snapshot) -> list[Execution]:
 
 
 def timeline(moment: Moment, incidents: Sequence[Incident], changes: Sequence[Change]) -> Chart:
-    lanes = defaultdict[str, list[Incident]](list)
+    runners = defaultdict[str, list[Incident]](list)
     for incident in sorted(incidents, key=lambda incident: incident.started_at):
-        lanes[FINDING_TITLES.get(incident.finding.id, incident.finding.id)].append(incident)
-    names = [*lanes, *["What changed"] * bool(changes)]
+        runners[FINDING_TITLES.get(incident.finding.id, incident.finding.id)].append(incident)
+    names = [*runners, *["What changed"] * bool(changes)]
     if not names:
         return Chart("timeline", "What happened when?")
-    data = [_bar(moment, incident, row) for row, lane in enumerate(lanes.values()) for incident in lane]
+    data = [_bar(moment, incident, row) for row, runner in enumerate(runners.values()) for incident in runner]
     if changes:
         data.append(
             {
                 "type": "scatter",
                 "mode": "markers",
                 "x": [milliseconds(change.at) for change in changes],
-                "y": [len(lanes)] * len(changes),
+                "y": [len(runners)] * len(changes),
                 "cliponaxis": False,
                 "hovertext": [label(change.text) for change in changes],
                 "hoverinfo": "text",

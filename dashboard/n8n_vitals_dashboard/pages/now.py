@@ -5,8 +5,8 @@ from typing import Any
 from flask import Blueprint, render_template, url_for
 
 from n8n_vitals.diagnosis.measures.connections import tightest_limit
-from n8n_vitals.readings.connections import SessionsReading
-from n8n_vitals.readings.queue import FleetReading
+from n8n_vitals.model.readings.connections import SessionsReading
+from n8n_vitals.model.readings.queue import FleetReading
 from n8n_vitals_dashboard import words
 from n8n_vitals_dashboard.charts import Plotter
 from n8n_vitals_dashboard.context import Moment, at_parameter, look, source

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from n8n_vitals.report import SEVERITY_LEVELS, Finding, Flow, Report
+from n8n_vitals.model.report import SEVERITY_LEVELS, Finding, Flow, Report
 from n8n_vitals_dashboard.words import is_loud
 
 STAGES = {

@@ -7,9 +7,9 @@ from typing import Any
 
 from flask import Blueprint, render_template, request
 
+from n8n_vitals.model.report import Finding
 from n8n_vitals.planning import make_plan
 from n8n_vitals.planning.load import MAX_HOSTS, Host, Load, LoadError, parse_load
-from n8n_vitals.report import Finding
 from n8n_vitals_dashboard.context import Moment, look, source
 from n8n_vitals_dashboard.pages.prefill import Prefill, measure
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 from n8n_vitals.history.points import STATUS_LEVELS
+from n8n_vitals.model.readings.queue import RedisReading
+from n8n_vitals.model.readings.storage import StorageReading
 from n8n_vitals.planning.load import MAX_HOSTS
-from n8n_vitals.readings.queue import RedisReading
-from n8n_vitals.readings.storage import StorageReading
 from n8n_vitals_dashboard.context import Moment, source
 from n8n_vitals_dashboard.pages.totals import workflow_rows
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from flask import Blueprint, render_template
 
-from n8n_vitals.readings.executions import ExecutionsReading
-from n8n_vitals.readings.queue import CALLER_WAITING, QueueReading, RedisReading
-from n8n_vitals.source import Snapshot
+from n8n_vitals.model.readings.executions import ExecutionsReading
+from n8n_vitals.model.readings.queue import CALLER_WAITING, QueueReading, RedisReading
+from n8n_vitals.model.snapshot import Snapshot
 from n8n_vitals_dashboard.charts import Chart, Line, Plotter
 from n8n_vitals_dashboard.context import look
 from n8n_vitals_dashboard.pages.path import STAGES

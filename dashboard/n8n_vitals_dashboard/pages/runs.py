@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from n8n_vitals.diagnosis.stats import quantile
-from n8n_vitals.readings.executions import Execution, NodeTrace, Trace
-from n8n_vitals.units import duration, percent
+from n8n_vitals.model.readings.executions import Execution, NodeTrace, Trace
+from n8n_vitals.model.units import duration, percent
 from n8n_vitals_dashboard.charts import Chart, Json, Key, layout, scale, value_axis
 
 ERROR_CATEGORIES = {

@@ -7,11 +7,11 @@ from typing import Literal
 
 from flask import Blueprint, render_template
 
-from n8n_vitals.deployment import Deployment, Origin
-from n8n_vitals.readings import Gap
-from n8n_vitals.readings.connections import SessionsReading
-from n8n_vitals.source import Snapshot
-from n8n_vitals.units import counted, duration, number, size
+from n8n_vitals.model.deployment import Deployment, Origin
+from n8n_vitals.model.readings import Gap
+from n8n_vitals.model.readings.connections import SessionsReading
+from n8n_vitals.model.snapshot import Snapshot
+from n8n_vitals.model.units import counted, duration, number, size
 from n8n_vitals_dashboard.context import look, source
 
 routes = Blueprint("setup", __name__)

@@ -6,9 +6,9 @@ from flask import Blueprint, render_template
 
 from n8n_vitals.diagnosis.measures.growth import pruning_lags, total_bytes
 from n8n_vitals.history.points import SERIES
-from n8n_vitals.readings.storage import StorageReading
-from n8n_vitals.report import Growth
-from n8n_vitals.source import Series
+from n8n_vitals.model.history import Series
+from n8n_vitals.model.readings.storage import StorageReading
+from n8n_vitals.model.report import Growth
 from n8n_vitals_dashboard.charts import Line, Plotter
 from n8n_vitals_dashboard.context import look
 

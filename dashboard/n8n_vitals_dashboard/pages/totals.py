@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from n8n_vitals.readings.executions import BUCKETS_SECONDS, Workflow
-from n8n_vitals.source import WorkflowTotal
-from n8n_vitals.units import duration
+from n8n_vitals.model.history import WorkflowTotal
+from n8n_vitals.model.readings.executions import BUCKETS_SECONDS, Workflow
+from n8n_vitals.model.units import duration
 from n8n_vitals_dashboard.context import Moment, source
 
 BUCKET_LABELS = (

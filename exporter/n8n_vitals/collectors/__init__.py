@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from n8n_vitals.collectors.clock import N8nClock
 from n8n_vitals.collectors.handover import LatestExecutions, QueuedExecutions
-from n8n_vitals.collectors.lane import Collector, Lane
 from n8n_vitals.collectors.postgres.backfill import BackfillCollector
 from n8n_vitals.collectors.postgres.executions import ExecutionsCollector
 from n8n_vitals.collectors.postgres.link import PostgresLink
@@ -20,27 +19,28 @@ from n8n_vitals.collectors.redis.link import RedisLink
 from n8n_vitals.collectors.redis.presence import Survey
 from n8n_vitals.collectors.redis.queue import QueueCollector
 from n8n_vitals.collectors.redis.server import RedisCollector
-from n8n_vitals.deployment import Deployment
+from n8n_vitals.collectors.runner import Collector, CollectorRunner
+from n8n_vitals.model.deployment import Deployment
 from n8n_vitals.settings import Settings
 
-__all__ = ["Collectors", "Lane", "build_collectors"]
+__all__ = ["CollectorRunner", "Collectors", "build_collectors"]
 
 
 @dataclass(frozen=True, slots=True)
 class Collectors:
-    lanes: list[Lane]
+    runners: list[CollectorRunner]
     """Each is to be run on a thread of its own."""
 
     def close(self) -> None:
-        for lane in self.lanes:
-            lane.close()
+        for runner in self.runners:
+            runner.close()
 
 
 def build_collectors(settings: Settings) -> Collectors:
     deployment = settings.deployment
     interval = deployment.interval_seconds
     queued = QueuedExecutions()
-    lanes = []
+    runners = []
     if settings.redis is not None:
         redis = RedisLink(settings.redis)
         survey = Survey(redis)
@@ -49,23 +49,27 @@ def build_collectors(settings: Settings) -> Collectors:
             FleetCollector(redis, survey),
             RedisCollector(redis),
         ]
-        lanes.append(Lane("redis", "redis", on_redis, interval, redis.close))
+        runners.append(CollectorRunner("redis", "redis", on_redis, interval, redis.close))
 
     # Two connections, so that a lock on n8n's tables cannot hide its own cause.
     server = PostgresLink(settings.postgres)
     tables = PostgresLink(settings.postgres, senior=server)
-    lanes.append(Lane("server", "postgres", [SessionsCollector(server, interval)], interval, server.close))
-    lanes.append(
-        Lane("tables", "postgres", _on_tables(Tables(tables), deployment, queued), interval, tables.close)
+    runners.append(
+        CollectorRunner("server", "postgres", [SessionsCollector(server, interval)], interval, server.close)
+    )
+    runners.append(
+        CollectorRunner(
+            "tables", "postgres", _on_tables(Tables(tables), deployment, queued), interval, tables.close
+        )
     )
 
     if settings.n8n_urls:
-        lanes.append(Lane("n8n", "n8n", [ProbesCollector(settings.n8n_urls)], interval))
+        runners.append(CollectorRunner("n8n", "n8n", [ProbesCollector(settings.n8n_urls)], interval))
     if settings.pgbouncer is not None:
         console = PostgresLink(settings.pgbouncer, product="PgBouncer")
         pooler = PoolerCollector(console, deployment.database, settings.postgres.n8n_user)
-        lanes.append(Lane("pgbouncer", "pgbouncer", [pooler], interval, console.close))
-    return Collectors(lanes)
+        runners.append(CollectorRunner("pgbouncer", "pgbouncer", [pooler], interval, console.close))
+    return Collectors(runners)
 
 
 def _on_tables(tables: Tables, deployment: Deployment, queued: QueuedExecutions) -> list[Collector]:

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from n8n_vitals.readings import Failure
-from n8n_vitals.readings.executions import Execution
+from n8n_vitals.model.readings import Failure
+from n8n_vitals.model.readings.executions import Execution
 
 
 class QueuedExecutions:
@@ -28,7 +28,7 @@ class StoredRun:
 
 @dataclass(slots=True)
 class LatestExecutions:
-    """From the executions collector to those that follow it in its lane."""
+    """From the executions collector to those that follow it in its runner."""
 
     finished: list[StoredRun] = field(default_factory=list)
     busy_workflows: list[str] = field(default_factory=list)

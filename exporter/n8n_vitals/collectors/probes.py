@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from urllib.parse import unquote, urlsplit
 
-from n8n_vitals.collectors.lane import CollectionError
-from n8n_vitals.readings import Gap
-from n8n_vitals.readings.connections import Probe, ProbesReading
+from n8n_vitals.collectors.runner import CollectionError
+from n8n_vitals.model.readings import Gap
+from n8n_vitals.model.readings.connections import Probe, ProbesReading
 
 TIMEOUT_SECONDS = 2.0
 DEADLINE_SECONDS = 4.0

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 
 from pydantic import TypeAdapter, ValidationError
 
-from n8n_vitals.deployment import Deployment
 from n8n_vitals.diagnosis import learning
 from n8n_vitals.diagnosis.baselines import Baselines
 from n8n_vitals.diagnosis.diagnose import diagnose
 from n8n_vitals.diagnosis.state import State
-from n8n_vitals.readings import Sample
-from n8n_vitals.report import Report
-from n8n_vitals.window import Window
+from n8n_vitals.diagnosis.window import Window
+from n8n_vitals.model.deployment import Deployment
+from n8n_vitals.model.readings import Sample
+from n8n_vitals.model.report import Report
 
 log = logging.getLogger(__name__)
 

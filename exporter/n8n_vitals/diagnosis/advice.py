@@ -5,8 +5,8 @@ import shlex
 
 from n8n_vitals.diagnosis.measures.backlog import Backlog
 from n8n_vitals.diagnosis.scene import Scene
-from n8n_vitals.readings.connections import Client, Session
-from n8n_vitals.units import counted
+from n8n_vitals.model.readings.connections import Client, Session
+from n8n_vitals.model.units import counted
 
 TARGET_UTILISATION = 0.8
 """Waits rise steeply above this, even when the mean load still fits."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from n8n_vitals.diagnosis.stats import Spread
-from n8n_vitals.readings.executions import NodeTrace
+from n8n_vitals.model.readings.executions import NodeTrace
 
 HOURS_KEPT = 15 * 24
 

@@ -9,9 +9,9 @@ from n8n_vitals.diagnosis.scene import Scene
 from n8n_vitals.diagnosis.state import State, Suspicion
 from n8n_vitals.diagnosis.tracking import advance
 from n8n_vitals.diagnosis.verdict import Verdict, decide
-from n8n_vitals.report import Report, Status
-from n8n_vitals.units import counted, duration
-from n8n_vitals.window import Window
+from n8n_vitals.diagnosis.window import Window
+from n8n_vitals.model.report import Report, Status
+from n8n_vitals.model.units import counted, duration
 
 
 def diagnose(window: Window, baselines: Baselines, state: State, now: float) -> tuple[Report, State]:

@@ -7,8 +7,8 @@ from n8n_vitals.diagnosis.measures.connections import tightest_limit
 from n8n_vitals.diagnosis.measures.growth import pruning_lags, total_bytes
 from n8n_vitals.diagnosis.measures.load import Load
 from n8n_vitals.diagnosis.scene import Scene
-from n8n_vitals.report import Finding, Flow, Headroom, NodeLoad, Pool, WorkflowLoad
-from n8n_vitals.units import number, percent, size
+from n8n_vitals.model.report import Finding, Flow, Headroom, NodeLoad, Pool, WorkflowLoad
+from n8n_vitals.model.units import number, percent, size
 
 WORKFLOWS_SHOWN = 12
 NODES_SHOWN = 8

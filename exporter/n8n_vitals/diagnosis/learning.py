@@ -12,8 +12,9 @@ from n8n_vitals.diagnosis.baselines import Baselines, NodeBaseline, WorkflowBase
 from n8n_vitals.diagnosis.measures.backlog import queue_series
 from n8n_vitals.diagnosis.state import State
 from n8n_vitals.diagnosis.stats import Spread, before_step_up
-from n8n_vitals.readings import Sample
-from n8n_vitals.readings.executions import (
+from n8n_vitals.diagnosis.window import Window
+from n8n_vitals.model.readings import Sample
+from n8n_vitals.model.readings.executions import (
     BackfillReading,
     Execution,
     ExecutionsReading,
@@ -22,8 +23,7 @@ from n8n_vitals.readings.executions import (
     Trace,
     WorkflowsReading,
 )
-from n8n_vitals.readings.storage import StorageReading
-from n8n_vitals.window import Window
+from n8n_vitals.model.readings.storage import StorageReading
 
 QUARANTINE_SECONDS = 25.0
 YOUNG_RUNS = 4

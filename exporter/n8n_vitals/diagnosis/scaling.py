@@ -7,8 +7,8 @@ from n8n_vitals.diagnosis.measures.backlog import ENOUGH_JOBS, Backlog
 from n8n_vitals.diagnosis.scene import Scene
 from n8n_vitals.diagnosis.state import Aim
 from n8n_vitals.diagnosis.verdict import CAUSES, MORE_SLOTS, Verdict
-from n8n_vitals.report import FINDING_TITLES, Scale
-from n8n_vitals.units import duration, number, rate
+from n8n_vitals.model.report import FINDING_TITLES, Scale
+from n8n_vitals.model.units import duration, number, rate
 
 STEP_DOWN_SECONDS = 300.0
 """One worker at a time, this far apart: n8n 2.x does not requeue the jobs of a worker that is killed."""

@@ -2,7 +2,6 @@
 
 from functools import cached_property
 
-from n8n_vitals.deployment import Figure
 from n8n_vitals.diagnosis.measures import connections
 from n8n_vitals.diagnosis.measures.backlog import Backlog, queue_series
 from n8n_vitals.diagnosis.measures.consumers import Consumers, measure_consumers
@@ -10,7 +9,8 @@ from n8n_vitals.diagnosis.measures.growth import measure_growth
 from n8n_vitals.diagnosis.measures.load import Load, Responsiveness, measure_loads, measure_responsiveness
 from n8n_vitals.diagnosis.measures.waits import Waits, measure_waits
 from n8n_vitals.diagnosis.view import View
-from n8n_vitals.report import Budget, Growth
+from n8n_vitals.model.deployment import Figure
+from n8n_vitals.model.report import Budget, Growth
 
 DEFAULT_QUEUES = ("jobs", "regular")
 

@@ -1,7 +1,7 @@
 """Which collectors and sources work, and whether we see enough to call anything healthy."""
 
 from n8n_vitals.diagnosis.view import View
-from n8n_vitals.report import CollectorState, SourceState
+from n8n_vitals.model.report import CollectorState, SourceState
 
 ESSENTIAL = {
     "redis": ("queue",),

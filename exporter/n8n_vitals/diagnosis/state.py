@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from n8n_vitals.report import Bottleneck, Finding
+from n8n_vitals.model.report import Bottleneck, Finding
 
 
 @dataclass(frozen=True, slots=True)

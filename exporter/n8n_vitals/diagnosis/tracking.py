@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from n8n_vitals.diagnosis.state import Suspicion, Track
-from n8n_vitals.report import SEVERITY_LEVELS
+from n8n_vitals.model.report import SEVERITY_LEVELS
 
 CALM_SECONDS = 30.0
 """For how long a finding keeps a severity, or a claim to the bottleneck, that its rule has withdrawn."""

@@ -7,7 +7,7 @@ from n8n_vitals.diagnosis.rules.backlog import unexplained
 from n8n_vitals.diagnosis.scene import Scene
 from n8n_vitals.diagnosis.state import Track
 from n8n_vitals.diagnosis.tracking import is_confirmed
-from n8n_vitals.report import FINDING_TITLES, SEVERITY_LEVELS, Bottleneck, Evidence, Finding
+from n8n_vitals.model.report import FINDING_TITLES, SEVERITY_LEVELS, Bottleneck, Evidence, Finding
 
 CAUSES = (
     *("redis_unreachable", "postgres_unreachable", "queue_not_found"),

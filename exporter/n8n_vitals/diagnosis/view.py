@@ -5,9 +5,10 @@ from functools import cached_property
 
 from n8n_vitals.diagnosis.baselines import Baselines
 from n8n_vitals.diagnosis.state import State
-from n8n_vitals.readings import Failure
-from n8n_vitals.readings.connections import PoolerReading, ProbesReading, SessionsReading
-from n8n_vitals.readings.executions import (
+from n8n_vitals.diagnosis.window import R, Window
+from n8n_vitals.model.readings import Failure
+from n8n_vitals.model.readings.connections import PoolerReading, ProbesReading, SessionsReading
+from n8n_vitals.model.readings.executions import (
     Execution,
     ExecutionsReading,
     PayloadsReading,
@@ -16,10 +17,9 @@ from n8n_vitals.readings.executions import (
     Workflow,
     WorkflowsReading,
 )
-from n8n_vitals.readings.queue import FleetReading, Job, QueueReading, RedisReading
-from n8n_vitals.readings.storage import StorageReading
-from n8n_vitals.report import Finding
-from n8n_vitals.window import R, Window
+from n8n_vitals.model.readings.queue import FleetReading, Job, QueueReading, RedisReading
+from n8n_vitals.model.readings.storage import StorageReading
+from n8n_vitals.model.report import Finding
 
 Outcomes = tuple[Counter[str], Counter[str], float]
 """Successes and failures by workflow, and the seconds that they cover."""

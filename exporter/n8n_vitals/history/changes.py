@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import fields
 
-from n8n_vitals.readings.executions import Workflow
-from n8n_vitals.readings.queue import FleetReading, Instance, RedisReading
-from n8n_vitals.source import Change, Snapshot
+from n8n_vitals.model.history import Change
+from n8n_vitals.model.readings.executions import Workflow
+from n8n_vitals.model.readings.queue import FleetReading, Instance, RedisReading
+from n8n_vitals.model.snapshot import Snapshot
 
 MAX_WORKFLOW_CHANGES = 10
 """In one tick. An import of hundreds of workflows is one event."""

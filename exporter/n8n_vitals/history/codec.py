@@ -5,12 +5,12 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import ConfigDict, TypeAdapter
 
-from n8n_vitals.deployment import Deployment
 from n8n_vitals.history.ledger import Ledger
-from n8n_vitals.readings import Sample
-from n8n_vitals.readings.executions import WorkflowsReading
-from n8n_vitals.report import Report
-from n8n_vitals.source import Incident, Runs
+from n8n_vitals.model.deployment import Deployment
+from n8n_vitals.model.history import Incident, Runs
+from n8n_vitals.model.readings import Sample
+from n8n_vitals.model.readings.executions import WorkflowsReading
+from n8n_vitals.model.report import Report
 
 T = TypeVar("T")
 

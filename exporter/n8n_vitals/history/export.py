@@ -14,7 +14,7 @@ from n8n_vitals.history import codec, schema
 from n8n_vitals.history.masking import Mask
 from n8n_vitals.history.reader import UNREADABLE
 from n8n_vitals.history.recording import FORMAT, VERSION, RecordingError
-from n8n_vitals.status import iso
+from n8n_vitals.outputs.status import iso
 
 DEFAULT_SECONDS = 2 * 3600
 LINGER_SECONDS = 600

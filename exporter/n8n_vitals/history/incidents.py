@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Literal
 
-from n8n_vitals.report import SEVERITY_LEVELS, Finding, Report
-from n8n_vitals.source import Incident
+from n8n_vitals.model.history import Incident
+from n8n_vitals.model.report import SEVERITY_LEVELS, Finding, Report
 
 MAX_EXECUTION_IDS = 200
 SETTLE_SECONDS = 60

@@ -7,17 +7,18 @@ copies, which costs the same for a minute as for two weeks, and stays exact when
 import operator
 from dataclasses import dataclass, field
 
-from n8n_vitals.accounts import Account, increments
-from n8n_vitals.readings import Sample
-from n8n_vitals.readings.executions import ExecutionsReading
-from n8n_vitals.source import Snapshot, Totals, WorkflowTotal
+from n8n_vitals.model.history import Totals, WorkflowTotal
+from n8n_vitals.model.readings import Sample
+from n8n_vitals.model.readings.executions import ExecutionsReading
+from n8n_vitals.model.running_totals import RunningTotals, increments
+from n8n_vitals.model.snapshot import Snapshot
 
 
 @dataclass(slots=True)
 class Ledger:
     at: float = 0.0
     observed_seconds: float = 0.0
-    accounts: dict[str, Account] = field(default_factory=dict)
+    accounts: dict[str, RunningTotals] = field(default_factory=dict)
 
     def add(self, samples: tuple[Sample, ...], snapshot: Snapshot) -> None:
         self.at = snapshot.report.sampled_at
@@ -26,7 +27,7 @@ class Ledger:
                 self.observed_seconds += sample.reading.elapsed_seconds
             for step in increments(sample.reading, snapshot.deployment):
                 if step.tally.workflow_id not in self.accounts:
-                    self.accounts[step.tally.workflow_id] = Account()
+                    self.accounts[step.tally.workflow_id] = RunningTotals()
                 self.accounts[step.tally.workflow_id].add(step, self.at)
 
     def forget(self, idle_since: float, existing: set[str]) -> None:
@@ -38,7 +39,7 @@ class Ledger:
         }
 
     def since(self, earlier: "Ledger") -> Totals:
-        nothing = Account()
+        nothing = RunningTotals()
         workflows = {
             id: _difference(id, it, earlier.accounts.get(id, nothing)) for id, it in self.accounts.items()
         }
@@ -47,9 +48,9 @@ class Ledger:
         )
 
 
-def _difference(workflow_id: str, now: Account, then: Account) -> WorkflowTotal:
+def _difference(workflow_id: str, now: RunningTotals, then: RunningTotals) -> WorkflowTotal:
     if now.succeeded < then.succeeded or now.failed < then.failed or now.slot_seconds < then.slot_seconds:
-        then = Account()  # It was forgotten in between.
+        then = RunningTotals()  # It was forgotten in between.
     return WorkflowTotal(
         workflow_id,
         succeeded=now.succeeded - then.succeeded,

@@ -8,12 +8,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Literal
 
-from n8n_vitals.readings.connections import PoolerReading, SessionsReading
-from n8n_vitals.readings.executions import ExecutionsReading
-from n8n_vitals.readings.queue import RedisReading
-from n8n_vitals.readings.storage import StorageReading
-from n8n_vitals.report import Report
-from n8n_vitals.source import Snapshot
+from n8n_vitals.model.readings.connections import PoolerReading, SessionsReading
+from n8n_vitals.model.readings.executions import ExecutionsReading
+from n8n_vitals.model.readings.queue import RedisReading
+from n8n_vitals.model.readings.storage import StorageReading
+from n8n_vitals.model.report import Report
+from n8n_vitals.model.snapshot import Snapshot
 
 STATUS_LEVELS = {"ok": 0, "unknown": 1, "warning": 2, "critical": 3}
 

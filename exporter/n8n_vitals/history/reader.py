@@ -17,8 +17,9 @@ from n8n_vitals.history.ledger import Ledger
 from n8n_vitals.history.points import SERIES
 from n8n_vitals.history.schema import COARSE, FINE, TICK
 from n8n_vitals.history.writer import Writer
-from n8n_vitals.readings.executions import Execution, Trace
-from n8n_vitals.source import Change, Incident, Runs, Series, Snapshot, Totals
+from n8n_vitals.model.history import Change, Incident, Runs, Series, Totals
+from n8n_vitals.model.readings.executions import Execution, Trace
+from n8n_vitals.model.snapshot import Snapshot
 
 T = TypeVar("T")
 

@@ -10,14 +10,15 @@ from typing import IO
 
 from pydantic import ValidationError
 
-from n8n_vitals.deployment import Deployment
 from n8n_vitals.history.codec import Codec
 from n8n_vitals.history.ledger import Ledger
 from n8n_vitals.history.writer import Tick
-from n8n_vitals.readings import Reading, Sample
-from n8n_vitals.readings.executions import WorkflowsReading
-from n8n_vitals.report import Report
-from n8n_vitals.source import Change, Incident, Snapshot
+from n8n_vitals.model.deployment import Deployment
+from n8n_vitals.model.history import Change, Incident
+from n8n_vitals.model.readings import Reading, Sample
+from n8n_vitals.model.readings.executions import WorkflowsReading
+from n8n_vitals.model.report import Report
+from n8n_vitals.model.snapshot import Snapshot
 
 FORMAT = "n8n-vitals-recording"
 VERSION = 1

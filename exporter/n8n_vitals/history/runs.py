@@ -3,16 +3,17 @@
 from collections import Counter, defaultdict, deque
 from dataclasses import replace
 
-from n8n_vitals.readings import Sample
-from n8n_vitals.readings.executions import (
+from n8n_vitals.model.history import Runs
+from n8n_vitals.model.readings import Sample
+from n8n_vitals.model.readings.executions import (
     BackfillReading,
     Execution,
     ExecutionsReading,
     PayloadsReading,
     Trace,
 )
-from n8n_vitals.readings.queue import QueueReading
-from n8n_vitals.source import Runs, Snapshot
+from n8n_vitals.model.readings.queue import QueueReading
+from n8n_vitals.model.snapshot import Snapshot
 
 WORKFLOWS_PER_TICK = 25
 EXECUTIONS_PER_ROW = 100

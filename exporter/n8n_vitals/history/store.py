@@ -16,7 +16,7 @@ from n8n_vitals.history import schema
 from n8n_vitals.history.reader import UNREADABLE, Handover, Reader
 from n8n_vitals.history.thinning import thin
 from n8n_vitals.history.writer import Tick, Writer
-from n8n_vitals.source import HistoryHealth
+from n8n_vitals.model.snapshot import HistoryHealth
 
 log = logging.getLogger(__name__)
 

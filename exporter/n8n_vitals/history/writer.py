@@ -12,9 +12,10 @@ from n8n_vitals.history.ledger import Ledger
 from n8n_vitals.history.points import SERIES, point_of
 from n8n_vitals.history.runs import RunPicker, prominent_workflows
 from n8n_vitals.history.schema import COARSE, FINE, TICK, Keep
-from n8n_vitals.readings import Sample
-from n8n_vitals.readings.executions import WorkflowsReading
-from n8n_vitals.source import Change, Incident, Snapshot
+from n8n_vitals.model.history import Change, Incident
+from n8n_vitals.model.readings import Sample
+from n8n_vitals.model.readings.executions import WorkflowsReading
+from n8n_vitals.model.snapshot import Snapshot
 
 ONSET_SECONDS = 300
 """Every tick is kept for this long before and after an incident's start."""

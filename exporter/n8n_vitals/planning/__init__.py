@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 
+from n8n_vitals.model.units import counted, duration, number, percent
 from n8n_vitals.planning.checks import Check, run_checks
 from n8n_vitals.planning.load import Load
-from n8n_vitals.units import counted, duration, number, percent
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from n8n_vitals.model.units import counted, duration, number, percent, size
 from n8n_vitals.planning.load import Host, Load, whole
-from n8n_vitals.units import counted, duration, number, percent, size
 
 State = Literal["ok", "near", "exceeded", "unchecked"]
 

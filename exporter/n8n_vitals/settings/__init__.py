@@ -14,7 +14,7 @@ from typing import Literal
 
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
-from n8n_vitals.deployment import Deployment, Figure, Retention
+from n8n_vitals.model.deployment import Deployment, Figure, Retention
 from n8n_vitals.settings.errors import SettingsError
 from n8n_vitals.settings.files import read_env_file
 from n8n_vitals.settings.policy import Policy, read_policy

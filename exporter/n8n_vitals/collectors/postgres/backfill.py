@@ -7,12 +7,12 @@ from psycopg import sql
 
 from n8n_vitals.collectors.clock import N8nClock
 from n8n_vitals.collectors.handover import LatestExecutions
-from n8n_vitals.collectors.lane import CollectionError
-from n8n_vitals.collectors.postgres.ledger import execution_of
 from n8n_vitals.collectors.postgres.payloads import Tracer
 from n8n_vitals.collectors.postgres.tables import Tables
-from n8n_vitals.readings import Gap
-from n8n_vitals.readings.executions import BackfillReading, Past, Trace
+from n8n_vitals.collectors.postgres.tracker import execution_of
+from n8n_vitals.collectors.runner import CollectionError
+from n8n_vitals.model.readings import Gap
+from n8n_vitals.model.readings.executions import BackfillReading, Past, Trace
 
 TRACES = 24
 STEPS_BACK_SECONDS = (20, 40, 60, 120, 240, 480, 960, 1920, 3600, 4 * 3600, 86_400, 3 * 86_400, 7 * 86_400)

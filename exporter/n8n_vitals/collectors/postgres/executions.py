@@ -10,12 +10,18 @@ from typing import Any
 
 from n8n_vitals.collectors.clock import N8nClock
 from n8n_vitals.collectors.handover import LatestExecutions, QueuedExecutions, StoredRun
-from n8n_vitals.collectors.lane import CollectionError
-from n8n_vitals.collectors.postgres.ledger import Changes, Ledger, execution_of
 from n8n_vitals.collectors.postgres.outcomes import Key, Outcomes, Statistics
 from n8n_vitals.collectors.postgres.tables import Tables
-from n8n_vitals.readings import Gap
-from n8n_vitals.readings.executions import BUCKETS_SECONDS, Execution, ExecutionsReading, OpenCount, Tally
+from n8n_vitals.collectors.postgres.tracker import Changes, Ledger, execution_of
+from n8n_vitals.collectors.runner import CollectionError
+from n8n_vitals.model.readings import Gap
+from n8n_vitals.model.readings.executions import (
+    BUCKETS_SECONDS,
+    Execution,
+    ExecutionsReading,
+    OpenCount,
+    Tally,
+)
 
 MAX_FINISHED = 100
 MAX_RUNNING = 100

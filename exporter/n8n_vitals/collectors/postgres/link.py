@@ -17,8 +17,8 @@ import psycopg
 from psycopg import sql
 from psycopg.rows import namedtuple_row
 
-from n8n_vitals.collectors.lane import CollectionError
-from n8n_vitals.readings import FailureKind
+from n8n_vitals.collectors.runner import CollectionError
+from n8n_vitals.model.readings import FailureKind
 from n8n_vitals.settings import PostgresTarget
 
 APPLICATION_NAME = "n8n-vitals"

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from psycopg import sql
 
 from n8n_vitals.collectors.postgres.tables import Tables
-from n8n_vitals.readings import Gap
-from n8n_vitals.readings.executions import Execution
+from n8n_vitals.model.readings import Gap
+from n8n_vitals.model.readings.executions import Execution
 
 UNCOUNTED_MODES = ("manual", "chat")
 NESTED_MODES = ("integrated", "error", "internal")

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 
 from n8n_vitals.collectors.handover import LatestExecutions
-from n8n_vitals.collectors.lane import CollectionError
-from n8n_vitals.collectors.outline.flatted import UndecodableError, parse_json
-from n8n_vitals.collectors.outline.nodes import Node, nodes_of
-from n8n_vitals.collectors.outline.trace import trace_of
+from n8n_vitals.collectors.payloads.flatted import UndecodableError, parse_json
+from n8n_vitals.collectors.payloads.nodes import Node, nodes_of
+from n8n_vitals.collectors.payloads.trace import trace_of
 from n8n_vitals.collectors.postgres.link import id_array
 from n8n_vitals.collectors.postgres.tables import Tables
-from n8n_vitals.readings import Gap
-from n8n_vitals.readings.executions import Execution, PayloadsReading, Trace
+from n8n_vitals.collectors.runner import CollectionError
+from n8n_vitals.model.readings import Gap
+from n8n_vitals.model.readings.executions import Execution, PayloadsReading, Trace
 
 MAX_TRACES = 24
 MAX_PAYLOAD_BYTES = 2_500_000

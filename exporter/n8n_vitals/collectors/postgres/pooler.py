@@ -6,8 +6,8 @@ from typing import Any
 from psycopg import sql
 
 from n8n_vitals.collectors.postgres.link import PostgresLink
-from n8n_vitals.readings import Gap
-from n8n_vitals.readings.connections import PoolerReading
+from n8n_vitals.model.readings import Gap
+from n8n_vitals.model.readings.connections import PoolerReading
 
 
 class PoolerCollector:

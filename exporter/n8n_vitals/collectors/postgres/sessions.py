@@ -8,10 +8,10 @@ from typing import Any, Literal
 
 from psycopg import sql
 
-from n8n_vitals.collectors.lane import CollectionError
 from n8n_vitals.collectors.postgres.link import APPLICATION_NAME, PostgresLink, query_text
-from n8n_vitals.readings import Gap
-from n8n_vitals.readings.connections import Client, Limit, Session, SessionsReading
+from n8n_vitals.collectors.runner import CollectionError
+from n8n_vitals.model.readings import Gap
+from n8n_vitals.model.readings.connections import Client, Limit, Session, SessionsReading
 
 EXTRA_LOOKS = 8
 LOOK_PAUSE_SECONDS = (0.06, 0.1)

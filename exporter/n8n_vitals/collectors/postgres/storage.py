@@ -8,9 +8,9 @@ from psycopg import sql
 
 from n8n_vitals.collectors.clock import N8nClock
 from n8n_vitals.collectors.postgres.tables import Tables
-from n8n_vitals.deployment import Deployment
-from n8n_vitals.readings import Gap
-from n8n_vitals.readings.storage import StorageReading, Table
+from n8n_vitals.model.deployment import Deployment
+from n8n_vitals.model.readings import Gap
+from n8n_vitals.model.readings.storage import StorageReading, Table
 
 MEASURED = ("execution_entity", "execution_data", "binary_data")
 MAX_SOFT_DELETED = 10_000

@@ -7,9 +7,9 @@ from typing import Any
 
 from psycopg import sql
 
-from n8n_vitals.collectors.lane import CollectionError
 from n8n_vitals.collectors.postgres.link import PostgresLink, query_text
-from n8n_vitals.readings import Gap
+from n8n_vitals.collectors.runner import CollectionError
+from n8n_vitals.model.readings import Gap
 
 NAMES = (
     "execution_entity",

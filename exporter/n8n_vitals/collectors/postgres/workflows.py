@@ -6,11 +6,11 @@ from typing import Any
 
 from psycopg import sql
 
-from n8n_vitals.collectors.outline.flatted import UndecodableError, Value, parse_json
-from n8n_vitals.collectors.outline.steps import Definition, definition_of
+from n8n_vitals.collectors.payloads.flatted import UndecodableError, Value, parse_json
+from n8n_vitals.collectors.payloads.steps import Definition, definition_of
 from n8n_vitals.collectors.postgres.tables import Tables
-from n8n_vitals.readings import Gap
-from n8n_vitals.readings.executions import Workflow, WorkflowsReading
+from n8n_vitals.model.readings import Gap
+from n8n_vitals.model.readings.executions import Workflow, WorkflowsReading
 
 MAX_WORKFLOWS = 10_000
 DEFINITIONS_A_READING = 500

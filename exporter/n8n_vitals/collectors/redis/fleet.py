@@ -3,11 +3,11 @@
 from collections import Counter
 from dataclasses import replace
 
-from n8n_vitals.collectors.outline.flatted import UndecodableError, label, parse_json
+from n8n_vitals.collectors.payloads.flatted import UndecodableError, label, parse_json
 from n8n_vitals.collectors.redis.link import RedisLink
 from n8n_vitals.collectors.redis.presence import Survey
-from n8n_vitals.readings import Gap
-from n8n_vitals.readings.queue import FleetReading, Instance
+from n8n_vitals.model.readings import Gap
+from n8n_vitals.model.readings.queue import FleetReading, Instance
 
 MAX_INSTANCES = 500
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from n8n_vitals.collectors.clock import MAX_SKEW_SECONDS, N8nClock
 from n8n_vitals.collectors.redis.link import Command, RedisLink, as_int
-from n8n_vitals.readings.queue import Job
+from n8n_vitals.model.readings.queue import Job
 
 MAX_DATA_BYTES = 8192
 """A job's data is a few ids, unless it carries an identity or MCP arguments."""

@@ -11,8 +11,8 @@ from redis.backoff import NoBackoff
 from redis.crc import key_slot
 from redis.retry import Retry
 
-from n8n_vitals.collectors.lane import CollectionError
-from n8n_vitals.readings import FailureKind, Gap
+from n8n_vitals.collectors.runner import CollectionError
+from n8n_vitals.model.readings import FailureKind, Gap
 from n8n_vitals.settings import RedisTarget
 
 TIMEOUT_SECONDS = 3.0

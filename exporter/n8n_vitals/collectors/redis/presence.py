@@ -4,9 +4,9 @@ import re
 from base64 import b64encode
 from dataclasses import dataclass
 
-from n8n_vitals.collectors.lane import CollectionError
 from n8n_vitals.collectors.redis.link import Command, RedisLink, as_int, parse_info
-from n8n_vitals.readings import Gap
+from n8n_vitals.collectors.runner import CollectionError
+from n8n_vitals.model.readings import Gap
 
 MAX_QUEUES = 20
 MAX_LISTED_CLIENTS = 2000

@@ -8,8 +8,8 @@ from n8n_vitals.collectors.handover import QueuedExecutions
 from n8n_vitals.collectors.redis.jobs import JobReader
 from n8n_vitals.collectors.redis.link import RedisLink, as_int
 from n8n_vitals.collectors.redis.presence import Presence, Survey
-from n8n_vitals.readings import Gap
-from n8n_vitals.readings.queue import CALLER_WAITING, Job, Queue, QueueReading
+from n8n_vitals.model.readings import Gap
+from n8n_vitals.model.readings.queue import CALLER_WAITING, Job, Queue, QueueReading
 
 NO_CALLER = 100
 MAX_ACTIVE_JOBS = 500

@@ -4,8 +4,8 @@ import re
 import time
 
 from n8n_vitals.collectors.redis.link import RedisLink, as_int, parse_info
-from n8n_vitals.readings import Gap
-from n8n_vitals.readings.queue import RedisReading
+from n8n_vitals.model.readings import Gap
+from n8n_vitals.model.readings.queue import RedisReading
 
 
 class RedisCollector:

@@ -7,11 +7,11 @@ from functools import cached_property
 from itertools import pairwise
 from statistics import fmean, linear_regression, stdev
 
-from n8n_vitals.deployment import Deployment, Figure
 from n8n_vitals.diagnosis.baselines import Baselines
-from n8n_vitals.readings.executions import ExecutionsReading
-from n8n_vitals.readings.queue import Job, Queue, QueueReading
-from n8n_vitals.window import Window
+from n8n_vitals.diagnosis.window import Window
+from n8n_vitals.model.deployment import Deployment, Figure
+from n8n_vitals.model.readings.executions import ExecutionsReading
+from n8n_vitals.model.readings.queue import Job, Queue, QueueReading
 
 Series = list[tuple[float, Queue]]
 

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from n8n_vitals.deployment import Figure
 from n8n_vitals.diagnosis.measures.backlog import OUTSIDE_THE_QUEUE, Backlog
 from n8n_vitals.diagnosis.stats import quantile, ratio
 from n8n_vitals.diagnosis.view import View
-from n8n_vitals.readings.connections import Client, Limit, Session, SessionsReading
-from n8n_vitals.readings.executions import ExecutionsReading
-from n8n_vitals.readings.queue import FleetReading
-from n8n_vitals.report import Budget, Pool
+from n8n_vitals.model.deployment import Figure
+from n8n_vitals.model.readings.connections import Client, Limit, Session, SessionsReading
+from n8n_vitals.model.readings.executions import ExecutionsReading
+from n8n_vitals.model.readings.queue import FleetReading
+from n8n_vitals.model.report import Budget, Pool
 
 LOOK_SECONDS = 22.0
 LAG_SPAN_SECONDS = 35.0

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from n8n_vitals.deployment import Deployment
 from n8n_vitals.diagnosis.measures.backlog import Backlog
-from n8n_vitals.readings.queue import Job
+from n8n_vitals.model.deployment import Deployment
+from n8n_vitals.model.readings.queue import Job
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,10 +2,10 @@
 
 from statistics import linear_regression
 
-from n8n_vitals.deployment import Retention
 from n8n_vitals.diagnosis.view import View
-from n8n_vitals.readings.storage import StorageReading
-from n8n_vitals.report import Growth
+from n8n_vitals.model.deployment import Retention
+from n8n_vitals.model.readings.storage import StorageReading
+from n8n_vitals.model.report import Growth
 
 DAY = 86400.0
 

@@ -12,8 +12,8 @@ from n8n_vitals.diagnosis.baselines import NodeBaseline, node_key
 from n8n_vitals.diagnosis.measures.backlog import Backlog
 from n8n_vitals.diagnosis.stats import Spread, quantile, ratio
 from n8n_vitals.diagnosis.view import View
-from n8n_vitals.readings.executions import Execution, NodeTrace, Trace
-from n8n_vitals.readings.queue import Job
+from n8n_vitals.model.readings.executions import Execution, NodeTrace, Trace
+from n8n_vitals.model.readings.queue import Job
 
 T = TypeVar("T")
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from n8n_vitals.diagnosis.measures.load import Load
 from n8n_vitals.diagnosis.view import View
-from n8n_vitals.readings.executions import BackfillReading, ExecutionsReading, Trace
+from n8n_vitals.model.readings.executions import BackfillReading, ExecutionsReading, Trace
 
 
 @dataclass(frozen=True, slots=True)

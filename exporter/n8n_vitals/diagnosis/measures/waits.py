@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from n8n_vitals.diagnosis.measures.backlog import OUTSIDE_THE_QUEUE, Backlog
 from n8n_vitals.diagnosis.view import View
-from n8n_vitals.readings.executions import ExecutionsReading
+from n8n_vitals.model.readings.executions import ExecutionsReading
 
 
 @dataclass(frozen=True, slots=True)

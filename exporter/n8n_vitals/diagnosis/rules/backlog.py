@@ -7,8 +7,8 @@ from n8n_vitals.diagnosis.measures.load import spent_on_the_database
 from n8n_vitals.diagnosis.rules.base import need_backlogs, present
 from n8n_vitals.diagnosis.scene import Scene, key_of
 from n8n_vitals.diagnosis.state import Suspicion
-from n8n_vitals.report import Evidence, Finding
-from n8n_vitals.units import counted, duration, number
+from n8n_vitals.model.report import Evidence, Finding
+from n8n_vitals.model.units import counted, duration, number
 
 EXPECTED = "A backlog is expected at this time"
 

@@ -6,8 +6,8 @@ from typing import TypeVar
 from n8n_vitals.diagnosis.measures.backlog import Backlog
 from n8n_vitals.diagnosis.scene import Scene
 from n8n_vitals.diagnosis.state import Suspicion
-from n8n_vitals.readings.connections import SessionsReading
-from n8n_vitals.readings.executions import ExecutionsReading
+from n8n_vitals.model.readings.connections import SessionsReading
+from n8n_vitals.model.readings.executions import ExecutionsReading
 
 T = TypeVar("T")
 

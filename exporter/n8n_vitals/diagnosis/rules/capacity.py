@@ -18,10 +18,10 @@ from n8n_vitals.diagnosis.rules.services import EXPLAINS, calls_own_instance
 from n8n_vitals.diagnosis.scene import Scene, key_of
 from n8n_vitals.diagnosis.state import Suspicion
 from n8n_vitals.diagnosis.stats import ratio
-from n8n_vitals.readings.executions import Step
-from n8n_vitals.readings.queue import CALLER_WAITING
-from n8n_vitals.report import Confidence, Evidence, Finding
-from n8n_vitals.units import counted, duration, number
+from n8n_vitals.model.readings.executions import Step
+from n8n_vitals.model.readings.queue import CALLER_WAITING
+from n8n_vitals.model.report import Confidence, Evidence, Finding
+from n8n_vitals.model.units import counted, duration, number
 
 ORDER = (
     "More slots mean more runs side by side, which finish out of order. Where order matters, guard it in the "

@@ -7,9 +7,9 @@ from n8n_vitals.diagnosis.measures.connections import largest_pool, n8n_clients,
 from n8n_vitals.diagnosis.rules.base import need, need_sessions, present
 from n8n_vitals.diagnosis.scene import Scene
 from n8n_vitals.diagnosis.state import Suspicion
-from n8n_vitals.readings.connections import Client, Limit, SessionsReading
-from n8n_vitals.report import Budget, Evidence, Finding
-from n8n_vitals.units import counted
+from n8n_vitals.model.readings.connections import Client, Limit, SessionsReading
+from n8n_vitals.model.report import Budget, Evidence, Finding
+from n8n_vitals.model.units import counted
 
 NEAR = 0.85
 

@@ -8,8 +8,8 @@ from n8n_vitals.diagnosis.measures.backlog import Backlog
 from n8n_vitals.diagnosis.rules.base import need, need_queue_mode, need_queues, present
 from n8n_vitals.diagnosis.scene import Scene, key_of
 from n8n_vitals.diagnosis.state import Suspicion
-from n8n_vitals.report import Evidence, Finding
-from n8n_vitals.units import counted, duration
+from n8n_vitals.model.report import Evidence, Finding
+from n8n_vitals.model.units import counted, duration
 
 STILL_SECONDS = 24.0
 

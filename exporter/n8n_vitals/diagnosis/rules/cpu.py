@@ -8,8 +8,8 @@ from n8n_vitals.diagnosis.rules.base import need_backlogs, need_executions, pres
 from n8n_vitals.diagnosis.rules.services import EXPLAINS
 from n8n_vitals.diagnosis.scene import Scene
 from n8n_vitals.diagnosis.state import Suspicion
-from n8n_vitals.report import Bottleneck, Evidence, Finding
-from n8n_vitals.units import duration, percent
+from n8n_vitals.model.report import Bottleneck, Evidence, Finding
+from n8n_vitals.model.units import duration, percent
 
 SLOW_START_SECONDS = 0.35
 """A responsive worker needs 10 to 25 ms, or 260 ms over a 40 ms link; a busy event loop, 600 ms and more."""

@@ -21,8 +21,8 @@ from n8n_vitals.diagnosis.rules.services import (
 )
 from n8n_vitals.diagnosis.scene import Scene
 from n8n_vitals.diagnosis.state import Suspicion
-from n8n_vitals.readings.executions import NodeTrace, PayloadsReading, Trace
-from n8n_vitals.report import Evidence, Finding
+from n8n_vitals.model.readings.executions import NodeTrace, PayloadsReading, Trace
+from n8n_vitals.model.report import Evidence, Finding
 
 TIMEOUT_CODES = frozenset({"ETIMEDOUT", "ECONNABORTED", "ESOCKETTIMEDOUT"})
 ERROR_RATIOS: dict[Trouble, float] = {"throttling": 0.1, "failing": 0.2}

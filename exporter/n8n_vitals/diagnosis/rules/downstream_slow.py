@@ -20,9 +20,9 @@ from n8n_vitals.diagnosis.rules.services import (
 from n8n_vitals.diagnosis.scene import Scene
 from n8n_vitals.diagnosis.state import Suspicion
 from n8n_vitals.diagnosis.stats import elasticity, quantile
-from n8n_vitals.readings.executions import Step
-from n8n_vitals.report import Evidence, Finding
-from n8n_vitals.units import duration, number
+from n8n_vitals.model.readings.executions import Step
+from n8n_vitals.model.report import Evidence, Finding
+from n8n_vitals.model.units import duration, number
 
 
 def downstream_slow(scene: Scene) -> Iterator[Suspicion]:

@@ -8,10 +8,10 @@ from n8n_vitals.diagnosis.measures.backlog import OUTSIDE_THE_QUEUE
 from n8n_vitals.diagnosis.rules.base import need_backlogs, need_executions, need_queue_mode, present
 from n8n_vitals.diagnosis.scene import Scene
 from n8n_vitals.diagnosis.state import Suspicion
-from n8n_vitals.readings.executions import Execution, ExecutionsReading
-from n8n_vitals.readings.queue import RedisReading
-from n8n_vitals.report import Evidence, Finding
-from n8n_vitals.units import counted, duration
+from n8n_vitals.model.readings.executions import Execution, ExecutionsReading
+from n8n_vitals.model.readings.queue import RedisReading
+from n8n_vitals.model.report import Evidence, Finding
+from n8n_vitals.model.units import counted, duration
 
 UNQUEUED_SECONDS = 30.0
 """A row may wait 20 s for a pooled connection before its job is added."""

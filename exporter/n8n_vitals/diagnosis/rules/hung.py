@@ -9,9 +9,9 @@ from n8n_vitals.diagnosis.rules.backlog import flow_evidence
 from n8n_vitals.diagnosis.rules.base import need_backlogs, need_executions, present
 from n8n_vitals.diagnosis.scene import Scene, key_of
 from n8n_vitals.diagnosis.state import Suspicion
-from n8n_vitals.readings.queue import Job
-from n8n_vitals.report import Bottleneck, Evidence, Finding
-from n8n_vitals.units import duration
+from n8n_vitals.model.readings.queue import Job
+from n8n_vitals.model.report import Bottleneck, Evidence, Finding
+from n8n_vitals.model.units import duration
 
 HUNG_SECONDS = 28.0
 HUNG_WITHOUT_BASELINE_SECONDS = 60.0

@@ -9,9 +9,9 @@ from n8n_vitals.diagnosis.rules.base import need_sessions, need_states, present
 from n8n_vitals.diagnosis.rules.connection_limits import NEAR, is_full
 from n8n_vitals.diagnosis.scene import Scene
 from n8n_vitals.diagnosis.state import Suspicion
-from n8n_vitals.readings.connections import Session, SessionsReading
-from n8n_vitals.report import Evidence, Finding
-from n8n_vitals.units import counted, duration
+from n8n_vitals.model.readings.connections import Session, SessionsReading
+from n8n_vitals.model.report import Evidence, Finding
+from n8n_vitals.model.units import counted, duration
 
 WAIT_SECONDS = 1.5
 """n8n's own sessions queue for the same rows all the time, for milliseconds."""

@@ -22,10 +22,10 @@ from n8n_vitals.diagnosis.rules.cpu import computes_hard
 from n8n_vitals.diagnosis.scene import Scene
 from n8n_vitals.diagnosis.state import Suspicion
 from n8n_vitals.diagnosis.stats import ratio
-from n8n_vitals.readings.connections import Client, PoolerReading, ProbesReading, SessionsReading
-from n8n_vitals.readings.executions import ExecutionsReading
-from n8n_vitals.report import Confidence, Evidence, Finding
-from n8n_vitals.units import counted, duration, percent, rate
+from n8n_vitals.model.readings.connections import Client, PoolerReading, ProbesReading, SessionsReading
+from n8n_vitals.model.readings.executions import ExecutionsReading
+from n8n_vitals.model.report import Confidence, Evidence, Finding
+from n8n_vitals.model.units import counted, duration, percent, rate
 
 LAG_SECONDS = 1.5
 """Healthy, a job follows its row within milliseconds, or 0.7 s over a slow link."""

@@ -6,9 +6,9 @@ from n8n_vitals.diagnosis.advice import redis_cli
 from n8n_vitals.diagnosis.rules.base import CannotJudge, need, need_queue_mode, present
 from n8n_vitals.diagnosis.scene import Scene
 from n8n_vitals.diagnosis.state import Suspicion
-from n8n_vitals.readings.queue import RedisReading
-from n8n_vitals.report import Evidence, Finding, Severity
-from n8n_vitals.units import counted, percent, size
+from n8n_vitals.model.readings.queue import RedisReading
+from n8n_vitals.model.report import Evidence, Finding, Severity
+from n8n_vitals.model.units import counted, percent, size
 
 NEAR = 0.85
 

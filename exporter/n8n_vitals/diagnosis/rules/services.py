@@ -11,8 +11,8 @@ from n8n_vitals.diagnosis.rules.base import present
 from n8n_vitals.diagnosis.scene import Scene
 from n8n_vitals.diagnosis.state import Suspicion
 from n8n_vitals.diagnosis.stats import quantile, ratio
-from n8n_vitals.report import Evidence
-from n8n_vitals.units import counted, duration, number, percent
+from n8n_vitals.model.report import Evidence
+from n8n_vitals.model.units import counted, duration, number, percent
 
 Trouble = Literal["throttling", "failing"]
 

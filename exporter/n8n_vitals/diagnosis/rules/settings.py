@@ -6,8 +6,8 @@ from n8n_vitals.diagnosis.advice import set_concurrency
 from n8n_vitals.diagnosis.rules.base import need_backlogs
 from n8n_vitals.diagnosis.scene import Scene
 from n8n_vitals.diagnosis.state import Suspicion
-from n8n_vitals.report import Evidence, Finding
-from n8n_vitals.units import duration, rate
+from n8n_vitals.model.report import Evidence, Finding
+from n8n_vitals.model.units import duration, rate
 
 HEAVY_WEBHOOKS_PER_SECOND = 20.0
 CALLER_PATIENCE_SECONDS = 100.0

@@ -9,10 +9,10 @@ from n8n_vitals.diagnosis.measures.growth import DAY, pruning_lags, total_bytes
 from n8n_vitals.diagnosis.rules.base import need, need_executions, present
 from n8n_vitals.diagnosis.scene import Scene
 from n8n_vitals.diagnosis.state import Suspicion
-from n8n_vitals.readings.executions import PayloadsReading
-from n8n_vitals.readings.storage import StorageReading, Table
-from n8n_vitals.report import Evidence, Finding
-from n8n_vitals.units import duration, number, percent, size
+from n8n_vitals.model.readings.executions import PayloadsReading
+from n8n_vitals.model.readings.storage import StorageReading, Table
+from n8n_vitals.model.report import Evidence, Finding
+from n8n_vitals.model.units import duration, number, percent, size
 
 FULL_SOON_SECONDS = 14 * DAY
 PRUNING_GRACE_SECONDS = 1800.0

@@ -11,9 +11,9 @@ from n8n_vitals.diagnosis.rules.backlog import more_evidence
 from n8n_vitals.diagnosis.rules.base import need, need_executions, present
 from n8n_vitals.diagnosis.scene import Scene
 from n8n_vitals.diagnosis.state import Suspicion
-from n8n_vitals.readings.executions import BackfillReading, Workflow
-from n8n_vitals.report import Confidence, Evidence, Finding
-from n8n_vitals.units import counted, duration, percent
+from n8n_vitals.model.readings.executions import BackfillReading, Workflow
+from n8n_vitals.model.report import Confidence, Evidence, Finding
+from n8n_vitals.model.units import counted, duration, percent
 
 FAILURES = 5
 JUMP = 0.3

@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from n8n_vitals.collectors.outline.flatted import Value, label
-from n8n_vitals.readings.executions import NodeKind
+from n8n_vitals.collectors.payloads.flatted import Value, label
+from n8n_vitals.model.readings.executions import NodeKind
 
 MAX_NODES = 1000
 

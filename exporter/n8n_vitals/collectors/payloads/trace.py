@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from n8n_vitals.collectors.outline.errors import category_of, code_of, requested_host
-from n8n_vitals.collectors.outline.flatted import UndecodableError, Value, label, parse_flatted
-from n8n_vitals.collectors.outline.nodes import MAX_NODES, Node, describe
-from n8n_vitals.readings.executions import Execution, NodeTrace, Trace
+from n8n_vitals.collectors.payloads.errors import category_of, code_of, requested_host
+from n8n_vitals.collectors.payloads.flatted import UndecodableError, Value, label, parse_flatted
+from n8n_vitals.collectors.payloads.nodes import MAX_NODES, Node, describe
+from n8n_vitals.model.readings.executions import Execution, NodeTrace, Trace
 
 MAX_RUNS = 5000
 MAX_ITEMS = 5000

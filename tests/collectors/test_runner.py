@@ -1,9 +1,9 @@
-"""When a lane runs its collectors, and what it makes of their failures."""
+"""When a runner runs its collectors, and what it makes of their failures."""
 
 import pytest
 
-from n8n_vitals.collectors.lane import CollectionError, Lane
-from n8n_vitals.readings.storage import StorageReading
+from n8n_vitals.collectors.runner import CollectionError, CollectorRunner
+from n8n_vitals.model.readings.storage import StorageReading
 
 
 class Scripted:
@@ -18,8 +18,8 @@ class Scripted:
 
 
 def rounds(count, *collectors):
-    lane = Lane("tables", "postgres", collectors, 1)
-    return [{s.collector: s.failure and s.failure.kind for s in lane.run()} for _ in range(count)]
+    runner = CollectorRunner("tables", "postgres", collectors, 1)
+    return [{s.collector: s.failure and s.failure.kind for s in runner.run()} for _ in range(count)]
 
 
 def test_a_lost_connection_fails_the_rest_without_asking_and_makes_them_due():
@@ -47,6 +47,8 @@ def test_only_a_query_that_was_too_slow_waits_for_its_next_turn(kind, second):
 
 
 def test_a_bug_names_its_place_but_not_its_data_and_spares_the_others():
-    broken, other = Lane("", "postgres", [Scripted("a", KeyError("customer")), Scripted("b")], 1).run()
+    broken, other = CollectorRunner(
+        "", "postgres", [Scripted("a", KeyError("customer")), Scripted("b")], 1
+    ).run()
     assert "KeyError at" in broken.failure.message and "customer" not in broken.failure.message
     assert other.reading == StorageReading()

@@ -1,31 +1,24 @@
-"""Runs the collectors' lanes in the background, and calls the tick once their samples are in."""
+"""Runs the collectors' runners in the background, and calls the tick once their samples are in."""
 
 import logging
 import random
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
-from typing import Protocol
 
 from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 from apscheduler.triggers.base import BaseTrigger
 
-from n8n_vitals.readings import Sample
+from n8n_vitals.collectors.runner import CollectorRunner
+from n8n_vitals.model.readings import Sample
 
 JITTER = 0.25
 """Of the interval, for each gap. The offsets add up: around a fixed grid, samples would always miss the
 same part of a schedule's period."""
 PATIENCE = 0.4
-"""The part of the interval for which a tick waits for a slow lane, and at most two seconds."""
-
-
-class Lane(Protocol):
-    @property
-    def name(self) -> str: ...
-
-    def run(self) -> Iterator[Sample]: ...
+"""The part of the interval for which a tick waits for a slow runner, and at most two seconds."""
 
 
 class Rounds(BaseTrigger):  # type: ignore[misc]
@@ -43,31 +36,34 @@ class Rounds(BaseTrigger):  # type: ignore[misc]
 
 class Sampler:
     def __init__(
-        self, lanes: Iterable[Lane], interval_seconds: float, tick: Callable[[tuple[Sample, ...]], None]
+        self,
+        runners: Iterable[CollectorRunner],
+        interval_seconds: float,
+        tick: Callable[[tuple[Sample, ...]], None],
     ) -> None:
-        self._lanes, self._interval_seconds, self._tick = list(lanes), interval_seconds, tick
+        self._runners, self._interval_seconds, self._tick = list(runners), interval_seconds, tick
         self._progress = threading.Condition()
         self._samples: list[Sample] = []
-        self._finished_at = dict.fromkeys((lane.name for lane in self._lanes), -float("inf"))
+        self._finished_at = dict.fromkeys((runner.name for runner in self._runners), -float("inf"))
         self._stopping = False
         self._scheduler = BackgroundScheduler(
             timezone=UTC,
-            executors={"default": ThreadPoolExecutor(len(self._lanes) + 1)},
+            executors={"default": ThreadPoolExecutor(len(self._runners) + 1)},
             job_defaults={"coalesce": True, "max_instances": 1, "misfire_grace_time": None},
         )
 
     def start(self) -> None:
-        # It warns of every round that a hanging lane misses. The lane's own failure says it once.
+        # It warns of every round that a hanging runner misses. The runner's own failure says it once.
         logging.getLogger("apscheduler").setLevel(logging.ERROR)
         rounds = Rounds(self._interval_seconds)
-        for lane in self._lanes:
-            self._scheduler.add_job(self._run_lane, rounds, [lane], name=lane.name)
+        for runner in self._runners:
+            self._scheduler.add_job(self._run_collectors, rounds, [runner], name=runner.name)
         self._scheduler.add_job(self._run_tick, rounds, name="tick")
         self._scheduler.start()
         threading.Thread(target=self._follow_the_clock, name="clock", daemon=True).start()
 
     def stop(self) -> None:
-        """Does not wait for lanes, which may hang until their deadline."""
+        """Does not wait for runners, which may hang until their deadline."""
         with self._progress:
             self._stopping = True
             self._progress.notify_all()
@@ -85,18 +81,18 @@ class Sampler:
                     for job in self._scheduler.get_jobs():
                         job.reschedule(rounds)
 
-    def _run_lane(self, lane: Lane) -> None:
-        for sample in lane.run():
+    def _run_collectors(self, runner: CollectorRunner) -> None:
+        for sample in runner.run():
             with self._progress:
                 if self._stopping:
                     return
                 self._samples.append(sample)
         with self._progress:
-            self._finished_at[lane.name] = time.monotonic()
+            self._finished_at[runner.name] = time.monotonic()
             self._progress.notify_all()
 
     def _run_tick(self) -> None:
-        # A quick lane may have finished this round before this thread got to start.
+        # A quick runner may have finished this round before this thread got to start.
         round_began = time.monotonic() - 0.1 * self._interval_seconds
         with self._progress:
             self._progress.wait_for(

@@ -4,12 +4,19 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
-from n8n_vitals.readings import Failure, FailureKind, Gap, Reading, Sample, Source
-from n8n_vitals.readings.executions import BackfillReading
-from n8n_vitals.window import SLOW_INTERVALS_SECONDS
+from n8n_vitals.model.readings import (
+    SLOW_INTERVALS_SECONDS,
+    Failure,
+    FailureKind,
+    Gap,
+    Reading,
+    Sample,
+    Source,
+)
+from n8n_vitals.model.readings.executions import BackfillReading
 
 _SHUT_OUT = ("locked", "missing", "denied")
-"""Likely to hit the rest of the lane too, which then runs out of turn, so that no stale reading stays."""
+"""Likely to hit the rest of the runner too, which then runs out of turn, so that no stale reading stays."""
 
 
 class CollectionError(Exception):
@@ -29,7 +36,7 @@ class Collector(Protocol):
         """Takes one reading, and appends to `gaps` what it could not see."""
 
 
-class Lane:
+class CollectorRunner:
     """The collectors that share one connection, and so one thread."""
 
     def __init__(

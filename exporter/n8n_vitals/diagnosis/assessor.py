@@ -4,12 +4,12 @@ import logging
 import traceback
 from dataclasses import replace
 
-from n8n_vitals.deployment import Deployment
 from n8n_vitals.diagnosis import Analyst
-from n8n_vitals.readings import Reading, Sample
-from n8n_vitals.readings.executions import ExecutionsReading, WorkflowsReading
-from n8n_vitals.report import FINDING_TITLES, Report
-from n8n_vitals.source import Snapshot
+from n8n_vitals.model.deployment import Deployment
+from n8n_vitals.model.readings import Reading, Sample
+from n8n_vitals.model.readings.executions import ExecutionsReading, WorkflowsReading
+from n8n_vitals.model.report import FINDING_TITLES, Report
+from n8n_vitals.model.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 

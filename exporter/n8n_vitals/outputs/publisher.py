@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from n8n_vitals import __version__
-from n8n_vitals.metrics.counters import Counters
-from n8n_vitals.metrics.exposition import Exposition
-from n8n_vitals.metrics.measurements import add_measurements
-from n8n_vitals.metrics.verdict import add_figures, add_sources, add_verdict
-from n8n_vitals.source import HistoryHealth, Publication, Snapshot
-from n8n_vitals.status import status_json
+from n8n_vitals.model.snapshot import HistoryHealth, Publication, Snapshot
+from n8n_vitals.outputs.metrics.counters import Counters
+from n8n_vitals.outputs.metrics.exposition import Exposition
+from n8n_vitals.outputs.metrics.measurements import add_measurements
+from n8n_vitals.outputs.metrics.verdict import add_figures, add_sources, add_verdict
+from n8n_vitals.outputs.status import status_json
 
 
 @dataclass(frozen=True, slots=True)

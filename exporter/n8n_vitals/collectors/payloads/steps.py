@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from n8n_vitals.collectors.outline.flatted import Value, label
-from n8n_vitals.collectors.outline.nodes import AI, CODE_TYPES, CORE, MAX_NODES, describe, url_of
-from n8n_vitals.readings.executions import Step
+from n8n_vitals.collectors.payloads.flatted import Value, label
+from n8n_vitals.collectors.payloads.nodes import AI, CODE_TYPES, CORE, MAX_NODES, describe, url_of
+from n8n_vitals.model.readings.executions import Step
 
 MAX_STEPS = 30
 

@@ -9,8 +9,8 @@ from typing import Any
 from pydantic_core import to_json
 
 from n8n_vitals import __version__
-from n8n_vitals.report import FINDING_TITLES, Finding, Flow, Report, SourceState
-from n8n_vitals.source import HistoryHealth
+from n8n_vitals.model.report import FINDING_TITLES, Finding, Flow, Report, SourceState
+from n8n_vitals.model.snapshot import HistoryHealth
 
 
 def iso(at: float) -> str:

@@ -2,15 +2,15 @@
 
 from collections import Counter
 
-from n8n_vitals.metrics.catalogue import OTHER
-from n8n_vitals.metrics.counters import Counters
-from n8n_vitals.metrics.exposition import Exposition
-from n8n_vitals.metrics.verdict import MAX_QUEUES
-from n8n_vitals.readings.connections import PoolerReading, ProbesReading, SessionsReading
-from n8n_vitals.readings.executions import BUCKETS_SECONDS, ExecutionsReading, PayloadsReading
-from n8n_vitals.readings.queue import CALLER_WAITING, FleetReading, QueueReading, RedisReading
-from n8n_vitals.readings.storage import StorageReading
-from n8n_vitals.source import Snapshot
+from n8n_vitals.model.readings.connections import PoolerReading, ProbesReading, SessionsReading
+from n8n_vitals.model.readings.executions import BUCKETS_SECONDS, ExecutionsReading, PayloadsReading
+from n8n_vitals.model.readings.queue import CALLER_WAITING, FleetReading, QueueReading, RedisReading
+from n8n_vitals.model.readings.storage import StorageReading
+from n8n_vitals.model.snapshot import Snapshot
+from n8n_vitals.outputs.metrics.catalogue import OTHER
+from n8n_vitals.outputs.metrics.counters import Counters
+from n8n_vitals.outputs.metrics.exposition import Exposition
+from n8n_vitals.outputs.metrics.verdict import MAX_QUEUES
 
 MAX_CLIENTS = 30
 MAX_PROBES = 30

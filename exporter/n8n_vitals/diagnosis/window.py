@@ -3,17 +3,14 @@
 from collections import defaultdict, deque
 from typing import TypeVar
 
-from n8n_vitals.deployment import Deployment
-from n8n_vitals.readings import Reading, Sample
+from n8n_vitals.model.deployment import Deployment
+from n8n_vitals.model.readings import SLOW_INTERVALS_SECONDS, Reading, Sample
 
 R = TypeVar("R", bound=Reading)
 
 SPAN_SECONDS = 300.0
 MAX_SAMPLES = 150
 """For each collector, so that a fast interval does not multiply the memory."""
-
-SLOW_INTERVALS_SECONDS = {"workflows": 30.0, "storage": 30.0}
-"""Collectors that run less often than the sampling interval."""
 
 STALE_SECONDS = 20.0
 

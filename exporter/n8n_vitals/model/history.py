@@ -1,4 +1,4 @@
-"""What the dashboard reads. The live monitor and a replayed recording both offer it.
+"""What pages can ask of the history, and the values that they get back.
 
 Every value is immutable and every method is safe to call from any thread. None of them reaches n8n, and
 none raises because history is unavailable: it then answers with what little there is.
@@ -6,53 +6,11 @@ none raises because history is unavailable: it then answers with what little the
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Protocol, TypeVar
+from typing import Protocol
 
-from n8n_vitals.deployment import Deployment
-from n8n_vitals.readings import Reading
-from n8n_vitals.readings.executions import Execution, Trace, WorkflowsReading
-from n8n_vitals.report import Finding, Report
-
-R = TypeVar("R", bound=Reading)
-
-METRICS_CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-
-
-@dataclass(frozen=True, slots=True)
-class Snapshot:
-    """One tick: the report as it was issued, and the readings that were fresh then."""
-
-    report: Report
-    deployment: Deployment
-    readings: dict[str, Reading] = field(default_factory=dict)
-    """By kind. Stale ones are left out, and so are `workflows` and `backfill`."""
-    workflows: WorkflowsReading = field(default_factory=WorkflowsReading)
-    """The last that was read, however old: for names and definitions."""
-
-    def reading(self, kind: type[R]) -> R | None:
-        return next((reading for reading in self.readings.values() if isinstance(reading, kind)), None)
-
-    def workflow_names(self) -> dict[str, str]:
-        return {workflow.id: workflow.name for workflow in self.workflows.workflows}
-
-
-@dataclass(frozen=True, slots=True)
-class HistoryHealth:
-    state: Literal["ok", "unwritable", "full", "damaged", "newer", "in_use"] = "ok"
-    message: str | None = None
-    """Unless `ok`: what is wrong and what to do."""
-    size_bytes: int | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Publication:
-    """The latest tick, with the answers that are rendered once for all who ask."""
-
-    snapshot: Snapshot
-    history: HistoryHealth
-    status_json: bytes
-    metrics: bytes
-    metrics_gzip: bytes
+from n8n_vitals.model.readings.executions import Execution, Trace
+from n8n_vitals.model.report import Finding
+from n8n_vitals.model.snapshot import Snapshot
 
 
 @dataclass(frozen=True, slots=True)
@@ -150,17 +108,3 @@ class History(Protocol):
 
     def changes(self, start: float, end: float, limit: int = 200) -> list[Change]:
         """Newest first."""
-
-
-class Source(Protocol):
-    @property
-    def is_replay(self) -> bool: ...
-
-    @property
-    def history(self) -> History: ...
-
-    def now(self) -> float:
-        """In a replay, the time of the recording's last report."""
-
-    def latest(self) -> Publication:
-        """There is always one: before the first samples, its status is `unknown`."""

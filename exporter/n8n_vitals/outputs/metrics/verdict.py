@@ -2,9 +2,9 @@
 
 from typing import get_args
 
-from n8n_vitals.metrics.exposition import Exposition
-from n8n_vitals.report import FINDING_TITLES, SEVERITY_LEVELS, Bottleneck, Finding, Report, Status
-from n8n_vitals.source import Snapshot
+from n8n_vitals.model.report import FINDING_TITLES, SEVERITY_LEVELS, Bottleneck, Finding, Report, Status
+from n8n_vitals.model.snapshot import Snapshot
+from n8n_vitals.outputs.metrics.exposition import Exposition
 
 MAX_FINDINGS = 50
 MAX_POOLS = 30

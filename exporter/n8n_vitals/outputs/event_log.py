@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from n8n_vitals.history.incidents import Event
-from n8n_vitals.readings import Sample
-from n8n_vitals.source import Snapshot
-from n8n_vitals.units import duration
+from n8n_vitals.model.readings import Sample
+from n8n_vitals.model.snapshot import Snapshot
+from n8n_vitals.model.units import duration
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ class _Outage:
     """The kinds of failure that have had their line."""
 
 
-class Logbook:
+class EventLog:
     def __init__(self) -> None:
         self._failing: dict[str, dict[str, Sample]] = {}
         self._outages: dict[str, _Outage] = {}

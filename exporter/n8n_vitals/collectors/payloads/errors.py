@@ -2,9 +2,9 @@
 
 import re
 
-from n8n_vitals.collectors.outline.flatted import Value
-from n8n_vitals.collectors.outline.nodes import CODE_TYPES, Node, host_of
-from n8n_vitals.readings.executions import ErrorCategory
+from n8n_vitals.collectors.payloads.flatted import Value
+from n8n_vitals.collectors.payloads.nodes import CODE_TYPES, Node, host_of
+from n8n_vitals.model.readings.executions import ErrorCategory
 
 _NETWORK_CODES = {
     code: code

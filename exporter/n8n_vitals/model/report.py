@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from n8n_vitals.deployment import Figure
-from n8n_vitals.readings import Gap
+from n8n_vitals.model.deployment import Figure
+from n8n_vitals.model.readings import Gap
 
 Status = Literal["critical", "warning", "unknown", "ok"]
 Severity = Literal["critical", "warning", "info"]

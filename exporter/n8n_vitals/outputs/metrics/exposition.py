@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from prometheus_client import Metric as Family
 from prometheus_client import generate_latest
 
-from n8n_vitals.metrics.catalogue import CATALOGUE, PREFIX
-from n8n_vitals.readings.executions import BUCKETS_SECONDS
+from n8n_vitals.model.readings.executions import BUCKETS_SECONDS
+from n8n_vitals.outputs.metrics.catalogue import CATALOGUE, PREFIX
 
 
 class Exposition:

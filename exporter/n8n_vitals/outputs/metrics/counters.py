@@ -2,12 +2,12 @@
 
 from collections import Counter, defaultdict
 
-from n8n_vitals.accounts import Account, Increment, increments
-from n8n_vitals.metrics.catalogue import OTHER
-from n8n_vitals.readings import Reading, Sample
-from n8n_vitals.readings.executions import ExecutionsReading, PayloadsReading
-from n8n_vitals.readings.queue import QueueReading, RedisReading
-from n8n_vitals.source import Snapshot
+from n8n_vitals.model.readings import Reading, Sample
+from n8n_vitals.model.readings.executions import ExecutionsReading, PayloadsReading
+from n8n_vitals.model.readings.queue import QueueReading, RedisReading
+from n8n_vitals.model.running_totals import Increment, RunningTotals, increments
+from n8n_vitals.model.snapshot import Snapshot
+from n8n_vitals.outputs.metrics.catalogue import OTHER
 
 SHOWN_WORKFLOWS = 100
 RESERVED_WORKFLOWS = 10
@@ -20,7 +20,7 @@ class Counters:
     def __init__(self) -> None:
         self.totals = Counter[tuple[str, ...]]()
         """By the metric's name and its label values."""
-        self.workflows: dict[str, Account] = {}
+        self.workflows: dict[str, RunningTotals] = {}
         """Those shown singly, and OTHER once any other has done something."""
         self._last_success: dict[str, float] = {}
         self._open_runs: int | None = None
@@ -38,7 +38,7 @@ class Counters:
         for step in added:
             account = self.workflows.get(step.tally.workflow_id)
             if account is None and step.activity:
-                account = self.workflows.setdefault(OTHER, Account())
+                account = self.workflows.setdefault(OTHER, RunningTotals())
             if account is not None:
                 account.add(step, snapshot.report.sampled_at)
 
@@ -104,4 +104,4 @@ class Counters:
             if not spare:
                 return
             del self.workflows[spare.pop()]
-        self.workflows[workflow_id] = Account(last_success_at=self._last_success.get(workflow_id))
+        self.workflows[workflow_id] = RunningTotals(last_success_at=self._last_success.get(workflow_id))

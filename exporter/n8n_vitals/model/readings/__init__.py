@@ -17,15 +17,15 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from n8n_vitals.readings.connections import PoolerReading, ProbesReading, SessionsReading
-from n8n_vitals.readings.executions import (
+from n8n_vitals.model.readings.connections import PoolerReading, ProbesReading, SessionsReading
+from n8n_vitals.model.readings.executions import (
     BackfillReading,
     ExecutionsReading,
     PayloadsReading,
     WorkflowsReading,
 )
-from n8n_vitals.readings.queue import FleetReading, QueueReading, RedisReading
-from n8n_vitals.readings.storage import StorageReading
+from n8n_vitals.model.readings.queue import FleetReading, QueueReading, RedisReading
+from n8n_vitals.model.readings.storage import StorageReading
 
 Reading = (
     QueueReading
@@ -42,6 +42,9 @@ Reading = (
 )
 
 Source = Literal["redis", "postgres", "n8n", "pgbouncer"]
+
+SLOW_INTERVALS_SECONDS = {"workflows": 30.0, "storage": 30.0}
+"""Collectors that run less often than the sampling interval."""
 
 FailureKind = Literal[
     "unreachable",  # refused, reset, no such host, TLS failure

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from n8n_vitals.deployment import Deployment
-from n8n_vitals.readings import Reading
-from n8n_vitals.readings.executions import BUCKETS_SECONDS, ExecutionsReading, Tally
-from n8n_vitals.readings.queue import QueueReading
+from n8n_vitals.model.deployment import Deployment
+from n8n_vitals.model.readings import Reading
+from n8n_vitals.model.readings.executions import BUCKETS_SECONDS, ExecutionsReading, Tally
+from n8n_vitals.model.readings.queue import QueueReading
 
 
 def _empty_buckets() -> list[int]:
@@ -14,7 +14,7 @@ def _empty_buckets() -> list[int]:
 
 
 @dataclass(slots=True)
-class Account:
+class RunningTotals:
     succeeded: int = 0
     failed: int = 0
     crashed: int = 0

@@ -15,7 +15,7 @@ from psycopg import sql
 from n8n_vitals.collectors.clock import N8nClock
 from n8n_vitals.collectors.postgres.link import id_array
 from n8n_vitals.collectors.postgres.tables import Tables
-from n8n_vitals.readings.executions import Execution
+from n8n_vitals.model.readings.executions import Execution
 
 OPEN = ("new", "running")
 FINISHED = ("success", "error", "crashed", "canceled", "unknown")

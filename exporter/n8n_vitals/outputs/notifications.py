@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from n8n_vitals.history.incidents import Event
-from n8n_vitals.logbook import printable
-from n8n_vitals.report import FINDING_TITLES, Report
+from n8n_vitals.model.report import FINDING_TITLES, Report
+from n8n_vitals.model.units import duration
+from n8n_vitals.outputs.event_log import printable
 from n8n_vitals.settings import SettingsError
-from n8n_vitals.units import duration
 
 log = logging.getLogger(__name__)
 

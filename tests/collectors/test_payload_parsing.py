@@ -5,10 +5,10 @@ import json
 import pytest
 
 from lab.servers import MARKER
-from n8n_vitals.collectors.outline.flatted import parse_json
-from n8n_vitals.collectors.outline.nodes import host_of, kind_of, nodes_of
-from n8n_vitals.collectors.outline.trace import trace_of
-from n8n_vitals.readings.executions import Execution
+from n8n_vitals.collectors.payloads.flatted import parse_json
+from n8n_vitals.collectors.payloads.nodes import host_of, kind_of, nodes_of
+from n8n_vitals.collectors.payloads.trace import trace_of
+from n8n_vitals.model.readings.executions import Execution
 from tests.collectors.staging import HTTP, NODES, payload, task
 
 START = 1_700_000_000

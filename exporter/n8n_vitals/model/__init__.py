@@ -1,0 +1,1 @@
+"""Frozen values that every other package shares. It imports none of them."""

@@ -1,0 +1,20 @@
+"""What the dashboard reads. The live monitor and a replayed recording both offer it."""
+
+from typing import Protocol
+
+from n8n_vitals.model.history import History
+from n8n_vitals.model.snapshot import Publication
+
+
+class DataSource(Protocol):
+    @property
+    def is_replay(self) -> bool: ...
+
+    @property
+    def history(self) -> History: ...
+
+    def now(self) -> float:
+        """In a replay, the time of the recording's last report."""
+
+    def latest(self) -> Publication:
+        """There is always one: before the first samples, its status is `unknown`."""

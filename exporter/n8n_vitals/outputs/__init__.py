@@ -1,0 +1,1 @@
+"""What a report is turned into: metrics, the status JSON, log lines and notifications."""
