@@ -26,6 +26,7 @@ DEFAULT_POSTGRES = 17
 # Debian package -> the program it provides. conda-forge has no usable build of these.
 DEBIAN_PACKAGES = {
     "chromium": "chromium",
+    "g++": "g++",
     "pgbouncer": "pgbouncer",
     "prometheus": "prometheus",
     "prometheus-alertmanager": "prometheus-alertmanager",
@@ -89,7 +90,32 @@ def n8n(version: str = DEFAULT_N8N) -> Path:
                 check=True,
             )
             done.write_text(digest)
+        _add_sqlite_binding(target)
     return target / "node_modules" / "n8n" / "bin" / "n8n"
+
+
+def _add_sqlite_binding(target: Path) -> None:
+    """The AI nodes and n8n on SQLite need it. Both releases use sqlite3 5.1.7, so one build serves both."""
+    binding = target / "node_modules" / "sqlite3" / "build" / "Release" / "node_sqlite3.node"
+    built = HOME / "n8n" / binding.name
+    if binding.exists():
+        return
+    with locked(HOME / "n8n" / "sqlite3.lock", "waiting for another build of the sqlite3 binding"):
+        if not built.exists():
+            say("building the sqlite3 binding for Node (needs a C++ compiler, a few minutes)")
+            prefix = node().parent.parent
+            build = {
+                "PATH": f"{prefix / 'bin'}{os.pathsep}{os.environ['PATH']}",
+                "CPATH": str(prefix / "include"),
+                "JOBS": "max",
+                "npm_config_nodedir": str(prefix),
+                "npm_config_build_from_source": "true",
+            }
+            command = [str(prefix / "bin" / "npm"), "rebuild", "sqlite3", "--ignore-scripts=false"]
+            subprocess.run(command, cwd=target, env=os.environ | build, stdout=sys.stderr, check=True)
+            shutil.copy(binding, built)
+    binding.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy(built, binding)
 
 
 def program(name: str) -> Path:
