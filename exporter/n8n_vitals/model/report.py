@@ -86,6 +86,10 @@ class Finding:
     execution_ids: tuple[int, ...] = ()
     muted: str | None = None
     """Why it counts for neither the status nor alerts: a mute's reason, or an expected backlog."""
+    reason: str | None = None
+    """Which case of its id this is, from a fixed list for each id."""
+    recovering: bool = False
+    """Its cause has ended, and its backlog has not drained yet."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,6 +134,30 @@ class Flow:
     """The highest wait ÷ its workflow's limit, leaving out jobs in an expected-backlog window."""
     backlog_expected: bool = False
     """The backlog falls in an expected-backlog window, or `backlog_growing` is muted."""
+
+
+TermKind = Literal["arrivals", "service", "compute", "database", "slots_lost", "unassigned"]
+
+
+@dataclass(frozen=True, slots=True)
+class SlotTerm:
+    kind: TermKind
+    slots: float
+    service: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class SlotAccount:
+    """The slots that one queue's load needs, and why that differs from what is usual."""
+
+    queue: str
+    usual_slots: float
+    needed_slots: float
+    """Σ over workflows of arrival rate × time in a slot."""
+    terms: tuple[SlotTerm, ...] = ()
+    """Largest first. Without `slots_lost`, they add up to `needed_slots` − `usual_slots`."""
+    text: str = ""
+    """The terms as a sentence."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -239,3 +267,6 @@ class Report:
     workflows: tuple[WorkflowLoad, ...] = ()
     growth: Growth | None = None
     pruning_lag_seconds: float | None = None
+    slot_accounts: tuple[SlotAccount, ...] = ()
+    recovered_at: dict[str, float] = field(default_factory=dict)
+    """By key, for the findings that closed in this tick: when their trouble is estimated to have ended."""

@@ -8,6 +8,19 @@ BUCKETS_SECONDS = (0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0,
 
 NodeKind = Literal["call", "compute", "sleep", "subworkflow", "trigger"]
 
+NodeError = Literal[
+    "rate_limit",  # the service asks for fewer calls
+    "quota",  # the account's quota or credit is used up, which waiting does not cure
+    "credentials",  # 401, 403, a refused password, or a token that could not be refreshed
+    "server",  # the service failed: 5xx, 408, or a database or mail server that cannot serve now
+    "network",  # refused, reset, timed out, no such host, or a TLS failure
+    "runner_wait",  # no task runner took the task in time
+    "runner_timeout",  # the task ran past the runner's limit
+    "runner_died",
+    "execution_timeout",  # the workflow's timeout struck while this node ran
+    "own",  # anything else: the node's settings, its input or its code
+]
+
 ErrorCategory = Literal[
     "node",  # a node failed, for a reason of its own
     "stalled",  # the job lost its worker
@@ -103,6 +116,19 @@ class ExecutionsReading:
     kind: Literal["executions"] = "executions"
 
 
+def error_of_code(code: str | None) -> NodeError:
+    """The kind of failure that an HTTP status or a network error code stands for."""
+    if code is None:
+        return "own"
+    if not code.isdigit():
+        return "network"
+    if code in ("429", "420", "509", "529"):
+        return "rate_limit"
+    if code in ("401", "403"):
+        return "credentials"
+    return "server" if code == "408" or code.startswith("5") else "own"
+
+
 @dataclass(frozen=True, slots=True)
 class NodeTrace:
     """All runs of one node within one execution."""
@@ -119,8 +145,21 @@ class NodeTrace:
     code: str | None = None
     """An HTTP status or an error code such as ECONNREFUSED or ETIMEDOUT, taken from fields only."""
     failed: bool = False
-    """It failed the execution. With a `code` and without this, the workflow went on past the error."""
+    """It failed the execution. With an `error_kind` and without this, the workflow went on past it."""
     retries: bool = False
+    error_kind: NodeError | None = None
+    """The kind of its failure. Where a stored trace has none, it follows from `code` and `failed`."""
+    error_digest: str | None = None
+    """Tells two different errors of one node apart. The error's text cannot be recovered from it."""
+    retry_pause_seconds: float = 0.0
+    """The part of `seconds` in which n8n paused between tries."""
+    model: str | None = None
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+    def __post_init__(self) -> None:
+        if self.error_kind is None and (self.code or self.failed):
+            object.__setattr__(self, "error_kind", error_of_code(self.code))
 
 
 @dataclass(frozen=True, slots=True)
