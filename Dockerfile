@@ -7,7 +7,8 @@ RUN python -m venv --without-pip /opt/n8n-vitals \
 FROM python:3.13.13-slim-trixie
 COPY --from=build /opt/n8n-vitals /opt/n8n-vitals
 # A new named volume takes its owner from this folder. There is no VOLUME, which some platforms refuse.
-RUN useradd --uid 10678 --user-group --home-dir /data vitals && install -d -o vitals -g vitals /data
+# The group may write too, for a container that runs as n8n's user in order to read n8n's files.
+RUN useradd --uid 10678 --user-group --home-dir /data vitals && install -d -m 775 -o vitals -g vitals /data
 USER 10678:10678
 # A platform's own PORT replaces this one.
 ENV PATH=/opt/n8n-vitals/bin:$PATH PORT=10678 VITALS_DATA_DIR=/data

@@ -97,7 +97,7 @@ def load_settings(environment: Mapping[str, str]) -> Settings:
         pool_size=Figure(
             n8n.db_postgresdb_pool_size, "configured" if n8n.given("DB_POSTGRESDB_POOL_SIZE") else "assumed"
         ),
-        pool_size_by_role={str(role): size for role, size in policy.pool_size.items()},
+        pool_size_by_role=_pool_sizes(vitals, policy),
         concurrency=_concurrency(n8n, vitals, mode),
         concurrency_from_limit=n8n.n8n_concurrency_production_limit > 0,
         lock_duration_seconds=n8n.queue_worker_lock_duration / 1000,
@@ -181,6 +181,12 @@ def _concurrency(n8n: N8nVariables, vitals: VitalsVariables, mode: str) -> Figur
     if n8n.n8n_concurrency_production_limit > 0:
         return Figure(n8n.n8n_concurrency_production_limit, "configured")
     return Figure(10 if mode == "queue" else -1, "assumed")
+
+
+def _pool_sizes(vitals: VitalsVariables, policy: Policy) -> dict[str, int]:
+    given = {"main": vitals.vitals_main_pool_size, "webhook": vitals.vitals_webhook_pool_size}
+    from_file = {str(role): size for role, size in policy.pool_size.items()}
+    return from_file | {role: size for role, size in given.items() if size}
 
 
 def _retention(n8n: N8nVariables) -> Retention:

@@ -146,6 +146,12 @@ class VitalsVariables(Variables):
     vitals_worker_concurrency: Positive | None = Field(
         None, description="Slots of each worker. If unset: learned from full workers, and 10 until then."
     )
+    vitals_main_pool_size: Positive | None = Field(
+        None, description="`DB_POSTGRESDB_POOL_SIZE` of n8n's main, where it differs from the workers'."
+    )
+    vitals_webhook_pool_size: Positive | None = Field(
+        None, description="The same for n8n's webhook processes."
+    )
     vitals_min_workers: Count = Field(1, description="Lower bound of the scaling signal.")
     vitals_max_workers: Positive | None = Field(None, description="Upper bound of the scaling signal.")
     vitals_max_wait_seconds: float = Field(
