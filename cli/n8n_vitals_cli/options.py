@@ -1,15 +1,14 @@
 """Options that several commands share, and the way they all refuse."""
 
-import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
 from pathlib import Path
 
 import click
 
 from n8n_vitals.history.recording import RecordingError
+from n8n_vitals.model import times
 from n8n_vitals.outputs.event_log import printable
 from n8n_vitals.settings import SettingsError
 
@@ -47,15 +46,6 @@ def parse_time(context: click.Context, parameter: click.Parameter, text: str | N
     """A click callback: a time ago, an ISO time, or epoch seconds."""
     if text is None:
         return None
-    text = text.strip()
-    if ago := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?(s|m|min|h|d)", text.lower()):
-        return time.time() - float(ago[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400}[ago[2][0]]
-    if re.fullmatch(r"[0-9]{10}(\.[0-9]+)?", text):
-        return float(text)
-    try:
-        moment = datetime.fromisoformat(text.upper().removesuffix(" UTC"))
-    except ValueError:
-        raise click.BadParameter(
-            "give a time ago such as 30m, 6h or 2d, or a time such as 2027-01-31T18:00Z"
-        ) from None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    if (at := times.parse_time(text, time.time())) is None:
+        raise click.BadParameter(f"give {times.TIME_FORMS}")
+    return at

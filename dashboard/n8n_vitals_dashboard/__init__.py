@@ -3,7 +3,7 @@
 from flask import Flask
 
 from n8n_vitals.model.data_source import DataSource
-from n8n_vitals_dashboard import api, assets, frame
+from n8n_vitals_dashboard import api, assets, rendering
 from n8n_vitals_dashboard.access import Access, guard
 from n8n_vitals_dashboard.pages import (
     connections,
@@ -24,7 +24,7 @@ def create_app(source: DataSource, access: Access) -> Flask:
     app = Flask(__name__, static_folder=None)
     app.extensions["source"] = source
     guard(app, access)
-    frame.install(app)
+    rendering.install(app)
     for module in (
         api,
         assets,

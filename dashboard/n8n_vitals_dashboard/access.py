@@ -62,9 +62,11 @@ def guard(app: Flask, access: Access) -> None:
 
 
 def _under_prefix(application: WSGIApplication, configured: str) -> WSGIApplication:
-    """Serves the same whether or not the proxy strips the prefix from the path."""
+    """Serves the same whether or not the proxy strips the prefix from the path, and stays on its https."""
 
     def prefixed(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        if environ.get("HTTP_X_FORWARDED_PROTO", "").partition(",")[0].strip().lower() == "https":
+            environ["wsgi.url_scheme"] = "https"
         path = environ.get("PATH_INFO", "")
         forwarded = environ.get("HTTP_X_FORWARDED_PREFIX", "").rstrip("/")
         if configured:

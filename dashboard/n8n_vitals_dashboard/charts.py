@@ -143,7 +143,7 @@ class Plotter:
     def __init__(self, moment: Moment, *names: str) -> None:
         self._moment = moment
         wanted = ["status_level", *names]
-        self.series: Series = source().history.series(wanted, moment.start, moment.end, MAX_POINTS)
+        self.series: Series = source().history.series(wanted, moment.start, moment.until, MAX_POINTS)
 
     def chart(self, id: str, title: str, unit: str, *lines: Line) -> Chart:
         columns = {line: self.series.values[line.series] for line in lines}
@@ -159,7 +159,7 @@ class Plotter:
         figure = {
             "data": [self._trace(line, columns[line], *scale(unit, highest)) for line in peaks],
             "layout": layout(
-                time_axis(self._moment.start, self._moment.end),
+                time_axis(self._moment.start, self._moment.until),
                 value_axis(unit, highest),
                 hovermode="x unified",
                 shapes=list(self._status_strip()),

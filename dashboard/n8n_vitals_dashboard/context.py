@@ -2,8 +2,8 @@
 
 import math
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import Any
+from urllib.parse import urlencode
 
 from flask import abort, current_app, g, request, url_for
 
@@ -11,10 +11,13 @@ from n8n_vitals.model.data_source import DataSource
 from n8n_vitals.model.deployment import Deployment
 from n8n_vitals.model.report import Report
 from n8n_vitals.model.snapshot import Snapshot
+from n8n_vitals.model.times import TIME_FORMS, parse_duration, parse_time
 from n8n_vitals.outputs.status import iso
 
 RANGES = {"15m": 900, "1h": 3600, "6h": 6 * 3600, "24h": 86400, "7d": 7 * 86400, "14d": 14 * 86400}
+"""The ranges that have a button. Any other length may be typed, or selected in a chart."""
 SHORTEST_SECONDS = 60
+LONGEST_DAYS = 366
 
 
 def source() -> DataSource:
@@ -30,9 +33,14 @@ def stale_after_seconds(deployment: Deployment) -> float:
 class Moment:
     snapshot: Snapshot
     range: str
+    """As it was asked for, such as `6h`."""
+    range_seconds: float
     start: float
     """Of the range, or of history where that is shorter."""
     end: float
+    """In the past, the time of the report: every figure of a page is as it was then."""
+    until: float
+    """Where charts end. History is thinned with age, so the time asked for may be later than its report."""
     is_past: bool
     history_start: float
 
@@ -50,7 +58,7 @@ class Moment:
 
     @property
     def is_cut_short(self) -> bool:
-        return self.end - RANGES[self.range] < self.history_start
+        return self.until - self.range_seconds < self.history_start
 
     @property
     def age_seconds(self) -> float:
@@ -63,26 +71,39 @@ class Moment:
 
 def look(default_range: str = "1h", then: Snapshot | None = None) -> Moment:
     """The moment that `?at=` and `?range=` ask for. The frame of the page is drawn from it too."""
-    name = request.args.get("range", default_range)
-    if name not in RANGES:
-        abort(400, f"range should be one of {', '.join(RANGES)}.")
-    if then is None and "at" in request.args:
-        then = source().history.at(_parse_time(request.args["at"]))
-        if then is None:
-            abort(404, "History holds no report from that time.")
-    end = then.report.sampled_at if then else source().now()
+    name = request.args.get("range", "").strip() or default_range
+    seconds = parse_duration(name)
+    if not seconds or seconds > LONGEST_DAYS * 86400:
+        abort(400, f"range should be a length of time such as 45m, 6h or 7d, and at most {LONGEST_DAYS}d.")
+    until = then.report.sampled_at if then else source().now()
+    if then is None and (asked := _asked_time()) is not None:
+        then, until = _stored_at(asked), min(asked, until)
+    end = then.report.sampled_at if then else until
     first, _ = source().history.span() or (end, end)
-    start = min(max(end - RANGES[name], first), end - SHORTEST_SECONDS)
-    moment = g.moment = Moment(then or source().latest().snapshot, name, start, end, then is not None, first)
+    start = min(max(until - seconds, first), end - SHORTEST_SECONDS)
+    snapshot = then or source().latest().snapshot
+    moment = g.moment = Moment(snapshot, name, seconds, start, end, max(end, until), then is not None, first)
     return moment
 
 
-def _parse_time(text: str) -> float:
-    try:
-        at = datetime.fromisoformat(text)
-        return at.replace(tzinfo=at.tzinfo or UTC).timestamp()
-    except (ValueError, OverflowError):
-        abort(400, "at should be a time such as 2026-03-01T03:15:00Z.")
+def _asked_time() -> float | None:
+    text = request.args.get("at", "").strip()
+    if text.lower() in ("", "now"):
+        return None
+    if (at := parse_time(text, source().now())) is None:
+        abort(400, f"at should be {TIME_FORMS}.")
+    return at
+
+
+def _stored_at(at: float) -> Snapshot:
+    then = source().history.at(at)
+    if then is None:
+        span = source().history.span()
+        if span and span[0] <= at <= span[1]:
+            abort(404, "History holds no report from that time. n8n-vitals was probably not running then.")
+        g.history_span = span
+        abort(404, "History holds no report from that time.")
+    return then
 
 
 def at_parameter(at: float) -> str:
@@ -95,14 +116,23 @@ def link(endpoint: str, **values: Any) -> str:
     moment: Moment | None = g.get("moment")
     kept: dict[str, Any] = {}
     if moment and moment.is_past:
-        kept["at"] = at_parameter(moment.end)
-    if request.args.get("range") in RANGES:
-        kept["range"] = request.args["range"]
+        kept["at"] = at_parameter(moment.until)
+    if moment and request.args.get("range"):
+        kept["range"] = moment.range
     return url_for(endpoint, **kept | values)
 
 
 def here(**changes: Any) -> str:
-    """To this page, with some parameters changed."""
-    names = ("at", "range", "q", "sort")
-    kept: dict[str, Any] = {name: request.args[name] for name in names if name in request.args}
-    return url_for(request.endpoint or "now.page", **kept | (request.view_args or {}) | changes)
+    """To the first page of this page's list, with some parameters changed. None drops a parameter."""
+    kept: dict[str, Any] = {name: text for name, text in request.args.items() if name != "page"}
+    query = urlencode(
+        {name: value for name, value in (kept | changes).items() if value is not None}, safe=":"
+    )
+    path = url_for(request.endpoint or "now.page", **(request.view_args or {}))
+    return f"{path}?{query}" if query else path
+
+
+def shifted(moment: Moment, direction: int) -> str | None:
+    """The `at` of the range before or after this one. None is the present."""
+    at = max(moment.until + direction * moment.range_seconds, moment.history_start + SHORTEST_SECONDS)
+    return at_parameter(at) if at < source().now() else None

@@ -111,7 +111,7 @@ def test_an_incident_is_opened_from_the_timeline_under_a_prefix_and_a_password(s
     point.hover(force=True)
     expect(page.locator("#plot-timeline .hovertext")).to_be_visible()
     point.click(force=True)
-    expect(page.locator("#past")).to_contain_text("As it was")
+    expect(page.locator("#past")).to_contain_text("You are looking at the past")
     expect(page.locator("#stage-downstream")).to_contain_text("Bottleneck")
     assert all(url.startswith(f"{site.url}/ops/vitals/") for url in page.requested)
 

@@ -26,20 +26,12 @@ def test_a_healthy_page_turns_into_the_incident_by_itself(serve, visit):
     page.wait_for_function("() => document.getElementById('plot-depth').data?.[0].y.some((jobs) => jobs > 5)")
 
 
-def test_a_refresh_keeps_zoom_scroll_and_focus(serve, visit):
+def test_a_refresh_keeps_scroll_and_focus(serve, visit):
     source = Playback(before(OVERLOAD))
     page = visit(serve(source), "/queue", viewport={"width": 1360, "height": 600})
     expect(page.locator(".plot:not(:has(.trace))")).to_have_count(0)
     area = page.locator("#plot-slots .nsewdrag")
     area.scroll_into_view_if_needed()
-    box = area.bounding_box()
-    page.mouse.move(box["x"] + 0.6 * box["width"], box["y"] + 50)
-    page.mouse.down()
-    page.mouse.move(box["x"] + 0.9 * box["width"], box["y"] + 50, steps=4)
-    page.mouse.up()
-    expect(page.locator("#reset-zoom")).to_be_visible()
-    range_of = "(id) => document.getElementById(id).layout.xaxis.range"
-    zoomed = page.evaluate(range_of, "plot-slots")
     focused = page.locator("#foot a").first
     focused.evaluate("(link) => link.focus({ preventScroll: true })")
     top = area.bounding_box()["y"]
@@ -50,14 +42,8 @@ def test_a_refresh_keeps_zoom_scroll_and_focus(serve, visit):
     expect(page.locator("#findings")).to_contain_text(source.report.summary)
     page.wait_for_function("() => document.getElementById('plot-slots').data[0].y.at(-1) >= 5")
     page.wait_for_function("() => document.getElementById('plot-depth').data[0].y.some((jobs) => jobs > 5)")
-    assert page.evaluate(range_of, "plot-slots") == page.evaluate(range_of, "plot-depth") == zoomed
     assert area.bounding_box()["y"] == pytest.approx(top, abs=2)
     expect(focused).to_be_focused()
-
-    page.locator("#reset-zoom").click()
-    page.wait_for_function(
-        "(to) => document.getElementById('plot-depth').layout.xaxis.range[1] > to", arg=zoomed[1]
-    )
 
 
 def test_a_refresh_keeps_an_unfolded_finding_open_and_focused(serve, visit):
@@ -138,3 +124,16 @@ def test_a_proxys_sign_in_page_is_not_taken_for_a_report(serve, visit):
     come_back_to(page)
     expect(page.locator("#lost")).to_contain_text("Something else answered")
     expect(page.get_by_role("heading", level=1)).to_have_text("Setup")
+
+
+@pytest.mark.parametrize("answer", [{"status": 401}, {"status": 302, "headers": {"Location": "/login"}}])
+def test_an_expired_login_asks_to_sign_in(serve, visit, answer):
+    page = visit(serve(Playback(before(OVERLOAD))), "/setup")
+    page.route("**/setup", lambda route: route.fulfill(**answer))
+    come_back_to(page)
+    expect(page.locator("#signed-out")).to_be_visible()
+    expect(page.locator("#lost")).to_be_hidden()
+    page.unroute("**/setup")
+    page.get_by_role("link", name="Sign in").click()
+    expect(page).to_have_title("Setup · n8n-vitals")
+    page.errors[:] = [error for error in page.errors if "401" not in error]

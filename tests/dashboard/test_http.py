@@ -63,10 +63,11 @@ def test_nothing_can_be_changed_over_http(client):
 @pytest.mark.parametrize(
     ("url", "code", "message"),
     [
-        ("/?range=15d", 400, "range should be one of 15m, 1h"),
-        ("/queue?range=", 400, "range should be one of"),
-        ("/?at=yesterday", 400, "at should be a time such as"),
-        ("/?at=nan", 400, "at should be a time such as"),
+        ("/?range=367d", 400, "at most 366d"),
+        ("/queue?range=0m", 400, "range should be a length of time"),
+        ("/queue?range=long", 400, "range should be a length of time"),
+        ("/?at=yesterday", 400, "at should be a time ago such as"),
+        ("/?at=nan", 400, "at should be a time ago such as"),
         ("/?at=0001-01-01T00:00:00%2B23:00", 404, "no report from that time"),
         ("/?at=9999-12-31T23:59:59Z", 404, "no report from that time"),
         ("/workflows?sort=__class__", 400, "sort should be one of name, slot_time"),
@@ -79,7 +80,7 @@ def test_nothing_can_be_changed_over_http(client):
         ("/incidents/none", 404, "no such incident"),
         ("/runbooks/..", 404, "no finding with that id"),
         ("/static/x/..%2Faccess.py", 404, "Not Found"),
-        ("/api/v2/status", 404, '{"error":"Not Found"}'),
+        ("/api/v2/status", 404, '{"error":"Not Found",'),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -91,7 +92,7 @@ def test_a_bad_request_is_refused_with_its_reason(client, url, code, message):
 
 def test_parameters_that_mean_something_to_flask_are_not_passed_on(client):
     page = Document(client.get("/workflows?_external=1&_scheme=javascript&_anchor=planted&endpoint=x").text)
-    assert all(link.startswith(("/", "#main")) and "planted" not in link for link in page.values("href"))
+    assert all(link.startswith(("/", "#main")) and "#planted" not in link for link in page.values("href"))
 
 
 @pytest.mark.parametrize(
@@ -118,6 +119,11 @@ def test_every_link_keeps_the_path_prefix(access, asked, headers):
 @pytest.mark.parametrize("prefix", ["//other.example", "https://other.example", '/a"b', "/a/../b"])
 def test_a_forwarded_prefix_that_is_no_plain_path_is_ignored(client, prefix):
     assert "/queue" in Document(client.get("/", headers={"X-Forwarded-Prefix": prefix}).text).values("href")
+
+
+def test_a_redirect_stays_on_the_proxys_https(client):
+    answer = client.get("/runbooks", headers={"X-Forwarded-Proto": "https"})
+    assert answer.location == "https://localhost/runbooks/"
 
 
 def test_assets_are_compressed_and_kept_until_they_change(client):

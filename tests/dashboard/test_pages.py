@@ -16,9 +16,9 @@ from n8n_vitals.model.readings.queue import Job, Queue, QueueReading
 from n8n_vitals.model.report import FINDING_TITLES, Growth
 from n8n_vitals.model.snapshot import HistoryHealth
 from n8n_vitals.outputs.status import iso
-from n8n_vitals_dashboard.handout import markdown, plain
-from n8n_vitals_dashboard.pages import path, runs, storage
+from n8n_vitals_dashboard.pages import job_path, runs, storage
 from n8n_vitals_dashboard.pages.totals import BUCKET_LABELS, bucket_of
+from n8n_vitals_dashboard.report_text import markdown, plain
 from tests.dashboard.documents import Document, client_of, read
 from tests.dashboard.sources import HOSTILE, Playback, before, during, hostile, pages_of, replay_of
 from tests.runtime.builders import T0, finding, many_workflows, outcomes, tick
@@ -48,7 +48,7 @@ def test_now_gives_the_cause_with_its_advice_and_marks_one_choke_point(finding_i
     assert f"The bottleneck is {where}" in verdict
     for text in (*(item.text for item in cause.evidence), *cause.do, *cause.avoid, *cause.commands):
         assert " ".join(text.split()) in verdict
-    assert [name for name in path.STAGES if "choke" in classes(page, f"stage-{name}")] == [stage]
+    assert [name for name in job_path.STAGES if "choke" in classes(page, f"stage-{name}")] == [stage]
 
 
 @pytest.mark.parametrize("moment", [before, during])
@@ -61,7 +61,7 @@ def test_no_sentence_runs_into_the_next(moment):
 
 
 def test_every_finding_has_one_place_on_the_path():
-    assert sorted(id for ids in path.STAGES.values() for id in ids) == sorted(FINDING_TITLES)
+    assert sorted(id for ids in job_path.STAGES.values() for id in ids) == sorted(FINDING_TITLES)
 
 
 def test_a_healthy_now_names_the_nearest_limit():
@@ -363,7 +363,8 @@ def test_an_incident_opens_as_it_was_and_its_links_stay_at_that_time():
     assert (page.text("summary"), page.find("copy-link").get("data-copy-link")) == (cause.summary, url)
     assert "41, 42" in page.text("affected")
     assert "data-refresh-seconds" not in page.find("status").attrib
-    queue = next(link for link in page.values("href") if link.startswith("/queue"))
+    queue = page.find("stage-queue").find(".//a").get("href")
+    assert "/queue" in [link.get("href") for link in page.root.find(".//header//nav")]
     assert queue == f"/queue?at={iso(T0 + 6)}"
     assert read(source, queue).text("queue-jobs").startswith("Waiting 77")
 

@@ -62,10 +62,10 @@ def one(incident_id: str) -> str:
     moment = look(next((name for name, seconds in RANGES.items() if seconds >= lasted), "14d"), then)
     # Its charts run on to its end, to show how it was resolved.
     end = min(source().now(), (incident.ended_at or incident.last_seen_at) + LEAD_IN_SECONDS)
-    whole = replace(moment, end=max(moment.end, end))
+    whole = replace(moment, until=max(moment.end, end))
     return render_template(
         "incident.html",
-        **now.overview(moment, whole) | {"permalink": url_for(".one", incident_id=incident.id)},
+        **now.overview(whole) | {"permalink": url_for(".one", incident_id=incident.id)},
         incident=incident,
         affected=_affected(incident, then),
         names=then.workflow_names(),

@@ -10,8 +10,8 @@ from n8n_vitals.model.readings.queue import FleetReading
 from n8n_vitals_dashboard import words
 from n8n_vitals_dashboard.charts import Plotter
 from n8n_vitals_dashboard.context import Moment, at_parameter, look, source
-from n8n_vitals_dashboard.handout import markdown
-from n8n_vitals_dashboard.pages import path, queue
+from n8n_vitals_dashboard.pages import job_path, queue
+from n8n_vitals_dashboard.report_text import markdown
 
 routes = Blueprint("now", __name__)
 
@@ -22,27 +22,27 @@ CHANGES_SHOWN = 5
 @routes.get("/")
 def page() -> str:
     moment = look("15m")
-    return render_template("now.html", **overview(moment, moment))
+    return render_template("now.html", **overview(moment))
 
 
-def overview(moment: Moment, charted: Moment) -> dict[str, Any]:
+def overview(moment: Moment) -> dict[str, Any]:
     report, sessions = moment.report, moment.snapshot.reading(SessionsReading)
-    plotter = Plotter(charted, "waiting", "arrivals_per_second", "departures_per_second", "active", "slots")
+    plotter = Plotter(moment, "waiting", "arrivals_per_second", "departures_per_second", "active", "slots")
     return {
         "report": report,
         "lead": words.leading(report),
         "unchecked": report.unjudged.keys()
         - ([] if sessions and sessions.via_pooler else ["pooler_saturated"]),
-        "handout": markdown(report),
+        "report_text": markdown(report),
         "permalink": _permalink(moment),
-        "marks": path.marks(report),
-        "traffic": path.traffic(report.flows),
-        "service": path.busiest_service(report),
+        "marks": job_path.marks(report),
+        "traffic": job_path.traffic(report.flows),
+        "service": job_path.busiest_service(report),
         "fleet": moment.snapshot.reading(FleetReading),
         "sessions": sessions,
         "limit": tightest_limit(sessions) if sessions else None,
         "charts": [queue.depth(plotter), queue.flow(plotter), queue.slots(plotter)],
-        "changes": source().history.changes(charted.end - CHANGES_SECONDS, charted.end, CHANGES_SHOWN),
+        "changes": source().history.changes(moment.until - CHANGES_SECONDS, moment.until, CHANGES_SHOWN),
     }
 
 

@@ -9,7 +9,7 @@ from n8n_vitals.model.readings.queue import CALLER_WAITING, QueueReading, RedisR
 from n8n_vitals.model.snapshot import Snapshot
 from n8n_vitals_dashboard.charts import Chart, Line, Plotter
 from n8n_vitals_dashboard.context import look
-from n8n_vitals_dashboard.pages.path import STAGES
+from n8n_vitals_dashboard.pages.job_path import STAGES
 
 routes = Blueprint("queue", __name__)
 

@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from n8n_vitals.model.report import FINDING_TITLES
 from n8n_vitals_dashboard.context import look
-from n8n_vitals_dashboard.pages.path import STAGES
+from n8n_vitals_dashboard.pages.job_path import STAGES
 
 routes = Blueprint("runbooks", __name__)
 

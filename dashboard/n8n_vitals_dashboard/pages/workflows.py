@@ -1,6 +1,5 @@
 """Workflows: a table of all of them, and a page for each."""
 
-import math
 from collections.abc import Callable
 
 from flask import Blueprint, abort, render_template, request
@@ -8,10 +7,10 @@ from flask import Blueprint, abort, render_template, request
 from n8n_vitals_dashboard.context import look, source
 from n8n_vitals_dashboard.pages import runs
 from n8n_vitals_dashboard.pages.totals import BUCKET_LABELS, Row, workflow_rows
+from n8n_vitals_dashboard.paging import page_of
 
 routes = Blueprint("workflows", __name__)
 
-PAGE_ROWS = 50
 MAX_SEARCH_LENGTH = 200
 
 SORTS: dict[str, Callable[[Row], str | float | None]] = {
@@ -31,29 +30,19 @@ SORTS: dict[str, Callable[[Row], str | float | None]] = {
 @routes.get("/workflows")
 def page() -> str:
     search, sort = request.args.get("q", ""), request.args.get("sort", "-slot_time")
-    number = request.args.get("page", "1")
     if len(search) > MAX_SEARCH_LENGTH:
         abort(400, f"q should be at most {MAX_SEARCH_LENGTH} characters.")
     if sort.removeprefix("-") not in SORTS:
         abort(400, f"sort should be one of {', '.join(SORTS)}, with a minus before it for highest first.")
-    if not (number.isdecimal() and len(number) <= 6 and int(number) >= 1):
-        abort(400, "page should be a whole number from 1.")
 
     moment = look()
     everything = workflow_rows(moment)
     terms = search.casefold().split()
     rows = [row for row in everything if _matches(row, terms)]
-    pages = max(1, math.ceil(len(rows) / PAGE_ROWS))
-    current = min(int(number), pages)
-    first = (current - 1) * PAGE_ROWS
     return render_template(
         "workflows.html",
-        rows=_sorted(rows, sort)[first : first + PAGE_ROWS],
-        matches=len(rows),
+        page=page_of(_sorted(rows, sort)),
         count=len(everything),
-        first=first,
-        page=current,
-        pages=pages,
         search=search,
         max_search_length=MAX_SEARCH_LENGTH,
         sort=sort,

@@ -1,13 +1,12 @@
 // Draws the figures that the server put in `data-figure`, in the page's colours and the viewer's time zone.
 
-import { wallClock } from "./times.js";
+import { utc, wallClock } from "./times.js";
 
 const CONFIG = { displayModeBar: false, responsive: true, showTips: false, doubleClick: false };
 const touch = matchMedia("(pointer: coarse)");
 const drawn = new Map();
 
 let library;
-let zoom = null; // One stretch of time for all the charts of a page.
 
 function loadLibrary() {
   library ??= new Promise((resolve) => {
@@ -35,28 +34,31 @@ function readFigure(plot) {
   if (xaxis.type === "date") {
     for (const trace of figure.data) trace.x = trace.x.map(wallClock);
     for (const shape of shapes) Object.assign(shape, { x0: wallClock(shape.x0), x1: wallClock(shape.x1) });
-    xaxis.range = zoom ? [...zoom] : xaxis.range.map(wallClock);
+    xaxis.range = xaxis.range.map(wallClock);
   }
   return figure;
 }
 
 function listen(plot) {
   plot.on("plotly_relayout", (change) => {
-    if ("xaxis.range[0]" in change && plot.layout.xaxis.type === "date") setZoom([...plot.layout.xaxis.range]);
+    if ("xaxis.range[0]" in change && plot.layout.xaxis.type === "date") select(plot);
   });
-  plot.on("plotly_doubleclick", resetZoom);
   plot.on("plotly_click", ({ points: [point] }) => point.data.meta?.href && location.assign(point.data.meta.href));
 }
 
-function setZoom(range) {
-  zoom = range;
-  const reset = document.getElementById("reset-zoom");
-  if (reset) reset.hidden = zoom === null;
-  drawCharts();
-}
-
-export function resetZoom() {
-  setZoom(null);
+// A stretch that is dragged across a chart becomes the time and range of the whole page.
+function select(plot) {
+  const [start, end] = plot.layout.xaxis.range.map((text) => {
+    const [day, clock = "00:00"] = text.split(" ");
+    return new Date(`${day}T${clock.padEnd(5, ":00")}`);
+  });
+  const minutes = Math.max(1, Math.ceil((end - start) / 60_000));
+  const form = document.getElementById("time-form");
+  const query = new URLSearchParams(new FormData(form));
+  query.set("at", utc(end));
+  query.set("range", minutes > 600 ? `${Math.ceil(minutes / 60)}h` : `${minutes}m`);
+  drawn.set(plot, null); // The Back button may bring this page back as it is now.
+  location.assign(`${form.getAttribute("action")}?${query}#time-control`);
 }
 
 export async function drawCharts() {
@@ -68,7 +70,7 @@ export async function drawCharts() {
     }
   }
   for (const plot of document.querySelectorAll(".plot")) {
-    const state = [plot.dataset.figure, zoom, getComputedStyle(plot).color].join();
+    const state = [plot.dataset.figure, getComputedStyle(plot).color].join();
     const isNew = !drawn.has(plot);
     if (drawn.get(plot) === state) continue;
     drawn.set(plot, state);

@@ -1,6 +1,6 @@
-import { drawCharts, resetZoom } from "./charts.js";
+import { drawCharts } from "./charts.js";
 import { keepFresh, refresh } from "./refresh.js";
-import { localiseTimes } from "./times.js";
+import { localiseTimes, withZone } from "./times.js";
 
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 
@@ -41,8 +41,21 @@ function search(form) {
 document.addEventListener("click", ({ target }) => {
   const button = target.closest("button");
   if (button?.id === "theme") switchTheme();
-  else if (button?.id === "reset-zoom") resetZoom();
   else if (button?.matches("[data-copy], [data-copy-link]")) copy(button);
+});
+
+document.addEventListener("formdata", ({ target, formData }) => {
+  if (target.id !== "time-form") return;
+  const at = withZone(formData.get("at"), Date.parse(target.dataset.latest));
+  if (at.trim()) formData.set("at", at);
+  else formData.delete("at");
+});
+
+document.addEventListener("keydown", ({ key }) => {
+  const menu = key === "Escape" && document.querySelector("#choose-time[open]");
+  if (!menu) return;
+  menu.open = false;
+  menu.querySelector("summary").focus();
 });
 
 let typing;
@@ -53,6 +66,7 @@ document.addEventListener("input", ({ target }) => {
 });
 
 prefersDark.addEventListener("change", drawCharts);
+addEventListener("pageshow", ({ persisted }) => persisted && drawCharts());
 localiseTimes(document);
 keepFresh(drawCharts);
 // The chart library is large: let the verdict be painted first.

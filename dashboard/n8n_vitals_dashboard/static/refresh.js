@@ -1,8 +1,9 @@
-// Fetches the page again and patches what differs, so that scroll, focus, selection and zoom stay put.
+// Fetches the page again and patches what differs, so that scroll, focus and selection stay put.
 
 import { localiseTimes } from "./times.js";
 
 const TIMEOUT_MILLISECONDS = 8000;
+const SIGNED_OUT = "You are signed out.";
 const PATCHED = ["status", "notices", "main", "foot", "favicon"];
 
 let fetchedAt = Date.now();
@@ -48,7 +49,7 @@ export async function refresh() {
   try {
     // A URL that holds a user and password cannot be fetched; the browser sends them by itself.
     const url = location.origin + location.pathname + location.search;
-    const response = await fetch(url, { signal: AbortSignal.timeout(TIMEOUT_MILLISECONDS) });
+    const response = await fetch(url, { redirect: "manual", signal: AbortSignal.timeout(TIMEOUT_MILLISECONDS) });
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     if (request !== newest) return;
     if (response.ok && page.getElementById("status")) {
@@ -57,6 +58,9 @@ export async function refresh() {
       document.getElementById("status").dataset.title = page.title;
       [fetchedAt, lost] = [Date.now(), null];
       afterPatch();
+    } else if (response.type === "opaqueredirect" || [401, 403].includes(response.status)) {
+      // No page of ours redirects: a proxy is sending the viewer to its sign-in page.
+      lost = SIGNED_OUT;
     } else {
       lost = response.ok ? "Something else answered in its place." : `The answer was HTTP ${response.status}.`;
     }
@@ -68,7 +72,7 @@ export async function refresh() {
 
 function showAge() {
   const status = document.getElementById("status").dataset;
-  if (!status.refreshSeconds) return;
+  if (!status.ageSeconds) return;
   const seconds = Math.round(Number(status.ageSeconds) + (Date.now() - fetchedAt) / 1000);
   const age = seconds < 120 ? `${seconds} s` : `${Math.round(seconds / 60)} min`;
   const stale = seconds > Number(status.staleSeconds);
@@ -79,7 +83,8 @@ function showAge() {
   document.body.classList.toggle("is-old", old);
   document.getElementById("age").textContent = `${age} ago`;
   document.getElementById("stale").hidden = !stale || lost !== null;
-  document.getElementById("lost").hidden = lost === null;
+  document.getElementById("lost").hidden = lost === null || lost === SIGNED_OUT;
+  document.getElementById("signed-out").hidden = lost !== SIGNED_OUT;
   const reason = document.getElementById("lost-reason");
   if (lost && reason.textContent !== lost) reason.textContent = lost;
 }
@@ -89,8 +94,9 @@ export function keepFresh(onPatched) {
   const seconds = Number(document.getElementById("status").dataset.refreshSeconds);
   if (!seconds) return;
   const again = async () => {
-    await refresh();
-    setTimeout(again, seconds * 1000);
+    // Asking again would make the browser prompt for the password every few seconds.
+    if (lost !== SIGNED_OUT) await refresh();
+    if (document.getElementById("status").dataset.refreshSeconds) setTimeout(again, seconds * 1000);
   };
   setTimeout(again, seconds * 1000);
   setInterval(showAge, 1000);

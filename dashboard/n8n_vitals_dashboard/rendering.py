@@ -34,6 +34,7 @@ def install(app: Flask) -> None:
         here=context.here,
         link=context.link,
         ranges=context.RANGES,
+        shifted=context.shifted,
         source=context.source,
         stale_after_seconds=context.stale_after_seconds,
         titles=FINDING_TITLES,
@@ -91,6 +92,6 @@ def _compress(response: Response) -> Response:
 def _error_page(error: HTTPException) -> tuple[Response | str, int, list[tuple[str, str]]]:
     headers = [header for header in error.get_headers() if header[0] != "Content-Type"]
     if request.path.startswith("/api/"):
-        return jsonify(error=error.name), error.code or 500, headers
+        return jsonify(error=error.name, reason=error.description), error.code or 500, headers
     g.pop("moment", None)
     return render_template("error.html", error=error), error.code or 500, headers
