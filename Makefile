@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo incident cure calm test test-fast test-full lint scorecard bench
+.PHONY: demo incident cure calm test test-fast test-full lint generate scorecard bench
 
 demo: $(READY)  ## A real n8n under n8n-vitals. ARGS="--n8n 1.123.81"
 	@$(BIN)/python -m lab.demo run $(ARGS)
@@ -20,6 +20,11 @@ lint: $(READY)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+
+generate: $(READY)  ## Renews every file that follows from the code: alert rules, dashboards, reference tables.
+	$(BIN)/python -m alerts.generate
+	$(BIN)/python -m grafana
+	UPDATE_EXPECTED=1 $(BIN)/pytest -q -m generated
 
 test-fast: $(READY)  ## The quick tests that need no server.
 	$(BIN)/pytest -m "not servers and not n8n and not long and not full" $(ARGS)

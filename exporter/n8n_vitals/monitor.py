@@ -7,7 +7,8 @@ from pathlib import Path
 from n8n_vitals import __version__
 from n8n_vitals.collectors import build_collectors
 from n8n_vitals.collectors.scheduler import Sampler, close_promptly
-from n8n_vitals.diagnosis.assessor import Assessor, log_bug, unknown_report
+from n8n_vitals.diagnosis.assessor import Assessor, unknown_report
+from n8n_vitals.diagnosis.bugs import log_bug
 from n8n_vitals.history.changes import ChangeDetector
 from n8n_vitals.history.incidents import IncidentTracker
 from n8n_vitals.history.store import Store

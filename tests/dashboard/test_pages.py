@@ -9,11 +9,12 @@ import plotly.graph_objects as go
 import pytest
 from markdown_it import MarkdownIt
 
+from n8n_vitals.diagnosis.findings import FINDING_TITLES
 from n8n_vitals.model.deployment import Deployment
 from n8n_vitals.model.readings.connections import Client, Limit, Session, SessionsReading
 from n8n_vitals.model.readings.executions import Execution, ExecutionsReading, NodeTrace, Trace
 from n8n_vitals.model.readings.queue import Job, Queue, QueueReading
-from n8n_vitals.model.report import FINDING_TITLES, Growth
+from n8n_vitals.model.report import Growth
 from n8n_vitals.model.snapshot import HistoryHealth
 from n8n_vitals.outputs.status import iso
 from n8n_vitals_dashboard.pages import job_path, runs, storage

@@ -1,8 +1,8 @@
 import pytest
 
+from n8n_vitals.diagnosis.findings import FINDING_TITLES
 from n8n_vitals.model.readings.executions import Execution, ExecutionsReading, OpenCount
 from n8n_vitals.model.readings.queue import FleetReading, Job, QueueReading, RedisReading
-from n8n_vitals.model.report import FINDING_TITLES
 from tests.diagnosis.watch import Watch, advice, desired, loud, queue, seasoned
 
 REDIS = ("queue", "fleet", "redis")

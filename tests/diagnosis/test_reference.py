@@ -1,17 +1,14 @@
-import re
-from pathlib import Path
+"""What follows from the declarations of the findings."""
 
-from n8n_vitals.diagnosis.rules import RULES
-from n8n_vitals.diagnosis.verdict import CAUSES, CONSEQUENCES
-from n8n_vitals.model.report import FINDING_TITLES
-
-PAGE = Path(__file__).parents[2] / "docs" / "diagnosis.md"
+from alerts import generate
+from n8n_vitals.diagnosis.findings import FINDINGS
+from tests.runtime.generated import assert_current
 
 
-def test_every_finding_has_a_rule_and_a_row_in_the_docs():
-    table = PAGE.read_text().partition("## Findings")[2].partition("## Baselines")[0]
-    assert re.findall(r"^\| `(\w+)`", table, re.MULTILINE) == list(RULES) == list(FINDING_TITLES)
+def test_alert_rules_and_reference_tables_are_current():
+    for path, text in generate.files().items():
+        assert_current(path, text)
 
 
-def test_causes_and_consequences_name_only_findings_that_exist():
-    assert set(CAUSES).union(CONSEQUENCES, *CONSEQUENCES.values()) <= FINDING_TITLES.keys()
+def test_a_finding_explains_only_findings_that_exist():
+    assert set().union(*(kind.explains for kind in FINDINGS.values())) <= FINDINGS.keys()

@@ -6,8 +6,8 @@ from collections import defaultdict
 import pytest
 
 from lab import install
-from n8n_vitals.diagnosis.verdict import CAUSES
-from n8n_vitals.model.report import FINDING_TITLES
+from n8n_vitals.diagnosis.causes import CAUSES
+from n8n_vitals.diagnosis.findings import FINDING_TITLES
 from tests.ops.files import RULES, alert_rules, load, run, unknown_series
 
 CASES = sorted((RULES.parent / "tests").glob("*.test.yml"))

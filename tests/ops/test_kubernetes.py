@@ -31,7 +31,7 @@ MODELS = (
 )
 
 RULE_HEADER = """\
-# Generated from alerts/n8n-vitals.rules.yml by `UPDATE_EXPECTED=1 pytest tests/ops/test_kubernetes.py`.
+# Generated from alerts/n8n-vitals.rules.yml by `make generate`.
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
@@ -40,6 +40,7 @@ spec:
 """
 
 
+@pytest.mark.generated
 def test_the_prometheus_rule_is_current():
     assert_current(
         KUBERNETES / "base/prometheus-rule.yaml", RULE_HEADER + textwrap.indent(RULES.read_text(), "  ")

@@ -16,7 +16,7 @@ import pytest
 from lab.install import DEFAULT_N8N, ROOT
 from lab.n8n_process import opener
 from lab.processes import Process, free_port, wait_for
-from n8n_vitals.model.report import FINDING_TITLES
+from n8n_vitals.diagnosis.findings import FINDING_TITLES
 from tests.ops.files import run
 
 pytestmark = pytest.mark.servers

@@ -1,4 +1,4 @@
-"""Compares a committed file with what the code gives. `UPDATE_EXPECTED=1 pytest ...` rewrites it."""
+"""Compares a committed file with what the code gives. `make generate` rewrites it."""
 
 import os
 import re
@@ -7,7 +7,7 @@ import re
 def assert_current(path, text):
     if os.environ.get("UPDATE_EXPECTED"):
         path.write_text(text)
-    assert path.read_text() == text, f"{path.name} is out of date: run this test with UPDATE_EXPECTED=1"
+    assert path.read_text() == text, f"{path.name} is out of date: run `make generate`"
 
 
 def assert_section_current(path, name, text):

@@ -44,6 +44,7 @@ def series(publication, name):
     }
 
 
+@pytest.mark.generated
 def test_the_full_output_is_as_reviewed():
     publication = publish(everything())
     assert_current(

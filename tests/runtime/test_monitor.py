@@ -10,7 +10,7 @@ import pytest
 
 from n8n_vitals import monitor as monitor_module
 from n8n_vitals.collectors.scheduler import Rounds, Sampler
-from n8n_vitals.diagnosis import Analyst, assessor
+from n8n_vitals.diagnosis import Analyst, bugs
 from n8n_vitals.model.readings import Sample
 from n8n_vitals.monitor import Monitor
 from n8n_vitals.outputs.metrics.counters import Counters
@@ -73,7 +73,7 @@ def test_ticks_go_on_while_a_lane_hangs():
 def healthy(nowhere, tmp_path, monkeypatch):
     """A monitor that is ticked by the test, and has just said `ok`."""
     monkeypatch.setattr(Analyst, "tick", lambda self, now: report(now))
-    monkeypatch.setattr(assessor, "_logged_bugs", set())
+    monkeypatch.setattr(bugs, "_logged", set())
     monitor = Monitor(load_settings(nowhere), tmp_path)
     assert status_of(monitor) == "unknown"
     monitor.tick(())

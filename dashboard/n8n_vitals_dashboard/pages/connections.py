@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from flask import Blueprint, render_template
 
-from n8n_vitals.diagnosis.measures.connections import tightest_limit
+from n8n_vitals.diagnosis.evidence.connections import tightest_limit
 from n8n_vitals.model.readings.connections import (
     Limit,
     PoolerReading,

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 from flask import Blueprint, abort, render_template, url_for
 
+from n8n_vitals.diagnosis.findings import FINDING_TITLES
 from n8n_vitals.model.history import Change, Incident
 from n8n_vitals.model.readings.executions import Execution, ExecutionsReading
 from n8n_vitals.model.readings.queue import QueueReading
-from n8n_vitals.model.report import FINDING_TITLES, Report
+from n8n_vitals.model.report import Report
 from n8n_vitals.model.snapshot import Snapshot
 from n8n_vitals_dashboard import words
 from n8n_vitals_dashboard.charts import Chart, Json, Key, Plotter, label, layout, milliseconds, time_axis

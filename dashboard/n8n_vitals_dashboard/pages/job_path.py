@@ -3,26 +3,15 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import get_args
 
+from n8n_vitals.diagnosis.findings import FINDINGS
+from n8n_vitals.diagnosis.findings.base import Stage
 from n8n_vitals.model.report import SEVERITY_LEVELS, Finding, Flow, Report
 from n8n_vitals_dashboard.words import is_loud
 
 STAGES = {
-    "intake": ("main_down", "waits_overdue", "workflow_silent"),
-    "queue": (
-        *("backlog_growing", "redis_unreachable", "queue_not_found", "queue_paused", "enqueue_failing"),
-        *("executions_lost", "redis_at_risk"),
-    ),
-    "workers": (
-        *("no_workers", "workers_not_consuming", "slots_hung", "worker_cpu_bound", "capacity_exhausted"),
-        *("priority_starvation", "jobs_stalled", "fanout_unbounded", "workflow_failing", "risky_settings"),
-    ),
-    "database": (
-        *("postgres_unreachable", "lock_contention", "idle_in_transaction", "server_connections_exhausted"),
-        *("pool_exhausted", "pooler_saturated", "n8n_disconnected", "connection_budget_exceeded"),
-        *("storage_growing", "oversized_payloads", "pruning_behind", "vacuum_behind"),
-    ),
-    "downstream": ("downstream_throttling", "downstream_failing", "downstream_slow"),
+    stage: tuple(kind.id for kind in FINDINGS.values() if kind.stage == stage) for stage in get_args(Stage)
 }
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from flask import Blueprint, render_template, url_for
 
-from n8n_vitals.diagnosis.measures.connections import tightest_limit
+from n8n_vitals.diagnosis.evidence.connections import tightest_limit
 from n8n_vitals.model.readings.connections import SessionsReading
 from n8n_vitals.model.readings.queue import FleetReading
 from n8n_vitals_dashboard import words

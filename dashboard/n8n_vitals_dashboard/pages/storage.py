@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from flask import Blueprint, render_template
 
-from n8n_vitals.diagnosis.measures.growth import pruning_lags, total_bytes
+from n8n_vitals.diagnosis.evidence.growth import pruning_lags, total_bytes
 from n8n_vitals.history.points import SERIES
 from n8n_vitals.model.history import Series
 from n8n_vitals.model.readings.storage import StorageReading

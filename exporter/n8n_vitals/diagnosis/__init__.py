@@ -1,14 +1,12 @@
 """Turns samples into a report. It does no I/O, so a recording can be judged as the live system was."""
 
 import logging
-from dataclasses import dataclass, field
 
 from pydantic import TypeAdapter, ValidationError
 
 from n8n_vitals.diagnosis import learning
-from n8n_vitals.diagnosis.baselines import Baselines
-from n8n_vitals.diagnosis.diagnose import diagnose
-from n8n_vitals.diagnosis.state import State
+from n8n_vitals.diagnosis.engine import diagnose
+from n8n_vitals.diagnosis.memory import Memory
 from n8n_vitals.diagnosis.window import Window
 from n8n_vitals.model.deployment import Deployment
 from n8n_vitals.model.readings import Sample
@@ -17,13 +15,7 @@ from n8n_vitals.model.report import Report
 log = logging.getLogger(__name__)
 
 
-@dataclass(slots=True)
-class _Memory:
-    baselines: Baselines = field(default_factory=Baselines)
-    state: State = field(default_factory=State)
-
-
-_MEMORY = TypeAdapter(_Memory)
+_MEMORY = TypeAdapter(Memory)
 
 
 class Analyst:
@@ -35,7 +27,7 @@ class Analyst:
             self._memory = _MEMORY.validate_json(memory or "{}")
         except ValidationError:
             log.warning("The stored baselines cannot be read, so they are learned anew")
-            self._memory = _Memory()
+            self._memory = Memory()
 
     def observe(self, sample: Sample) -> None:
         self.window.add(sample)
@@ -43,7 +35,7 @@ class Analyst:
 
     def tick(self, now: float) -> Report:
         memory = self._memory
-        report, memory.state = diagnose(self.window, memory.baselines, memory.state, now)
+        report, memory.state = diagnose(self.window, memory, now)
         learning.learn(memory.baselines, self.window, memory.state, now)
         return report
 

@@ -3,8 +3,8 @@
 import math
 import shlex
 
-from n8n_vitals.diagnosis.measures.backlog import Backlog
-from n8n_vitals.diagnosis.scene import Scene
+from n8n_vitals.diagnosis.context import DiagnosisContext
+from n8n_vitals.diagnosis.evidence.backlog import Backlog
 from n8n_vitals.model.readings.connections import Client, Session
 from n8n_vitals.model.units import counted
 
@@ -25,12 +25,12 @@ def literal(text: str) -> str:
     return "E" + quoted if "\\" in text else quoted
 
 
-def table(scene: Scene, name: str) -> str:
-    return f"{identifier(scene.deployment.schema)}.{identifier(scene.deployment.table_prefix + name)}"
+def table(context: DiagnosisContext, name: str) -> str:
+    return f"{identifier(context.deployment.schema)}.{identifier(context.deployment.table_prefix + name)}"
 
 
-def redis_cli(scene: Scene, *words: str) -> str:
-    return shlex.join(["redis-cli", "-n", str(scene.deployment.redis_db), *words])
+def redis_cli(context: DiagnosisContext, *words: str) -> str:
+    return shlex.join(["redis-cli", "-n", str(context.deployment.redis_db), *words])
 
 
 def who(client: Client | Session) -> str:
@@ -57,14 +57,14 @@ def sessions_of(client: Client | Session) -> str:
     return " AND ".join(terms)
 
 
-def set_concurrency(scene: Scene, value: int) -> str:
-    if scene.regular or scene.deployment.concurrency_from_limit:
+def set_concurrency(context: DiagnosisContext, value: int) -> str:
+    if context.regular or context.deployment.concurrency_from_limit:
         return f"N8N_CONCURRENCY_PRODUCTION_LIMIT={value}"
     return f"n8n worker --concurrency={value}"
 
 
-def restart_cost(scene: Scene) -> str:
-    if scene.is_1x:
+def restart_cost(context: DiagnosisContext) -> str:
+    if context.is_1x:
         return "n8n 1.x runs a job again once if its worker is killed, so its steps may happen twice."
     return "n8n 2.x does not requeue a job whose worker is killed: it fails, and has to be retried."
 
@@ -83,37 +83,37 @@ def workers_needed(backlog: Backlog) -> int | None:
     return None if slots is None else math.ceil(slots / max(1, backlog.concurrency.value))
 
 
-def room_for_workers(scene: Scene, backlog: Backlog) -> int | None:
+def room_for_workers(context: DiagnosisContext, backlog: Backlog) -> int | None:
     """How many workers this queue may have within the connection budget; never fewer than it has."""
-    budget, workers = scene.budget, backlog.queue.workers or 0
+    budget, workers = context.budget, backlog.queue.workers or 0
     if budget is None or budget.workers_that_fit is None:
         return None
     return workers + max(0, budget.workers_that_fit - budget.processes["worker"])
 
 
-def more_workers(scene: Scene, backlog: Backlog) -> list[str]:
+def more_workers(context: DiagnosisContext, backlog: Backlog) -> list[str]:
     """How to get the slots that the load needs, checked against the connection budget."""
     slots, workers = slots_needed(backlog), backlog.queue.workers or 0
     concurrency = backlog.concurrency.value
     if slots is None:
         return ["Add slots; too little has finished yet to say how many."]
-    if scene.regular:
+    if context.regular:
         limit = max(concurrency + 1, math.ceil(slots))
         return [
-            f"Raise the limit from {concurrency} to {limit} ({set_concurrency(scene, limit)}) and "
+            f"Raise the limit from {concurrency} to {limit} ({set_concurrency(context, limit)}) and "
             "restart n8n.",
             "If the one process is short of CPU or memory at that limit, move to queue mode with workers.",
         ]
     needed = max(workers + 1, math.ceil(slots / max(1, concurrency)))
     # Rates wander across a rounding step, and the scaling signal keeps the higher count. So does the advice.
-    if (aim := scene.state.aims.get(backlog.name)) and aim.workers == needed + 1:
+    if (aim := context.state.aims.get(backlog.name)) and aim.workers == needed + 1:
         needed = aim.workers
-    room = room_for_workers(scene, backlog)
+    room = room_for_workers(context, backlog)
     order = (
         f"Run {counted(needed, 'worker')} in place of {workers}, each with a concurrency of {concurrency}."
     )
     if room is None:
-        pooled = scene.budget is not None
+        pooled = context.budget is not None
         return (
             [order] if pooled else [order, "The connection budget is not known: check max_connections first."]
         )
@@ -122,7 +122,7 @@ def more_workers(scene: Scene, backlog: Backlog) -> list[str]:
     raised = math.ceil(slots / max(1, room))
     return [
         f"The load needs {counted(needed, 'worker')}, but the connection budget has room for only {room}. "
-        f"Run {max(1, room)} with a concurrency of {raised} ({set_concurrency(scene, raised)}), if they have "
-        "the CPU and memory for it.",
+        f"Run {max(1, room)} with a concurrency of {raised} ({set_concurrency(context, raised)}), if "
+        "they have the CPU and memory for it.",
         "To go further, raise max_connections or put PgBouncer in front of PostgreSQL.",
     ]

@@ -1,27 +1,15 @@
 """Turns each round's samples into a snapshot, and into an honest `unknown` if the diagnosis itself fails."""
 
-import logging
-import traceback
 from dataclasses import replace
 
 from n8n_vitals.diagnosis import Analyst
+from n8n_vitals.diagnosis.bugs import log_bug
+from n8n_vitals.diagnosis.findings import FINDING_TITLES
 from n8n_vitals.model.deployment import Deployment
 from n8n_vitals.model.readings import Reading, Sample
 from n8n_vitals.model.readings.executions import ExecutionsReading, WorkflowsReading
-from n8n_vitals.model.report import FINDING_TITLES, Report
+from n8n_vitals.model.report import Report
 from n8n_vitals.model.snapshot import Snapshot
-
-log = logging.getLogger(__name__)
-
-_logged_bugs: set[tuple[str, int | None]] = set()
-
-
-def log_bug(what: str, error: Exception) -> None:
-    """With its traceback, but once for each place: it is likely to recur at every tick."""
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    if (frame.filename, frame.lineno) not in _logged_bugs:
-        _logged_bugs.add((frame.filename, frame.lineno))
-        log.error("%s. This is a bug in n8n-vitals", what, exc_info=error)
 
 
 def unknown_report(now: float, why: str) -> Report:

@@ -2,11 +2,11 @@
 
 from collections import Counter
 
-from n8n_vitals.diagnosis.measures.backlog import Backlog
-from n8n_vitals.diagnosis.measures.connections import tightest_limit
-from n8n_vitals.diagnosis.measures.growth import pruning_lags, total_bytes
-from n8n_vitals.diagnosis.measures.load import Load
-from n8n_vitals.diagnosis.scene import Scene
+from n8n_vitals.diagnosis.context import DiagnosisContext
+from n8n_vitals.diagnosis.evidence.backlog import Backlog
+from n8n_vitals.diagnosis.evidence.connections import tightest_limit
+from n8n_vitals.diagnosis.evidence.growth import pruning_lags, total_bytes
+from n8n_vitals.diagnosis.evidence.load import Load
 from n8n_vitals.model.report import Finding, Flow, Headroom, NodeLoad, Pool, WorkflowLoad
 from n8n_vitals.model.units import number, percent, size
 
@@ -14,14 +14,14 @@ WORKFLOWS_SHOWN = 12
 NODES_SHOWN = 8
 
 
-def flow(scene: Scene, backlog: Backlog, findings: tuple[Finding, ...]) -> Flow:
-    queue, rates, waits = backlog.queue, backlog.rates, scene.waits[backlog.name]
+def flow(context: DiagnosisContext, backlog: Backlog, findings: tuple[Finding, ...]) -> Flow:
+    queue, rates, waits = backlog.queue, backlog.rates, context.waits[backlog.name]
     own = [f for f in findings if f.id == "backlog_growing" and f.subject.get("queue") == backlog.name]
     muted = any(finding.muted for finding in own) or any(
         mute.finding == "backlog_growing"
-        and mute.subject in (None, backlog.name, waits.most_waiting, scene.name_of(waits.most_waiting))
-        and (mute.until is None or scene.now < mute.until)
-        for mute in scene.deployment.mutes
+        and mute.subject in (None, backlog.name, waits.most_waiting, context.name_of(waits.most_waiting))
+        and (mute.until is None or context.now < mute.until)
+        for mute in context.deployment.mutes
     )
     ratios = [wait.seconds / wait.limit_seconds for wait in waits.waits if not wait.expected]
     return Flow(
@@ -37,25 +37,28 @@ def flow(scene: Scene, backlog: Backlog, findings: tuple[Finding, ...]) -> Flow:
         slot_seconds=backlog.slot_seconds,
         utilisation=min(1.0, rates.mean_active / backlog.slots) if rates and backlog.slots else None,
         drain_seconds=backlog.drain_seconds,
-        wait_limit_seconds=waits.waits[0].limit_seconds if waits.waits else scene.deployment.max_wait_seconds,
+        wait_limit_seconds=waits.waits[0].limit_seconds
+        if waits.waits
+        else context.deployment.max_wait_seconds,
         wait_limit_ratio=None if queue.oldest_wait_seconds is None else max(ratios, default=0.0),
         backlog_expected=muted or waits.expected,
     )
 
 
-def pools(scene: Scene, findings: tuple[Finding, ...]) -> tuple[Pool, ...]:
+def pools(context: DiagnosisContext, findings: tuple[Finding, ...]) -> tuple[Pool, ...]:
     named = {
         (finding.subject.get("client_address"), finding.subject.get("application_name"))
         for finding in findings
         if finding.id == "pool_exhausted"
     }
     return tuple(
-        use.summary((use.client.client_address, use.client.application_name) in named) for use in scene.pools
+        use.summary((use.client.client_address, use.client.application_name) in named)
+        for use in context.pools
     )
 
 
-def workflow_loads(scene: Scene) -> tuple[WorkflowLoad, ...]:
-    busy = [load for load in scene.loads if load.share or load.per_second]
+def workflow_loads(context: DiagnosisContext) -> tuple[WorkflowLoad, ...]:
+    busy = [load for load in context.loads if load.share or load.per_second]
     return tuple(_workflow_load(load) for load in busy[:WORKFLOWS_SHOWN])
 
 
@@ -83,11 +86,13 @@ def _workflow_load(load: Load) -> WorkflowLoad:
     )
 
 
-def pruning_lag_seconds(scene: Scene) -> float | None:
-    return max(pruning_lags(scene.storage, scene.deployment.retention).values()) if scene.storage else None
+def pruning_lag_seconds(context: DiagnosisContext) -> float | None:
+    return (
+        max(pruning_lags(context.storage, context.deployment.retention).values()) if context.storage else None
+    )
 
 
-def headroom(scene: Scene, flows: tuple[Flow, ...]) -> tuple[Headroom, ...]:
+def headroom(context: DiagnosisContext, flows: tuple[Flow, ...]) -> tuple[Headroom, ...]:
     found = [
         Headroom(
             "slots",
@@ -101,30 +106,30 @@ def headroom(scene: Scene, flows: tuple[Flow, ...]) -> tuple[Headroom, ...]:
         for entry in flows
         if entry.utilisation is not None and entry.slots
     ]
-    if scene.sessions and (limit := tightest_limit(scene.sessions)):
+    if context.sessions and (limit := tightest_limit(context.sessions)):
         text = f"{limit.used} of {limit.usable} usable connections are taken"
         found.append(Headroom("connections", limit.used / max(1, limit.usable), text))
-    if scene.redis and scene.redis.max_bytes and scene.redis.used_bytes is not None:
-        used = scene.redis.used_bytes / scene.redis.max_bytes
+    if context.redis and context.redis.max_bytes and context.redis.used_bytes is not None:
+        used = context.redis.used_bytes / context.redis.max_bytes
         found.append(
-            Headroom("redis_memory", used, f"Redis uses {percent(used)} of {size(scene.redis.max_bytes)}")
+            Headroom("redis_memory", used, f"Redis uses {percent(used)} of {size(context.redis.max_bytes)}")
         )
-    if scene.storage and (disk := scene.deployment.disk_bytes):
-        stored = max(total_bytes(scene.storage), scene.storage.database_bytes or 0)
+    if context.storage and (disk := context.deployment.disk_bytes):
+        stored = max(total_bytes(context.storage), context.storage.database_bytes or 0)
         found.append(Headroom("disk", stored / disk, f"The database takes {size(stored)} of {size(disk)}"))
-    return tuple(sorted([*found, *_host_headroom(scene)], key=lambda entry: -entry.used_ratio))
+    return tuple(sorted([*found, *_host_headroom(context)], key=lambda entry: -entry.used_ratio))
 
 
-def _host_headroom(scene: Scene) -> list[Headroom]:
+def _host_headroom(context: DiagnosisContext) -> list[Headroom]:
     at_once: Counter[str] = Counter()
     per_second: Counter[str] = Counter()
-    for load in scene.loads if scene.deployment.host_limits else ():
+    for load in context.loads if context.deployment.host_limits else ():
         for node in load.nodes:
             calls = sum(run.items for run in node.runs) / node.traces
             at_once.update({node.host or "": load.per_second * node.seconds_per_run})
             per_second.update({node.host or "": load.per_second * calls})
     found = []
-    for host, limit in scene.deployment.host_limits.items():
+    for host, limit in context.deployment.host_limits.items():
         measures = (
             (at_once, limit.concurrent_calls, "calls at once"),
             (per_second, limit.calls_per_second, "calls a second"),

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from n8n_vitals.diagnosis.baselines import Baselines, NodeBaseline, WorkflowBaseline, node_key
-from n8n_vitals.diagnosis.measures.backlog import queue_series
+from n8n_vitals.diagnosis.evidence.backlog import queue_series
 from n8n_vitals.diagnosis.state import State
 from n8n_vitals.diagnosis.stats import Spread, before_step_up
 from n8n_vitals.diagnosis.window import Window

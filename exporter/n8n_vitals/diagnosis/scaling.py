@@ -3,11 +3,12 @@
 import math
 
 from n8n_vitals.diagnosis.advice import TARGET_UTILISATION, room_for_workers, workers_needed
-from n8n_vitals.diagnosis.measures.backlog import ENOUGH_JOBS, Backlog
-from n8n_vitals.diagnosis.scene import Scene
+from n8n_vitals.diagnosis.causes import CAUSES, Verdict
+from n8n_vitals.diagnosis.context import DiagnosisContext
+from n8n_vitals.diagnosis.evidence.backlog import ENOUGH_JOBS, Backlog
+from n8n_vitals.diagnosis.findings import FINDING_TITLES, FINDINGS
 from n8n_vitals.diagnosis.state import Aim
-from n8n_vitals.diagnosis.verdict import CAUSES, MORE_SLOTS, Verdict
-from n8n_vitals.model.report import FINDING_TITLES, Scale
+from n8n_vitals.model.report import Scale
 from n8n_vitals.model.units import duration, number, rate
 
 STEP_DOWN_SECONDS = 300.0
@@ -18,24 +19,24 @@ SETTLE_SECONDS = 45.0
 STEADY_SECONDS = 90.0
 """For how long slots must have been nearly full, with no backlog, before workers are added ahead of one."""
 
-HELPED_BY_WORKERS = MORE_SLOTS | {"worker_cpu_bound", "no_workers"}
+HELPED_BY_WORKERS = {kind.id for kind in FINDINGS.values() if kind.workers_help}
 
 
-def aim(scene: Scene, backlog: Backlog, verdict: Verdict) -> tuple[Aim, Scale] | None:
+def aim(context: DiagnosisContext, backlog: Backlog, verdict: Verdict) -> tuple[Aim, Scale] | None:
     """None when the right count is not known."""
     current = backlog.queue.workers
-    if current is None or scene.sessions is None or verdict.bottleneck == "unknown":
+    if current is None or context.sessions is None or verdict.bottleneck == "unknown":
         return None
-    before = scene.state.aims.get(backlog.name, Aim(current))
-    found = _wanted(scene, backlog, verdict, before, current)
+    before = context.state.aims.get(backlog.name, Aim(current))
+    found = _wanted(context, backlog, verdict, before, current)
     if found is None:
         return None
     wanted, reason = found
     workers = wanted.workers
-    room = room_for_workers(scene, backlog)
+    room = room_for_workers(context, backlog)
     if room is not None and workers > max(room, 1):
         workers, reason = max(room, 1), f"{reason}, but the connection budget has room for only {room}"
-    lowest, highest = scene.deployment.min_workers, scene.deployment.max_workers
+    lowest, highest = context.deployment.min_workers, context.deployment.max_workers
     if highest is not None and workers > highest:
         workers, reason = highest, f"{reason}, but VITALS_MAX_WORKERS is {highest}"
     if workers < lowest:
@@ -44,7 +45,7 @@ def aim(scene: Scene, backlog: Backlog, verdict: Verdict) -> tuple[Aim, Scale] |
 
 
 def _wanted(
-    scene: Scene, backlog: Backlog, verdict: Verdict, before: Aim, current: int
+    context: DiagnosisContext, backlog: Backlog, verdict: Verdict, before: Aim, current: int
 ) -> tuple[Aim, str] | None:
     cause = next((finding for finding in verdict.findings if finding.bottleneck), None)
     if cause and cause.subject.get("queue", backlog.name) != backlog.name:
@@ -68,15 +69,15 @@ def _wanted(
         return (before, "Too little has finished to measure the load") if backlog.covers(9) else None
     if backlog.present:
         return Aim(max(before.workers, current)), "Jobs are waiting, and it is too soon to say why"
-    steady = _steady_need(scene, backlog)
+    steady = _steady_need(context, backlog)
     if steady is not None and steady > before.workers and not suspected:
         return Aim(steady), f"Slots have been more than {TARGET_UTILISATION:.0%} full"
     if max(needed, steady or 0) >= before.workers:
         return Aim(before.workers), "The load fits the workers"
-    lower_since = before.lower_since or scene.now
-    if scene.now - lower_since < STEP_DOWN_SECONDS:
+    lower_since = before.lower_since or context.now
+    if context.now - lower_since < STEP_DOWN_SECONDS:
         return Aim(before.workers, lower_since), f"The load would fit {needed}; stepping down slowly"
-    return Aim(before.workers - 1, scene.now), f"The load would fit {needed}; stepping down slowly"
+    return Aim(before.workers - 1, context.now), f"The load would fit {needed}; stepping down slowly"
 
 
 def _because(finding_id: str, backlog: Backlog) -> str:
@@ -101,12 +102,12 @@ def _raised(backlog: Backlog, needed: int, asked: int, current: int) -> int:
     return needed if needed >= 1.5 * asked else asked
 
 
-def _steady_need(scene: Scene, backlog: Backlog) -> int | None:
+def _steady_need(context: DiagnosisContext, backlog: Backlog) -> int | None:
     """The workers that the last minutes' busy slots call for, if runs took their usual time."""
     rates = backlog.rates_over(STEADY_SECONDS)
     if rates is None or not backlog.covers(STEADY_SECONDS):
         return None
-    if sum(load.share for load in scene.loads_of(backlog) if load.pace != "normal") > 0.2:
+    if sum(load.share for load in context.loads_of(backlog) if load.pace != "normal") > 0.2:
         return None
     if backlog.concurrency.origin == "assumed":
         return None

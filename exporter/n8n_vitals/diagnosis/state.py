@@ -6,7 +6,7 @@ from n8n_vitals.model.report import Bottleneck, Finding
 
 
 @dataclass(frozen=True, slots=True)
-class Suspicion:
+class Detection:
     """What a rule sees in one tick. It becomes a finding once it has lasted for `confirm_seconds`."""
 
     finding: Finding
@@ -21,7 +21,7 @@ class Suspicion:
 
 @dataclass(frozen=True, slots=True)
 class Track:
-    suspicion: Suspicion
+    suspicion: Detection
     first_seen_at: float
     last_seen_at: float
     open: bool = False

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from n8n_vitals.diagnosis.state import Suspicion, Track
+from n8n_vitals.diagnosis.state import Detection, Track
 from n8n_vitals.model.report import SEVERITY_LEVELS
 
 CALM_SECONDS = 30.0
@@ -23,7 +23,7 @@ JUDGED_AT_ONCE = frozenset({"queue_not_found", "no_workers", "queue_paused", "ma
 
 def advance(
     tracks: dict[str, Track],
-    suspicions: Iterable[Suspicion],
+    suspicions: Iterable[Detection],
     unjudged: Collection[str],
     watched_seconds: float,
     now: float,
@@ -46,7 +46,7 @@ def is_confirmed(track: Track, now: float) -> bool:
     return track.open or now - track.first_seen_at >= track.suspicion.confirm_seconds
 
 
-def _seen_again(track: Track, suspicion: Suspicion, now: float) -> Track:
+def _seen_again(track: Track, suspicion: Detection, now: float) -> Track:
     shown = track.suspicion
     milder = SEVERITY_LEVELS[suspicion.finding.severity] < SEVERITY_LEVELS[shown.finding.severity]
     calmer = track.open and (milder or (shown.lever is not None and suspicion.lever is None))

@@ -3,8 +3,7 @@
 from collections import Counter, defaultdict
 from functools import cached_property
 
-from n8n_vitals.diagnosis.baselines import Baselines
-from n8n_vitals.diagnosis.state import State
+from n8n_vitals.diagnosis.memory import Memory
 from n8n_vitals.diagnosis.window import R, Window
 from n8n_vitals.model.readings import Failure
 from n8n_vitals.model.readings.connections import PoolerReading, ProbesReading, SessionsReading
@@ -28,8 +27,9 @@ Outcomes = tuple[Counter[str], Counter[str], float]
 class View:
     """A reading that is missing or stale is None."""
 
-    def __init__(self, window: Window, baselines: Baselines, state: State, now: float) -> None:
-        self.window, self.baselines, self.state, self.now = window, baselines, state, now
+    def __init__(self, window: Window, memory: Memory, now: float) -> None:
+        self.window, self.memory, self.now = window, memory, now
+        self.baselines, self.state = memory.baselines, memory.state
         self.deployment = window.deployment
         self.queue_reading = window.latest(QueueReading, now)
         self.queues = self.queue_reading.queues if self.queue_reading else ()
@@ -79,6 +79,10 @@ class View:
     def steps_of(self, workflow_id: str | None) -> tuple[Step, ...]:
         workflow = self.workflows.get(workflow_id or "")
         return workflow.steps or () if workflow else ()
+
+    def usual_run_seconds(self, workflow_id: str) -> float | None:
+        run = self.baselines.of(workflow_id).run
+        return run.typical_seconds if run.count else None
 
     def saves_successes(self, workflow_id: str) -> bool:
         workflow = self.workflows.get(workflow_id)

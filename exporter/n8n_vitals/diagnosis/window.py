@@ -9,8 +9,6 @@ from n8n_vitals.model.readings import SLOW_INTERVALS_SECONDS, Reading, Sample
 R = TypeVar("R", bound=Reading)
 
 SPAN_SECONDS = 300.0
-MAX_SAMPLES = 150
-"""For each collector, so that a fast interval does not multiply the memory."""
 
 STALE_SECONDS = 20.0
 
@@ -21,7 +19,7 @@ class Window:
     def __init__(self, deployment: Deployment) -> None:
         self.deployment = deployment
         self.started_at: float | None = None
-        self._samples: defaultdict[str, deque[Sample]] = defaultdict(lambda: deque(maxlen=MAX_SAMPLES))
+        self._samples: defaultdict[str, deque[Sample]] = defaultdict(deque)
         self._last_success: dict[str, Sample] = {}
 
     def add(self, sample: Sample) -> None:

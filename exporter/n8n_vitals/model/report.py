@@ -14,45 +14,6 @@ Unit = Literal["count", "seconds", "ratio", "bytes", "per_second", "bytes_per_da
 
 SEVERITY_LEVELS: dict[Severity, int] = {"info": 1, "warning": 2, "critical": 3}
 
-FINDING_TITLES = {
-    "backlog_growing": "The backlog is growing",
-    "redis_unreachable": "Redis does not answer",
-    "postgres_unreachable": "PostgreSQL does not answer",
-    "queue_not_found": "n8n's queue was not found",
-    "no_workers": "No worker is connected",
-    "workers_not_consuming": "Workers take no jobs",
-    "queue_paused": "The queue is paused",
-    "main_down": "No main is connected",
-    "enqueue_failing": "Executions cannot be queued",
-    "lock_contention": "n8n waits on a database lock",
-    "idle_in_transaction": "Transactions are left open",
-    "server_connections_exhausted": "PostgreSQL is out of connections",
-    "pool_exhausted": "n8n's connection pool is exhausted",
-    "pooler_saturated": "PgBouncer is saturated",
-    "n8n_disconnected": "n8n has lost its database",
-    "connection_budget_exceeded": "The fleet can outgrow the connection limit",
-    "downstream_throttling": "A downstream service is throttling",
-    "downstream_failing": "A downstream service is failing",
-    "downstream_slow": "A downstream service is slow",
-    "slots_hung": "Hung executions hold the slots",
-    "worker_cpu_bound": "Workers are short of CPU",
-    "capacity_exhausted": "There are too few slots",
-    "priority_starvation": "Background jobs are starved",
-    "jobs_stalled": "Jobs have lost their worker",
-    "executions_lost": "Executions are being lost",
-    "waits_overdue": "Waiting executions are overdue",
-    "fanout_unbounded": "Sub-workflows fan out without limit",
-    "workflow_failing": "A workflow is failing",
-    "workflow_silent": "A workflow has gone silent",
-    "storage_growing": "Execution storage keeps growing",
-    "oversized_payloads": "A workflow stores very large payloads",
-    "pruning_behind": "Pruning is behind",
-    "vacuum_behind": "Vacuum is behind",
-    "redis_at_risk": "Redis may lose or refuse jobs",
-    "risky_settings": "A setting invites trouble",
-}
-"""Every finding id, in the order that breaks ties between findings of one severity."""
-
 
 @dataclass(frozen=True, slots=True)
 class Evidence:

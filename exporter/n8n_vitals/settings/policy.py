@@ -10,8 +10,8 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from n8n_vitals.diagnosis.findings import FINDING_TITLES
 from n8n_vitals.model.deployment import BacklogWindow, HostLimit, Mute
-from n8n_vitals.model.report import FINDING_TITLES
 from n8n_vitals.settings.errors import SettingsError, expectation
 from n8n_vitals.settings.files import read_text
 

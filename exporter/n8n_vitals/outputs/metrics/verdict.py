@@ -2,7 +2,8 @@
 
 from typing import get_args
 
-from n8n_vitals.model.report import FINDING_TITLES, SEVERITY_LEVELS, Bottleneck, Finding, Report, Status
+from n8n_vitals.diagnosis.findings import FINDING_TITLES, FINDINGS
+from n8n_vitals.model.report import SEVERITY_LEVELS, Bottleneck, Finding, Report, Status
 from n8n_vitals.model.snapshot import Snapshot
 from n8n_vitals.outputs.metrics.exposition import Exposition
 
@@ -16,29 +17,7 @@ _SUBJECT_KEYS = (
     *("application_name", "client_address", "queue", "table", "setting"),
 )
 
-# A finding's own advice carries figures, and a label that changed with them would restart the alert.
-_NO_MORE_CALLS = "Do not add workers or raise concurrency: that sends the service more calls at once."
-_NO_MORE_SESSIONS = "Do not raise the pool size or add workers: both ask for more connections."
-_NO_FLUSH = "Do not flush Redis or clear the queue: the waiting jobs would be lost."
-AVOID = {
-    "no_workers": _NO_FLUSH,
-    "workers_not_consuming": _NO_FLUSH,
-    "queue_paused": _NO_FLUSH,
-    "redis_unreachable": _NO_FLUSH,
-    "lock_contention": "Do not raise the pool size or add workers: more sessions would wait on the lock.",
-    "idle_in_transaction": "Do not raise the pool size or max_connections: a leak fills any limit.",
-    "server_connections_exhausted": _NO_MORE_SESSIONS,
-    "pooler_saturated": _NO_MORE_SESSIONS,
-    "pool_exhausted": "Do not add workers first, and do not raise the pool size past the connection budget.",
-    "n8n_disconnected": "Do not raise the pool size: the process is not using the pool it has.",
-    "downstream_throttling": _NO_MORE_CALLS,
-    "downstream_failing": _NO_MORE_CALLS,
-    "downstream_slow": _NO_MORE_CALLS,
-    "slots_hung": "Do not just add workers: their slots would hang as well.",
-    "worker_cpu_bound": "Do not raise concurrency: the same cores would be shared among more jobs.",
-    "capacity_exhausted": "Do not add more workers than the connection budget allows.",
-    "priority_starvation": _NO_FLUSH,
-}
+AVOID = {kind.id: kind.avoid for kind in FINDINGS.values() if kind.avoid}
 AVOID_OTHERWISE = "Do not add workers or raise the pool size before you know that it helps."
 
 

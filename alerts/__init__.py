@@ -1,0 +1,1 @@
+"""The Prometheus rules, their tests, and the code that writes their generated part."""

@@ -1,0 +1,102 @@
+"""Transactions are left open."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from n8n_vitals.diagnosis.advice import client_subject, identifier, sessions_of, who
+from n8n_vitals.diagnosis.context import DiagnosisContext
+from n8n_vitals.diagnosis.evidence.connections import tightest_limit
+from n8n_vitals.diagnosis.findings import alerts
+from n8n_vitals.diagnosis.findings.base import (
+    FindingType,
+    need_states,
+    present,
+)
+from n8n_vitals.diagnosis.findings.lock_contention import (
+    lock_waiters,
+    room_evidence,
+)
+from n8n_vitals.diagnosis.findings.server_connections_exhausted import NEAR, is_full
+from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.model.report import Evidence, Finding
+from n8n_vitals.model.units import counted, duration
+
+OLD_SECONDS = 60.0
+
+OLD_ON_FULL_SERVER_SECONDS = 15.0
+
+
+def detect(context: DiagnosisContext) -> Iterator[Detection]:
+    reading = need_states(context)
+    limit = tightest_limit(reading)
+    near = limit is not None and limit.used >= NEAR * limit.usable
+    blockers = {pid for waiter in lock_waiters(reading) for pid in waiter.blocked_by}
+    idle = [s for s in reading.notable if s.state.startswith("idle in transaction") and s.pid not in blockers]
+    age = OLD_ON_FULL_SERVER_SECONDS if near else OLD_SECONDS
+    aging = [session for session in idle if (session.state_seconds or 0) >= 5]
+    if not aging:
+        return
+    owners = Counter((s.user, s.application_name, s.client_address) for s in aging)
+    top = owners.most_common(1)[0][0]
+    owned = [s for s in aging if (s.user, s.application_name, s.client_address) == top]
+    oldest = max(session.state_seconds or 0.0 for session in owned)
+    held = sum(
+        count
+        for client in reading.clients
+        if (client.user, client.application_name, client.client_address) == top
+        for state, count in client.states.items()
+        if state.startswith("idle in transaction")
+    )
+    held = max(held, len(owned))
+    fills = near and limit is not None and max(held, len(aging)) >= 0.3 * limit.used
+    old = [session for session in aging if (session.state_seconds or 0) >= OLD_SECONDS]
+    vacuum = [s for s in old if s.holds_snapshot and s.database == reading.database]
+    if not fills and len(old) < 3 and not vacuum:
+        return
+    owner = owned[0] if fills or len(old) >= 3 else vacuum[0]
+    if owner not in owned:
+        held, oldest = 1, owner.state_seconds or 0.0
+    blocks = fills and is_full(context)
+    finding = Finding(
+        id="idle_in_transaction",
+        severity="critical" if blocks else "warning",
+        summary=f"{who(owner)} has left {counted(held, 'transaction')} open, "
+        f"the oldest for {duration(oldest)}",
+        subject=client_subject(owner),
+        evidence=present(
+            Evidence(f"{counted(held, 'session')} idle in a transaction", "idle_in_transaction", held),
+            Evidence(
+                f"The oldest has done nothing for {duration(oldest)}", "oldest_seconds", oldest, "seconds"
+            ),
+            room_evidence(reading),
+            Evidence("Vacuum cannot remove rows newer than its snapshot", "holding_vacuum", len(vacuum))
+            if vacuum
+            else None,
+        ),
+        do=(
+            f"End the open transactions of {who(owner)}, then mend the code that leaves them open.",
+            "Set idle_in_transaction_session_timeout for that role, so that a leak ends by itself.",
+        ),
+        avoid=("This is a leak, not a lack of capacity: a larger pool or max_connections only delays it.",),
+        commands=(
+            f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {sessions_of(owner)} "
+            f"AND state LIKE 'idle in transaction%' AND state_change < now() - interval '{age:.0f} seconds';",
+            f"ALTER ROLE {identifier(owner.user)} SET idle_in_transaction_session_timeout = '60s';",
+        ),
+    )
+    # On a crowded server it is suspected early, which keeps the crowding from being named as the cause.
+    confirm = 0.0 if oldest >= age else age
+    yield Detection(finding, "database" if blocks else None, float(fills), confirm)
+
+
+FINDING = FindingType(
+    id="idle_in_transaction",
+    title="Transactions are left open",
+    stage="database",
+    when="Three transactions have been idle for 60 s, or one that holds back vacuum. On a crowded "
+    "server, 15 s.",
+    detect=detect,
+    alert=alerts.DATABASE_LOCK_OR_LEAK,
+    bottleneck="`database`, if it fills the server",
+    avoid="Do not raise the pool size or max_connections: a leak fills any limit.",
+)

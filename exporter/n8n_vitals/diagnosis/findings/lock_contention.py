@@ -1,0 +1,150 @@
+"""n8n waits on a database lock."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from n8n_vitals.diagnosis.advice import client_subject, who
+from n8n_vitals.diagnosis.context import DiagnosisContext
+from n8n_vitals.diagnosis.evidence.connections import tightest_limit
+from n8n_vitals.diagnosis.findings import alerts
+from n8n_vitals.diagnosis.findings.base import (
+    NO_PROGRESS,
+    POOLS,
+    FindingType,
+    need_sessions,
+    need_states,
+    present,
+)
+from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.model.readings.connections import Session, SessionsReading
+from n8n_vitals.model.report import Evidence, Finding
+from n8n_vitals.model.units import counted, duration
+
+WAIT_SECONDS = 1.5
+"""n8n's own sessions queue for the same rows all the time, for milliseconds."""
+
+NOT_A_POOL = "A larger pool or more workers only adds sessions to the line behind the lock."
+
+LIST_BLOCKERS = (
+    "SELECT pid, usename, application_name, client_addr, state, now() - xact_start AS open_for FROM "
+    "pg_stat_activity WHERE pid IN (SELECT unnest(pg_blocking_pids(pid)) FROM pg_stat_activity);"
+)
+
+
+def lock_waiters(reading: SessionsReading) -> list[Session]:
+    return [
+        session
+        for session in reading.notable
+        if session.owner == "n8n" and session.blocked_by and (session.state_seconds or 0) >= WAIT_SECONDS
+    ]
+
+
+def _root_blocker(reading: SessionsReading, waiters: list[Session]) -> int:
+    """The session at the head of most of the chains. One that is itself waiting is only a link."""
+    blocked_by = {session.pid: session.blocked_by for session in reading.notable}
+    roots: Counter[int] = Counter()
+    for waiter in waiters:
+        reached, pending = set(), list(waiter.blocked_by)
+        while pending:
+            pid = pending.pop()
+            if pid not in reached:
+                reached.add(pid)
+                pending.extend(blocked_by.get(pid, ()))
+        roots.update([pid for pid in reached if not blocked_by.get(pid)] or waiter.blocked_by)
+    return roots.most_common(1)[0][0]
+
+
+def detect(context: DiagnosisContext) -> Iterator[Detection]:
+    reading = need_sessions(context)
+    waiters = lock_waiters(reading)
+    if not waiters:
+        if [failure.kind for failure in context.failures("executions")[:2]] == ["locked", "locked"]:
+            yield _locked_out(reading)
+        else:
+            need_states(context)
+        return
+    longest = max(waiter.state_seconds or 0.0 for waiter in waiters)
+    pid = _root_blocker(reading, waiters)
+    blocker = next((session for session in reading.notable if session.pid == pid), None)
+    holder = who(blocker) if blocker else "a prepared transaction" if pid == 0 else f"session {pid}"
+    tables = Counter(waiter.waits_for for waiter in waiters if waiter.waits_for)
+    where = f" on {tables.most_common(1)[0][0]}" if tables else ""
+    count = max(len(waiters), sum(c.lock_waits for c in reading.clients if c.owner == "n8n"))
+    end = (
+        f"SELECT pg_terminate_backend({pid});"
+        if pid
+        else "SELECT gid, owner, prepared FROM pg_prepared_xacts;"
+    )
+    finding = Finding(
+        id="lock_contention",
+        severity="critical" if longest >= 5 and count > 1 else "warning",
+        summary=f"n8n is waiting for a lock{where} held by {holder}",
+        subject=client_subject(blocker) if blocker else {},
+        evidence=present(
+            Evidence(
+                f"{counted(count, 'session')} of n8n {'waits' if count == 1 else 'wait'} on a lock, the "
+                f"longest for {duration(longest)}",
+                "lock_wait_seconds",
+                longest,
+                "seconds",
+            ),
+            _describe(blocker) if blocker else None,
+            room_evidence(reading),
+        ),
+        do=(
+            f"Have {holder} commit or roll back" + (f", or end its session, pid {pid}." if pid else "."),
+            "Ending a session rolls back its work: if it is a migration or a restore, ask its owner first.",
+        ),
+        avoid=(NOT_A_POOL, "Restarting n8n does not release another session's lock."),
+        commands=(LIST_BLOCKERS, end),
+    )
+    yield Detection(finding, lever="database", confirm_seconds=4)
+
+
+def _describe(blocker: Session) -> Evidence:
+    doing = blocker.state + (f" ({blocker.verb})" if blocker.verb else "")
+    age = blocker.transaction_seconds
+    text = f"The blocker, pid {blocker.pid}, is {doing}" + (
+        f"; its transaction is {duration(age)} old" if age else ""
+    )
+    return Evidence(text, "blocker_transaction_seconds", age, "seconds")
+
+
+def room_evidence(reading: SessionsReading) -> Evidence | None:
+    limit = tightest_limit(reading)
+    if limit is None:
+        return None
+    return Evidence(
+        f"{limit.used} of {limit.usable} usable connections are in use", "connections", limit.used
+    )
+
+
+def _locked_out(reading: SessionsReading) -> Detection:
+    """Our own reads wait, so a table is locked outright, even if no session of n8n is seen waiting yet."""
+    finding = Finding(
+        id="lock_contention",
+        confidence="medium",
+        summary="One of n8n's tables is locked against all access",
+        evidence=(Evidence("The monitor's own reads ran into a lock twice in a row", "locked_reads", 2),),
+        do=("Find the session that holds the lock, and have it commit or roll back.",),
+        avoid=(NOT_A_POOL,),
+        commands=(
+            "SELECT a.pid, a.usename, a.application_name, l.relation::regclass FROM pg_locks l JOIN "
+            "pg_stat_activity a USING (pid) WHERE l.granted AND l.mode = 'AccessExclusiveLock';",
+        ),
+        confirm=() if reading.states_visible else ("Grant pg_monitor to see who holds it and who waits.",),
+    )
+    return Detection(finding, lever="database", confirm_seconds=4)
+
+
+FINDING = FindingType(
+    id="lock_contention",
+    title="n8n waits on a database lock",
+    stage="database",
+    when="Sessions of n8n have waited 1.5 s on a lock, in two samples.",
+    detect=detect,
+    alert=alerts.DATABASE_LOCK_OR_LEAK,
+    bottleneck="`database`",
+    avoid="Do not raise the pool size or add workers: more sessions would wait on the lock.",
+    explains=NO_PROGRESS | POOLS | {"enqueue_failing", "connection_budget_exceeded"},
+)

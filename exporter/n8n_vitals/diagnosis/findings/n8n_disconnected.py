@@ -1,0 +1,124 @@
+"""n8n has lost its database."""
+
+import math
+from collections.abc import Iterator
+from itertools import takewhile
+
+from n8n_vitals.diagnosis.advice import client_subject, who
+from n8n_vitals.diagnosis.context import DiagnosisContext
+from n8n_vitals.diagnosis.evidence.connections import (
+    QUIET_SECONDS,
+    identity,
+    is_pooled,
+    lively_clients,
+    n8n_clients,
+)
+from n8n_vitals.diagnosis.findings import alerts
+from n8n_vitals.diagnosis.findings.base import (
+    NO_PROGRESS,
+    CannotJudge,
+    FindingType,
+    need,
+    need_states,
+    present,
+)
+from n8n_vitals.diagnosis.findings.pool_exhausted import unready_evidence
+from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.diagnosis.stats import ratio
+from n8n_vitals.model.readings.connections import SessionsReading
+from n8n_vitals.model.readings.executions import ExecutionsReading
+from n8n_vitals.model.report import Evidence, Finding
+from n8n_vitals.model.units import duration, rate
+
+
+def _arrivals_stopped(context: DiagnosisContext) -> Evidence | None:
+    """Refused calls leave no trace, but a steady stream of executions that ends at once shows them."""
+    readings = context.recent(ExecutionsReading, 300)
+    silent = list(takewhile(lambda reading: not reading.created, reversed(readings)))
+    seconds = sum(reading.elapsed_seconds for reading in silent)
+    earlier = readings[: len(readings) - len(silent)][-12:]
+    usual = ratio(sum(r.created for r in earlier), sum(r.elapsed_seconds for r in earlier))
+    if seconds < 10 or usual * seconds < 10:
+        return None
+    text = f"No execution has been created for {duration(seconds)}, against {rate(usual)} before"
+    return Evidence(text, "no_arrivals_seconds", seconds, "seconds")
+
+
+def detect(context: DiagnosisContext) -> Iterator[Detection]:
+    reading = need_states(context)
+    if is_pooled(context):
+        raise CannotJudge("Behind a pooler, sessions do not show n8n's processes")
+    processes = sum(need(context.processes, "n8n's processes cannot be counted").values())
+    if context.fleet and context.fleet.mains is None:
+        processes -= 1
+    lively = lively_clients(reading)
+    earlier = context.recent(SessionsReading, 300)
+    was_open = context.open_finding("n8n_disconnected")
+    quiet = [client for client in n8n_clients(reading) if client not in lively]
+    if lively:
+        # Only where each process has been seen under an identity of its own does a missing one show.
+        largest = max(context.pool_size.value, *context.deployment.pool_size_by_role.values(), 0)
+        apart = was_open or sum(len(lively_clients(before)) >= processes for before in earlier) >= 3
+        apart = apart and sum(math.ceil(client.sessions / largest) for client in lively) < processes
+        too_few = sum(client.sessions for client in lively) < processes and (
+            context.backlogged and any(sum(c.sessions for c in n8n_clients(b)) >= processes for b in earlier)
+        )
+        missing = processes - len(lively) if apart else int(too_few)
+    else:
+        # Rows that still appear mean that n8n works, through a user whose sessions we take for another's.
+        writes = any(reading.created or reading.finished for reading in context.recent(ExecutionsReading, 8))
+        missing = 0 if writes else processes
+    frozen = any(context.consumers[backlog.name].abandoned for backlog in context.backlogs)
+    if missing <= 0 or (frozen and lively):
+        return
+    here = {identity(client) for client in n8n_clients(reading)}
+    gone = [c for before in reversed(earlier) for c in lively_clients(before) if identity(c) not in here]
+    client = next(iter(quiet + gone), None)
+    some = "n8n" if not lively else f"{missing} of n8n's {processes} processes"
+    have = "has" if missing == 1 or not lively else "have"
+    evidence = (
+        Evidence(
+            f"The sessions of {who(client)} have done nothing for "
+            f"{duration(client.quiet_seconds or QUIET_SECONDS)}, "
+            "though n8n pings every 2 s",
+            "quiet_seconds",
+            client.quiet_seconds,
+            "seconds",
+        )
+        if client and quiet
+        else Evidence(
+            f"{some} {have} no session, though PostgreSQL accepts them"
+            + (f"; the last to go were those of {who(client)}" if client else ""),
+            "missing_processes",
+            missing,
+        )
+    )
+    unready, stopped = unready_evidence(context), _arrivals_stopped(context)
+    finding = Finding(
+        id="n8n_disconnected",
+        severity="critical" if not lively or unready or stopped else "warning",
+        confidence="high" if unready or not lively else "medium",
+        summary=f"PostgreSQL is fine, but {some} {have} stopped using it",
+        subject=client_subject(client) if client else was_open.subject if was_open else {},
+        evidence=present(evidence, unready, stopped),
+        do=(
+            "Check the network path and the password from that process to PostgreSQL, then restart it.",
+            "Point its health check at /healthz/readiness: /healthz stays 200 without a database.",
+        ),
+        avoid=("A larger pool does not help a process that cannot use the connections it has.",),
+        confirm=() if context.probes else ("Set VITALS_N8N_URLS to see which process is not ready.",),
+    )
+    yield Detection(finding, lever="database", confirm_seconds=9 if quiet else 18, linger_seconds=5)
+
+
+FINDING = FindingType(
+    id="n8n_disconnected",
+    title="n8n has lost its database",
+    stage="database",
+    when="PostgreSQL is fine, but a process has had no session, or only silent ones, for 20 s.",
+    detect=detect,
+    alert=alerts.DATABASE_DISCONNECTED,
+    bottleneck="`database`",
+    avoid="Do not raise the pool size: the process is not using the pool it has.",
+    explains=NO_PROGRESS | {"pool_exhausted", "enqueue_failing"},
+)

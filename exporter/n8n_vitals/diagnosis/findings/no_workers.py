@@ -1,0 +1,61 @@
+"""No worker is connected."""
+
+from collections.abc import Iterator
+
+from n8n_vitals.diagnosis.context import DiagnosisContext, key_of
+from n8n_vitals.diagnosis.findings import alerts
+from n8n_vitals.diagnosis.findings.base import NO_PROGRESS, FindingType, need, need_queues, waiting_evidence
+from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.model.report import Evidence, Finding
+from n8n_vitals.model.units import counted
+
+
+def detect(context: DiagnosisContext) -> Iterator[Detection]:
+    backlogs = need_queues(context)
+    counts = [need(backlog.queue.workers, "Workers cannot be counted") for backlog in backlogs]
+    for backlog in backlogs:
+        queue = backlog.queue
+        # An empty pool, or a fleet that is allowed to scale to zero, harms nobody until a job arrives.
+        may_be_empty = any(counts) or context.deployment.min_workers == 0
+        if queue.workers or (may_be_empty and not queue.waiting):
+            continue
+        recent = backlog.rates_over(4)
+        if recent and recent.departed and context.consumers[backlog.name].live and queue.active:
+            continue  # Jobs are still finishing, so something consumes that we cannot count.
+        usual = context.state.usual_workers.get(backlog.name)
+        finding = Finding(
+            id="no_workers",
+            key=key_of("no_workers", backlog),
+            severity="critical",
+            summary="No worker is connected, so nothing in the queue will run",
+            subject={"queue": backlog.name},
+            evidence=(
+                Evidence(
+                    f"No worker listens on the queue{f'; there were {usual}' if usual else ''}", "workers", 0
+                ),
+                waiting_evidence(backlog),
+            ),
+            do=(
+                f"Start {counted(usual or 1, 'worker')} with the command n8n worker.",
+                "If they are meant to be running, read their logs for a restart loop: a wrong Redis or "
+                "database setting, a wrong encryption key, or too little memory.",
+            ),
+            avoid=("Restarting main or flushing Redis starts no job, and flushing loses the waiting ones.",),
+            commands=("n8n worker",),
+        )
+        # Workers that lose their Redis connection are back within 3 s.
+        yield Detection(finding, lever="no_consumer", confirm_seconds=8, linger_seconds=4)
+
+
+FINDING = FindingType(
+    id="no_workers",
+    title="No worker is connected",
+    stage="workers",
+    when="No worker has been connected for 8 s.",
+    detect=detect,
+    alert=alerts.NOTHING_CONSUMING,
+    bottleneck="`no_consumer`",
+    avoid="Do not flush Redis or clear the queue: the waiting jobs would be lost.",
+    explains=NO_PROGRESS | {"workers_not_consuming", "jobs_stalled", "n8n_disconnected"},
+    workers_help=True,
+)

@@ -1,0 +1,203 @@
+"""n8n's connection pool is exhausted."""
+
+from collections.abc import Iterator
+
+from n8n_vitals.diagnosis.advice import client_subject
+from n8n_vitals.diagnosis.context import DiagnosisContext
+from n8n_vitals.diagnosis.evidence.connections import (
+    PoolUse,
+    is_pooled,
+    largest_pool,
+    n8n_clients,
+    tightest_limit,
+)
+from n8n_vitals.diagnosis.findings import alerts
+from n8n_vitals.diagnosis.findings.backlog_growing import database_time
+from n8n_vitals.diagnosis.findings.base import NO_PROGRESS, CannotJudge, FindingType, need_sessions, present
+from n8n_vitals.diagnosis.findings.worker_cpu_bound import computes_hard
+from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.model.readings.connections import Client, ProbesReading
+from n8n_vitals.model.report import Confidence, Evidence, Finding
+from n8n_vitals.model.units import counted, duration, percent
+
+LAG_SECONDS = 1.5
+"""Healthy, a job follows its row within milliseconds, or 0.7 s over a slow link."""
+
+
+def _gauge_evidence(context: DiagnosisContext) -> Evidence | None:
+    """A process whose ping starves in its own pool answers 503 on /metrics too, so both count."""
+    readings = context.recent(ProbesReading, 20)
+    for address in {probe.address for reading in readings for probe in reading.probes}:
+        probes = [probe for reading in readings for probe in reading.probes if probe.address == address]
+        pending = [probe.pool_pending for probe in probes if probe.pool_pending]
+        unready = sum(probe.alive and probe.ready is False for probe in probes)
+        if len(probes) >= 3 and pending and max(pending) >= 3 and len(pending) + unready >= len(probes) - 0.5:
+            text = f"{address} reports up to {counted(max(pending), 'request')} waiting for its pool"
+            return Evidence(text, "pool_requests_pending", max(pending))
+    return None
+
+
+def unready_evidence(context: DiagnosisContext) -> Evidence | None:
+    probes = [probe for reading in context.recent(ProbesReading, 20) for probe in reading.probes]
+    unready = sorted({probe.address for probe in probes if probe.alive and probe.ready is False})
+    if not unready:
+        return None
+    return Evidence(
+        f"{', '.join(unready)} is alive but not ready, so it answers 503", "not_ready", len(unready)
+    )
+
+
+def _is_event_loop(use: PoolUse | None) -> bool:
+    """Connections sit unused for long while their process's queries wait: it is the process that is slow."""
+    return use is not None and use.looks > 0 and (use.busy_ratio or 0) < 0.4
+
+
+def detect(context: DiagnosisContext) -> Iterator[Detection]:
+    reading = need_sessions(context)
+    if is_pooled(context) and context.probes is None and context.pooler is None:
+        raise CannotJudge("Behind a pooler this needs VITALS_N8N_URLS or VITALS_PGBOUNCER_URL")
+    if any(client.lock_waits for client in n8n_clients(reading)) and any(
+        session.blocked_by and (session.state_seconds or 0) > 0.5 for session in reading.notable
+    ):
+        return
+    was_open = context.open_finding("pool_exhausted") is not None
+    busiest = max(context.pools, key=lambda use: (use.saturated, use.busy_ratio or 0), default=None)
+    saturated = busiest is not None and busiest.saturated
+    lag = context.enqueue_lag_seconds
+    lagging = lag is not None and lag >= (0.7 * LAG_SECONDS if was_open else LAG_SECONDS)
+    gauges, unready, slots = _gauge_evidence(context), unready_evidence(context), database_time(context)
+    timeouts = sum(trace.error == "pool_timeout" for trace in context.traces_within(30))
+    shared = busiest is None or busiest.size is None
+
+    confidence: Confidence
+    if gauges or (saturated and (lagging or unready or timeouts)):
+        confidence = "high"
+    elif computes_hard(context):
+        return  # A process that gets no CPU is slow to hand its connections back.
+    elif (saturated and slots) or timeouts >= 2 or (lagging and (shared or not _is_event_loop(busiest))):
+        confidence = "medium"
+    elif saturated and context.is_1x and busiest and (busiest.round_trip_seconds or 0) >= 0.01:
+        if not busiest.evenly_delayed:
+            # A busy process looks the same from PostgreSQL whether it keeps up or refuses calls.
+            if context.probes or was_open:
+                return
+            raise CannotJudge("A busy process uses its whole pool. VITALS_N8N_URLS would show if it keeps up")
+        confidence = "low"
+    else:
+        return
+
+    limit, size = tightest_limit(reading), context.pool_size.value
+    client = busiest.client if busiest else None
+    refusing = bool(unready or timeouts or (lag or 0) >= 3)
+    finding = Finding(
+        id="pool_exhausted",
+        severity="critical" if refusing else "warning",
+        confidence=confidence,
+        summary=f"{_process(client, shared)} uses its whole pool of {size} while PostgreSQL has room",
+        subject=client_subject(client) if client else {},
+        evidence=present(
+            gauges,
+            Evidence(
+                f"An execution waits {duration(lag)} between being created and being queued",
+                "enqueue_lag_seconds",
+                lag,
+                "seconds",
+            )
+            if lag and lagging
+            else None,
+            _busy_evidence(busiest) if busiest and saturated else None,
+            unready,
+            slots if saturated else None,
+            Evidence(f"{counted(timeouts, 'run')} timed out waiting for the pool", "pool_timeouts", timeouts)
+            if timeouts
+            else None,
+            Evidence(
+                f"Only {limit.used} of {limit.usable} usable connections are taken, and nothing waits on "
+                "a lock",
+                "connections",
+                limit.used,
+            )
+            if limit
+            else None,
+        ),
+        do=_pool_advice(context, busiest),
+        avoid=(
+            "More workers do not help a process that waits for its own pool, and they use up the budget.",
+        ),
+        commands=(f"DB_POSTGRESDB_POOL_SIZE={wanted}",) if (wanted := _wanted_pool(context)) > size else (),
+        confirm=() if confidence == "high" else _pool_checks(context),
+    )
+    yield Detection(finding, "database", confirm_seconds=14 if confidence == "low" else 4, linger_seconds=25)
+
+
+def _process(client: Client | None, shared: bool) -> str:
+    if client is None or shared:
+        return "An n8n process"
+    name = client.application_name or "The n8n process"
+    return f"{name} at {client.client_address}" if client.client_address else name
+
+
+def _busy_evidence(use: PoolUse) -> Evidence:
+    text = (
+        f"In {percent(use.busy_ratio or 0)} of {use.looks} looks, none of its {use.client.sessions} "
+        "connections had been free for longer than a round trip"
+    )
+    return Evidence(text, "pool_busy_ratio", use.busy_ratio, "ratio")
+
+
+def _wanted_pool(context: DiagnosisContext) -> int:
+    """Demand beyond a full pool cannot be seen, so this takes a large step, as far as the budget allows."""
+    wanted = max(20, 2 * context.pool_size.value)
+    if context.budget and not context.budget.pooler_size:
+        return min(wanted, largest_pool(context.budget))
+    return wanted if context.budget else max(10, 2 * context.pool_size.value)
+
+
+def _pool_advice(context: DiagnosisContext, use: PoolUse | None) -> tuple[str, ...]:
+    size, wanted, budget = context.pool_size.value, _wanted_pool(context), context.budget
+    if wanted <= size:
+        first = "The server has no room for a larger pool: raise max_connections or add PgBouncer first."
+    else:
+        first = f"Set DB_POSTGRESDB_POOL_SIZE={wanted} (it is {size}) and restart n8n."
+        if budget and not budget.pooler_size:
+            count = sum(budget.processes.values())
+            needed = count * wanted + budget.others + budget.headroom
+            processes = counted(count, "process", "processes")
+            first += f" With {processes} that needs {needed} of {budget.limit} connections."
+    trip = use.round_trip_seconds if use else None
+    return present(
+        first,
+        f"It takes about {duration(trip)} from one statement to the next, and each execution makes dozens. "
+        "Either the database is far away or the process is short of CPU: check both."
+        if trip and trip >= 0.01
+        else None,
+        "Its connections are mostly busy with statements, so PostgreSQL itself may be slow: check its CPU "
+        "and disk, since a larger pool does not help an overloaded server."
+        if use and use.active_ratio >= 0.6
+        else None,
+    )
+
+
+def _pool_checks(context: DiagnosisContext) -> tuple[str, ...]:
+    gauges = (
+        "" if context.is_1x else ", with N8N_METRICS=true and N8N_METRICS_INCLUDE_DB_POOL_METRICS=true on n8n"
+    )
+    return present(
+        "A pool that is only just large enough, or a process short of CPU, can look the same. Look in n8n's "
+        "log for 'timeout exceeded when trying to connect' or 'Database connection timed out'.",
+        None if context.probes else f"Set VITALS_N8N_URLS for direct evidence{gauges}.",
+    )
+
+
+FINDING = FindingType(
+    id="pool_exhausted",
+    title="n8n's connection pool is exhausted",
+    stage="database",
+    when="A process never leaves a connection free, or its executions take 1.5 s to be queued, or its "
+    "gauges show a line.",
+    detect=detect,
+    alert=alerts.POOL_EXHAUSTED,
+    bottleneck="`database`",
+    avoid="Do not add workers first, and do not raise the pool size past the connection budget.",
+    explains=NO_PROGRESS - {"downstream_slow"} | {"enqueue_failing"},
+)

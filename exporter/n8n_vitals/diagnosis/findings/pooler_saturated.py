@@ -1,0 +1,69 @@
+"""PgBouncer is saturated."""
+
+from collections.abc import Iterator
+from statistics import median
+
+from n8n_vitals.diagnosis.context import DiagnosisContext
+from n8n_vitals.diagnosis.findings import alerts
+from n8n_vitals.diagnosis.findings.base import (
+    NO_PROGRESS,
+    FindingType,
+    need,
+    present,
+)
+from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.model.readings.connections import PoolerReading
+from n8n_vitals.model.report import Evidence, Finding
+from n8n_vitals.model.units import counted, duration
+
+
+def detect(context: DiagnosisContext) -> Iterator[Detection]:
+    pooler = need(context.pooler, "No PgBouncer is watched (VITALS_PGBOUNCER_URL)")
+    readings = context.recent(PoolerReading, 20)
+    waiting = [reading for reading in readings if reading.clients_waiting]
+    if len(waiting) < max(3, 0.7 * len(readings)):
+        return
+    longest = max(reading.max_wait_seconds for reading in waiting)
+    clients = median(reading.clients_waiting for reading in waiting)
+    if longest < 0.05 and clients < 2:
+        return
+    size = pooler.pool_size or pooler.servers_active + pooler.servers_idle
+    room = context.budget.limit - context.budget.others - context.budget.headroom if context.budget else None
+    wanted = max(2 * size, size + max(reading.clients_waiting for reading in waiting))
+    wanted = wanted if room is None else min(wanted, room)
+    finding = Finding(
+        id="pooler_saturated",
+        severity="critical" if longest >= 3 else "warning",
+        summary=f"n8n's queries are waiting in PgBouncer, whose pool of {size} is full",
+        evidence=(
+            Evidence(
+                f"{counted(clients, 'client')} waiting for a server connection", "clients_waiting", clients
+            ),
+            Evidence(f"The longest wait was {duration(longest)}", "max_wait_seconds", longest, "seconds"),
+        ),
+        do=present(
+            f"Raise PgBouncer's pool size from {size} to {wanted} and reload it"
+            + (f"; PostgreSQL has room for {room}." if room else ".")
+            if wanted > size
+            else "PostgreSQL has no room for a larger pool in PgBouncer: raise max_connections first.",
+            "In session mode each of n8n's connections keeps a server connection, busy or not."
+            if pooler.mode == "session"
+            else None,
+        ),
+        avoid=("A larger DB_POSTGRESDB_POOL_SIZE or more workers only lengthen the line in PgBouncer.",),
+        commands=(f"default_pool_size = {wanted}",) if wanted > size else (),
+    )
+    yield Detection(finding, lever="database")
+
+
+FINDING = FindingType(
+    id="pooler_saturated",
+    title="PgBouncer is saturated",
+    stage="database",
+    when="Clients keep waiting in PgBouncer.",
+    detect=detect,
+    alert=alerts.POOL_EXHAUSTED,
+    bottleneck="`database`",
+    avoid="Do not raise the pool size or add workers: both ask for more connections.",
+    explains=NO_PROGRESS - {"downstream_slow"} | {"pool_exhausted", "enqueue_failing"},
+)

@@ -1,0 +1,122 @@
+"""Background jobs are starved."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from n8n_vitals.diagnosis.advice import more_workers
+from n8n_vitals.diagnosis.context import DiagnosisContext, key_of
+from n8n_vitals.diagnosis.evidence.backlog import Backlog
+from n8n_vitals.diagnosis.findings import alerts
+from n8n_vitals.diagnosis.findings.backlog_growing import (
+    is_growing,
+)
+from n8n_vitals.diagnosis.findings.base import (
+    FindingType,
+    need_executions,
+    need_queues,
+)
+from n8n_vitals.diagnosis.findings.capacity_exhausted import pace_shares
+from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.diagnosis.stats import ratio
+from n8n_vitals.model.readings.queue import CALLER_WAITING
+from n8n_vitals.model.report import Evidence, Finding
+from n8n_vitals.model.units import duration
+
+
+def _side_by_side(backlog: Backlog) -> tuple[float, float]:
+    """The oldest wait of jobs without a waiting caller, and of those with one."""
+    waits = backlog.queue.oldest_wait_by_priority
+    background = max(
+        (seconds for priority, seconds in waits.items() if priority > CALLER_WAITING), default=0.0
+    )
+    return background, waits.get(CALLER_WAITING, 0.0)
+
+
+def _is_starved(context: DiagnosisContext, backlog: Backlog) -> bool:
+    """Background jobs get under half the turns that they need, while jobs with a caller come and go.
+
+    If those are falling behind too, and outnumber it, the shortage of slots is the larger fact."""
+    background, callers = _side_by_side(backlog)
+    series, rates = backlog.last(20), backlog.rates_over(20)
+    growing = is_growing(context, backlog)
+    if background < (10 if growing else 25) or not backlog.covers(9) or rates is None or rates.departed < 3:
+        return False
+    began_at, first = series[0]
+    before = max((s for p, s in first.oldest_wait_by_priority.items() if p > CALLER_WAITING), default=0.0)
+    # The oldest job ages by a second a second, less the share of its class's arrivals that is served.
+    ageing = 0.0 if context.open_finding(key_of("priority_starvation", backlog)) else 0.5 if growing else 0.8
+    stuck = background - before > ageing * (backlog.at - began_at)
+    taken = [job.priority for _, queue in series for job in queue.active_jobs]
+    overtaken = ratio(taken.count(CALLER_WAITING), len(taken)) >= 0.7
+    ahead = backlog.queue.waiting_by_priority.get(CALLER_WAITING, 0)
+    callers_cope = callers < 3 or callers - first.oldest_wait_by_priority.get(CALLER_WAITING, 0.0) < 1.5
+    return (
+        stuck
+        and overtaken
+        and callers < background / 3
+        and (callers_cope or ahead <= backlog.queue.waiting / 2)
+    )
+
+
+def detect(context: DiagnosisContext) -> Iterator[Detection]:
+    need_executions(context)
+    for backlog in need_queues(context):
+        normal, _ = pace_shares(context, backlog)
+        if not _is_starved(context, backlog) or normal < 0.6:
+            continue
+        background, callers = _side_by_side(backlog)
+        queue = backlog.queue
+        starved = Counter(context.workflow_of(j) for j in queue.waiting_jobs if j.priority != CALLER_WAITING)
+        ahead = Counter(context.workflow_of(j) for j in queue.active_jobs if j.priority == CALLER_WAITING)
+        if not starved or not ahead:
+            continue
+        victim, winner = starved.most_common(1)[0][0], context.name_of(ahead.most_common(1)[0][0])
+        limit = context.deployment.wait_limit_seconds(victim, context.name_of(victim))
+        if background < limit / 5 and not is_growing(context, backlog):
+            continue
+        finding = Finding(
+            id="priority_starvation",
+            key=key_of("priority_starvation", backlog),
+            summary=f"Jobs of {winner} keep overtaking those of {context.name_of(victim)}",
+            subject=context.subject(victim, queue=backlog.name),
+            evidence=(
+                Evidence(
+                    f"{context.name_of(victim)} has waited {duration(background)}, and keeps being passed",
+                    "starved_wait_seconds",
+                    background,
+                    "seconds",
+                ),
+                Evidence(
+                    f"{winner} has a caller waiting, so it goes first, after at most {duration(callers)}",
+                    "caller_wait_seconds",
+                    callers,
+                    "seconds",
+                ),
+            ),
+            do=(
+                f"If its callers need no result, set the webhook of {winner} to respond immediately: its "
+                "jobs then take their turn.",
+                *more_workers(context, backlog),
+            ),
+            avoid=(
+                "Do not judge by the next job in line, which is young. Running the starved ones again "
+                "doubles them.",
+            ),
+            execution_ids=tuple(j.execution_id for j in queue.waiting_jobs[:10] if j.execution_id),
+        )
+        yield Detection(finding, lever="self")
+
+
+FINDING = FindingType(
+    id="priority_starvation",
+    title="Background jobs are starved",
+    stage="workers",
+    when="Jobs with a waiting caller hold 70% of the slots and barely wait, while background jobs get "
+    "under half the turns that they need.",
+    detect=detect,
+    alert=alerts.WORKERS_SATURATED,
+    bottleneck="`self`",
+    avoid="Do not flush Redis or clear the queue: the waiting jobs would be lost.",
+    explains={"capacity_exhausted"},
+    workers_help=True,
+)

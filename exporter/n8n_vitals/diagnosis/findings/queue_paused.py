@@ -1,0 +1,58 @@
+"""The queue is paused."""
+
+from collections.abc import Iterator
+
+from n8n_vitals.diagnosis.advice import redis_cli
+from n8n_vitals.diagnosis.context import DiagnosisContext, key_of
+from n8n_vitals.diagnosis.findings import alerts
+from n8n_vitals.diagnosis.findings.base import (
+    SLOWNESS,
+    FindingType,
+    need_queues,
+    waiting_evidence,
+)
+from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.model.report import Evidence, Finding
+
+
+def detect(context: DiagnosisContext) -> Iterator[Detection]:
+    for backlog in need_queues(context):
+        if not backlog.queue.paused:
+            continue
+        prefix = f"{context.deployment.queue_prefix}:{backlog.name}"
+        keys = (f"{prefix}:paused", f"{prefix}:wait", f"{prefix}:meta-paused", f"{prefix}:resumed")
+        script = (
+            'if redis.call("EXISTS", KEYS[1]) == 1 then redis.call("RENAME", KEYS[1], KEYS[2]) end '
+            'redis.call("DEL", KEYS[3]) return redis.call("PUBLISH", KEYS[4], "resumed")'
+        )
+        finding = Finding(
+            id="queue_paused",
+            key=key_of("queue_paused", backlog),
+            severity="critical" if backlog.queue.waiting else "warning",
+            summary="The queue is paused, so workers take nothing from it",
+            subject={"queue": backlog.name},
+            evidence=(
+                Evidence(f"The key {prefix}:meta-paused is set", "paused", 1),
+                waiting_evidence(backlog),
+            ),
+            do=(
+                "Resume it in the tool that paused it, or with the command below.",
+                "n8n never pauses the whole queue itself: find out who did, and why, first.",
+            ),
+            avoid=("Restarting or adding workers does not lift the pause.",),
+            commands=(redis_cli(context, "EVAL", script, "4", *keys),),
+        )
+        yield Detection(finding, lever="no_consumer", linger_seconds=0)
+
+
+FINDING = FindingType(
+    id="queue_paused",
+    title="The queue is paused",
+    stage="queue",
+    when="The queue is paused.",
+    detect=detect,
+    alert=alerts.NOTHING_CONSUMING,
+    bottleneck="`no_consumer`",
+    avoid="Do not flush Redis or clear the queue: the waiting jobs would be lost.",
+    explains=SLOWNESS | {"workers_not_consuming", "workflow_silent"},
+)

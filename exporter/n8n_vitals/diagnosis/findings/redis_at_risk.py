@@ -1,0 +1,82 @@
+"""Redis may lose or refuse jobs."""
+
+from collections.abc import Iterator
+
+from n8n_vitals.diagnosis.advice import redis_cli
+from n8n_vitals.diagnosis.context import DiagnosisContext
+from n8n_vitals.diagnosis.findings import alerts
+from n8n_vitals.diagnosis.findings.base import (
+    FindingType,
+    need,
+    need_queue_mode,
+    present,
+)
+from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.model.readings.queue import RedisReading
+from n8n_vitals.model.report import Evidence, Finding, Severity
+from n8n_vitals.model.units import counted, percent, size
+
+NEAR = 0.85
+
+
+def detect(context: DiagnosisContext) -> Iterator[Detection]:
+    need_queue_mode(context)
+    redis = need(context.redis, "Redis's INFO cannot be read")
+    recent = context.recent(RedisReading, 60)
+    evicted = sum(reading.evicted or 0 for reading in recent)
+    refused = sum(reading.refused_writes or 0 for reading in recent[-4:])
+    used = (redis.used_bytes or 0) / redis.max_bytes if redis.max_bytes else 0.0
+    policy = redis.eviction_policy or "noeviction"
+    # Job keys have no expiry but locks do, so a volatile policy only harms once memory is short.
+    may_evict = bool(redis.max_bytes) and (
+        policy.startswith("allkeys") or (policy != "noeviction" and used > 0.5)
+    )
+    risks: list[tuple[Severity, Evidence, str, str | None]] = []
+
+    if redis.role == "slave":
+        text = "Redis is a read-only replica, which cannot take jobs"
+        step = "Point QUEUE_BULL_REDIS_HOST at the primary, or promote this server if the primary is gone."
+        risks.append(("critical", Evidence(text, "replica", 1), step, None))
+    if redis.last_save_ok is False:
+        text = "Redis failed to save to disk, and by default refuses writes until it can"
+        step = "Free space on Redis's volume, or mend its permissions."
+        risks.append(("critical" if refused else "warning", Evidence(text, "save_failed", 1), step, None))
+    if redis.max_bytes and used >= (NEAR - 0.05 if context.open_finding("redis_at_risk") else NEAR):
+        text = f"Redis uses {percent(used)} of its {size(redis.max_bytes)} memory limit"
+        wanted = 2 * max(redis.max_bytes, redis.used_bytes or 0)
+        step = f"Raise maxmemory to {size(wanted)}, if its host has the memory."
+        severity: Severity = "critical" if used >= 0.98 or refused else "warning"
+        command = redis_cli(context, "CONFIG", "SET", "maxmemory", str(wanted))
+        risks.append((severity, Evidence(text, "memory_ratio", used, "ratio"), step, command))
+    if may_evict:
+        text = f"Redis may evict the queue's keys: its policy is {policy}"
+        if evicted:
+            text = f"Redis evicted {counted(evicted, 'key')} in the last minute, under the policy {policy}"
+        step = "Set maxmemory-policy to noeviction, in Redis's configuration too."
+        command = redis_cli(context, "CONFIG", "SET", "maxmemory-policy", "noeviction")
+        risks.append(
+            ("critical" if evicted else "warning", Evidence(text, "evicted_keys", evicted), step, command)
+        )
+    if not risks:
+        return
+    risks.sort(key=lambda risk: risk[0] != "critical")
+    finding = Finding(
+        id="redis_at_risk",
+        severity=risks[0][0],
+        summary=risks[0][1].text,
+        evidence=tuple(risk[1] for risk in risks),
+        do=tuple(risk[2] for risk in risks),
+        avoid=("Flushing Redis, or letting it evict, loses the waiting jobs without an error.",),
+        commands=present(*(risk[3] for risk in risks)),
+    )
+    yield Detection(finding)
+
+
+FINDING = FindingType(
+    id="redis_at_risk",
+    title="Redis may lose or refuse jobs",
+    stage="queue",
+    when="Redis is at 85% of its memory limit, may evict the queue, cannot save, or is a replica.",
+    detect=detect,
+    alert=alerts.REDIS_AT_RISK,
+)

@@ -1,0 +1,183 @@
+"""PostgreSQL is out of connections."""
+
+from collections.abc import Iterator
+
+from n8n_vitals.diagnosis.advice import client_subject, identifier, sessions_of, who
+from n8n_vitals.diagnosis.context import DiagnosisContext
+from n8n_vitals.diagnosis.evidence.connections import largest_pool, n8n_clients, tightest_limit
+from n8n_vitals.diagnosis.findings import alerts
+from n8n_vitals.diagnosis.findings.base import (
+    POOLS,
+    FindingType,
+    need,
+    need_sessions,
+    present,
+)
+from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.model.readings.connections import Client, Limit, SessionsReading
+from n8n_vitals.model.report import Budget, Evidence, Finding
+from n8n_vitals.model.units import counted
+
+NEAR = 0.85
+
+WORSE = "A larger DB_POSTGRESDB_POOL_SIZE or more workers ask for yet more connections, and make it worse."
+
+LIST_HOLDERS = (
+    "SELECT usename, application_name, client_addr, state, count(*) FROM pg_stat_activity "
+    "WHERE backend_type = 'client backend' GROUP BY 1, 2, 3, 4 ORDER BY 5 DESC;"
+)
+
+
+def _refused(context: DiagnosisContext) -> bool:
+    failures = context.failures("sessions")[:1] + context.failures("executions")[:1]
+    return any(failure.kind == "full" for failure in failures)
+
+
+def is_full(context: DiagnosisContext) -> bool:
+    """Pools close and reopen connections all the time, so one free place is no relief."""
+    limits = [tightest_limit(reading) for reading in context.recent(SessionsReading, 12)]
+    return _refused(context) or any(limit and limit.used >= limit.usable - 1 for limit in limits)
+
+
+def detect(context: DiagnosisContext) -> Iterator[Detection]:
+    if context.sessions is None and _refused(context):
+        yield _turned_away(context)
+        return
+    reading = need_sessions(context)
+    limit = need(tightest_limit(reading), "PostgreSQL's limits cannot be read")
+    near = NEAR - 0.05 if context.open_finding("server_connections_exhausted") else NEAR
+    if limit.used < near * limit.usable and not _refused(context):
+        return
+    full = is_full(context)
+    holders = sorted((c for c in reading.clients if _counts(c, limit, reading)), key=lambda c: -c.sessions)
+    processes = n8n_clients(reading)
+    own = sum(client.sessions for client in holders if client in processes)
+    strangers = [client for client in holders if client not in processes and client.owner != "vitals"]
+    n8n_fills = own >= limit.used / 2 or not strangers
+    top = next(iter(holders if n8n_fills else strangers), None)
+    named = top and (not n8n_fills or (top.application_name and top.sessions >= limit.used / 2))
+    holder = f"{who(top)} holds {top.sessions}" if top and named else f"n8n itself holds {own}"
+    place = {"server": "PostgreSQL", "database": f"The database {reading.database}"}.get(
+        limit.scope, f"The role {reading.n8n_user}"
+    )
+    state = "is out of connections" if full else "is nearly out of connections"
+    finding = Finding(
+        id="server_connections_exhausted",
+        severity="critical" if full else "warning",
+        summary=f"{place} {state}: {limit.used} of {limit.usable} are in use, and {holder}",
+        subject=client_subject(top) if top else {},
+        evidence=(
+            Evidence(
+                f"{limit.used} of the {limit.scope}'s {limit.usable} usable connections are taken, {own} "
+                "by n8n",
+                "used_ratio",
+                limit.used / max(1, limit.usable),
+                "ratio",
+            ),
+            *(_holder(client) for client in holders[:3]),
+        ),
+        do=(
+            *(_shrink_n8n(context, own) if n8n_fills or top is None else _shrink_other(context, top)),
+            _raise_limit(limit),
+        ),
+        avoid=(WORSE, "A restarted n8n process gives up its connections, and may not get them back."),
+        commands=present(
+            LIST_HOLDERS,
+            f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {sessions_of(top)} AND state "
+            "= 'idle';"
+            if top and not n8n_fills
+            else None,
+            f"ALTER ROLE {identifier(top.user)} CONNECTION LIMIT {max(1, limit.usable // 4)};"
+            if top and not n8n_fills and top.user != reading.n8n_user
+            else None,
+        ),
+    )
+    yield Detection(finding, "database" if full else None, confirm_seconds=9)
+
+
+def _counts(client: Client, limit: Limit, reading: SessionsReading) -> bool:
+    if limit.scope == "database":
+        return client.database == reading.database
+    return limit.scope == "server" or client.user == reading.n8n_user
+
+
+def _holder(client: Client) -> Evidence:
+    states = ", ".join(
+        f"{count} {state}" for state, count in sorted(client.states.items(), key=lambda s: -s[1])
+    )
+    return Evidence(
+        f"{who(client)} holds {client.sessions} ({states})", "client_connections", client.sessions
+    )
+
+
+def _shrink_other(context: DiagnosisContext, top: Client) -> list[str]:
+    clients = context.sessions.clients if context.sessions else ()
+    beside_n8n = top.client_address in {c.client_address for c in clients if c.owner == "n8n"}
+    steps = [f"Close the idle connections of {who(top)}, and cap its pool or its role."]
+    if beside_n8n and not top.application_name:
+        steps.append(
+            "They come from an address of n8n's, so they may be a workflow's own Postgres node: lower "
+            "Maximum Number of Connections in its credential, which applies to each worker."
+        )
+    return steps
+
+
+def _shrink_n8n(context: DiagnosisContext, own: int) -> list[str]:
+    budget = context.budget
+    if budget is None or budget.pooler_size:
+        return ["Lower DB_POSTGRESDB_POOL_SIZE, or the pooler's pool size, or run fewer workers."]
+    pools = budget.needed - budget.others - budget.headroom
+    if own > pools:
+        return [
+            f"n8n's pools should hold at most {pools}. The rest are a workflow's own Postgres nodes (lower "
+            "Maximum Number of Connections in their credential), another program with n8n's login, or a "
+            "larger pool than this monitor was told of."
+        ]
+    return ways_to_fit(budget)
+
+
+def ways_to_fit(budget: Budget) -> list[str]:
+    pool, fit = largest_pool(budget), budget.workers_that_fit
+    ways = present(
+        f"set DB_POSTGRESDB_POOL_SIZE={pool} on every n8n process" if pool >= 2 else None,
+        f"run at most {counted(fit, 'worker')}" if fit else None,
+    )
+    return [f"To fit the limit, {', or '.join(ways)}."] if ways else []
+
+
+def _raise_limit(limit: Limit) -> str:
+    if limit.scope == "server":
+        return "If all of them are needed, raise max_connections, which takes a restart and more memory."
+    return f"If all of them are needed, raise the {limit.scope}'s CONNECTION LIMIT."
+
+
+def _turned_away(context: DiagnosisContext) -> Detection:
+    finding = Finding(
+        id="server_connections_exhausted",
+        severity="critical",
+        confidence="medium",
+        summary="PostgreSQL is refusing new connections: a connection limit has been reached",
+        evidence=(
+            Evidence(
+                (context.failures("sessions") or context.failures("executions"))[0].message, "refused", 1
+            ),
+        ),
+        do=("Connect as a superuser, for whom places are reserved, and see who holds the connections.",),
+        avoid=(WORSE,),
+        commands=(LIST_HOLDERS,),
+        confirm=("If the message names the monitor's own role, only that role is at its limit.",),
+    )
+    return Detection(finding, lever="database")
+
+
+FINDING = FindingType(
+    id="server_connections_exhausted",
+    title="PostgreSQL is out of connections",
+    stage="database",
+    when="The server's, database's or role's limit is 85% used, or we are refused.",
+    detect=detect,
+    alert=alerts.SERVER_CONNECTIONS_EXHAUSTED,
+    bottleneck="`database`, when full",
+    avoid="Do not raise the pool size or add workers: both ask for more connections.",
+    explains=POOLS | {"connection_budget_exceeded"},
+)
