@@ -53,6 +53,8 @@ def _serve(listen: str | None, env_file: Path | None, data_dir: Path | None) -> 
 
 
 def describe(settings: Settings) -> str:
+    if settings.postgres is None:
+        return f"the SQLite file {settings.deployment.database}"
     postgres = f"PostgreSQL at {settings.postgres.address}"
     if settings.redis is None:
         return (

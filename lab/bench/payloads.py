@@ -7,7 +7,7 @@ from lab.bench import rows
 from lab.bench.figures import Row, peak_resident_mb, resident_mb
 from lab.bench.stage import Stage
 from lab.bench.throughput import scrape_after
-from n8n_vitals.collectors.postgres.payloads import MAX_PAYLOAD_BYTES
+from n8n_vitals.collectors.tables.payloads import MAX_PAYLOAD_BYTES
 
 RUNS_BY_MB = {1: 30, 2.4: 15, 10: 9, 100: 3}
 """2.4 MB is just under the cap, and so the worst case."""

@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from n8n_vitals.collectors.postgres import tracker
+from n8n_vitals.collectors.tables import tracker
 from tests.collectors.staging import allow, grant
 
 pytestmark = pytest.mark.servers
@@ -232,7 +232,7 @@ def test_a_lock_fails_the_reading_and_loses_no_count(database, on_postgres):
 
 @pytest.mark.parametrize("n8n_version", ["2.40.7"])
 def test_statistics_that_pile_up_while_main_is_down_are_counted_once(database, on_postgres, monkeypatch):
-    monkeypatch.setattr("n8n_vitals.collectors.postgres.outcomes.MAX_UNFOLDED", 10)
+    monkeypatch.setattr("n8n_vitals.collectors.tables.outcomes.MAX_UNFOLDED", 10)
     on_postgres.executions()
     database.add("w", "success", 15)
     database.count("w", "production_success", 18)

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from lab.processes import wait_for
-from n8n_vitals.collectors.postgres import payloads
+from n8n_vitals.collectors.tables import payloads
 from tests.collectors.staging import HTTP, flatted, grant
 
 pytestmark = pytest.mark.servers

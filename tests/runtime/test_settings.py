@@ -88,11 +88,6 @@ def test_the_mode_follows_from_the_settings_that_are_given(environment, mode):
     assert (settings.redis is None) == (mode == "regular")
 
 
-@pytest.mark.parametrize("environment", [{}, WORKER | {"DB_TYPE": "sqlite"}])
-def test_sqlite_is_refused_by_name(environment):
-    assert "SQLite" in refusal(load_settings, environment)
-
-
 def test_values_are_read_as_n8n_reads_them(tmp_path):
     file = tmp_path / "secret"
     file.write_text("from file\n")

@@ -1,18 +1,13 @@
-"""Everything that reads Redis, PostgreSQL, PgBouncer and n8n. Building them opens no connection."""
+"""Everything that reads Redis, n8n's database, PgBouncer and n8n. Building them opens no connection."""
 
 from dataclasses import dataclass
 
 from n8n_vitals.collectors.clock import N8nClock
 from n8n_vitals.collectors.handover import LatestExecutions, QueuedExecutions
-from n8n_vitals.collectors.postgres.backfill import BackfillCollector
-from n8n_vitals.collectors.postgres.executions import ExecutionsCollector
 from n8n_vitals.collectors.postgres.link import PostgresLink
-from n8n_vitals.collectors.postgres.payloads import PayloadsCollector, Tracer
 from n8n_vitals.collectors.postgres.pooler import PoolerCollector
 from n8n_vitals.collectors.postgres.sessions import SessionsCollector
-from n8n_vitals.collectors.postgres.storage import StorageCollector
-from n8n_vitals.collectors.postgres.tables import Tables
-from n8n_vitals.collectors.postgres.workflows import WorkflowsCollector
+from n8n_vitals.collectors.postgres.tables import PostgresTables
 from n8n_vitals.collectors.probes import ProbesCollector
 from n8n_vitals.collectors.redis.fleet import FleetCollector
 from n8n_vitals.collectors.redis.link import RedisLink
@@ -20,8 +15,14 @@ from n8n_vitals.collectors.redis.presence import Survey
 from n8n_vitals.collectors.redis.queue import QueueCollector
 from n8n_vitals.collectors.redis.server import RedisCollector
 from n8n_vitals.collectors.runner import Collector, CollectorRunner
+from n8n_vitals.collectors.tables.backfill import BackfillCollector
+from n8n_vitals.collectors.tables.base import Tables
+from n8n_vitals.collectors.tables.executions import ExecutionsCollector
+from n8n_vitals.collectors.tables.payloads import PayloadsCollector, Tracer
+from n8n_vitals.collectors.tables.storage import StorageCollector
+from n8n_vitals.collectors.tables.workflows import WorkflowsCollector
 from n8n_vitals.model.deployment import Deployment
-from n8n_vitals.settings import Settings
+from n8n_vitals.settings import Settings, SqliteTarget
 
 __all__ = ["CollectorRunner", "Collectors", "build_collectors"]
 
@@ -51,25 +52,36 @@ def build_collectors(settings: Settings) -> Collectors:
         ]
         runners.append(CollectorRunner("redis", "redis", on_redis, interval, redis.close))
 
-    # Two connections, so that a lock on n8n's tables cannot hide its own cause.
-    server = PostgresLink(settings.postgres)
-    tables = PostgresLink(settings.postgres, senior=server)
-    runners.append(
-        CollectorRunner("server", "postgres", [SessionsCollector(server, interval)], interval, server.close)
-    )
-    runners.append(
-        CollectorRunner(
-            "tables", "postgres", _on_tables(Tables(tables), deployment, queued), interval, tables.close
-        )
-    )
+    if settings.postgres is not None:
+        # Two connections, so that a lock on n8n's tables cannot hide its own cause.
+        server = PostgresLink(settings.postgres)
+        link = PostgresLink(settings.postgres, senior=server)
+        on_server = [SessionsCollector(server, interval)]
+        on_tables = _on_tables(PostgresTables(link), deployment, queued)
+        runners.append(CollectorRunner("server", "postgres", on_server, interval, server.close))
+        runners.append(CollectorRunner("tables", "postgres", on_tables, interval, link.close))
+    if settings.sqlite is not None:
+        runners.append(_sqlite_runner(settings.sqlite, deployment, queued))
 
     if settings.n8n_urls:
         runners.append(CollectorRunner("n8n", "n8n", [ProbesCollector(settings.n8n_urls)], interval))
-    if settings.pgbouncer is not None:
+    if settings.pgbouncer is not None and settings.postgres is not None:
         console = PostgresLink(settings.pgbouncer, product="PgBouncer")
         pooler = PoolerCollector(console, deployment.database, settings.postgres.n8n_user)
         runners.append(CollectorRunner("pgbouncer", "pgbouncer", [pooler], interval, console.close))
     return Collectors(runners)
+
+
+def _sqlite_runner(target: SqliteTarget, deployment: Deployment, queued: QueuedExecutions) -> CollectorRunner:
+    # Imported here, so that a second copy of SQLite takes up memory only where it is used.
+    from n8n_vitals.collectors.sqlite.link import SqliteLink
+    from n8n_vitals.collectors.sqlite.tables import SqliteTables
+
+    link = SqliteLink(target)
+    collectors = _on_tables(SqliteTables(link), deployment, queued)
+    return CollectorRunner(
+        "tables", "sqlite", collectors, deployment.interval_seconds, link.close, link.release
+    )
 
 
 def _on_tables(tables: Tables, deployment: Deployment, queued: QueuedExecutions) -> list[Collector]:

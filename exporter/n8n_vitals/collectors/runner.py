@@ -1,5 +1,6 @@
 """Runs collectors in turn, times them, and turns whatever goes wrong into a failed sample."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
@@ -46,17 +47,28 @@ class CollectorRunner:
         collectors: Sequence[Collector],
         interval_seconds: float,
         close: Callable[[], None] = lambda: None,
+        after_round: Callable[[], None] = lambda: None,
     ) -> None:
         self.name = name
         self.source = source
         self.collectors = list(collectors)
         self.close = close
+        self.lock = threading.Lock()
+        """Held while a collector uses the connection. Another thread that uses it must hold it too."""
+        self._after_round = after_round
         self._interval_seconds = interval_seconds
         self._due_at: dict[str, float] = {}
         self._done: set[str] = set()
 
     def run(self) -> Iterator[Sample]:
         """A sample from each collector that is due. Never raises."""
+        try:
+            yield from self._round()
+        finally:
+            with self.lock:
+                self._after_round()
+
+    def _round(self) -> Iterator[Sample]:
         lost: Failure | None = None
         shut_out, began = False, time.monotonic()
         for collector in self.collectors:
@@ -85,7 +97,8 @@ class CollectorRunner:
         gaps: list[Gap] = []
         reading, failure, disconnected = None, None, False
         try:
-            reading = collector.collect(gaps)
+            with self.lock:
+                reading = collector.collect(gaps)
         except CollectionError as error:
             failure, disconnected = error.failure, error.disconnected
         except Exception as error:

@@ -75,7 +75,10 @@ class Deployment:
     mode: Literal["queue", "regular"] = "queue"
     sources: tuple[str, ...] = ("redis", "postgres")
     """The sources that are watched."""
+    database_type: Literal["postgres", "sqlite"] = "postgres"
+    """Also the name of its source. SQLite has no server: no sessions, pools, connection limits or vacuum."""
     database: str = "n8n"
+    """The database's name, or the path of the SQLite file."""
     schema: str = "public"
     table_prefix: str = ""
     queue_prefix: str = "bull"
@@ -108,6 +111,10 @@ class Deployment:
     backlog_windows: tuple[BacklogWindow, ...] = ()
     mutes: tuple[Mute, ...] = ()
     host_limits: dict[str, HostLimit] = field(default_factory=dict)
+
+    @property
+    def database_product(self) -> str:
+        return "SQLite" if self.database_type == "sqlite" else "PostgreSQL"
 
     def pool_size_of(self, role: str) -> int:
         return self.pool_size_by_role.get(role, self.pool_size.value)

@@ -11,7 +11,13 @@ from n8n_vitals.model.units import duration
 
 log = logging.getLogger(__name__)
 
-SOURCE_NAMES = {"redis": "Redis", "postgres": "PostgreSQL", "n8n": "n8n", "pgbouncer": "PgBouncer"}
+SOURCE_NAMES = {
+    "redis": "Redis",
+    "postgres": "PostgreSQL",
+    "sqlite": "SQLite",
+    "n8n": "n8n",
+    "pgbouncer": "PgBouncer",
+}
 BURST = 3
 QUIET_SECONDS = 600
 """A source that keeps failing and recovering gets BURST failure lines in this time."""

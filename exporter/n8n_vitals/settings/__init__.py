@@ -19,6 +19,7 @@ from n8n_vitals.settings.errors import SettingsError
 from n8n_vitals.settings.files import read_env_file
 from n8n_vitals.settings.policy import Policy, read_policy
 from n8n_vitals.settings.serving import Serving, serving
+from n8n_vitals.settings.sqlite import SqliteTarget, sqlite_target
 from n8n_vitals.settings.targets import (
     Names,
     PostgresTarget,
@@ -37,6 +38,7 @@ __all__ = [
     "Serving",
     "Settings",
     "SettingsError",
+    "SqliteTarget",
     "load_data_dir",
     "load_serving",
     "load_settings",
@@ -48,7 +50,8 @@ __all__ = [
 @dataclass(frozen=True, slots=True)
 class Settings:
     deployment: Deployment
-    postgres: PostgresTarget
+    postgres: PostgresTarget | None
+    """None when n8n runs on SQLite."""
     redis: RedisTarget | None
     """None in regular mode."""
     n8n_urls: tuple[str, ...] = field(default=(), repr=False)
@@ -57,6 +60,7 @@ class Settings:
     notify_urls: str = field(default="", repr=False)
     """As given: Apprise knows which commas belong to a URL."""
     history_days: float = 14
+    sqlite: SqliteTarget | None = None
 
 
 def read_environment(env_file: Path | None) -> dict[str, str]:
@@ -69,11 +73,13 @@ def read_environment(env_file: Path | None) -> dict[str, str]:
 
 def load_settings(environment: Mapping[str, str]) -> Settings:
     n8n, vitals = N8nVariables.read(environment), VitalsVariables.read(environment)
-    mode = _mode(n8n, vitals)
-    _require_postgres(n8n, vitals, mode)
-    postgres = postgres_target(n8n, vitals.vitals_postgres_url)
+    sqlite = sqlite_target(n8n, vitals, environment.get("HOME") or "~")
+    postgres = None if sqlite else postgres_target(n8n, vitals.vitals_postgres_url)
+    mode = (n8n.executions_mode or "regular") if sqlite else _mode(n8n, vitals)
     redis = redis_target(n8n, vitals.vitals_redis_url) if mode == "queue" else None
-    pgbouncer = pgbouncer_target(vitals.vitals_pgbouncer_url) if vitals.vitals_pgbouncer_url else None
+    pgbouncer = (
+        pgbouncer_target(vitals.vitals_pgbouncer_url) if postgres and vitals.vitals_pgbouncer_url else None
+    )
     n8n_urls = tuple(
         dict.fromkeys(
             web_url(url, "Each of VITALS_N8N_URLS", keep_credentials=True)
@@ -84,13 +90,20 @@ def load_settings(environment: Mapping[str, str]) -> Settings:
         raise SettingsError("VITALS_MAX_WORKERS must not be less than VITALS_MIN_WORKERS")
     policy = read_policy(Path(vitals.vitals_config)) if vitals.vitals_config else Policy()
 
-    watched = {"redis": redis, "postgres": postgres, "n8n": n8n_urls, "pgbouncer": pgbouncer}
+    watched = {
+        "redis": redis,
+        "postgres": postgres,
+        "sqlite": sqlite,
+        "n8n": n8n_urls,
+        "pgbouncer": pgbouncer,
+    }
     deployment = Deployment(
         mode=mode,
         sources=tuple(name for name, target in watched.items() if target),
-        database=postgres.parameters["dbname"],
-        schema=postgres.schema,
-        table_prefix=postgres.table_prefix,
+        database_type="sqlite" if sqlite else "postgres",
+        database=postgres.parameters["dbname"] if postgres else str(sqlite and sqlite.path),
+        schema=n8n.db_postgresdb_schema,
+        table_prefix=n8n.db_table_prefix,
         queue_prefix=n8n.queue_bull_prefix,
         redis_db=redis.db if redis else 0,
         editor_url=_editor_url(n8n, vitals),
@@ -125,6 +138,7 @@ def load_settings(environment: Mapping[str, str]) -> Settings:
         pgbouncer,
         vitals.vitals_notify_urls,
         vitals.vitals_history_days,
+        sqlite,
     )
 
 
@@ -155,24 +169,6 @@ def _mode(n8n: N8nVariables, vitals: VitalsVariables) -> Literal["queue", "regul
     return n8n.executions_mode or (
         "queue" if vitals.vitals_redis_url or n8n.given("QUEUE_BULL_") else "regular"
     )
-
-
-def _require_postgres(n8n: N8nVariables, vitals: VitalsVariables, mode: str) -> None:
-    if vitals.vitals_postgres_url or n8n.db_type == "postgresdb":
-        return
-    if n8n.db_type == "sqlite":
-        raise SettingsError(
-            "DB_TYPE is sqlite: n8n-vitals can only watch an n8n that runs on PostgreSQL, not SQLite"
-        )
-    if n8n.db_type:
-        raise SettingsError(
-            "DB_TYPE must be postgresdb: n8n-vitals can only watch an n8n that runs on PostgreSQL"
-        )
-    if not n8n.given("DB_POSTGRESDB_") and mode != "queue":
-        raise SettingsError(
-            "DB_TYPE is not set, which to n8n means SQLite, and n8n-vitals needs PostgreSQL: pass an n8n "
-            "worker's variables with --env-file, or set VITALS_POSTGRES_URL and VITALS_REDIS_URL"
-        )
 
 
 def _concurrency(n8n: N8nVariables, vitals: VitalsVariables, mode: str) -> Figure:

@@ -59,8 +59,13 @@ def _value(environment: Mapping[str, str], name: str) -> str:
 class N8nVariables(Variables):
     """n8n's own, with n8n's defaults."""
 
-    db_type: str | None = Field(None, description="Must be `postgresdb` if set.")
+    db_type: str | None = Field(
+        None,
+        description="`postgresdb` or `sqlite`. If unset: `sqlite`, unless PostgreSQL or Redis is set.",
+    )
     db_table_prefix: str = Field("", description="Prefix of n8n's tables.")
+    n8n_user_folder: str = Field("", description="The folder that holds `.n8n`. If unset: the home folder.")
+    db_sqlite_database: str = Field("database.sqlite", description="The SQLite file, relative to `.n8n`.")
     db_postgresdb_host: str = Field("localhost", description="Host, or the directory of a Unix socket.")
     db_postgresdb_port: Port = Field(5432, description="Port.")
     db_postgresdb_database: str = Field("n8n", description="Database.")
@@ -122,6 +127,9 @@ class VitalsVariables(Variables):
         repr=False,
         description="`postgresql://user:password@host:5432/n8n`, to connect as a dedicated read-only user. "
         "It takes libpq's parameters. What it leaves out comes from n8n's variables.",
+    )
+    vitals_sqlite_path: str = Field(
+        "", description="n8n's SQLite file or its folder, where n8n's own variables do not lead to it."
     )
     vitals_redis_url: str = Field(
         "",

@@ -8,8 +8,6 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +16,7 @@ from psycopg import sql
 from psycopg.rows import namedtuple_row
 
 from n8n_vitals.collectors.runner import CollectionError
+from n8n_vitals.collectors.tables.base import sql_file
 from n8n_vitals.model.readings import FailureKind
 from n8n_vitals.settings import PostgresTarget
 
@@ -39,16 +38,8 @@ _AUTH = 'authentication failed|no password supplied|role ".*" (does not exist|is
 _TLS = "certificate|private key|SSL (error|was|required)|support SSL"
 
 
-@cache
 def query_text(name: str) -> sql.SQL:
-    """A file of sql/, without its comments."""
-    text = resources.files(__package__).joinpath("sql", f"{name}.sql").read_text(encoding="utf-8")
-    return sql.SQL(re.sub(r"^\s*--.*\n", "", text, flags=re.MULTILINE))
-
-
-def id_array(ids: Any) -> str:
-    """Much quicker than psycopg's adaptation of a long list."""
-    return "{" + ",".join(map(str, sorted(ids))) + "}"
+    return sql.SQL(sql_file(__package__, name))
 
 
 class PostgresLink:

@@ -41,7 +41,7 @@ Reading = (
     | PoolerReading
 )
 
-Source = Literal["redis", "postgres", "n8n", "pgbouncer"]
+Source = Literal["redis", "postgres", "sqlite", "n8n", "pgbouncer"]
 
 SLOW_INTERVALS_SECONDS = {"workflows": 30.0, "storage": 30.0}
 """Collectors that run less often than the sampling interval."""

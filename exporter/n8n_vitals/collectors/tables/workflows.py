@@ -4,11 +4,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from psycopg import sql
-
 from n8n_vitals.collectors.payloads.flatted import UndecodableError, Value, parse_json
 from n8n_vitals.collectors.payloads.steps import Definition, definition_of
-from n8n_vitals.collectors.postgres.tables import Tables
+from n8n_vitals.collectors.tables.base import Sql, Tables
 from n8n_vitals.model.readings import Gap
 from n8n_vitals.model.readings.executions import Workflow, WorkflowsReading
 
@@ -38,14 +36,14 @@ class WorkflowsCollector:
         if hidden := [c for c in COLUMNS if tables.has(table, c) and not tables.can_read(table, c)]:
             message = f"Some columns of {table} cannot be read, so workflows' settings or nodes are unknown."
             gaps.append(Gap(table, message, tables.grant(table, hidden)))
-        active = tables.column(table, "w", "active", sql.SQL("false"))
+        active = tables.column(table, "w", "active", False)
         if tables.n8n_major > 1 and tables.can_read(table, "activeVersionId"):
-            active = sql.SQL('{} OR w."activeVersionId" IS NOT NULL').format(active)
+            active = Sql(f'{active} OR w."activeVersionId" IS NOT NULL')
         rows = tables.query(
             "workflows",
             active=active,
-            version=tables.column(table, "w", "versionId", sql.NULL),
-            settings=tables.column(table, "w", "settings", sql.NULL),
+            version=tables.column(table, "w", "versionId"),
+            settings=tables.column(table, "w", "settings"),
             limit=MAX_WORKFLOWS,
         )
         versions = {row.id: row.version for row in rows}

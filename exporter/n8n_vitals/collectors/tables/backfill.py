@@ -3,14 +3,12 @@
 import time
 from dataclasses import replace
 
-from psycopg import sql
-
 from n8n_vitals.collectors.clock import N8nClock
 from n8n_vitals.collectors.handover import LatestExecutions
-from n8n_vitals.collectors.postgres.payloads import Tracer
-from n8n_vitals.collectors.postgres.tables import Tables
-from n8n_vitals.collectors.postgres.tracker import execution_of
 from n8n_vitals.collectors.runner import CollectionError
+from n8n_vitals.collectors.tables.base import NO_TIME, Tables
+from n8n_vitals.collectors.tables.payloads import Tracer
+from n8n_vitals.collectors.tables.tracker import execution_of
 from n8n_vitals.model.readings import Gap
 from n8n_vitals.model.readings.executions import BackfillReading, Past, Trace
 
@@ -78,7 +76,7 @@ class BackfillCollector:
             "past_runs",
             workflow=workflow_id,
             moments=_moments(span.oldest, span.newest),
-            created=self._tables.column("execution_entity", "e", "createdAt", sql.SQL("NULL::timestamptz")),
+            created=self._tables.column("execution_entity", "e", "createdAt", NO_TIME),
         )
         executions = [replace(execution_of(row), age_seconds=self._clock.age(row.stopped)) for row in rows]
         outlined, fetched_bytes = {}, 0

@@ -10,10 +10,10 @@ from typing import Any
 
 from n8n_vitals.collectors.clock import N8nClock
 from n8n_vitals.collectors.handover import LatestExecutions, QueuedExecutions, StoredRun
-from n8n_vitals.collectors.postgres.outcomes import Key, Outcomes, Statistics
-from n8n_vitals.collectors.postgres.tables import Tables
-from n8n_vitals.collectors.postgres.tracker import Changes, Ledger, execution_of
 from n8n_vitals.collectors.runner import CollectionError
+from n8n_vitals.collectors.tables.base import Tables
+from n8n_vitals.collectors.tables.outcomes import Key, Outcomes, Statistics
+from n8n_vitals.collectors.tables.tracker import Changes, Ledger, execution_of
 from n8n_vitals.model.readings import Gap
 from n8n_vitals.model.readings.executions import (
     BUCKETS_SECONDS,

@@ -1,13 +1,11 @@
 """How much n8n stores, and how far pruning and vacuum are behind."""
 
-import time
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
-from psycopg import sql
-
 from n8n_vitals.collectors.clock import N8nClock
-from n8n_vitals.collectors.postgres.tables import Tables
+from n8n_vitals.collectors.tables.base import NO_TIME, Tables
 from n8n_vitals.model.deployment import Deployment
 from n8n_vitals.model.readings import Gap
 from n8n_vitals.model.readings.storage import StorageReading, Table
@@ -31,45 +29,42 @@ class StorageCollector:
     def collect(self, gaps: list[Gap]) -> StorageReading:
         tables = self._tables
         tables.require_executions()
-        relations = {name: tables.relation(name) for name in (*MEASURED, "execution_annotations")}
-        names = {relation.oid: name for name, relation in relations.items() if relation}
-        sizes = {names[row.oid]: row for row in tables.query("table_sizes", oids=list(names))}
+        measured = tables.measure((*MEASURED, "execution_annotations"))
+        sizes = {table.name: table for table in measured.tables}
         [pruning] = tables.query(
             "pruning",
-            created=tables.column("execution_entity", "e", "createdAt", sql.SQL("NULL::timestamptz")),
+            created=tables.column("execution_entity", "e", "createdAt", NO_TIME),
             max_exempt=MAX_EXEMPT,
             max_soft_deleted=MAX_SOFT_DELETED,
             **self._exemption(sizes.get("execution_annotations"), gaps),
         )
-        [server] = tables.query("vacuum_holders")
         last_day_executions, last_day_bytes = self._last_day()
 
         def age(stamp: float | None) -> float | None:
             return None if stamp is None else round(max(0.0, pruning.now + self._clock.offset - stamp), 3)
 
-        return StorageReading(
-            tables=tuple(_table(name, sizes[name]) for name in MEASURED if name in sizes),
-            database_bytes=server.database_bytes,
+        return replace(
+            measured,
+            tables=tuple(sizes[name] for name in MEASURED if name in sizes),
             oldest_execution_seconds=age(pruning.oldest),
             oldest_prunable_seconds=age(pruning.prunable_stopped),
-            over_count_seconds=age(self._over_count(pruning, sizes["execution_entity"].live_rows)),
+            over_count_seconds=age(self._over_count(pruning, sizes["execution_entity"].live_rows or 0)),
             oldest_soft_deleted_seconds=age(pruning.oldest_soft_deleted),
             soft_deleted=pruning.soft_deleted,
             last_day_executions=last_day_executions,
             last_day_bytes=last_day_bytes,
-            vacuum_held_by=server.held_by,
         )
 
-    def _exemption(self, annotations: Any, gaps: list[Gap]) -> dict[str, Any]:
+    def _exemption(self, annotations: Table | None, gaps: list[Gap]) -> dict[str, Any]:
         """n8n never prunes an annotated execution. If we cannot tell which, the oldest may all be."""
         if self._tables.can_read("execution_annotations", "executionId"):
             return {"annotated": self._tables.fragment("annotated"), "skip": 0}
-        skip = max(1, annotations.live_rows) if annotations is not None and annotations.heap_bytes else 0
+        skip = (annotations.live_rows or 1) if annotations is not None and annotations.heap_bytes else 0
         if skip:
             gaps.append(
                 self._tables.gap("execution_annotations", "pruning lag is estimated", ["executionId"])
             )
-        return {"annotated": sql.SQL("false"), "skip": skip}
+        return {"annotated": False, "skip": skip}
 
     def _over_count(self, pruning: Any, live_rows: int) -> float | None:
         limit = self._deployment.retention.max_count
@@ -89,32 +84,17 @@ class StorageCollector:
         readable = tables.can_read("execution_data", "executionId", "data", "workflowData")
         sized = self._deployment.read_payloads and readable
         [day] = tables.query("last_day_span", limit=DAY_SAMPLE)
-        ids, weight = sql.SQL("unnest({}::bigint[])").format(day.earliest), 1.0
+        ids, weight = tables.fragment("listed_ids", ids=day.earliest), 1.0
         if len(day.earliest) == DAY_SAMPLE:
             weight = max(1.0, (day.high - day.low + 1) / DAY_SAMPLE)
             ids = tables.fragment("spread_ids", low=day.low, step=weight, count=DAY_SAMPLE)
         rows = tables.query(
             "last_day",
             ids=ids,
-            json_size=tables.column("execution_entity", "e", "jsonSizeBytes", sql.SQL("0")),
+            json_size=tables.column("execution_entity", "e", "jsonSizeBytes", 0),
             sizes=tables.fragment("sizes_stored" if sized else "sizes_unknown"),
         )
         stored = Counter({row.workflow_id: round(row.stored_bytes * weight) for row in rows})
         known = sized or tables.can_read("execution_entity", "jsonSizeBytes")
         count = max(len(day.earliest), round(sum(row.count for row in rows) * weight))
         return count, dict(stored.most_common(100)) if known else None
-
-
-def _table(name: str, row: Any) -> Table:
-    return Table(
-        name=name,
-        heap_bytes=row.heap_bytes,
-        toast_bytes=row.toast_bytes,
-        index_bytes=row.index_bytes,
-        live_rows=row.live_rows,
-        dead_rows=row.dead_rows,
-        toast_live_rows=row.toast_live_rows,
-        toast_dead_rows=row.toast_dead_rows,
-        last_vacuum_at=None if row.vacuum_age is None else round(time.time() - max(0.0, row.vacuum_age), 3),
-        autovacuum=row.autovacuum,
-    )

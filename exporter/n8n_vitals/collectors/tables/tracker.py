@@ -10,11 +10,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from psycopg import sql
-
 from n8n_vitals.collectors.clock import N8nClock
-from n8n_vitals.collectors.postgres.link import id_array
-from n8n_vitals.collectors.postgres.tables import Tables
+from n8n_vitals.collectors.tables.base import NO_TIME, Sql, Tables
 from n8n_vitals.model.readings.executions import Execution
 
 OPEN = ("new", "running")
@@ -64,13 +61,13 @@ class Ledger:
         self._read_payloads = read_payloads
         self._reset(None)
 
-    def _reset(self, table_oid: int | None) -> None:
+    def _reset(self, table_identity: int | None) -> None:
         self.open: dict[int, Execution] = {}
         self.seen_since: dict[int, float] = {}
         """When each open execution was first seen in its status, on the monotonic clock."""
         self.untracked: IdRange | None = None
         """Ids among which there may be more open executions."""
-        self._table_oid = table_oid
+        self._table_identity = table_identity
         self._read_at: float | None = None
         self._top = self._issued = 0
         self._newest_created = self._stopped_after = self._server_started = 0.0
@@ -152,13 +149,12 @@ class Ledger:
     def _head(self) -> Any:
         relation = self._tables.relation("execution_entity")
         assert relation is not None
-        if relation.oid != self._table_oid:
-            self._reset(relation.oid)
+        if relation.identity != self._table_identity:
+            self._reset(relation.identity)
         [head] = self._tables.query(
             "executions_head",
-            sequence=relation.sequence_oid,
             created=self._created_column(),
-            open_ids=id_array(self.open),
+            open_ids=set(self.open),
             stopped_after=self._stopped_after,
             max_stopped=0 if self._read_at is None else MAX_STOPPED,
             clock_offset=self._clock.offset,
@@ -167,12 +163,12 @@ class Ledger:
         reissued = head.max_id < self._top and (head.newest_created or 0.0) > self._newest_created + 60
         rewound = head.sequence is not None and max(head.sequence, head.max_id) < self._top - MAX_HOLES
         if reissued or rewound:
-            self._reset(relation.oid)
+            self._reset(relation.identity)
             return self._head()
         return head
 
-    def _created_column(self) -> sql.Composable:
-        return self._tables.column("execution_entity", "e", "createdAt", sql.SQL("NULL::timestamptz"))
+    def _created_column(self) -> Sql:
+        return self._tables.column("execution_entity", "e", "createdAt", NO_TIME)
 
     def _probe(self, untracked: IdRange | None, *, first: bool) -> tuple[set[int], IdRange | None, str]:
         """On 2.x: open ids of some workflows in turn, or at the start of all, which saves the walk."""
@@ -228,12 +224,12 @@ class Ledger:
             sizes = "sizes_stored"
         return tables.query(
             "executions",
-            ids=id_array(i for i in ids if 0 < i <= top),
+            ids={i for i in ids if 0 < i <= top},
             top=top,
             limit=MAX_FRESH,
             created=self._created_column(),
-            stored_at=tables.column("execution_entity", "e", "storedAt", sql.SQL("'db'")),
-            json_size=tables.column("execution_entity", "e", "jsonSizeBytes", sql.SQL("0")),
+            stored_at=tables.column("execution_entity", "e", "storedAt", "db"),
+            json_size=tables.column("execution_entity", "e", "jsonSizeBytes", 0),
             sizes=tables.fragment(sizes),
         )
 

@@ -10,9 +10,8 @@ from n8n_vitals.collectors.handover import LatestExecutions
 from n8n_vitals.collectors.payloads.flatted import UndecodableError, parse_json
 from n8n_vitals.collectors.payloads.nodes import Node, nodes_of
 from n8n_vitals.collectors.payloads.trace import trace_of
-from n8n_vitals.collectors.postgres.link import id_array
-from n8n_vitals.collectors.postgres.tables import Tables
 from n8n_vitals.collectors.runner import CollectionError
+from n8n_vitals.collectors.tables.base import Tables
 from n8n_vitals.model.readings import Gap
 from n8n_vitals.model.readings.executions import Execution, PayloadsReading, Trace
 
@@ -46,7 +45,7 @@ class Tracer:
         if not executions:
             return result
         caps = {"max_payload": MAX_PAYLOAD_BYTES, "max_definition": MAX_DEFINITION_BYTES}
-        rows = self._tables.query("payload_sizes", ids=id_array(e.id for e in executions), **caps)
+        rows = self._tables.query("payload_sizes", ids={e.id for e in executions}, **caps)
         sizes = {row.id: row for row in rows}
         if len(self._definitions) > CACHED_DEFINITIONS:
             self._definitions.clear()
@@ -68,7 +67,7 @@ class Tracer:
                     unknown[size.digest] = execution.id
         if not chosen:
             return result
-        rows = self._tables.query("payloads", ids=id_array(chosen), define=id_array(unknown.values()), **caps)
+        rows = self._tables.query("payloads", ids=set(chosen), define=set(unknown.values()), **caps)
         for row in rows:
             if row.definition is not None:
                 self._definitions[sizes[row.id].digest] = _nodes(row.definition)
@@ -101,7 +100,7 @@ class PayloadsCollector:
         stored = [run for run in runs if run.in_database]
         elsewhere = len(runs) - len(stored)
         if elsewhere:
-            message = "n8n stores payloads outside PostgreSQL, so time by node and error codes are unknown."
+            message = "n8n stores payloads outside its database, so time by node and error codes are unknown."
             gaps.append(Gap("payload_storage", message, "N8N_EXECUTION_DATA_STORAGE_MODE=database, in n8n"))
         if not self._tracer.allowed:
             gaps.append(self._tables.gap("execution_data", "time by node, hosts and error codes are unknown"))

@@ -5,9 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from psycopg import sql
-
-from n8n_vitals.collectors.postgres.tables import Tables
+from n8n_vitals.collectors.tables.base import Sql, Tables, identifier
 from n8n_vitals.model.readings import Gap
 from n8n_vitals.model.readings.executions import Execution
 
@@ -56,10 +54,10 @@ class Outcomes:
         errors = "exact"
         if tables.n8n_major == 1:
             errors = "root_only" if tables.can_read("workflow_statistics", "rootCount") else "with_pauses"
-        unfolded: sql.Composable = sql.SQL("")
+        unfolded = Sql("")
         if delta in needed and not denied:
             unfolded = tables.fragment("statistics_delta", limit=MAX_UNFOLDED)
-        error_count = sql.Identifier("rootCount" if errors == "root_only" else "count")
+        error_count = identifier("rootCount" if errors == "root_only" else "count")
         rows = tables.query("statistics", error_count=error_count, unfolded=unfolded)
         now = time.time()
         last_ran = {row.workflow_id: now - row.age for row in sorted(rows, key=lambda row: -row.age)}

@@ -1,0 +1,1 @@
+unnest({ids}::bigint[])

@@ -1,0 +1,1 @@
+"""Reads the file of an n8n that runs on SQLite."""

@@ -1,0 +1,51 @@
+"""n8n's tables in its SQLite file."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from n8n_vitals.collectors.sqlite.link import SqliteLink
+from n8n_vitals.collectors.tables.base import NAMES, Relation, Sql, Tables, identifier
+from n8n_vitals.model.readings.storage import StorageReading, Table
+
+
+class SqliteTables(Tables):
+    def __init__(self, link: SqliteLink) -> None:
+        self._link = link
+        self._prefix = link.target.table_prefix
+        super().__init__(__package__, {name: identifier(self._prefix + name) for name in NAMES})
+
+    def measure(self, tables: Iterable[str]) -> StorageReading:
+        return StorageReading(tuple(Table(name) for name in tables if self.has(name)))
+
+    def grant(self, table: str, columns: Iterable[str] = ()) -> str:
+        """SQLite has no grants, so what cannot be read is not there."""
+        return "Let n8n finish its migrations, or update it."
+
+    def _read_relations(self) -> dict[str, Relation]:
+        rows = self.query("relations", names=[self._prefix + name for name in NAMES])
+        return {
+            row.name.removeprefix(self._prefix): Relation(
+                self._link.inode, frozenset(row.columns), frozenset(row.columns), frozenset(row.indexes)
+            )
+            for row in rows
+        }
+
+    def _not_found(self) -> str:
+        message = f"The SQLite file {self._link.target.path} has no table {self._prefix}execution_entity."
+        for row in self.query("other_prefixes"):
+            return (
+                f"{message} n8n's tables are at DB_TABLE_PREFIX={row.name.removesuffix('execution_entity')}"
+            )
+        return f"{message} If n8n has started once, check VITALS_SQLITE_PATH."
+
+    def _literal(self, value: Any) -> str:
+        if isinstance(value, set | list):
+            value = json.dumps(sorted(value) if isinstance(value, set) else value)
+        if isinstance(value, str):
+            return "'" + value.replace("'", "''") + "'"
+        # In brackets, since a minus before a negative number would start a comment.
+        return "NULL" if value is None else f"({value + 0!r})"
+
+    def _run(self, statement: Sql) -> list[Any]:
+        return self._link.query(statement)
