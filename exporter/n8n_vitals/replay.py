@@ -11,6 +11,7 @@ from n8n_vitals.history.reader import Reader
 from n8n_vitals.history.recording import Point, RecordingError, read_entries
 from n8n_vitals.history.writer import Tick, Writer
 from n8n_vitals.model.history import Change, History, Incident
+from n8n_vitals.model.run_log import FailureRecord
 from n8n_vitals.model.snapshot import HistoryHealth, Publication, Snapshot
 from n8n_vitals.outputs.publisher import Publisher
 
@@ -46,6 +47,7 @@ def open_example(at: float | None = None, path_prefix: str = "") -> Replay:
 
 def _load(path: Path, until: float, writer: Writer, publisher: Publisher) -> Snapshot:
     first_at, last, ledger = math.inf, None, None
+    failures: list[FailureRecord] = []
     for entry in read_entries(path):
         match entry:
             case Ledger():
@@ -60,9 +62,13 @@ def _load(path: Path, until: float, writer: Writer, publisher: Publisher) -> Sna
                 writer.write_incident(_within(entry, first_at, last.report.sampled_at))
             case Change() if entry.at <= until:
                 writer.write_change(entry)
+            case FailureRecord():
+                failures.append(entry)
     if last is None:
         raise RecordingError(f"{path} begins after the time that was asked for")
     writer.roll_up(schema.FINE, schema.COARSE, first_at, last.report.sampled_at)
+    if failures:
+        writer.run_log.failures.restore(failures, first_at, last.report.sampled_at)
     writer.db.commit()
     return last
 

@@ -14,6 +14,7 @@ from n8n_vitals.history import codec, schema
 from n8n_vitals.history.masking import Mask
 from n8n_vitals.history.reader import UNREADABLE
 from n8n_vitals.history.recording import FORMAT, VERSION, RecordingError
+from n8n_vitals.history.run_log import failures
 from n8n_vitals.outputs.status import iso
 
 DEFAULT_SECONDS = 2 * 3600
@@ -115,6 +116,7 @@ def _lines(db: sqlite3.Connection, stretch: Stretch) -> Iterator[bytes]:
         yield json.dumps(
             {"change": dict(zip(("at", "kind", "text", "workflow_id"), row, strict=True))}
         ).encode()
+    yield from (b'{"failures":%s}' % record for record in failures.records(db, *span))
 
 
 def _lines_with_names(db: sqlite3.Connection, stretch: Stretch) -> Iterator[bytes]:

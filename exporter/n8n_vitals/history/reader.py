@@ -15,6 +15,8 @@ from pydantic import ValidationError
 from n8n_vitals.history import codec
 from n8n_vitals.history.ledger import Ledger
 from n8n_vitals.history.points import SERIES
+from n8n_vitals.history.run_log import past_totals
+from n8n_vitals.history.run_log.reader import RunLogReader
 from n8n_vitals.history.schema import COARSE, FINE, TICK
 from n8n_vitals.history.writer import Writer
 from n8n_vitals.model.history import Change, Incident, Runs, Series, Totals
@@ -53,6 +55,7 @@ class Reader:
         self.lock = threading.RLock()
         self._interval_seconds = interval_seconds
         self._on_error = on_error
+        self.run_log = RunLogReader(self._rows, self._values)
 
     def _rows(self, sql: str, *parameters: object) -> list[Any]:
         with self.lock:
@@ -155,6 +158,9 @@ class Reader:
         return bool(rows and rows[0][0])
 
     def workflow_totals(self, start: float, end: float) -> Totals:
+        return past_totals.added_to(self._watched_totals(start, end), start, end, self._rows)
+
+    def _watched_totals(self, start: float, end: float) -> Totals:
         earlier = self._ledger_at(start)
         with self.lock:
             later = self.writer.ledger if self.writer.ledger.at <= end else self._ledger_at(end)

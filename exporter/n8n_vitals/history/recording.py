@@ -18,6 +18,7 @@ from n8n_vitals.model.history import Change, Incident
 from n8n_vitals.model.readings import Reading, Sample
 from n8n_vitals.model.readings.executions import WorkflowsReading
 from n8n_vitals.model.report import Report
+from n8n_vitals.model.run_log import FailureRecord
 from n8n_vitals.model.snapshot import Snapshot
 
 FORMAT = "n8n-vitals-recording"
@@ -51,6 +52,7 @@ class _Line:
     point: Point | None = None
     incident: Incident | None = None
     change: Change | None = None
+    failures: FailureRecord | None = None
 
 
 _LINE = Codec(_Line)
@@ -89,7 +91,7 @@ def read_recording(path: Path) -> Recording:
     return recording
 
 
-def read_entries(path: Path) -> Iterator[Tick | Ledger | Point | Incident | Change]:
+def read_entries(path: Path) -> Iterator[Tick | Ledger | Point | Incident | Change | FailureRecord]:
     """One entry at a time. A ledger comes before the tick that it belongs to."""
     deployment, workflows = None, WorkflowsReading()
     samples: list[Sample] = []
@@ -107,7 +109,7 @@ def read_entries(path: Path) -> Iterator[Tick | Ledger | Point | Incident | Chan
             fresh = {kind: latest[kind] for kind in line.fresh if kind in latest}
             yield Tick(Snapshot(line.report, deployment, fresh, workflows), tuple(samples))
             samples, has_report = [], True
-        if entry := line.totals or line.point or line.incident or line.change:
+        if entry := line.totals or line.point or line.incident or line.change or line.failures:
             yield entry
     if not has_report:
         raise RecordingError(f"{path} holds no report")

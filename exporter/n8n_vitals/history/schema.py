@@ -6,6 +6,7 @@ from enum import IntEnum
 from pathlib import Path
 
 from n8n_vitals.history.points import SERIES
+from n8n_vitals.history.run_log.tables import TABLES as RUN_LOG_TABLES
 
 FILE_NAME = "history.sqlite3"
 FORMAT_VERSION = 1
@@ -114,7 +115,7 @@ def _prepared(name: str) -> sqlite3.Connection:
         columns = "".join(
             f"ALTER TABLE points ADD COLUMN {name} REAL;" for name in SERIES if name not in present
         )
-        db.executescript(f"BEGIN; {columns} COMMIT;")
+        db.executescript(f"BEGIN; {columns} {RUN_LOG_TABLES} COMMIT;")
     except BaseException:
         db.close()
         raise

@@ -116,6 +116,7 @@ class Store:
         if abs(now - self._thinned_at) >= THIN_SECONDS or schema.used_bytes(writer.db) > max_bytes * 1.05:
             self._thinned_at = now
             retention_seconds = self._retention_seconds if on_disk else 86400
+            writer.run_log.thin(now, retention_seconds, max_bytes)
             thin(writer.db, now, retention_seconds, max_bytes)
             if names := tick.snapshot.workflow_names():
                 writer.ledger.forget(now - retention_seconds, set(names))

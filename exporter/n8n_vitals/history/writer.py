@@ -10,6 +10,7 @@ from typing import Any
 from n8n_vitals.history import codec
 from n8n_vitals.history.ledger import Ledger
 from n8n_vitals.history.points import SERIES, point_of
+from n8n_vitals.history.run_log.writer import RunLogWriter
 from n8n_vitals.history.runs import RunPicker, prominent_workflows
 from n8n_vitals.history.schema import COARSE, FINE, TICK, Keep
 from n8n_vitals.model.history import Change, Incident
@@ -38,6 +39,7 @@ class Writer:
         self.db = db
         last = db.execute("SELECT data FROM totals ORDER BY id DESC LIMIT 1").fetchone()
         self.ledger = codec.LEDGER.unpack(last[0]) if last else Ledger()
+        self.run_log = RunLogWriter(db)
         self._runs = RunPicker()
         self._sample_ids: dict[str, int | None] = {}
         self._documents: dict[str, tuple[object, int]] = {}
@@ -57,6 +59,7 @@ class Writer:
             self.roll_up(TICK, FINE, at, at)
             self.roll_up(FINE, COARSE, at, at)
             self._write_runs(tick)
+            self.run_log.write(tick.samples, snapshot)
 
             self.ledger.add(tick.samples, snapshot)
             self.ledger = ledger or self.ledger

@@ -10,6 +10,7 @@ from typing import Protocol
 
 from n8n_vitals.model.readings.executions import Execution, Trace
 from n8n_vitals.model.report import Finding
+from n8n_vitals.model.run_log import RunLog
 from n8n_vitals.model.snapshot import Snapshot
 
 
@@ -49,6 +50,8 @@ class Totals:
     observed_seconds: float = 0.0
     """How much of the range executions were read for: the divisor of rates."""
     workflows: dict[str, WorkflowTotal] = field(default_factory=dict)
+    stored_seconds: float = 0.0
+    """The part of `observed_seconds` that was counted afterwards, and so lacks runs that n8n did not save."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +90,9 @@ class Change:
 
 
 class History(Protocol):
+    @property
+    def run_log(self) -> RunLog: ...
+
     def span(self) -> tuple[float, float] | None:
         """The first and the last time that is stored."""
 

@@ -26,6 +26,7 @@ from n8n_vitals.model.readings.executions import (
 )
 from n8n_vitals.model.readings.queue import FleetReading, QueueReading, RedisReading
 from n8n_vitals.model.readings.storage import StorageReading
+from n8n_vitals.model.readings.stored_runs import StoredRunsReading
 
 Reading = (
     QueueReading
@@ -35,6 +36,7 @@ Reading = (
     | ExecutionsReading
     | PayloadsReading
     | BackfillReading
+    | StoredRunsReading
     | WorkflowsReading
     | StorageReading
     | ProbesReading

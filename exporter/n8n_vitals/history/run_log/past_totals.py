@@ -1,0 +1,159 @@
+"""Totals by workflow for the times when n8n-vitals was not watching, counted from n8n's stored runs.
+
+Such a time is read backwards from its end, its origin, a stretch at a time. A stretch's row holds its runs,
+and the sums from the origin back to its start. The totals from any moment are then one row's sums less some
+of that row's runs: exact, and as quick for two weeks as for a minute.
+"""
+
+import json
+import operator
+import sqlite3
+import zlib
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from n8n_vitals.model.history import Totals, WorkflowTotal
+from n8n_vitals.model.readings.executions import BUCKETS_SECONDS
+from n8n_vitals.model.readings.stored_runs import StoredStretch
+from n8n_vitals.model.run_log import UNCOUNTED_MODES
+
+MAX_BYTES = 10_000_000
+MAX_ROWS = 400
+PAUSE_SECONDS = 60
+"""n8n puts a run aside for a wait longer than about this, and its row's times then include the pause."""
+
+Run = tuple[float, str, str, bool, float | None, float | None, int]
+"""When it stopped, its workflow and status, whether it held a slot, its wait, its run time and its bytes."""
+Sums = dict[str, list[Any]]
+"""By workflow: the figures named below, then the wait histogram, then the run time histogram."""
+
+_SUCCEEDED, _FAILED, _CRASHED, _CANCELED, _SLOT, _BYTES, _WAIT, _RUN, _WAITS = range(9)
+_RUNS = _WAITS + len(BUCKETS_SECONDS) + 1
+_WIDTH = _RUNS + len(BUCKETS_SECONDS) + 1
+_COUNTS = {
+    "success": [_SUCCEEDED],
+    "error": [_FAILED],
+    "crashed": [_FAILED, _CRASHED],
+    "canceled": [_CANCELED],
+}
+
+
+def write(
+    db: sqlite3.Connection, stretch: StoredStretch, since: float, until: float, pausing: Collection[str]
+) -> None:
+    """The part of a stretch between two times. `pausing` are the workflows that have a Wait node."""
+    runs: list[Run] = []
+    for run, size in zip(stretch.runs, stretch.stored_bytes, strict=True):
+        at = round((run.stopped_stamp or 0) + stretch.shift_seconds, 3)
+        wait, ran = run.wait_seconds, None if run.status == "crashed" else run.run_seconds
+        if run.workflow_id in pausing and max(wait or 0, ran or 0) > PAUSE_SECONDS:
+            wait = ran = None
+        if since <= at <= until and run.mode not in UNCOUNTED_MODES:
+            times = wait and round(wait, 3), ran and round(ran, 3)
+            runs.append((at, run.workflow_id, run.status, run.mode != "integrated", *times, size))
+    later = db.execute("SELECT origin, sums FROM past_totals WHERE since = ?", [until]).fetchone()
+    sums: Sums = _unpack(later[1]) if later else {}
+    _add(sums, runs, 1)
+    db.execute(
+        "INSERT INTO past_totals VALUES (NULL, ?, ?, ?, ?, ?)",
+        (later[0] if later else until, since, until, _pack(runs), _pack(sums)),
+    )
+
+
+def expire(db: sqlite3.Connection, oldest: float, scale: float) -> None:
+    db.execute(
+        "DELETE FROM past_totals WHERE until < ? OR id IN (SELECT id FROM ("
+        "SELECT id, row_number() OVER newest AS place, "
+        "sum(length(runs) + length(sums)) OVER newest AS size FROM past_totals "
+        "WINDOW newest AS (ORDER BY until DESC)) WHERE place > ? OR size > ?)",
+        (oldest, MAX_ROWS, MAX_BYTES * scale),
+    )
+
+
+def _pack(value: object) -> bytes:
+    return zlib.compress(json.dumps(value, separators=(",", ":")).encode())
+
+
+def _unpack(blob: bytes) -> Any:
+    return json.loads(zlib.decompress(blob))
+
+
+_unpack_shared = lru_cache(maxsize=6)(_unpack)
+
+
+def _add(sums: Sums, runs: Iterable[Run], sign: int) -> None:
+    for _, workflow_id, status, in_slot, wait, ran, size in runs:
+        figures = sums[workflow_id] = list(sums.get(workflow_id) or [0] * _WIDTH)
+        for index in _COUNTS.get(status, ()):
+            figures[index] += sign
+        figures[_BYTES] += sign * size
+        for seconds, total, histogram in ((wait, _WAIT, _WAITS), (ran, _RUN, _RUNS)):
+            if seconds is not None:
+                figures[total] = round(figures[total] + sign * seconds, 3)
+                figures[histogram + bisect_left(BUCKETS_SECONDS, seconds)] += sign
+        if in_slot and ran:
+            figures[_SLOT] = round(figures[_SLOT] + sign * ran, 3)
+
+
+def added_to(totals: Totals, start: float, end: float, rows: Callable[..., list[Any]]) -> Totals:
+    """`rows` runs a query."""
+    origins = rows(
+        "SELECT origin, min(since) FROM past_totals GROUP BY 1 HAVING origin > ? AND min(since) < ?",
+        start,
+        end,
+    )
+    if not origins:
+        return totals
+    workflows, seconds = dict(totals.workflows), 0.0
+    for origin, since in origins:
+        seconds += min(end, origin) - max(start, since)
+        after_end = _sums_since(max(end, since), origin, rows) if end < origin else {}
+        for id, figures in _sums_since(max(start, since), origin, rows).items():
+            within = list(map(operator.sub, figures, after_end[id])) if id in after_end else figures
+            if any(within):
+                workflows[id] = _plus(workflows.get(id) or _nothing(id), within)
+    first = max(start, min(since for _, since in origins))
+    return replace(
+        totals,
+        start=min(totals.start, first) if totals.observed_seconds else first,
+        end=max(totals.end, min(end, origins[-1][0])),
+        observed_seconds=totals.observed_seconds + seconds,
+        stored_seconds=seconds,
+        workflows=workflows,
+    )
+
+
+def _sums_since(at: float, origin: float, rows: Callable[..., list[Any]]) -> Sums:
+    query = (
+        "SELECT since, runs, sums FROM past_totals WHERE origin = ? AND since <= ? ORDER BY 1 DESC LIMIT 1"
+    )
+    sums: Sums = {}
+    for since, runs, stored in rows(query, origin, at):
+        sums = dict(_unpack_shared(stored))
+        if since < at:
+            _add(sums, (run for run in _unpack_shared(runs) if run[0] < at), -1)
+    return sums
+
+
+def _nothing(workflow_id: str) -> WorkflowTotal:
+    empty = (0,) * (_RUNS - _WAITS)
+    return WorkflowTotal(workflow_id, 0, 0, 0, 0, 0.0, 0, 0.0, 0.0, empty, empty, None)
+
+
+def _plus(total: WorkflowTotal, figures: list[Any]) -> WorkflowTotal:
+    return replace(
+        total,
+        succeeded=total.succeeded + figures[_SUCCEEDED],
+        failed=total.failed + figures[_FAILED],
+        crashed=total.crashed + figures[_CRASHED],
+        canceled=total.canceled + figures[_CANCELED],
+        slot_seconds=total.slot_seconds + figures[_SLOT],
+        stored_bytes=total.stored_bytes + figures[_BYTES],
+        wait_sum_seconds=total.wait_sum_seconds + figures[_WAIT],
+        run_sum_seconds=total.run_sum_seconds + figures[_RUN],
+        wait_buckets=tuple(map(operator.add, total.wait_buckets, figures[_WAITS:_RUNS])),
+        run_buckets=tuple(map(operator.add, total.run_buckets, figures[_RUNS:])),
+    )
