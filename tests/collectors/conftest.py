@@ -3,6 +3,7 @@ import pytest
 from lab.install import DEFAULT_POSTGRES, conda
 from lab.servers import Postgres, Redis
 from tests.collectors.certificates import make_certificates
+from tests.collectors.sqlite_staging import SqliteDatabase
 from tests.collectors.staging import Bull, Database, Watch, allow, grant
 
 
@@ -44,10 +45,19 @@ def watch():
 
 
 @pytest.fixture
-def database(n8n_postgres, n8n_version):
-    database = Database(n8n_postgres, n8n_version)
+def database(request, shared_postgres, n8n_version, tmp_path):
+    """On PostgreSQL, unless the test is marked `on_both_databases`."""
+    if getattr(request, "param", None) == "sqlite":
+        database = SqliteDatabase(tmp_path, n8n_version)
+    else:
+        database = Database(request.getfixturevalue("n8n_postgres"), n8n_version)
     yield database
     database.connection.close()
+
+
+@pytest.fixture
+def watching(database, watch):
+    return watch(database.env())
 
 
 @pytest.fixture

@@ -4,6 +4,8 @@ import json
 import time
 from pathlib import Path
 
+import pytest
+
 from lab.servers import MARKER
 from n8n_vitals.collectors import build_collectors
 from n8n_vitals.settings import load_settings
@@ -11,6 +13,8 @@ from n8n_vitals.settings import load_settings
 DEPLOY = Path(__file__).parents[2] / "deploy"
 PASSWORD = f"vitals-{MARKER}"
 HTTP = "n8n-nodes-base.httpRequest"
+
+on_both_databases = pytest.mark.parametrize("database", ["postgres", "sqlite"], indirect=True)
 
 
 def grant(postgres, *variables, database="n8n", user="postgres"):
@@ -112,6 +116,9 @@ class Database:
         self.execute = self.connection.execute
         self._workflows = set()
 
+    def env(self):
+        return grant(self.postgres)
+
     def workflow(self, workflow_id, nodes=NODES, *, active=True, settings=None, version="v1"):
         self._workflows.add(workflow_id)
         self.execute(
@@ -164,14 +171,18 @@ class Database:
 
     def store(self, ids, data=None, nodes=NODES):
         definition = json.dumps({"nodes": nodes, "connections": {}})
-        found = self.execute('SELECT id, "startedAt" FROM execution_entity WHERE id = ANY (%s)', [ids])
-        for execution_id, started in found.fetchall():
+        for execution_id, started in self._started(ids):
             start = started.timestamp() + 0.01
             runs = {"Hook": [task(start, 0, [{"secret": MARKER}])], "Call": [task(start, 1.9, after="Hook")]}
             self.execute(
                 'INSERT INTO execution_data ("executionId", "workflowData", data) VALUES (%s, %s, %s)',
                 [execution_id, definition, payload(runs) if data is None else data],
             )
+
+    def _started(self, ids):
+        return self.execute(
+            'SELECT id, "startedAt" FROM execution_entity WHERE id = ANY (%s)', [ids]
+        ).fetchall()
 
     def count(self, workflow, name, runs, *, root=True):
         """Counts runs as that release does: 2.x in the delta table, 1.x in place."""
@@ -182,14 +193,17 @@ class Database:
                 [workflow, name, int(root), runs],
             )
         else:
-            self.execute(
-                """INSERT INTO workflow_statistics AS s
+            self._count_in_place(workflow, name, runs, root)
+
+    def _count_in_place(self, workflow, name, runs, root):
+        self.execute(
+            """INSERT INTO workflow_statistics AS s
                           ("workflowId", name, count, "rootCount", "latestEvent")
                    VALUES (%s, %s, %s, %s, now()) ON CONFLICT ("workflowId", name) DO UPDATE
                    SET count = s.count + excluded.count, "rootCount" = s."rootCount" + excluded."rootCount",
                        "latestEvent" = now()""",
-                [workflow, name, runs, runs * root],
-            )
+            [workflow, name, runs, runs * root],
+        )
 
 
 class Bull:

@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from n8n_vitals.collectors.tables import tracker
-from tests.collectors.staging import allow, grant
+from tests.collectors.staging import allow, grant, on_both_databases
 
 pytestmark = pytest.mark.servers
 
@@ -23,7 +23,8 @@ def timed_runs(reading):
     return sum(sum(tally.run_buckets.values()) for tally in reading.tallies)
 
 
-def test_first_reading_shows_what_is_open_and_claims_no_increments(database, on_postgres):
+@on_both_databases
+def test_first_reading_shows_what_is_open_and_claims_no_increments(database, watching):
     began = time.time()
     database.add("w", "running", ago=7200)
     database.add("w", "success", 3000)
@@ -33,7 +34,7 @@ def test_first_reading_shows_what_is_open_and_claims_no_increments(database, on_
     database.set(database.add("sub", "running", mode="integrated"), '"deletedAt" = now()')
     database.set(database.add("w", "waiting"), """"waitTill" = now() - interval '10 minutes'""")
     database.set(database.add("w", "waiting"), """"waitTill" = '3000-01-01'""")
-    reading = on_postgres.executions()
+    reading = watching.executions()
     assert reading.n8n_major == database.major
     assert open_counts(reading) == {
         ("w", "running", "webhook"): 1,
@@ -46,11 +47,12 @@ def test_first_reading_shows_what_is_open_and_claims_no_increments(database, on_
     assert (reading.overdue_waits, reading.open_counts_capped) == (1, False)
     assert (reading.elapsed_seconds, reading.created, reading.finished, outcomes(reading)) == (0, 0, (), {})
     assert began - 1 <= reading.tallies[0].last_success_at <= time.time() + 0.001
-    assert on_postgres.executions().tallies == ()
+    assert watching.executions().tallies == ()
 
 
-def test_thousands_of_runs_a_reading_are_each_counted_once(database, on_postgres):
-    on_postgres.executions()
+@on_both_databases
+def test_thousands_of_runs_a_reading_are_each_counted_once(database, watching):
+    watching.executions()
     running = []
     for _ in range(3):
         database.finish(running)
@@ -58,7 +60,7 @@ def test_thousands_of_runs_a_reading_are_each_counted_once(database, on_postgres
         database.add("b", "error", 450, wait=3, run=0.04)
         database.count("a", "production_success", 2000), database.count("b", "production_error", 450)
         finished, running = len(running), database.add("c", "running", 50)
-        reading = on_postgres.executions()
+        reading = watching.executions()
         a, b, *_ = reading.tallies
         assert reading.created == 2500
         assert outcomes(reading) == {"a": (2000, 0), "b": (0, 450)} | ({"c": (50, 0)} if finished else {})
@@ -67,34 +69,36 @@ def test_thousands_of_runs_a_reading_are_each_counted_once(database, on_postgres
         )  # fmt: skip
         assert (a.wait_sum_seconds, a.run_sum_seconds) == about((400, 4000))
         assert len(reading.finished) == 100
-    assert on_postgres.executions().tallies == ()
+    assert watching.executions().tallies == ()
 
 
-def test_unsaved_successes_are_counted_timed_and_traced_once(database, on_postgres):
+@on_both_databases
+def test_unsaved_successes_are_counted_timed_and_traced_once(database, watching):
     slow = database.add("w", "running", 2, ago=3)
-    on_postgres.executions()
+    watching.executions()
     quick, late = database.add("w", "running", 3), database.add("w", "success")
     database.store(slow + quick + late)
     database.finish(slow + quick, saved=False)
     database.execute("DELETE FROM execution_entity WHERE id = ANY (%s)", [database.add("w", "success", 4)])
     database.count("w", "production_success", 10)
-    readings = on_postgres.read("tables")
+    readings = watching.read("tables")
     reading = readings["executions"]
     assert (outcomes(reading), timed_runs(reading), reading.created) == ({"w": (10, 0)}, 6, 8)
     assert (reading.open_counts, len(readings["payloads"].traces)) == ((), 6)
     assert 0 < reading.tallies[0].stored_bytes < 1500
     database.set(late, """"deletedAt" = now() - interval '1 hour'""")
-    assert on_postgres.executions().tallies == ()
+    assert watching.executions().tallies == ()
 
 
-def test_a_run_is_counted_once_whether_its_row_or_its_statistic_shows_first(database, on_postgres):
-    on_postgres.executions()
+@on_both_databases
+def test_a_run_is_counted_once_whether_its_row_or_its_statistic_shows_first(database, watching):
+    watching.executions()
     database.add("w", "error", 2)
-    assert outcomes(on_postgres.executions()) == {"w": (0, 2)}
+    assert outcomes(watching.executions()) == {"w": (0, 2)}
     database.count("w", "production_error", 3)
-    assert outcomes(on_postgres.executions()) == {"w": (0, 1)}
+    assert outcomes(watching.executions()) == {"w": (0, 1)}
     database.add("w", "error")
-    assert outcomes(on_postgres.executions()) == {}
+    assert outcomes(watching.executions()) == {}
 
 
 def test_statistics_that_fall_give_no_negative_count(database, on_postgres):
@@ -110,31 +114,33 @@ def test_statistics_that_fall_give_no_negative_count(database, on_postgres):
 
 @pytest.mark.parametrize("n8n_version", ["1.123.81"])
 @pytest.mark.parametrize("old_release", [False, True])
-def test_a_pause_is_no_failure_on_1x(database, on_postgres, old_release):
+@on_both_databases
+def test_a_pause_is_no_failure_on_1x(database, watching, old_release):
     paused = database.add("w", "running", 2)
     database.add("sub", "success")
     if old_release:
         database.execute(
             'ALTER TABLE workflow_statistics RENAME "rootCount" TO unused; DROP TABLE binary_data'
         )
-    on_postgres.read("tables")
+    watching.read("tables")
     database.finish(paused, "waiting")
     database.add("sub", "error", mode="integrated")
     database.execute(
         """INSERT INTO workflow_statistics ("workflowId", name, count)
            VALUES ('w', 'production_error', 2), ('sub', 'production_error', 1)"""
     )
-    assert outcomes(on_postgres.executions()) == {"sub": (0, 1)}
+    assert outcomes(watching.executions()) == {"sub": (0, 1)}
 
 
-def test_resumed_runs_stay_out_of_the_histograms(database, on_postgres):
+@on_both_databases
+def test_resumed_runs_stay_out_of_the_histograms(database, watching):
     timed, by_webhook = database.add("w", "waiting", 2, ago=3600)
     database.set([timed], '"waitTill" = now()'), database.set([by_webhook], """"waitTill" = '3000-01-01'""")
-    on_postgres.executions()
+    watching.executions()
     database.set([timed], """status = 'running', "waitTill" = NULL""")
-    assert [(e.id, e.resumed) for e in on_postgres.executions().open] == [(timed, True)]
+    assert [(e.id, e.resumed) for e in watching.executions().open] == [(timed, True)]
     database.finish([timed, by_webhook])
-    reading = on_postgres.executions()
+    reading = watching.executions()
     assert [e.resumed for e in reading.finished] == [True, True]
     assert (outcomes(reading), timed_runs(reading)) == ({"w": (2, 0)}, 0)
 
@@ -153,46 +159,50 @@ def test_an_insert_that_commits_late_is_not_missed(database, on_postgres):
 
 
 @pytest.mark.parametrize("skew", [300, -300])
-def test_ages_and_counts_survive_an_n8n_clock_minutes_off(database, on_postgres, skew):
+@on_both_databases
+def test_ages_and_counts_survive_an_n8n_clock_minutes_off(database, watching, skew):
     began = time.time()
     database.add("w", "running", ago=skew + 3600)
     database.add("w", "success", 5, ago=skew)
-    on_postgres.executions()
+    watching.executions()
     database.add("w", "success", 3, ago=skew), database.add("w", "new", ago=skew)
-    reading = on_postgres.executions()
+    reading = watching.executions()
     ages = {execution.status: execution.age_seconds for execution in reading.open}
     assert ages == about({"running": 3600, "new": 0}, abs=time.time() - began + 1)
     assert timed_runs(reading) == 3
-    assert timed_runs(on_postgres.executions()) == 0
+    assert timed_runs(watching.executions()) == 0
 
 
-def test_a_backlog_past_the_cap_shows_both_ends_and_is_followed_as_it_drains(database, on_postgres):
+@on_both_databases
+def test_a_backlog_past_the_cap_shows_both_ends_and_is_followed_as_it_drains(database, watching):
     ids = database.add("w", "new", 12_000, every=0.1)
-    reading = on_postgres.executions()
+    reading = watching.executions()
     assert reading.open_counts_capped
     assert [e.id for e in reading.open] == ids[:20] + ids[-20:]
     finished = 0
     for start in range(0, 12_000, 2000):
         database.finish(ids[start : start + 2000], saved=False)
-        reading = on_postgres.executions()
+        reading = watching.executions()
         finished += timed_runs(reading)
         assert [e.id for e in reading.open[:1]] == ids[start + 2000 :][:1]
     assert (finished, reading.open_counts, reading.open_counts_capped) == (12_000, (), False)
 
 
-def test_a_fan_out_does_not_hide_the_executions_that_hold_slots(database, on_postgres):
+@on_both_databases
+def test_a_fan_out_does_not_hide_the_executions_that_hold_slots(database, watching):
     database.add("sub", "running", 300, mode="integrated", ago=60)
     database.add("w", "running", 10)
-    assert Counter(e.workflow_id for e in on_postgres.executions().open) == {"w": 10, "sub": 90}
+    assert Counter(e.workflow_id for e in watching.executions().open) == {"w": 10, "sub": 90}
 
 
 @pytest.mark.parametrize("n8n_version", ["1.123.81"])
-def test_old_open_rows_are_found_across_chunks_on_1x(database, on_postgres, monkeypatch):
+@on_both_databases
+def test_old_open_rows_are_found_across_chunks_on_1x(database, watching, monkeypatch):
     monkeypatch.setattr(tracker, "WALK_ROWS", 100)
     monkeypatch.setattr(tracker, "WALK_BUDGET_SECONDS", 60)
     for _ in range(10):
         database.add("w", "running"), database.add("w", "success", 299)
-    reading = on_postgres.executions()
+    reading = watching.executions()
     assert (open_counts(reading), reading.open_counts_capped) == ({("w", "running", "webhook"): 10}, False)
 
 

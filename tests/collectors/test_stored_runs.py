@@ -7,7 +7,7 @@ import pytest
 
 from lab.processes import wait_for
 from n8n_vitals.collectors.tables import payloads
-from tests.collectors.staging import HTTP, flatted, grant
+from tests.collectors.staging import HTTP, flatted, grant, on_both_databases
 
 pytestmark = pytest.mark.servers
 
@@ -18,10 +18,11 @@ def node(name, node_type, **parameters):
     return {"name": name, "type": f"n8n-nodes-base.{node_type}", "parameters": parameters}
 
 
-def test_traces_are_shared_out_so_that_a_busy_workflow_hides_no_other(database, on_postgres):
-    on_postgres.read("tables")
+@on_both_databases
+def test_traces_are_shared_out_so_that_a_busy_workflow_hides_no_other(database, watching):
+    watching.read("tables")
     database.store(database.add("busy", count=100) + database.add("rare", count=2))
-    traces = on_postgres.read("tables")["payloads"].traces
+    traces = watching.read("tables")["payloads"].traces
     assert Counter(trace.execution.workflow_id for trace in traces) == {"busy": 22, "rare": 2}
     call = traces[0].nodes[1]
     assert (call.name, call.type, call.kind, call.seconds, call.host) == (
@@ -34,14 +35,15 @@ def test_traces_are_shared_out_so_that_a_busy_workflow_hides_no_other(database, 
     assert traces[0].startup_seconds == about(0.01, abs=0.002)
 
 
-def test_large_and_damaged_payloads_are_counted_and_cost_only_themselves(database, on_postgres):
-    on_postgres.read("tables")
+@on_both_databases
+def test_large_and_damaged_payloads_are_counted_and_cost_only_themselves(database, watching):
+    watching.read("tables")
     fits = flatted({"resultData": {"runData": {}}, "filler": "x" * 2_100_000})
     database.store(database.add("large"), "x" * 10_000_000)  # Compressed, it is well under the cap.
     database.store(database.add("damaged"), fits[:1000])
     database.store(database.add("fits", count=5), fits)
     database.store(database.add("small"))
-    reading = on_postgres.read("tables")["payloads"]
+    reading = watching.read("tables")["payloads"]
     assert (reading.too_large, reading.undecodable, reading.sizes["large"]) == (1, 1, 10_000_000)
     assert Counter(trace.execution.workflow_id for trace in reading.traces) == {
         "fits": payloads.BUDGET_BYTES // len(fits),
@@ -50,10 +52,11 @@ def test_large_and_damaged_payloads_are_counted_and_cost_only_themselves(databas
 
 
 @pytest.mark.parametrize("n8n_version", ["2.40.7"])
-def test_payloads_stored_outside_postgresql_are_said_to_be(database, on_postgres):
-    on_postgres.read("tables")
+@on_both_databases
+def test_payloads_stored_outside_the_database_are_said_to_be(database, watching):
+    watching.read("tables")
     database.set(database.add(), """"storedAt" = 's3', "jsonSizeBytes" = 5000""")
-    sample = on_postgres.samples("tables")["payloads"]
+    sample = watching.samples("tables")["payloads"]
     assert (sample.reading.stored_elsewhere, sample.reading.sizes) == (1, {"w": 5000})
     assert [gap.name for gap in sample.gaps] == ["payload_storage"]
 
@@ -70,12 +73,13 @@ def test_with_payloads_switched_off_their_table_is_never_read(database, watch):
         assert len(watching.executions().finished) == 1
 
 
-def test_backfill_reaches_from_the_oldest_run_to_the_newest(database, on_postgres):
+@on_both_databases
+def test_backfill_reaches_from_the_oldest_run_to_the_newest(database, watching):
     calm = database.add(count=200, every=900, ago=200, run=1)
     incident = database.add(count=100, every=1, run=5)
     database.add(status="running", count=3)
     database.store(calm + incident)
-    reading = on_postgres.read("tables")["backfill"]
+    reading = watching.read("tables")["backfill"]
     [past] = reading.workflows
     concurrency = {trace.execution.id: trace.concurrency for trace in past.traces}
     assert {calm[0], calm[-1], incident[-1]} <= concurrency.keys()
@@ -86,23 +90,25 @@ def test_backfill_reaches_from_the_oldest_run_to_the_newest(database, on_postgre
     assert list(past.recent_starts_at) == sorted(past.recent_starts_at)
     assert time.time() - 3600 < past.recent_starts_at[0] < past.recent_starts_at[-1] <= time.time() + 0.001
     assert reading.done
-    assert "backfill" not in on_postgres.read("tables")
+    assert "backfill" not in watching.read("tables")
 
 
-def test_backfill_takes_busy_workflows_first_and_each_only_once(database, on_postgres):
+@on_both_databases
+def test_backfill_takes_busy_workflows_first_and_each_only_once(database, watching):
     for number in range(25):
         database.add(f"w{number:02}")
     database.add("w24", "new")
     order, done = [], False
     while not done:
-        reading = on_postgres.read("tables")["backfill"]
+        reading = watching.read("tables")["backfill"]
         assert 1 <= len(reading.workflows) <= 10
         order, done = order + [past.workflow_id for past in reading.workflows], reading.done
     assert order[0] == "w24"
     assert sorted(order) == [f"w{number:02}" for number in range(25)]
 
 
-def test_workflows_show_settings_steps_and_calls_to_their_own_n8n(database, on_postgres):
+@on_both_databases
+def test_workflows_show_settings_steps_and_calls_to_their_own_n8n(database, watching):
     database.workflow("check", [node("In", "webhook", path="check", responseMode="lastNode")])
     steps = [
         node("Nightly", "scheduleTrigger"),
@@ -113,7 +119,7 @@ def test_workflows_show_settings_steps_and_calls_to_their_own_n8n(database, on_p
     ]
     settings = {"saveDataSuccessExecution": "none", "executionTimeout": 90}
     database.workflow("loan", steps, active=False, settings=settings)
-    check, loan = on_postgres.read("tables")["workflows"].workflows
+    check, loan = watching.read("tables")["workflows"].workflows
     assert (check.name, check.active, check.caller_waits, check.saves_successes) == (
         "Name of check",
         True,
@@ -130,11 +136,12 @@ def test_workflows_show_settings_steps_and_calls_to_their_own_n8n(database, on_p
         ("Ask", "call", "n8n.example.com", True, "check"),
         ("Child", "subworkflow", None, False, "abc"),
     ]
-    assert "workflows" not in on_postgres.read("tables")
+    assert "workflows" not in watching.read("tables")
 
 
+@on_both_databases
 def test_an_edited_workflow_is_read_again(database, watch):
-    watching = watch(grant(database.postgres) | {"VITALS_INTERVAL_SECONDS": "60"})
+    watching = watch(database.env() | {"VITALS_INTERVAL_SECONDS": "60"})
     database.workflow("w", [node("Before", "code")])
     watching.read("tables")
     database.workflow("w", [node("After", "wait")], version="v2")
@@ -142,6 +149,7 @@ def test_an_edited_workflow_is_read_again(database, watch):
     assert (workflow.version, workflow.steps[0].name, workflow.steps[0].kind) == ("v2", "After", "sleep")
 
 
+@on_both_databases
 def test_pruning_lag_passes_over_what_n8n_never_prunes(database, watch):
     day = 86_400
     [annotated] = database.add(ago=90 * day)
@@ -152,7 +160,7 @@ def test_pruning_lag_passes_over_what_n8n_never_prunes(database, watch):
 
     def storage(max_count):
         limit = {"EXECUTIONS_DATA_PRUNE_MAX_COUNT": str(max_count)}
-        return watch(grant(database.postgres) | limit).read("tables")["storage"]
+        return watch(database.env() | limit).read("tables")["storage"]
 
     reading = storage(10)
     assert reading.oldest_execution_seconds == about(90 * day, abs=300)

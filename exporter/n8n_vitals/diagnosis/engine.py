@@ -6,7 +6,7 @@ from n8n_vitals.diagnosis.causes import Verdict, decide
 from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.diagnosis.evidence.backlog import GROWTH_SECONDS
 from n8n_vitals.diagnosis.findings import FINDINGS
-from n8n_vitals.diagnosis.findings.base import CannotJudge
+from n8n_vitals.diagnosis.findings.base import CannotJudge, NotApplicable
 from n8n_vitals.diagnosis.memory import Memory
 from n8n_vitals.diagnosis.state import Detection, State
 from n8n_vitals.diagnosis.tracking import advance
@@ -22,6 +22,8 @@ def diagnose(window: Window, memory: Memory, now: float) -> tuple[Report, State]
     for finding_id, kind in FINDINGS.items():
         try:
             suspicions += list(kind.detect(context))
+        except NotApplicable:
+            continue
         except CannotJudge as reason:
             unjudged[finding_id] = str(reason)
         except Exception as error:

@@ -6,12 +6,19 @@ from n8n_vitals.model.report import CollectorState, SourceState
 ESSENTIAL = {
     "redis": ("queue",),
     "postgres": ("sessions", "executions"),
+    "sqlite": ("executions",),
     "n8n": ("probes",),
     "pgbouncer": ("pooler",),
 }
 """The collectors without which a source tells us too little."""
 
-NAMES = {"redis": "Redis", "postgres": "PostgreSQL", "n8n": "n8n", "pgbouncer": "PgBouncer"}
+NAMES = {
+    "redis": "Redis",
+    "postgres": "PostgreSQL",
+    "sqlite": "SQLite",
+    "n8n": "n8n",
+    "pgbouncer": "PgBouncer",
+}
 
 SERVER_ANSWERED = ("locked", "slow", "full")
 """Failures that, on the second connection, are n8n's trouble rather than a source that is down."""
@@ -66,7 +73,7 @@ def answered(view: View) -> tuple[str, ...]:
 
 def blindness(view: View, collectors: dict[str, CollectorState]) -> str | None:
     """Why we cannot vouch for n8n, if we cannot. The optional sources only add evidence."""
-    for source in ("redis", "postgres"):
+    for source in ("redis", "postgres", "sqlite"):
         for name in ESSENTIAL[source] if source in view.deployment.sources else ():
             if name not in collectors:
                 return f"Waiting for the first reading from {NAMES[source]}"

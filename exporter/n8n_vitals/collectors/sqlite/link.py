@@ -8,19 +8,18 @@ a payload's size without reading it.
 """
 
 import json
-import os
 import threading
 import time
 from collections import namedtuple
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import apsw
 
 from n8n_vitals.collectors.runner import CollectionError
+from n8n_vitals.collectors.sqlite.file import SqliteFile
 from n8n_vitals.settings import SqliteTarget
 
 BLOCKING_READ_SECONDS = 0.4
@@ -29,93 +28,94 @@ WAL_READ_SECONDS = 2.5
 LOCK_WAIT_SECONDS = 2.0
 """How long we try to get in between n8n's writes. We hold no lock meanwhile."""
 
-_MAGIC = b"SQLite format 3\0"
-_CONVERTERS: dict[str, Callable[[Any], Any]] = {"bool": bool, "json": json.loads}
+_CONVERTERS: dict[str, Callable[[Any], Any]] = {"bool": bool, "json": json.loads, "hash": hash}
 
 
 class SqliteLink:
+    """The database `main` is our own, in memory. n8n's file is attached as `n8n` while we read it."""
+
     def __init__(self, target: SqliteTarget) -> None:
         self.target = target
-        self.path = target.path
-        """With symbolic links resolved, since SQLite keeps its other files beside the real one."""
-        self.wal = False
-        self.inode = 0
+        self.file = SqliteFile(target.path)
         self._connection: apsw.Connection | None = None
-        self._closed = False
+        self._attached = self._closed = False
 
     def query(self, statement: str) -> list[Any]:
-        """The rows, as named tuples. A column named `x:bool` or `x:json` is converted, and is called `x`."""
-        try:
-            connection = self._connection or self._open()
+        """The rows, as named tuples. A column named `x:bool`, `x:json` or `x:hash` is converted, as `x`."""
+        with self._in_use() as connection:
             # One step fills the table and releases n8n's file. Fetched row by row, the file would stay locked
             # for as long as our other threads keep Python busy.
             self._execute(connection, f"CREATE TEMP TABLE result AS {statement}")
-            cursor = connection.execute("SELECT * FROM temp.result ORDER BY rowid", can_cache=False)
-            found = [(cursor.get_description(), values) for values in cursor]
-            connection.execute("DROP TABLE temp.result")
-        except (apsw.Error, OSError, UnicodeError) as error:
-            self.release()
-            raise self._failure(error) from None
-        return [_row_maker(description)(values) for description, values in found]
+            cursor = connection.cursor()
+            try:
+                found = cursor.execute("SELECT * FROM temp.result ORDER BY rowid")
+                return [_row_maker(cursor.get_description())(values) for values in found]
+            finally:
+                cursor.close(True)
+                connection.execute("DROP TABLE temp.result")
+
+    def execute(self, statement: str) -> None:
+        """For statements that write to our own database, and may be repeated."""
+        with self._in_use() as connection:
+            self._execute(connection, statement)
+
+    def pragma(self, name: str) -> int:
+        with self._in_use() as connection:
+            return int(self._execute(connection, f"PRAGMA n8n.{name}")[0][0])
 
     def release(self) -> None:
         """Between samples we leave the file alone. If we kept it open, n8n could not fold its WAL into the
         file when it stops, and a backup of the file alone would lack the latest changes."""
-        connection, self._connection = self._connection, None
-        if connection is not None:
-            connection.close(True)
+        if self._attached and self._connection is not None:
+            self._attached = False
+            self._connection.execute("DETACH n8n")
 
     def close(self) -> None:
-        """Returns at once, from any thread."""
+        """Returns at once, from any thread. The file is released when the read under way has ended."""
         self._closed = True
         self._interrupt()
 
-    def beside(self, suffix: str) -> Path:
-        return self.path.with_name(self.path.name + suffix)
-
-    def _open(self) -> apsw.Connection:
+    @contextmanager
+    def _in_use(self) -> Iterator[apsw.Connection]:
         if self._closed:
             raise CollectionError("error", "n8n-vitals is shutting down.", disconnected=True)
-        self.path = Path(os.path.realpath(self.target.path))
-        with self.path.open("rb") as file:
-            header, self.inode = file.read(20), os.fstat(file.fileno()).st_ino
-        if header and not header.startswith(_MAGIC):
-            raise apsw.NotADBError
-        self.wal = header[18:19] == b"\2"
-        # Even a read-only connection creates a missing WAL file, which n8n's user might not be able to write.
-        unattended = self.wal and not self.beside("-wal").exists()
-        connection = apsw.Connection(
-            f"{self.path.as_uri()}?{'immutable' if unattended else 'readonly_shm'}=1",
-            flags=apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI,
-            statementcachesize=0,
-        )
-        self._connection = connection
-        # SQLite's own pauses grow to 100 ms, which would miss every gap between a busy n8n's writes.
-        connection.set_busy_timeout(10)
-        self._execute(connection, "PRAGMA temp_store = MEMORY; PRAGMA trusted_schema = OFF")
-        return connection
+        try:
+            if self._connection is None:
+                self._connection = _connect()
+            if not self._attached:
+                self._attach(self._connection)
+            yield self._connection
+        except (apsw.Error, OSError, UnicodeError) as error:
+            self.release()
+            raise self._failure(error) from None
 
-    def _execute(self, connection: apsw.Connection, statement: str) -> None:
+    def _attach(self, connection: apsw.Connection) -> None:
+        self.file.inspect()
+        # Even a read-only connection creates a missing WAL file, which n8n's user might not be able to write.
+        option = "immutable" if self.file.wal and self.file.wal_bytes is None else "readonly_shm"
+        self._execute(connection, f"ATTACH '{self.file.path.as_uri()}?mode=ro&{option}=1' AS n8n")
+        self._attached = True
+
+    def _execute(self, connection: apsw.Connection, statement: str) -> list[Any]:
         give_up_at = time.monotonic() + LOCK_WAIT_SECONDS
         while True:
-            watchdog = threading.Timer(
-                WAL_READ_SECONDS if self.wal else BLOCKING_READ_SECONDS, self._interrupt
-            )
+            limit_seconds = WAL_READ_SECONDS if self.file.wal else BLOCKING_READ_SECONDS
+            watchdog = threading.Timer(limit_seconds, self._interrupt)
             watchdog.daemon = True
             watchdog.start()
             try:
-                connection.execute(statement)
-                return
+                return connection.execute(statement).fetchall()
             except apsw.BusyError:
                 if time.monotonic() > give_up_at or self._closed:
                     raise
             finally:
                 watchdog.cancel()
+                # A late interrupt must not hit the next statement.
+                watchdog.join()
 
     def _interrupt(self) -> None:
-        with suppress(apsw.ConnectionClosedError):
-            if (connection := self._connection) is not None:
-                connection.interrupt()
+        if self._connection is not None:
+            self._connection.interrupt()
 
     def _failure(self, error: Exception) -> CollectionError:
         file, check = f"The SQLite file {self.target.path}", "Check VITALS_SQLITE_PATH."
@@ -149,6 +149,15 @@ class SqliteLink:
                 return CollectionError("missing", f"SQLite: {str(error)[:200]}. Check DB_TABLE_PREFIX.")
         # The text of other errors could quote the data.
         return CollectionError("error", f"{file} could not be read: {type(error).__name__}.")
+
+
+def _connect() -> apsw.Connection:
+    flags = apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_URI
+    connection = apsw.Connection(":memory:", flags=flags, statementcachesize=0)
+    # SQLite's own pauses grow to 100 ms, which would miss every gap between a busy n8n's writes.
+    connection.set_busy_timeout(10)
+    connection.execute("PRAGMA temp_store = MEMORY")
+    return connection
 
 
 @cache

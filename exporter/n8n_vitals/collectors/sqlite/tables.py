@@ -4,19 +4,39 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
+from n8n_vitals.collectors.sqlite.indexes import MissingIndexes
 from n8n_vitals.collectors.sqlite.link import SqliteLink
 from n8n_vitals.collectors.tables.base import NAMES, Relation, Sql, Tables, identifier
-from n8n_vitals.model.readings.storage import StorageReading, Table
+from n8n_vitals.model.readings.storage import SqliteSpace, StorageReading, Table
 
 
 class SqliteTables(Tables):
     def __init__(self, link: SqliteLink) -> None:
         self._link = link
         self._prefix = link.target.table_prefix
-        super().__init__(__package__, {name: identifier(self._prefix + name) for name in NAMES})
+        placeholders = {name: identifier("n8n", self._prefix + name) for name in NAMES}
+        super().__init__(
+            __package__, {**placeholders, "execution_table_name": f"{self._prefix}execution_entity"}
+        )
+        self._indexes = MissingIndexes(self, link)
+
+    def require_executions(self) -> None:
+        super().require_executions()
+        self._indexes.update()
+
+    def n8n_running(self) -> bool | None:
+        return self._link.file.open_in_n8n
 
     def measure(self, tables: Iterable[str]) -> StorageReading:
-        return StorageReading(tuple(Table(name) for name in tables if self.has(name)))
+        """One table's size cannot be had without reading all of it, so all tables count as one."""
+        page_bytes, file = self._link.pragma("page_size"), self._link.file
+        all_bytes = self._link.pragma("page_count") * page_bytes
+        free_bytes = min(all_bytes, self._link.pragma("freelist_count") * page_bytes)
+        return StorageReading(
+            tables=(Table("all", heap_bytes=all_bytes - free_bytes),),
+            database_bytes=all_bytes + (file.wal_bytes or 0),
+            sqlite=SqliteSpace(all_bytes, free_bytes, file.wal_bytes, file.wal, file.disk_free_bytes()),
+        )
 
     def grant(self, table: str, columns: Iterable[str] = ()) -> str:
         """SQLite has no grants, so what cannot be read is not there."""
@@ -26,7 +46,7 @@ class SqliteTables(Tables):
         rows = self.query("relations", names=[self._prefix + name for name in NAMES])
         return {
             row.name.removeprefix(self._prefix): Relation(
-                self._link.inode, frozenset(row.columns), frozenset(row.columns), frozenset(row.indexes)
+                self._link.file.inode, frozenset(row.columns), frozenset(row.columns), frozenset(row.indexes)
             )
             for row in rows
         }

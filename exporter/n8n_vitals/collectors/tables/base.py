@@ -105,6 +105,10 @@ class Tables(ABC):
             remedy = self.grant("execution_entity")
             raise CollectionError("denied", f"The database denied execution_entity. Run: {remedy}")
 
+    def n8n_running(self) -> bool | None:
+        """None unless the database itself shows it."""
+        return None
+
     def relation(self, table: str) -> Relation | None:
         return self._relations.get(table)
 

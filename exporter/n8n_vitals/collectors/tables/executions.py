@@ -87,6 +87,7 @@ class ExecutionsCollector:
             outcomes_exact=self._outcomes.exact,
             finished=_even_sample(finished),
             jobs_without_row=self._jobs_without_row(jobs_seen_at, jobs, changes.workflow_by_id),
+            n8n_running=self._tables.n8n_running(),
         )
 
     def _aged(self, execution: Execution, since: float | None, at_least: float = 0.0) -> Execution:

@@ -45,10 +45,10 @@ class StorageCollector:
 
         return replace(
             measured,
-            tables=tuple(sizes[name] for name in MEASURED if name in sizes),
+            tables=tuple(table for table in measured.tables if table.name != "execution_annotations"),
             oldest_execution_seconds=age(pruning.oldest),
             oldest_prunable_seconds=age(pruning.prunable_stopped),
-            over_count_seconds=age(self._over_count(pruning, sizes["execution_entity"].live_rows or 0)),
+            over_count_seconds=age(self._over_count(pruning, sizes.get("execution_entity"))),
             oldest_soft_deleted_seconds=age(pruning.oldest_soft_deleted),
             soft_deleted=pruning.soft_deleted,
             last_day_executions=last_day_executions,
@@ -66,16 +66,18 @@ class StorageCollector:
             )
         return {"annotated": False, "skip": skip}
 
-    def _over_count(self, pruning: Any, live_rows: int) -> float | None:
+    def _over_count(self, pruning: Any, table: Table | None) -> float | None:
         limit = self._deployment.retention.max_count
-        if limit <= 0 or pruning.prunable_id is None or (limit > MAX_COUNTED and live_rows <= limit):
+        within_limit = table is not None and (table.live_rows or 0) <= limit
+        if limit <= 0 or pruning.prunable_id is None or (limit > MAX_COUNTED and within_limit):
             return None
         rows = self._tables.query(
             "over_count",
             since=pruning.prunable_stopped - 0.0005,
             offset=min(limit, MAX_COUNTED),
             beyond_cap=limit > MAX_COUNTED,
-            first_id=pruning.prunable_id + limit,
+            prunable_id=pruning.prunable_id,
+            limit=limit,
         )
         return rows[0].stamp if rows else None
 

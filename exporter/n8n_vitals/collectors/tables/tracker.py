@@ -33,7 +33,7 @@ MAX_HOLES = 1000
 HOLE_READINGS = 3
 """A missing id may belong to an insert that has not committed yet."""
 
-WALK_ROWS = 50_000
+WALK_ROWS = 10_000
 WALK_BUDGET_SECONDS = 0.5
 PROBED_WORKFLOWS = 100
 MAX_WORKFLOWS = 20_000

@@ -52,6 +52,15 @@ class CannotJudge(Exception):
     """A rule lacks the data that it needs. The message is the reason, for a person."""
 
 
+class NotApplicable(CannotJudge):
+    """The finding cannot occur in this kind of deployment, so the report does not list it as unjudged."""
+
+
+def need_postgres(context: DiagnosisContext) -> None:
+    if context.deployment.database_type != "postgres":
+        raise NotApplicable
+
+
 def need(reading: T | None, reason: str) -> T:
     if reading is None:
         raise CannotJudge(reason)
@@ -59,6 +68,7 @@ def need(reading: T | None, reason: str) -> T:
 
 
 def need_sessions(context: DiagnosisContext) -> SessionsReading:
+    need_postgres(context)
     return need(context.sessions, "PostgreSQL's sessions cannot be read")
 
 
@@ -79,6 +89,7 @@ def need_backlogs(context: DiagnosisContext) -> list[Backlog]:
 
 def need_queue_mode(context: DiagnosisContext) -> None:
     if context.regular:
+        need_postgres(context)
         raise CannotJudge("n8n runs in regular mode, with no Redis and no workers")
 
 

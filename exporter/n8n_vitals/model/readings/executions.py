@@ -113,6 +113,8 @@ class ExecutionsReading:
     """An even sample past the cap. Includes unsaved runs for as long as their rows can be seen."""
     jobs_without_row: tuple[int, ...] = ()
     """Execution ids of jobs that have been in the queue for two readings with no row in this database."""
+    n8n_running: bool | None = None
+    """Whether n8n has its SQLite file open. None on PostgreSQL, and wherever that cannot be told."""
     kind: Literal["executions"] = "executions"
 
 

@@ -26,8 +26,20 @@ class Table:
 
 
 @dataclass(frozen=True, slots=True)
+class SqliteSpace:
+    file_bytes: int
+    free_bytes: int
+    """Pages that deleted rows have left. New rows use them, but only VACUUM returns them to the disk."""
+    wal_bytes: int | None = None
+    """None when there is no WAL file."""
+    wal: bool = False
+    disk_free_bytes: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class StorageReading:
     tables: tuple[Table, ...] = ()
+    """On SQLite, a single one named `all`."""
     database_bytes: int | None = None
     oldest_execution_seconds: float | None = None
     oldest_prunable_seconds: float | None = None
@@ -44,4 +56,5 @@ class StorageReading:
     """By workflow: stored bytes of the last 24 hours' runs, estimated from a sample."""
     vacuum_held_by: str | None = None
     """A replication slot or prepared transaction that holds back vacuum, in words."""
+    sqlite: SqliteSpace | None = None
     kind: Literal["storage"] = "storage"

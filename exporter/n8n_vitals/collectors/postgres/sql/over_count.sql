@@ -3,7 +3,8 @@
 SELECT extract(epoch FROM greatest(
            "stoppedAt",
            CASE WHEN {beyond_cap} THEN (
-               SELECT coalesce("startedAt", now()) FROM {execution_entity} WHERE id >= {first_id} ORDER BY id LIMIT 1
+               SELECT coalesce("startedAt", now()) FROM {execution_entity} WHERE id >= {prunable_id}::bigint + {limit}
+               ORDER BY id LIMIT 1
            ) END
        ))::float8 AS stamp
 FROM (

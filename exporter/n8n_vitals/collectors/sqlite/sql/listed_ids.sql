@@ -1,0 +1,1 @@
+json_each({ids})

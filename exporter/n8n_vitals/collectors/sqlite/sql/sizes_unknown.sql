@@ -1,0 +1,1 @@
+SELECT NULL AS payload_bytes, NULL AS stored_bytes

@@ -1,0 +1,4 @@
+SELECT w.id, w.name, {active} AS "active:bool", {version} AS version, substr({settings}, 1, 10000) AS settings
+FROM {workflow_entity} w
+ORDER BY 3 DESC, 1
+LIMIT {limit}
