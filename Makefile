@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo incident cure calm test test-fast test-full lint generate scorecard bench
+.PHONY: demo incident cure calm test test-fast test-full lint generate simulate scorecard bench
 
 demo: $(READY)  ## A real n8n under n8n-vitals. ARGS="--n8n 1.123.81"
 	@$(BIN)/python -m lab.demo run $(ARGS)
@@ -36,6 +36,9 @@ test: lint
 test-full: lint
 	$(BIN)/python -m lab.install --tests
 	$(BIN)/pytest $(ARGS)
+
+simulate: $(READY)  ## Score the diagnosis on 1,000 simulated deployments. ARGS="--tuning --kind slow"
+	$(BIN)/python -m tests.simulation $(ARGS)
 
 scorecard: $(READY)  ## Cause every incident and score the verdicts. ARGS="--n8n 2.40.7 --only overload"
 	$(BIN)/python -m lab.scorecard $(ARGS)

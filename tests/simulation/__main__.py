@@ -1,0 +1,136 @@
+"""Scores the diagnosis on simulated deployments. docs/simulation.md describes the method."""
+
+import argparse
+import gc
+import itertools
+import multiprocessing
+import os
+import re
+import subprocess
+import sys
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from n8n_vitals.model.units import duration
+from tests.simulation import table
+from tests.simulation.generator import KINDS, generate, kind_of
+from tests.simulation.judging import describe, judge, loud, reports_of
+from tests.simulation.playing import play
+from tests.simulation.scenarios import LAB_FAULTS, SCENARIOS, lab_case
+
+ROOT = Path(__file__).parents[2]
+DOC = ROOT / "docs" / "simulation.md"
+FIRST_HELD_OUT_SEED, HELD_OUT_SEEDS = 1_000_000, 1000
+LAB_SEEDS = 4
+
+
+def load(name, interval_seconds=None):
+    """By seed, by a scenario's name, or as `lab-KIND` or `lab-KIND:SEED`."""
+    if name.isdigit():
+        return generate(int(name), interval_seconds)
+    name, _, seed = name.partition(":")
+    case = SCENARIOS[name] if name in SCENARIOS else lab_case(name.removeprefix("lab-"), int(seed or 0))
+    case = replace(case, seed=int(seed or 0), interval_seconds=interval_seconds or case.interval_seconds)
+    return case, play(case)
+
+
+def _score(name, interval_seconds):
+    try:
+        return name, judge(*load(name, interval_seconds))
+    except Exception as error:
+        error.add_note(f"In the case {name}")
+        raise
+
+
+def _heading(score):
+    saved = "" if score.saved else ", unsaved"
+    return (
+        f"{score.kind} [{score.workflows} workflows, {score.per_second:.2g}/s of {score.run_seconds:.3g} s, "
+        f"every {score.interval_seconds:.0f} s{saved}]"
+    )
+
+
+def show_timeline(name, interval_seconds, every_round):
+    case, played = load(name, interval_seconds)
+    score, system = judge(case, played), case.system
+    print(f"{_heading(score)}, {system.workers} × {system.concurrency} slots, n8n {system.n8n_major}.x")
+    if case.incident:
+        print(f"For {duration(case.incident.seconds)}, {case.incident.story}.")
+    for at, workflow in case.edits:
+        print(f"At {at - case.onset:+.0f} s, {workflow.id} is edited to take {workflow.mean_seconds:.3g} s.")
+    before = None
+    for round_, report in reports_of(case, played):
+        wanted = "/".join(str(scale.desired_workers) for scale in report.scales) or "?"
+        verdict = f"{describe(report)}; wants {wanted} workers"
+        if every_round or verdict != before:
+            truth = f"{round_.bad_runs:4} bad {round_.waiting:4} waiting {round_.oldest_wait_seconds:5.0f} s"
+            print(f"{round_.at - case.onset:+8.0f} s {truth}  {verdict}")
+            if verdict != before and loud(report):
+                print(f"{'':42}{loud(report)[0].summary}")
+        before = verdict
+    print("; ".join(score.misses()) or "Nothing missed.")
+
+
+def _write(text):
+    git = partial(subprocess.check_output, text=True, cwd=ROOT)
+    commit = git(["git", "describe", "--always", "--dirty", "--exclude=*"]).strip()
+    marked = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end of results -->)", re.DOTALL)
+    results = f"One run of commit `{commit}` on {HELD_OUT_SEEDS:,} held-out seeds.\n\n{text}\n"
+    DOC.write_text(marked.sub(lambda _: results, DOC.read_text()))
+
+
+def _options():
+    parser = argparse.ArgumentParser(prog="python -m tests.simulation", description=__doc__)
+    parser.add_argument("--tuning", action="store_true", help="use the tuning seeds, and list each miss")
+    parser.add_argument("--count", type=int, help="how many cases; 1,000, or 100 with --tuning")
+    parser.add_argument("--first", type=int, default=0, help="how many seeds to skip")
+    parser.add_argument("--kind", action="append", choices=list(KINDS), help="only these kinds")
+    parser.add_argument("--named", action="store_true", help="the named scenarios and the lab's pace")
+    parser.add_argument("--timeline", metavar="CASE", help="show one seed, scenario or lab-KIND[:SEED]")
+    parser.add_argument("--every-round", action="store_true", help="in a timeline, not only the changes")
+    parser.add_argument("--interval", type=float, help="sample this often, whatever the pace")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    parser.add_argument("--write", action="store_true", help="put the tables in docs/simulation.md")
+    options = parser.parse_args()
+    chosen = (options.tuning, options.count, options.first, options.kind, options.named, options.interval)
+    if options.write and any(chosen):
+        parser.error("--write takes only a whole run of the held-out seeds")
+    return options
+
+
+def main():
+    options = _options()
+    if options.timeline:
+        show_timeline(options.timeline, options.interval, options.every_round)
+        return
+    first = options.first + (0 if options.tuning else FIRST_HELD_OUT_SEED)
+    seeds = (seed for seed in itertools.count(first) if not options.kind or kind_of(seed) in options.kind)
+    names = list(
+        map(str, itertools.islice(seeds, options.count or (100 if options.tuning else HELD_OUT_SEEDS)))
+    )
+    lab = [
+        f"lab-{kind}:{first + n}" for kind in LAB_FAULTS for n in range(1 if options.tuning else LAB_SEEDS)
+    ]
+    if options.named:
+        names, lab = list(SCENARIOS), [f"lab-{kind}" for kind in LAB_FAULTS]
+    elif options.kind:
+        lab = []
+    scores = {}
+    # A case keeps millions of readings alive, which the usual threshold would scan again and again.
+    with multiprocessing.Pool(options.jobs, gc.set_threshold, (200_000, 10, 10)) as pool:
+        for name, score in pool.imap(partial(_score, interval_seconds=options.interval), names + lab):
+            scores[name] = score
+            if options.named or (options.tuning and score.misses()):
+                result = "; ".join(score.misses()) or f"right after {score.seconds:.0f} s"
+                print(f"{name} {_heading(score)}: {result}", flush=True)
+            elif not options.tuning and len(scores) % 100 == 0:
+                print(f"{len(scores)} of {len(names + lab)} cases", file=sys.stderr)
+    text = table.render([scores[name] for name in names], [scores[name] for name in lab])
+    print(f"\n{text}\n\n{sum(os.times()[:4]):.0f} CPU-seconds")
+    if options.write:
+        _write(text)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,292 @@
+"""A discrete-event model of n8n in queue mode. It knows nothing of readings or of the diagnosis."""
+
+import heapq
+from bisect import bisect
+from collections import defaultdict, deque
+from dataclasses import dataclass, field
+from itertools import accumulate, count
+from random import Random
+from typing import NamedTuple
+
+import simpy
+
+from tests.simulation.system import Node, Workflow
+
+# Round trips to PostgreSQL. With 40 ms each, a real main took 8 calls a second on a pool of 2, and a real
+# worker took 0.26 s from `startedAt` to the first node.
+TRIPS_TO_ENQUEUE, TRIPS_TO_LOAD, TRIPS_TO_START, TRIPS_TO_SAVE = 6, 6, 6, 8
+REFUSE_AFTER_SECONDS = 5.0
+"""Main answers 503 once its own ping has waited this long for a connection."""
+
+REFUSAL_SECONDS = 0.02
+
+
+class Error(NamedTuple):
+    kind: str
+    code: str | None = None
+
+
+SERVER_ERROR, OWN_ERROR, RATE_LIMIT = Error("server", "503"), Error("own"), Error("rate_limit", "429")
+
+
+class NodeRun(NamedTuple):
+    node: Node
+    seconds: float
+    error: Error | None = None
+    pause_seconds: float = 0.0
+
+
+@dataclass(slots=True, eq=False)
+class Run:
+    workflow: Workflow
+    items: int
+    id: int = 0
+    created: float = 0.0
+    enqueued: float | None = None
+    taken: float | None = None
+    started: float | None = None
+    stopped: float | None = None
+    startup_seconds: float | None = None
+    status: str = "new"
+    worker: "Worker | None" = None
+    nodes: list[NodeRun] = field(default_factory=list)
+    affected: bool = False
+    """A fault failed or slowed it. Only the judge may read this."""
+
+    @property
+    def saved(self):
+        return self.status != "success" or self.workflow.saves_successes
+
+
+class Pool:
+    """A process's database connections, first come first served."""
+
+    def __init__(self, size, round_trip_seconds):
+        self.free_at = [0.0] * size
+        self.round_trip_seconds = round_trip_seconds
+
+    def use(self, now, trips):
+        """Seconds until the statements are done."""
+        done = max(now, self.free_at[0]) + trips * self.round_trip_seconds
+        heapq.heapreplace(self.free_at, done)
+        return done - now
+
+
+@dataclass(slots=True, eq=False)
+class Worker:
+    number: int
+    pool: Pool
+    started: float
+    active: int = 0
+    loop_free_at: float = 0.0
+    """Until when its event loop is taken."""
+    fails_jobs: bool = False
+
+
+@dataclass
+class Service:
+    """What a fault can change about a host."""
+
+    slowdown: float = 1.0
+    lanes: simpy.Resource | None = None
+    admits: int | None = None
+    """It answers 429 beyond this many calls at once."""
+    error: Error = SERVER_ERROR
+    error_ratio: float = 0.0
+    answers_again: simpy.Event | None = None
+    """While this is set, calls hang."""
+    in_progress: int = 0
+
+
+class N8n:
+    def __init__(self, system, seed, start):
+        self.system = system
+        self.env = simpy.Environment(start)
+        self.random = Random(f"model {seed}")
+        self.workflows = {workflow.id: workflow for workflow in system.workflows}
+        self.edits = 0
+        self.services = defaultdict(Service)
+        for host, lanes in system.lanes.items():
+            self.services[host].lanes = simpy.Resource(self.env, lanes)
+        self.broken = {}
+        """By workflow id: the share of runs that its first node fails."""
+        self.main_pool = Pool(system.pool_size, system.round_trip_seconds)
+        self.workers = []
+        self.waiting = {True: deque(), False: deque()}
+        """By whether the caller waits. Those jobs go first."""
+        self.active = {}
+        self.open = {}
+        self.finished = []
+        """Since the last sample."""
+        self.created = self.enqueued = self.departed = self.refused = 0
+        self._worker_numbers = count(1)
+        self.scale_to(system.workers)
+        self._start_traffic()
+
+    def scale_to(self, workers):
+        """A worker that is taken away finishes its jobs."""
+        del self.workers[workers:]
+        while len(self.workers) < workers:
+            pool = Pool(self.system.pool_size, self.system.round_trip_seconds)
+            self.workers.append(Worker(next(self._worker_numbers), pool, self.env.now))
+        self._dispatch()
+
+    def edit(self, workflow):
+        self.edits += workflow.version != self.workflows[workflow.id].version
+        self.workflows[workflow.id] = workflow
+
+    def after(self, seconds, action):
+        self.env.timeout(seconds).callbacks.append(lambda _: action())
+
+    def add_traffic(self, rates, until=float("inf"), rhythm=None):
+        """Poisson arrivals, at these rates by workflow id."""
+        ids, bounds = list(rates), list(accumulate(rates.values()))
+
+        def arrivals():
+            random, env = self.random, self.env
+            while True:
+                yield env.timeout(random.expovariate(bounds[-1]))
+                if env.now >= until:
+                    return
+                if rhythm is None or random.random() < rhythm(env.now):
+                    self.trigger(ids[bisect(bounds, random.random() * bounds[-1])])
+
+        if ids:
+            self.env.process(arrivals())
+
+    def trigger(self, workflow_id):
+        now, pool = self.env.now, self.main_pool
+        if pool.free_at[0] - now > REFUSE_AFTER_SECONDS:
+            self.refused += 1
+            return
+        workflow = self.workflows[workflow_id]
+        run = Run(workflow, workflow.draw_items(self.random))
+        # Only on 2.x does the wait for a connection fall between the row and the job.
+        if self.system.n8n_major > 1:
+            self._create(run)
+        self.after(pool.use(now, TRIPS_TO_ENQUEUE), lambda: self._enqueue(run))
+
+    def _start_traffic(self):
+        def on_schedule(workflow):
+            while True:
+                yield self.env.timeout(workflow.next_due(self.env.now) - self.env.now)
+                for place in range(workflow.batch):
+                    self.after(0.02 * place, lambda: self.trigger(workflow.id))
+
+        system = self.system
+        rates = {w.id: w.per_second for w in system.workflows if w.per_second and not w.period_seconds}
+        self.add_traffic(rates, rhythm=system.rhythm)
+        for workflow in system.workflows:
+            if workflow.period_seconds:
+                self.env.process(on_schedule(workflow))
+
+    def _create(self, run):
+        self.created += 1
+        run.id, run.created = self.created + 1_000_000, self.env.now
+        self.open[run.id] = run
+
+    def _enqueue(self, run):
+        if not run.id:
+            self._create(run)
+        self.enqueued += 1
+        run.enqueued = self.env.now
+        self.waiting[run.workflow.caller_waits].append(run)
+        self._dispatch()
+
+    def _dispatch(self):
+        while queue := self.waiting[True] or self.waiting[False]:
+            # Redis serves blocked workers in turn.
+            worker = next((w for w in self.workers if w.active < self.system.concurrency), None)
+            if worker is None:
+                return
+            self.workers.remove(worker)
+            self.workers.append(worker)
+            run = queue.popleft()
+            run.taken, run.worker = self.env.now, worker
+            worker.active += 1
+            self.active[run.id] = run
+            self.env.process(self._process(run, worker))
+
+    def _process(self, run, worker):
+        env = self.env
+        yield env.timeout(self._database(worker, TRIPS_TO_LOAD))
+        if worker.fails_jobs:
+            run.affected, run.status = True, "error"
+        else:
+            run.started, run.status = env.now, "running"
+            run.startup_seconds = self._database(worker, TRIPS_TO_START) + self.random.expovariate(200)
+            yield env.timeout(run.startup_seconds)
+            run.status = yield from self._nodes(run, worker)
+        run.stopped = env.now
+        self.finished.append(self.open.pop(run.id))
+        yield env.timeout(self._database(worker, TRIPS_TO_SAVE))
+        del self.active[run.id]
+        worker.active -= 1
+        self.departed += 1
+        self._dispatch()
+
+    def _database(self, worker, trips):
+        now = self.env.now
+        return max(worker.pool.use(now, trips), worker.loop_free_at - now)
+
+    def _nodes(self, run, worker):
+        broken = self.broken.get(run.workflow.id)
+        for node in run.workflow.nodes:
+            if broken and self.random.random() < broken:
+                run.affected = True
+                run.nodes.append(NodeRun(node, 0.002, OWN_ERROR))
+                return "error"
+            broken = None
+            done = yield from (self._call if node.host else self._compute)(run, node, worker)
+            run.nodes.append(done)
+            if done.error and not node.continues:
+                return "error"
+        return "success"
+
+    def _compute(self, run, node, worker):
+        seconds, wait = node.draw_seconds(self.random, run.items), 0.0
+        if node.blocks:
+            wait = max(0.0, worker.loop_free_at - self.env.now)
+            worker.loop_free_at = self.env.now + wait + seconds
+            # A node's clock starts when it has the event loop, so the wait shows in what came before.
+            if run.nodes:
+                run.nodes[-1] = run.nodes[-1]._replace(seconds=run.nodes[-1].seconds + wait)
+            else:
+                run.startup_seconds += wait
+        yield self.env.timeout(wait + seconds)
+        return NodeRun(node, seconds, OWN_ERROR if self.random.random() < node.error_ratio else None)
+
+    def _call(self, run, node, worker):
+        env, began = self.env, self.env.now
+        for attempt in range(node.tries):
+            if attempt:
+                yield env.timeout(node.pause_seconds)
+            error, by_fault = yield from self._request(run, node, self.services[node.host])
+            if worker.loop_free_at > env.now:
+                yield env.timeout(worker.loop_free_at - env.now)
+            if error is None:
+                return NodeRun(node, env.now - began)
+        run.affected |= by_fault
+        return NodeRun(node, env.now - began, error, (node.tries - 1) * node.pause_seconds)
+
+    def _request(self, run, node, service):
+        """The error, if any, and whether a fault caused it."""
+        env, random = self.env, self.random
+        full = service.admits is not None and service.in_progress >= service.admits
+        if full or (service.error_ratio and random.random() < service.error_ratio):
+            yield env.timeout(REFUSAL_SECONDS)
+            return RATE_LIMIT if full else service.error, True
+        seconds = node.draw_seconds(random, run.items) * self.system.service_pace(env.now) * service.slowdown
+        run.affected |= service.slowdown > 1 or service.answers_again is not None
+        service.in_progress += 1
+        if service.answers_again is not None:
+            yield service.answers_again
+        if service.lanes is None:
+            yield env.timeout(seconds)
+        else:
+            with service.lanes.request() as lane:
+                run.affected |= not lane.triggered
+                yield lane
+                yield env.timeout(seconds)
+        service.in_progress -= 1
+        return SERVER_ERROR if random.random() < node.error_ratio else None, False

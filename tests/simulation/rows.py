@@ -1,0 +1,74 @@
+"""One simulated run or workflow, as the collectors would report it."""
+
+from n8n_vitals.model.readings import executions
+from n8n_vitals.model.readings.executions import Execution, NodeTrace, Step, Trace
+from n8n_vitals.model.readings.queue import CALLER_WAITING, Job
+
+NO_CALLER = 100
+LOCK_SECONDS, LOCK_RENEW_SECONDS = 60.0, 10.0
+
+_TRIGGERS = {
+    "webhook": NodeTrace("Webhook", "n8n-nodes-base.webhook", "trigger"),
+    "trigger": NodeTrace("Schedule", "n8n-nodes-base.scheduleTrigger", "trigger"),
+}
+
+
+def execution_of(run, now):
+    workflow = run.workflow
+    age = now - (run.stopped or run.started or run.created)
+    return Execution(
+        run.id, workflow.id, run.status, workflow.mode, run.created, run.started, run.stopped, age
+    )
+
+
+def trace_of(run, now):
+    execution = execution_of(run, now)
+    if run.started is None:
+        return Trace(execution, error="other")
+    nodes = [_TRIGGERS[run.workflow.mode]]
+    for node, seconds, error, pause_seconds in run.nodes:
+        nodes.append(
+            NodeTrace(
+                node.name,
+                node.type,
+                "call" if node.host else "compute",
+                round(seconds, 3),
+                items=run.items,
+                host=node.host,
+                code=error and error.code,
+                failed=error is not None and not node.continues,
+                retries=node.tries > 1,
+                error_kind=error and error.kind,
+                error_digest=error and f"{error.kind}{error.code or ''}",
+                retry_pause_seconds=pause_seconds,
+            )
+        )
+    error = "node" if run.status == "error" else None
+    return Trace(execution, round(run.startup_seconds, 3), tuple(nodes), error)
+
+
+def job_of(run, now):
+    priority = CALLER_WAITING if run.workflow.caller_waits else NO_CALLER
+    known = (run.id, run.id, run.workflow.id, priority, now - run.enqueued)
+    if run.taken is None:
+        return Job(*known, enqueued_stamp=run.enqueued)
+    held = now - run.taken
+    lock_ttl = LOCK_SECONDS - held % LOCK_RENEW_SECONDS
+    return Job(*known, held, run.enqueued, run.taken, f"{run.worker.number:08x}", lock_ttl)
+
+
+def definition_of(workflow):
+    return executions.Workflow(
+        id=workflow.id,
+        name=workflow.name,
+        active=True,
+        version=f"v{workflow.version}",
+        saves_successes=None if workflow.saves_successes else False,
+        caller_waits=workflow.caller_waits,
+        scheduled=workflow.mode == "trigger",
+        steps=tuple(
+            Step(node.name, node.type, "call" if node.host else "compute", node.host, node.tries > 1)
+            for node in workflow.nodes
+            if not node.blocks
+        ),
+    )

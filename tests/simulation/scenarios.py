@@ -1,0 +1,73 @@
+"""Named cases: those in which a diagnosis by the clock goes wrong, and the lab's incidents."""
+
+from dataclasses import replace
+
+from tests.simulation import incidents
+from tests.simulation.case import NOON, Case
+from tests.simulation.deployments import split
+from tests.simulation.system import DAY, HOUR, Node, System, Workflow
+
+HOST = "api.example.com"
+
+
+def calling(workflow_id, per_second, seconds, host=HOST, sigma=0.3, **settings):
+    nodes = (Node("Prepare", 0.002, blocks=True), Node("Call", seconds, host, sigma))
+    return Workflow(workflow_id, per_second, nodes, **settings)
+
+
+def _beside_others(*workflows, **settings):
+    others = (calling("crm", 0.03, 1.0, "crm.example.com"), calling("mail", 0.02, 0.5, "mail.example.com"))
+    return System((*workflows, *others), **{"concurrency": 5, "stored_seconds": DAY} | settings)
+
+
+def _case(name, system, fault, *arguments, seconds=None):
+    incident = fault(system, NOON, *arguments)
+    return Case(name, system, replace(incident, seconds=seconds or incident.seconds))
+
+
+def _named():
+    one = _beside_others(calling("ask", 0.25, 20.0))
+    yield _case("slow-service-of-20-seconds", one, incidents.slow_service, HOST, 5, seconds=600)
+    for count in (24, 200):
+        many = split(_beside_others(calling("sync", 0.6, 3.0)), "sync", count)
+        yield _case(f"slow-host-behind-{count}-workflows", many, incidents.slow_service, HOST, 8, seconds=400)
+    busy = _beside_others(calling("orders", 2.0, 0.5), stored_seconds=HOUR)
+    yield _case("a-third-fail-before-they-start", busy, incidents.stray_worker)
+    for minutes in (2, 5):
+        rare = System((calling("report", 1 / (60 * minutes), 2.0),))
+        yield _case(f"503-once-in-{minutes}-minutes", rare, incidents.failing, HOST, seconds=HOUR)
+    rare = System((calling("report", 1 / 180, 2.0),))
+    yield _case("half-429-once-in-3-minutes", rare, incidents.throttled, HOST, 0.5, seconds=2 * HOUR)
+
+
+SCENARIOS = {case.name: case for case in _named()}
+
+
+def lab_system(**settings):
+    """The lab's usual traffic, fleet and services."""
+    workflows = (
+        calling("order-intake", 0.6, 0.25, "erp.localhost", 0.1),
+        calling("inventory-sync", 2.5, 0.6, "warehouse.localhost", 0.1),
+        calling("invoice-render", 0.3, 2.5, "renderer.localhost", 0.1),
+        calling("credit-check", 0.25, 2.0, "bureau.localhost", 0.1, caller_waits=True),
+    )
+    return System(workflows, **{"concurrency": 5, "stored_seconds": 600.0} | settings)
+
+
+LAB_FAULTS = {
+    "overload": lambda s, at: incidents.overload(s, at, [w for w in s.workflows if "invoice" in w.id], 1.45),
+    "slow": lambda s, at: incidents.slow_service(s, at, "warehouse.localhost", 10),
+    "slow-under-load": lambda s, at: incidents.overloaded_service(s, at, "warehouse.localhost", 2, 1.8),
+    "failing": lambda s, at: incidents.failing(s, at, "erp.localhost"),
+    "throttled": lambda s, at: incidents.throttled(s, at, "warehouse.localhost", 0.4),
+    "broken-workflow": lambda s, at: incidents.broken_workflow(s, at, s.workflows[0]),
+    "hung": lambda s, at: incidents.hung_service(s, at, "warehouse.localhost"),
+    "cpu-bound": lambda s, at: incidents.cpu_bound(s, at, s.workflows[1], 1.3),
+    "no-workers": incidents.no_workers,
+    "pool": lambda s, at: incidents.slow_database(s, at, 1.4, False),
+}
+
+
+def lab_case(kind, seed=0):
+    system = lab_system(n8n_major=1 + seed % 2)
+    return Case(f"lab-{kind}", system, LAB_FAULTS[kind](system, NOON), seed=seed)
