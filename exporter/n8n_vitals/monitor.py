@@ -81,6 +81,8 @@ class Monitor:
         if not self._ticking.acquire(blocking=False):
             return  # stop() has taken the lock for good.
         try:
+            if memory := self._store.take_restored_memory():
+                self._assessor = Assessor(self._deployment, memory)
             snapshot = self._assessor.assess(samples, self.now())
             self._record(snapshot, samples)
             self._publisher.counters.add(samples, snapshot)

@@ -1,6 +1,7 @@
 """A recording, offered to the dashboard as if it were live and time stood still."""
 
 import math
+import sqlite3
 from dataclasses import dataclass, replace
 from importlib.resources import as_file, files
 from pathlib import Path
@@ -8,9 +9,10 @@ from pathlib import Path
 from n8n_vitals.history import schema
 from n8n_vitals.history.ledger import Ledger
 from n8n_vitals.history.reader import Reader
-from n8n_vitals.history.recording import Point, RecordingError, read_entries
+from n8n_vitals.history.recording import MAX_WORKFLOWS, Point, RecordingError, read_entries, too_large
 from n8n_vitals.history.writer import Tick, Writer
 from n8n_vitals.model.history import Change, History, Incident
+from n8n_vitals.model.readings.executions import WorkflowsReading
 from n8n_vitals.model.run_log import FailureRecord
 from n8n_vitals.model.snapshot import HistoryHealth, Publication, Snapshot
 from n8n_vitals.outputs.publisher import Publisher
@@ -35,7 +37,7 @@ def open_replay(path: Path, at: float | None = None, path_prefix: str = "") -> R
     try:
         last = _load(path, math.inf if at is None else at, writer, publisher)
         publication = publisher.publish(last, HistoryHealth(), {})
-    except (ValueError, LookupError, ArithmeticError, OSError) as error:
+    except (ValueError, LookupError, ArithmeticError, OSError, sqlite3.IntegrityError) as error:
         raise RecordingError(f"{path} is damaged: it holds an impossible figure ({error})") from None
     return Replay(publication, Reader(writer, last.deployment.interval_seconds, lambda error: None))
 
@@ -54,8 +56,12 @@ def _load(path: Path, until: float, writer: Writer, publisher: Publisher) -> Sna
                 ledger = entry
             case Tick(snapshot) if snapshot.report.sampled_at <= until:
                 writer.write(entry, ledger)
+                if len(writer.ledger.accounts) > MAX_WORKFLOWS:
+                    raise too_large(path, f"it has more than {MAX_WORKFLOWS:,} workflows")
                 publisher.counters.add(entry.samples, snapshot)
                 first_at, last, ledger = min(first_at, snapshot.report.sampled_at), snapshot, None
+            case WorkflowsReading():
+                writer.workflow_lists.write_deleted(entry.workflows, 0)
             case Point() if entry.at + schema.FINE <= until:
                 writer.write_point(schema.FINE, entry.at, entry.values)
             case Incident() if last and entry.started_at <= until:

@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from pathlib import Path
 
 from n8n_vitals.history.incidents import IncidentTracker
 from n8n_vitals.history.writer import Tick
@@ -24,6 +25,8 @@ from n8n_vitals.model.snapshot import Snapshot
 T0 = 1_798_156_800.0
 """2026-12-25T00:00:00Z."""
 HOUR, DAY = 3600, 86400
+
+FORMATS = Path(__file__).with_name("formats")
 
 DEPLOYMENT = Deployment()
 NO_WORKFLOWS = WorkflowsReading()
@@ -69,6 +72,14 @@ def record(store, ticks):
         tracker = tracker or IncidentTracker(one.snapshot.report.sampled_at, store.handover().open_incidents)
         store.write(replace(one, incidents=tracker.update(one.snapshot.report)[0]))
     return store
+
+
+def leaves(value, path=()):
+    """Every plain value in decoded JSON, by its path."""
+    if not isinstance(value, dict | list):
+        return {path: value}
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    return {place: leaf for key, item in items for place, leaf in leaves(item, (*path, key)).items()}
 
 
 def many_workflows(count):

@@ -54,7 +54,7 @@ def use_for_something_else(file):
 
 def stamp_as_newer(file):
     with closing(sqlite3.connect(file)) as db:
-        db.execute("PRAGMA user_version = 2")
+        db.execute("PRAGMA user_version = 99")
 
 
 @pytest.mark.parametrize(
@@ -80,6 +80,33 @@ def test_a_file_that_cannot_be_trusted_is_left_as_it_is(tmp_path, open_store, ca
 
     file.rename(tmp_path / "moved")
     assert record(store, ticks(2 * HOUR)).health.state == "ok"
+
+
+@pytest.mark.parametrize("spoil", [overwrite_everything, overwrite_the_middle, cut_off, stamp_as_newer])
+def test_a_file_that_is_restored_in_place_is_used_again_with_its_baselines(tmp_path, open_store, spoil):
+    file = tmp_path / FILE_NAME
+    record(open_store(), ticks(0)).close("learned")
+    backup = file.read_bytes()
+    spoil(file)
+    store = record(open_store(), ticks(HOUR))
+    file.write_bytes(backup[:30000])
+    assert record(store, ticks(HOUR + 60)).health.state == "damaged"
+
+    file.write_bytes(backup)
+    record(store, ticks(2 * HOUR))
+
+    assert (store.health.state, store.reader.span()) == ("ok", (T0, T0 + 2 * HOUR + 10))
+    assert [store.take_restored_memory(), store.take_restored_memory()] == ["learned", None]
+
+
+def test_a_file_that_is_swapped_for_another_is_not_written_unseen(tmp_path, open_store):
+    record(open_store(tmp_path / "other"), ticks(0)).close()
+    store = record(open_store(), ticks(HOUR))
+
+    (tmp_path / "other" / FILE_NAME).rename(tmp_path / FILE_NAME)
+    record(store, ticks(2 * HOUR, 10)).close()
+
+    assert open_store().reader.span() == (T0, T0 + 2 * HOUR + 45)
 
 
 def test_an_unwritable_directory_is_used_once_it_is_mended(tmp_path, open_store):
@@ -154,7 +181,7 @@ from n8n_vitals.history.store import Store
 from tests.runtime.builders import *
 store = Store(pathlib.Path(sys.argv[1]), 14, 5.0)
 for n in itertools.count():
-    record(store, [tick(T0 + 60 * n, outcomes(a=1))])
+    record(store, [tick(T0 + 5 * n, outcomes(a=1))])
     print(n, flush=True)
 """
 
@@ -168,5 +195,5 @@ def test_every_finished_tick_survives_kill_9(tmp_path, open_store, pytestconfig)
     store = open_store()
     first, last = store.reader.span()
     assert store.health.state == "ok"
-    assert last >= T0 + 60 * 49
-    assert store.reader.workflow_totals(first, last).workflows["a"].succeeded == (last - first) / 60
+    assert last >= T0 + 5 * 49
+    assert store.reader.workflow_totals(first, last).workflows["a"].succeeded == (last - first) / 5

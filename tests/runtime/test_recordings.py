@@ -115,7 +115,7 @@ def test_masking_leaves_no_name_in_any_field_or_sentence(store, exported):
         (gzip.compress(b"[1, 2]\n"), "is not a recording"),
         (gzip.compress(bytes(10_000_000)), "is not a recording"),
         (gzip.compress(HEADER), "holds no report"),
-        (gzip.compress(HEADER.replace(b"1}", b"2}")), "from a newer n8n-vitals"),
+        (gzip.compress(HEADER.replace(b"1}", b"99}")), "from a newer n8n-vitals"),
         (gzip.compress(HEADER + b'{"report": {"status": "fine"}}\n'), "damaged at line 2: report.status"),
         (gzip.compress(HEADER + b"[" * 100_000), "damaged at line 2"),
         (gzip.compress(HEADER + b" " * 40_000_000, 1), "more than a recording can hold"),

@@ -19,7 +19,8 @@ class Codec(Generic[T]):
     def __init__(self, kind: type[T]) -> None:
         # pydantic takes a configuration for a union, but not for a bare dataclass.
         union: Any = kind | None
-        self._adapter: TypeAdapter[Any] = TypeAdapter(union, config=ConfigDict(ser_json_inf_nan="constants"))
+        config = ConfigDict(ser_json_inf_nan="constants", defer_build=True)
+        self._adapter: TypeAdapter[Any] = TypeAdapter(union, config=config)
 
     def to_json(self, value: T) -> bytes:
         return self._adapter.dump_json(value, warnings=False)

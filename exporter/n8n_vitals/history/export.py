@@ -8,16 +8,20 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from n8n_vitals import __version__
-from n8n_vitals.history import codec, schema
+from n8n_vitals.history import codec, schema, totals
 from n8n_vitals.history.masking import Mask
 from n8n_vitals.history.reader import UNREADABLE
 from n8n_vitals.history.recording import FORMAT, VERSION, RecordingError
 from n8n_vitals.history.run_log import failures
+from n8n_vitals.history.workflow_lists import CHANGES, WorkflowChanges, WorkflowLists
+from n8n_vitals.model.readings.executions import Workflow, WorkflowsReading
 from n8n_vitals.outputs.status import iso
 
 DEFAULT_SECONDS = 2 * 3600
+WORKFLOWS_PER_LINE = 1000
 LINGER_SECONDS = 600
 """Longer than a report can rest on a reading that is no longer the latest."""
 
@@ -29,6 +33,15 @@ class Stretch:
     start: float
     end: float
     reports: int
+
+
+class _StoredTick(NamedTuple):
+    id: int
+    at: float
+    deployment: int
+    workflows: int
+    fresh: str
+    report: bytes
 
 
 def export(
@@ -110,6 +123,10 @@ def _lines(db: sqlite3.Connection, stretch: Stretch) -> Iterator[bytes]:
             name: round(value, 4) for name, value in zip(names, figures, strict=True) if value is not None
         }
         yield json.dumps({"point": {"at": at, "values": values}}, separators=(",", ":")).encode()
+    deleted = db.execute("SELECT id, name FROM deleted_workflows WHERE at <= ?", [stretch.end])
+    while rows := deleted.fetchmany(WORKFLOWS_PER_LINE):
+        reading = WorkflowsReading(tuple(Workflow(*row) for row in rows))
+        yield b'{"deleted_workflows":%s}' % codec.WORKFLOWS.to_json(reading)
     for (blob,) in db.execute(_INCIDENTS, span):
         yield _line("incident", blob)
     for row in db.execute("SELECT * FROM changes WHERE at BETWEEN ? AND ? ORDER BY at", span):
@@ -129,30 +146,45 @@ def _lines_with_names(db: sqlite3.Connection, stretch: Stretch) -> Iterator[byte
 
 
 def _ticks(db: sqlite3.Connection, stretch: Stretch) -> Iterator[bytes]:
-    documents: dict[str, int] = {}
-    previous_at = None
-    reports = (
-        "SELECT at, deployment, workflows, fresh, data FROM reports WHERE at BETWEEN ? AND ? ORDER BY at"
+    previous = None
+    reports = db.execute(
+        "SELECT id, at, deployment, workflows, fresh, data FROM reports WHERE at BETWEEN ? AND ? ORDER BY at",
+        (stretch.start, stretch.end),
     )
-    for at, deployment, workflows, fresh, report in db.execute(reports, (stretch.start, stretch.end)):
-        for kind, id in (("deployment", deployment), ("workflows", workflows)):
-            if documents.get(kind) != id:
-                documents[kind] = id
-                yield _line(kind, db.execute("SELECT data FROM documents WHERE id = ?", [id]).fetchone()[0])
+    for tick in map(_StoredTick._make, reports):
+        if previous is None or previous.deployment != tick.deployment:
+            (blob,) = db.execute("SELECT data FROM documents WHERE id = ?", [tick.deployment]).fetchone()
+            yield _line("deployment", blob)
+        yield from _workflows(db, tick, previous)
 
-        if previous_at is None:
-            # The first report also rests on samples and totals from before the stretch.
+        if previous is None:
+            # The first report also rests on samples from before the stretch.
             samples = db.execute(
                 "SELECT data FROM samples WHERE at = ? OR id IN (SELECT value FROM json_each(?)) ORDER BY id",
-                (at, fresh),
+                (tick.at, tick.fresh),
             )
-            totals = db.execute("SELECT data FROM totals WHERE at <= ? ORDER BY at DESC LIMIT 1", [at])
         else:
-            samples = db.execute(
-                "SELECT data FROM samples WHERE at > ? AND at <= ? ORDER BY id", (previous_at, at)
-            )
-            totals = db.execute("SELECT data FROM totals WHERE at = ? AND at > ? LIMIT 1", (at, previous_at))
+            sql = "SELECT data FROM samples WHERE at > ? AND at <= ? ORDER BY id"
+            samples = db.execute(sql, (previous.at, tick.at))
         yield from (_line("sample", blob) for (blob,) in samples)
-        yield from (_line("totals", blob) for (blob,) in totals)
-        yield _line("report", report, f',"fresh":{json.dumps(list(json.loads(fresh)))}')
-        previous_at = at
+        # Along unbroken ticks, a reader adds up the totals from the samples.
+        if (previous is None or previous.id != tick.id - 1) and (ledger := totals.ledger_at(db, tick.at)):
+            yield b'{"totals":%s}' % codec.LEDGER.to_json(ledger)
+        yield _line("report", tick.report, f',"fresh":{json.dumps(list(json.loads(tick.fresh)))}')
+        previous = tick
+
+
+def _workflows(db: sqlite3.Connection, tick: _StoredTick, previous: _StoredTick | None) -> Iterator[bytes]:
+    if previous and previous.workflows == tick.workflows and previous.id < tick.id:
+        changes = db.execute(
+            "SELECT data FROM workflow_changes WHERE document = ? AND report > ? AND report <= ? "
+            "ORDER BY report",
+            (tick.workflows, previous.id, tick.id),
+        )
+        yield from (_line("workflow_changes", blob) for (blob,) in changes)
+        return
+    workflows = WorkflowLists(db).read(tick.workflows, tick.id).workflows
+    yield b'{"workflows":%s}' % codec.WORKFLOWS.to_json(WorkflowsReading(workflows[:WORKFLOWS_PER_LINE]))
+    for first in range(WORKFLOWS_PER_LINE, len(workflows), WORKFLOWS_PER_LINE):
+        more = WorkflowChanges(workflows[first : first + WORKFLOWS_PER_LINE])
+        yield b'{"workflow_changes":%s}' % CHANGES.to_json(more)

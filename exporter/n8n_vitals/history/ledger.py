@@ -7,11 +7,13 @@ copies, which costs the same for a minute as for two weeks, and stays exact when
 import operator
 from dataclasses import dataclass, field
 
+from n8n_vitals.model.deployment import Deployment
 from n8n_vitals.model.history import Totals, WorkflowTotal
 from n8n_vitals.model.readings import Sample
 from n8n_vitals.model.readings.executions import ExecutionsReading
 from n8n_vitals.model.running_totals import RunningTotals, increments
-from n8n_vitals.model.snapshot import Snapshot
+
+_NO_RUNS = tuple(RunningTotals().run_buckets)
 
 
 @dataclass(slots=True)
@@ -20,12 +22,12 @@ class Ledger:
     observed_seconds: float = 0.0
     accounts: dict[str, RunningTotals] = field(default_factory=dict)
 
-    def add(self, samples: tuple[Sample, ...], snapshot: Snapshot) -> None:
-        self.at = snapshot.report.sampled_at
+    def add(self, samples: tuple[Sample, ...], deployment: Deployment, at: float) -> None:
+        self.at = at
         for sample in samples:
             if isinstance(sample.reading, ExecutionsReading):
                 self.observed_seconds += sample.reading.elapsed_seconds
-            for step in increments(sample.reading, snapshot.deployment):
+            for step in increments(sample.reading, deployment):
                 if step.tally.workflow_id not in self.accounts:
                     self.accounts[step.tally.workflow_id] = RunningTotals()
                 self.accounts[step.tally.workflow_id].add(step, self.at)
@@ -48,6 +50,10 @@ class Ledger:
         )
 
 
+def _subtracted(now: list[int], then: list[int]) -> tuple[int, ...]:
+    return _NO_RUNS if now == then else tuple(map(operator.sub, now, then))
+
+
 def _difference(workflow_id: str, now: RunningTotals, then: RunningTotals) -> WorkflowTotal:
     if now.succeeded < then.succeeded or now.failed < then.failed or now.slot_seconds < then.slot_seconds:
         then = RunningTotals()  # It was forgotten in between.
@@ -61,7 +67,7 @@ def _difference(workflow_id: str, now: RunningTotals, then: RunningTotals) -> Wo
         stored_bytes=now.stored_bytes - then.stored_bytes,
         wait_sum_seconds=now.wait_sum_seconds - then.wait_sum_seconds,
         run_sum_seconds=now.run_sum_seconds - then.run_sum_seconds,
-        wait_buckets=tuple(map(operator.sub, now.wait_buckets, then.wait_buckets)),
-        run_buckets=tuple(map(operator.sub, now.run_buckets, then.run_buckets)),
+        wait_buckets=_subtracted(now.wait_buckets, then.wait_buckets),
+        run_buckets=_subtracted(now.run_buckets, then.run_buckets),
         last_success_at=now.last_success_at,
     )

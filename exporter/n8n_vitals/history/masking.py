@@ -52,7 +52,7 @@ _VOCABULARY = {
     *("kind", "id", "name", "source", "sources", "collector", "fresh", "finding", "setting", "timezone"),
     *("status", "mode", "state", "severity", "confidence", "bottleneck", "unit", "origin", "owner", "scope"),
     *("role", "workflow_id", "target_workflow_id", "version", "n8n_version", "code", "verb"),
-    *("eviction_policy", "table", "error_kind", "error_digest", "outcome", "category"),
+    *("removed_ids", "eviction_policy", "table", "error_kind", "error_digest", "outcome", "category"),
 }
 """Keys that hold our own words or an id. Every other text is searched for names."""
 
@@ -73,7 +73,8 @@ class Mask:
         self._workflow_ids: set[str] = set()
         for line in lines:
             entry = json.loads(line)
-            self._workflow_ids.update(w["id"] for w in entry.get("workflows", {}).get("workflows", ()))
+            for kind in ("workflows", "workflow_changes", "deleted_workflows"):
+                self._workflow_ids.update(w["id"] for w in entry.get(kind, {}).get("workflows", ()))
             _walk(entry, "", "", self._learn)
         for id in self._workflow_ids:
             self._stand_ins.pop(id, None)

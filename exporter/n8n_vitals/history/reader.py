@@ -7,13 +7,11 @@ import threading
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from n8n_vitals.history import codec
-from n8n_vitals.history.ledger import Ledger
+from n8n_vitals.history import codec, totals
 from n8n_vitals.history.points import SERIES
 from n8n_vitals.history.run_log import past_totals
 from n8n_vitals.history.run_log.reader import RunLogReader
@@ -32,8 +30,6 @@ LONGEST_GAP_SECONDS = 1900
 _STEPS = (15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 86400)
 
 UNREADABLE = (sqlite3.Error, zlib.error, ValidationError, json.JSONDecodeError)
-
-_unpack_workflows = lru_cache(maxsize=2)(codec.WORKFLOWS.unpack)
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,27 +51,27 @@ class Reader:
         self.lock = threading.RLock()
         self._interval_seconds = interval_seconds
         self._on_error = on_error
+        self._last_totals: tuple[object, Totals] | None = None
         self.run_log = RunLogReader(self._rows, self._values)
 
-    def _rows(self, sql: str, *parameters: object) -> list[Any]:
+    def _guarded(self, read: Callable[[], T]) -> T | None:
         with self.lock:
             try:
-                return self.writer.db.execute(sql, parameters).fetchall()
-            except sqlite3.Error as error:
+                return read()
+            except (sqlite3.Error, zlib.error) as error:
                 self._on_error(error)
-                return []
+            except ValidationError:
+                pass  # Its checksum is right, so the file is sound: only this value is lost.
+            return None
+
+    def _rows(self, sql: str, *parameters: object) -> list[Any]:
+        return self._guarded(lambda: self.writer.db.execute(sql, parameters).fetchall()) or []
 
     def _values(self, unpack: Callable[[bytes], T], sql: str, *parameters: object) -> list[T]:
         return [value for (blob,) in self._rows(sql, *parameters) if (value := self._decoded(unpack, blob))]
 
     def _decoded(self, unpack: Callable[[bytes], T], blob: bytes) -> T | None:
-        try:
-            return unpack(blob)
-        except zlib.error as error:
-            self._on_error(error)
-        except ValidationError:
-            pass  # Its checksum is right, so the file is sound: only this value is lost.
-        return None
+        return self._guarded(lambda: unpack(blob))
 
     def span(self) -> tuple[float, float] | None:
         rows = self._rows(
@@ -90,7 +86,7 @@ class Reader:
 
     def at(self, time: float) -> Snapshot | None:
         rows = self._rows(
-            "SELECT report.data, deployment.data, workflows.data, fresh FROM reports AS report "
+            "SELECT report.data, deployment.data, report.workflows, fresh, report.id FROM reports AS report "
             "JOIN documents AS deployment ON deployment.id = report.deployment "
             "JOIN documents AS workflows ON workflows.id = report.workflows "
             "WHERE at BETWEEN ? AND ? ORDER BY at DESC LIMIT 1",
@@ -102,7 +98,7 @@ class Reader:
             return None
         report = self._decoded(codec.REPORT.unpack, rows[0][0])
         deployment = self._decoded(codec.DEPLOYMENT.unpack, rows[0][1])
-        workflows = self._decoded(_unpack_workflows, rows[0][2])
+        workflows = self._guarded(lambda: self.writer.workflow_lists.read(rows[0][2], rows[0][4]))
         if not (report and deployment and workflows):
             return None
         samples = self._values(
@@ -161,21 +157,25 @@ class Reader:
         return past_totals.added_to(self._watched_totals(start, end), start, end, self._rows)
 
     def _watched_totals(self, start: float, end: float) -> Totals:
-        earlier = self._ledger_at(start)
-        with self.lock:
-            later = self.writer.ledger if self.writer.ledger.at <= end else self._ledger_at(end)
-            if earlier is None or later is None or later.at < earlier.at:
-                return Totals(start, end)
-            return later.since(earlier)
+        return self._guarded(lambda: self._totals(start, end)) or Totals(start, end)
 
-    def _ledger_at(self, time: float) -> Ledger | None:
-        nearest = self._values(
-            codec.LEDGER.unpack,
-            "SELECT data FROM totals WHERE at = coalesce("
-            "(SELECT max(at) FROM totals WHERE at <= ?), (SELECT min(at) FROM totals)) LIMIT 1",
-            time + 0.001,
-        )
-        return nearest[0] if nearest else None
+    def _totals(self, start: float, end: float) -> Totals | None:
+        """The last answer is kept, since everyone who has a page open asks the same at each tick."""
+        db, latest = self.writer.db, self.writer.ledger
+        tick = "(SELECT max(at) FROM reports WHERE at <= ? + 0.001)"
+        question = self.writer, start // 60, *db.execute(f"SELECT {tick}, {tick}", (start, end)).fetchone()
+        if self._last_totals and self._last_totals[0] == question:
+            return self._last_totals[1]
+        self._last_totals = None
+        earlier = totals.ledger_at(db, start, nearest=True)
+        later = latest if latest.at <= end + 0.001 else totals.ledger_at(db, end)
+        if earlier is None or later is None or later.at < earlier.at or later.at > end + 0.001:
+            return None
+        self._last_totals = question, later.since(earlier)
+        return self._last_totals[1]
+
+    def deleted_workflow_names(self) -> dict[str, str]:
+        return dict(self._rows("SELECT id, name FROM deleted_workflows"))
 
     def workflow_runs(self, workflow_id: str, start: float, end: float) -> Runs:
         executions: dict[int, Execution] = {}

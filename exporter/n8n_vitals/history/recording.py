@@ -5,13 +5,15 @@ import json
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import SchemaValidator
 
-from n8n_vitals.history.codec import Codec
 from n8n_vitals.history.ledger import Ledger
+from n8n_vitals.history.workflow_lists import WorkflowChanges, with_changes
 from n8n_vitals.history.writer import Tick
 from n8n_vitals.model.deployment import Deployment
 from n8n_vitals.model.history import Change, Incident
@@ -22,10 +24,18 @@ from n8n_vitals.model.run_log import FailureRecord
 from n8n_vitals.model.snapshot import Snapshot
 
 FORMAT = "n8n-vitals-recording"
-VERSION = 1
+VERSION = 2
 MAX_FILE_BYTES = 250_000_000
 MAX_UNPACKED_BYTES = 3_000_000_000
+MAX_EXPANSION = 300
+"""Times the file's size. A recording of an idle n8n, which compresses best, stays far below this."""
 MAX_LINE_BYTES = 32_000_000
+MAX_VALUES = 1_500_000
+MAX_OBJECTS = 200_000
+"""Both: in one line, and in all the samples of one report. They bound the memory, which bytes do not."""
+MAX_WORKFLOWS = 100_000
+MIN_LINE_BYTES = 100
+"""What a shorter line counts as, since it takes as long to read."""
 
 
 class RecordingError(Exception):
@@ -44,6 +54,8 @@ class _Line:
 
     deployment: Deployment | None = None
     workflows: WorkflowsReading | None = None
+    workflow_changes: WorkflowChanges | None = None
+    deleted_workflows: WorkflowsReading | None = None
     sample: Sample | None = None
     totals: Ledger | None = None
     report: Report | None = None
@@ -55,7 +67,22 @@ class _Line:
     failures: FailureRecord | None = None
 
 
-_LINE = Codec(_Line)
+Entry = Tick | Ledger | WorkflowsReading | Point | Incident | Change | FailureRecord
+
+
+def _failing_fast(schema: Any) -> Any:
+    """pydantic otherwise keeps an error for every wrong item: a gigabyte for a line of a million zeros."""
+    if isinstance(schema, list):
+        return [_failing_fast(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    copy = {key: value if key == "default" else _failing_fast(value) for key, value in schema.items()}
+    return copy | {"fail_fast": True} if schema.get("type") in ("list", "tuple", "dict") else copy
+
+
+@cache
+def _line_validator() -> SchemaValidator:
+    return SchemaValidator(_failing_fast(TypeAdapter(_Line).core_schema))
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,14 +118,20 @@ def read_recording(path: Path) -> Recording:
     return recording
 
 
-def read_entries(path: Path) -> Iterator[Tick | Ledger | Point | Incident | Change | FailureRecord]:
-    """One entry at a time. A ledger comes before the tick that it belongs to."""
+def read_entries(path: Path) -> Iterator[Entry]:
+    """One entry at a time. A ledger comes before its tick. A list of workflows is of deleted ones."""
     deployment, workflows = None, WorkflowsReading()
     samples: list[Sample] = []
     latest: dict[str, Reading] = {}
     has_report = False
     for line in _lines(path):
         deployment, workflows = line.deployment or deployment, line.workflows or workflows
+        if line.workflow_changes:
+            workflows = with_changes(workflows, [line.workflow_changes])
+        if len(workflows.workflows) > MAX_WORKFLOWS:
+            raise too_large(path, f"it has more than {MAX_WORKFLOWS:,} workflows")
+        if line.deleted_workflows:
+            yield line.deleted_workflows
         if sample := line.sample:
             samples.append(
                 replace(sample, reading=workflows) if isinstance(sample.reading, WorkflowsReading) else sample
@@ -115,20 +148,61 @@ def read_entries(path: Path) -> Iterator[Tick | Ledger | Point | Incident | Chan
         raise RecordingError(f"{path} holds no report")
 
 
+def too_large(path: Path, why: str) -> RecordingError:
+    return RecordingError(f"{path} unpacks to more than a recording can hold: {why}")
+
+
+class _Limits:
+    """Refuses a line before it is parsed, from counts that cost next to nothing."""
+
+    def __init__(self, path: Path, file_bytes: int) -> None:
+        self._path = path
+        # A pipe has no size.
+        self.bytes_left = min(MAX_UNPACKED_BYTES, 1_000_000 + MAX_EXPANSION * (file_bytes or MAX_FILE_BYTES))
+        self._held = self._with_line = 0, 0, 0
+        self._has_deployment = False
+
+    def admit(self, text: bytes, number: int) -> None:
+        self.bytes_left -= max(len(text), MIN_LINE_BYTES)
+        size, values, objects = self._with_line = (
+            self._held[0] + len(text),
+            self._held[1] + text.count(b","),
+            self._held[2] + text.count(b"{") + text.count(b"["),
+        )
+        if self.bytes_left < 0:
+            why = f"more than {MAX_EXPANSION} times its size, or {MAX_UNPACKED_BYTES // 10**9} GB"
+        elif size >= MAX_LINE_BYTES:
+            why = f"more than {MAX_LINE_BYTES // 10**6} MB for one report"
+        elif values > MAX_VALUES or objects > MAX_OBJECTS:
+            why = f"more than {MAX_VALUES:,} values or {MAX_OBJECTS:,} objects for one report"
+        else:
+            return
+        raise too_large(self._path, f"{why}, at line {number}")
+
+    def note(self, line: _Line) -> None:
+        """Samples stay in memory until their report comes."""
+        self._has_deployment |= line.deployment is not None
+        if line.report and self._has_deployment:
+            self._held = 0, 0, 0
+        elif line.sample:
+            self._held = self._with_line
+
+
 def _lines(path: Path) -> Iterator[_Line]:
     number = 1
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
+        if (size := path.stat().st_size) > MAX_FILE_BYTES:
             raise RecordingError(f"{path} is larger than a recording can be: {MAX_FILE_BYTES // 10**6} MB")
         with gzip.open(path) as file:
             _check_header(file, path)
-            while text := file.readline(MAX_LINE_BYTES):
+            limits = _Limits(path, size)
+            while text := file.readline(min(MAX_LINE_BYTES, limits.bytes_left + 1)):
                 number += 1
-                if len(text) >= MAX_LINE_BYTES or file.tell() > MAX_UNPACKED_BYTES:
-                    raise RecordingError(
-                        f"{path} unpacks to more than a recording can hold, at line {number}"
-                    )
-                yield _LINE.from_json(text) or _Line()
+                limits.admit(text, number)
+                if not text.isspace():
+                    line = _line_validator().validate_json(text)
+                    limits.note(line)
+                    yield line
     except gzip.BadGzipFile as error:
         if number > 1:
             raise RecordingError(f"{path} is damaged: {error}") from None
@@ -141,9 +215,9 @@ def _lines(path: Path) -> Iterator[_Line]:
     except OSError as error:
         raise RecordingError(f"Cannot read {path}: {error.strerror}") from None
     except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"]))
-        raise RecordingError(f"{path} is damaged at line {number}: {place} {first['msg']}") from None
+        first = error.errors(include_input=False)[0]
+        fault = " ".join(f"{'.'.join(map(str, first['loc']))} {first['msg']}"[:300].split())
+        raise RecordingError(f"{path} is damaged at line {number}: {fault}") from None
 
 
 def _check_header(file: IO[bytes] | gzip.GzipFile, path: Path) -> None:

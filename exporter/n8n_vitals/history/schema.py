@@ -9,7 +9,7 @@ from n8n_vitals.history.points import SERIES
 from n8n_vitals.history.run_log.tables import TABLES as RUN_LOG_TABLES
 
 FILE_NAME = "history.sqlite3"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 APPLICATION_ID = int.from_bytes(b"n8nV")
 
 TICK, FINE, COARSE = 0, 15, 300
@@ -56,6 +56,20 @@ CREATE INDEX incidents_by_time ON incidents (started_at, ended_at);
 CREATE TABLE changes (at REAL NOT NULL, kind TEXT NOT NULL, text TEXT NOT NULL, workflow_id TEXT);
 CREATE INDEX changes_by_time ON changes (at);
 """
+"""As in format 1. A new file is made in that format and then migrated, so that all files are alike."""
+
+_MIGRATIONS = {
+    2: """
+CREATE {temporary} TABLE workflow_changes (
+    document INTEGER NOT NULL, report INTEGER NOT NULL, data BLOB NOT NULL, PRIMARY KEY (document, report)
+);
+CREATE {temporary} TABLE deleted_workflows (id TEXT PRIMARY KEY, name TEXT NOT NULL, at REAL NOT NULL);
+REPLACE INTO deleted_workflows
+    SELECT workflow_id, substr(text, 2, length(text) - length('“” was deleted')), at FROM changes
+    WHERE workflow_id IS NOT NULL AND text LIKE '“%” was deleted' ORDER BY at;
+""",
+}
+"""By the format that each leads to. For a file that is only read, they make temporary tables."""
 
 
 class NewerFormatError(Exception):
@@ -71,6 +85,8 @@ def open_for_reading(path: Path) -> sqlite3.Connection:
             raise sqlite3.DatabaseError("it is another program's database")
         if (version := db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
             raise NewerFormatError(f"it has format {version}, and this version reads up to {FORMAT_VERSION}")
+        if version:
+            db.executescript(f"PRAGMA temp_store = MEMORY; {_migrations_after(version, temporary='TEMP')}")
     except BaseException:
         db.close()
         raise
@@ -95,6 +111,10 @@ def open_temporary() -> sqlite3.Connection:
     return _prepared("")
 
 
+def _migrations_after(version: int, temporary: str = "") -> str:
+    return "".join(sql.format(temporary=temporary) for to, sql in _MIGRATIONS.items() if to > version)
+
+
 def _prepared(name: str) -> sqlite3.Connection:
     db = sqlite3.connect(name, check_same_thread=False)
     try:
@@ -109,8 +129,10 @@ def _prepared(name: str) -> sqlite3.Connection:
                 f"CREATE INDEX {table}_by_keep ON {table} (keep, at);"
                 for table in GRADED_TABLES
             )
-            stamps = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION};"
+            stamps = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = 1;"
             db.executescript(f"BEGIN; {_TABLES} {indexes} {stamps} COMMIT;")
+        if migrations := _migrations_after(db.execute("PRAGMA user_version").fetchone()[0]):
+            db.executescript(f"BEGIN; {migrations} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;")
         present = {column[1] for column in db.execute("PRAGMA table_info(points)")}
         columns = "".join(
             f"ALTER TABLE points ADD COLUMN {name} REAL;" for name in SERIES if name not in present

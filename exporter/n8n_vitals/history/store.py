@@ -11,6 +11,7 @@ import threading
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from n8n_vitals.history import schema
 from n8n_vitals.history.reader import UNREADABLE, Handover, Reader
@@ -29,6 +30,14 @@ RETRY_SECONDS = 20
 _PROBLEMS = (*UNREADABLE, OSError, schema.NewerFormatError)
 
 
+class _FileState(NamedTuple):
+    """A file that was refused is tried again once any of this differs."""
+
+    inode: int | None = None
+    size: int = 0
+    changed_ns: int = 0
+
+
 class Store:
     def __init__(self, directory: Path, days: float, interval_seconds: float) -> None:
         self.path = directory / schema.FILE_NAME
@@ -37,12 +46,15 @@ class Store:
         self._retention_seconds = days * 86400
         self._file: ExitStack | None = None
         self._read_error: Exception | None = None
-        self._refused_inode: int | None = None
+        self._refused: _FileState | None = None
         self._checked_inode: int | None = None
+        self._restored_memory: str | None = None
+        self._started_without_file = False
         self._thinned_at = self._tried_at = 0.0
         self._ticks = queue.Queue[Tick | None](maxsize=30)
         self._thread = threading.Thread(target=self._run, name="history", daemon=True)
         self._open_file(None)
+        self._started_without_file = self.health.state in ("damaged", "newer")
 
     def handover(self) -> Handover:
         """Also from a file that we cannot write, as while the process that we replace still runs."""
@@ -50,6 +62,13 @@ class Store:
             with suppress(*_PROBLEMS), closing(schema.open_for_reading(self.path)) as db:
                 return Reader(Writer(db), 0, self._note_read_error).handover()
         return self.reader.handover()
+
+    def take_restored_memory(self) -> str | None:
+        """Once: the baselines of a file that was unusable at the start, and has been restored since."""
+        memory = self._restored_memory
+        if memory is not None:
+            self._restored_memory = None
+        return memory
 
     def start(self) -> None:
         self._thread.start()
@@ -72,7 +91,7 @@ class Store:
             writer = self.reader.writer
             with writer.db:
                 if writer.ledger.at:
-                    writer.write_ledger(schema.Keep.SPARSE)
+                    writer.write_ledger(schema.Keep.SPARSE, writer.ledger.at)
                 if memory is not None:
                     writer.write_memory(memory)
         self._use_memory()
@@ -97,15 +116,17 @@ class Store:
             try:
                 if self._file and self._read_error:
                     raise self._read_error
-                if self._file and not self.path.exists():
-                    raise OSError("it was removed")
+                if self._file and self._file_state().inode != self._checked_inode:
+                    # SQLite would apply our write-ahead log to whichever file has the name next.
+                    self.reader.writer.db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+                    raise OSError("it was removed or replaced")
                 self._write(self.reader.writer, tick, on_disk=self._file is not None)
             except _PROBLEMS as error:
                 if self._file is None:
                     raise
                 self._tried_at = now
                 self._use_memory()
-                self._refuse(error)
+                self._refuse(error, None)
                 self._write(self.reader.writer, tick, on_disk=False)
             if self._file:
                 self._report(HistoryHealth(size_bytes=schema.used_bytes(self.reader.writer.db)))
@@ -123,29 +144,33 @@ class Store:
 
     def _open_file(self, first: Tick | None) -> bool:
         """After a failure, the file counts as usable only once it has taken a tick."""
+        state = None
         with ExitStack() as opened:
             try:
-                if self._refused_inode is not None and self._refused_inode == self._inode():
+                if (state := self._file_state()) == self._refused:
                     return False
                 self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 lock = sqlite3.connect(self.path.with_suffix(".lock"), timeout=0, check_same_thread=False)
                 opened.callback(lock.close)
                 lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
                 # The check reads the whole file, which is too much for every retry on a full disk.
-                db = schema.open_for_writing(self.path, check=self._inode() != self._checked_inode)
-                self._checked_inode = self._inode()
+                db = schema.open_for_writing(self.path, check=state.inode != self._checked_inode)
                 opened.callback(db.close)
+                self._checked_inode = self._file_state().inode
                 writer = Writer(db)
+                if self._started_without_file:
+                    self._restored_memory = Reader(writer, 0, self._note_read_error).handover().memory
                 if first:
                     writer.end_incidents_other_than(first.incidents)
-                    writer.write(first)
+                    writer.write(replace(first, memory=None) if self._restored_memory else first)
             except _PROBLEMS as error:
-                self._refuse(error)
+                self._refuse(error, state)
                 return False
             self._file = opened.pop_all()
         with self.reader.lock:
             self.reader.writer.db.close()
-            self.reader.writer, self._read_error, self._refused_inode = writer, None, None
+            self.reader.writer, self._read_error, self._refused = writer, None, None
+        self._started_without_file = False
         self._report(HistoryHealth(size_bytes=schema.used_bytes(db)))
         return True
 
@@ -155,17 +180,22 @@ class Store:
                 self._file.close()
             self._file, self.reader.writer = None, Writer(schema.open_in_memory())
 
-    def _inode(self) -> int | None:
-        return self.path.stat().st_ino if self.path.exists() else None
+    def _file_state(self) -> _FileState:
+        if not self.path.exists():
+            return _FileState()
+        status = self.path.stat()
+        return _FileState(status.st_ino, status.st_size, status.st_ctime_ns)
 
     def _note_read_error(self, error: Exception) -> None:
         self._read_error = error
 
-    def _refuse(self, error: Exception) -> None:
+    def _refuse(self, error: Exception, state: _FileState | None) -> None:
+        """`state` is from before the file was opened, so a copy that ended meanwhile is noticed."""
         health = self._describe(error)
         if health.state in ("damaged", "newer"):
+            self._checked_inode = None
             with suppress(OSError):
-                self._refused_inode = self._inode()
+                self._refused = state or self._file_state()
         self._report(health)
 
     def _describe(self, error: Exception) -> HistoryHealth:
@@ -187,7 +217,9 @@ class Store:
             advice = "Check the space and permissions of --data-dir or VITALS_DATA_DIR"
             health = HistoryHealth("unwritable", f"cannot be written: {reason}. {advice}")
         else:
-            health = HistoryHealth("damaged", f"is damaged: {reason}. Move it away, and a new one is started")
+            health = HistoryHealth(
+                "damaged", f"is damaged: {reason}. Move it away, or restore it from a copy"
+            )
         outlook = "Monitoring goes on, but what it learns is lost at the next restart."
         return replace(health, message=f"History {self.path} {health.message}. {outlook}")
 

@@ -2,17 +2,19 @@
 
 import hashlib
 import json
+import math
 import sqlite3
 import zlib
 from dataclasses import astuple, dataclass, replace
-from typing import Any
 
-from n8n_vitals.history import codec
+from n8n_vitals.history import codec, totals
 from n8n_vitals.history.ledger import Ledger
 from n8n_vitals.history.points import SERIES, point_of
 from n8n_vitals.history.run_log.writer import RunLogWriter
 from n8n_vitals.history.runs import RunPicker, prominent_workflows
 from n8n_vitals.history.schema import COARSE, FINE, TICK, Keep
+from n8n_vitals.history.workflow_lists import WorkflowLists
+from n8n_vitals.model.deployment import Deployment
 from n8n_vitals.model.history import Change, Incident
 from n8n_vitals.model.readings import Sample
 from n8n_vitals.model.readings.executions import WorkflowsReading
@@ -37,12 +39,12 @@ class Tick:
 class Writer:
     def __init__(self, db: sqlite3.Connection) -> None:
         self.db = db
-        last = db.execute("SELECT data FROM totals ORDER BY id DESC LIMIT 1").fetchone()
-        self.ledger = codec.LEDGER.unpack(last[0]) if last else Ledger()
+        self.ledger = totals.ledger_at(db, math.inf) or Ledger()
+        self.workflow_lists = WorkflowLists(db)
         self.run_log = RunLogWriter(db)
         self._runs = RunPicker()
         self._sample_ids: dict[str, int | None] = {}
-        self._documents: dict[str, tuple[object, int]] = {}
+        self._deployment: tuple[Deployment, int] | None = None
         self._previous_at = 0.0
         self._onset_until = 0.0
         self._onsets: set[str] = set()
@@ -61,10 +63,10 @@ class Writer:
             self._write_runs(tick)
             self.run_log.write(tick.samples, snapshot)
 
-            self.ledger.add(tick.samples, snapshot)
+            self.ledger.add(tick.samples, snapshot.deployment, at)
             self.ledger = ledger or self.ledger
-            if keep not in (Keep.RECENT, Keep.ONSET) or at // 60 != self._previous_at // 60:
-                self.write_ledger(keep)
+            if ledger or keep not in (Keep.RECENT, Keep.ONSET) or at // 60 != self._previous_at // 60:
+                self.write_ledger(keep, at)
             for incident in tick.incidents:
                 self.write_incident(incident)
             for change in tick.changes:
@@ -73,8 +75,8 @@ class Writer:
                 self.write_memory(tick.memory)
         self._previous_at = at
 
-    def write_ledger(self, keep: Keep) -> None:
-        row = self.ledger.at, keep, codec.LEDGER.pack(self.ledger)
+    def write_ledger(self, keep: Keep, at: float) -> None:
+        row = at, keep, totals.pack(self.ledger)
         self.db.execute("INSERT INTO totals (at, keep, data) VALUES (?, ?, ?)", row)
 
     def write_memory(self, memory: str) -> None:
@@ -116,11 +118,14 @@ class Writer:
         alerting = {incident.id for incident in tick.incidents if incident.alert_level > 1}
         if alerting - self._onsets:
             self._onset_until = at + ONSET_SECONDS
+            # From a copy of the totals on, since those of each tick are worked out from the copy before it.
+            sql = "SELECT coalesce(max(at), ?1) FROM totals WHERE at BETWEEN ?1 - 60 AND ?1"
+            (since,) = self.db.execute(sql, [at - ONSET_SECONDS]).fetchone()
             # The first of the reports rests on samples that are older still.
             for table, lead in (("reports", 0), ("totals", 0), ("samples", 60)):
                 self.db.execute(
                     f"UPDATE {table} SET keep = :keep WHERE at >= :since AND +keep < :keep",
-                    {"keep": Keep.ONSET, "since": at - ONSET_SECONDS - lead},
+                    {"keep": Keep.ONSET, "since": since - lead},
                 )
         self._onsets = alerting
 
@@ -150,27 +155,27 @@ class Writer:
             "UPDATE samples SET keep = ? WHERE id = ? AND keep < ?",
             [(keep, id, keep) for id in fresh.values()],
         )
+        at = snapshot.report.sampled_at
+        id = self.db.execute("SELECT coalesce(max(id), 0) + 1 FROM reports").fetchone()[0]
         self.db.execute(
-            "INSERT INTO reports (at, keep, deployment, workflows, fresh, data) VALUES (?, ?, ?, ?, ?, ?)",
+            "INSERT INTO reports VALUES (?, ?, ?, ?, ?, ?, ?)",
             (
-                snapshot.report.sampled_at,
-                keep,
-                self._document("deployment", snapshot.deployment, codec.DEPLOYMENT),
-                self._document("workflows", snapshot.workflows, codec.WORKFLOWS),
+                *(id, at, keep),
+                self._write_deployment(snapshot.deployment),
+                self.workflow_lists.write(snapshot.workflows, id, at),
                 json.dumps(fresh),
                 codec.REPORT.pack(snapshot.report),
             ),
         )
 
-    def _document(self, name: str, value: object, its_codec: codec.Codec[Any]) -> int:
-        known, id = self._documents.get(name, (None, 0))
-        if known is not value and known != value:
-            data = its_codec.pack(value)
+    def _write_deployment(self, deployment: Deployment) -> int:
+        if self._deployment is None or self._deployment[0] != deployment:
+            data = codec.DEPLOYMENT.pack(deployment)
             digest = hashlib.sha256(data).digest()
             self.db.execute("INSERT OR IGNORE INTO documents (digest, data) VALUES (?, ?)", (digest, data))
-            id = self.db.execute("SELECT id FROM documents WHERE digest = ?", [digest]).fetchone()[0]
-        self._documents[name] = value, id
-        return id
+            (id,) = self.db.execute("SELECT id FROM documents WHERE digest = ?", [digest]).fetchone()
+            self._deployment = deployment, id
+        return self._deployment[1]
 
     def _write_runs(self, tick: Tick) -> None:
         at = tick.snapshot.report.sampled_at

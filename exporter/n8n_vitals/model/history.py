@@ -46,7 +46,8 @@ class WorkflowTotal:
 class Totals:
     start: float
     end: float
-    """Both: the stored times nearest to those asked for."""
+    """Both: the span that the figures really cover. It is shorter than the one asked for where history
+    does not reach back that far, and its ends are the nearest stored times where detail was thinned."""
     observed_seconds: float = 0.0
     """How much of the range executions were read for: the divisor of rates."""
     workflows: dict[str, WorkflowTotal] = field(default_factory=dict)
@@ -103,6 +104,9 @@ class History(Protocol):
         """The names are the keys of `history.points.SERIES`."""
 
     def workflow_totals(self, start: float, end: float) -> Totals: ...
+
+    def deleted_workflow_names(self) -> dict[str, str]:
+        """By id, the last name of each workflow that is no longer in n8n."""
 
     def workflow_runs(self, workflow_id: str, start: float, end: float) -> Runs:
         """At most 500 executions and 300 traces."""

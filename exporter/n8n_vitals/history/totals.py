@@ -1,0 +1,100 @@
+"""The `totals` table: copies of the ledger, and how the ledger at any stored tick follows from them.
+
+A copy is stored once a minute. For a tick between two copies, the samples since the earlier one are added.
+"""
+
+import json
+import sqlite3
+import zlib
+from dataclasses import fields
+from itertools import groupby
+
+from n8n_vitals.history import codec
+from n8n_vitals.history.ledger import Ledger
+from n8n_vitals.history.schema import Keep
+from n8n_vitals.model.running_totals import RunningTotals
+
+MAX_TICKS_ADDED = 400
+PEAK_WEIGHT = 16
+"""How much more the copy of an incident's worst moment is worth than another of its age."""
+
+_FIGURES = [field.name for field in fields(RunningTotals)]
+
+
+def pack(ledger: Ledger) -> bytes:
+    """A head line, then a line for each figure. Like values side by side compress better and read faster."""
+    head = {"at": ledger.at, "observed_seconds": ledger.observed_seconds, "figures": _FIGURES}
+    packer = zlib.compressobj(4)
+    parts = [packer.compress(json.dumps(head | {"ids": list(ledger.accounts)}).encode())]
+    for name in _FIGURES:
+        column = [getattr(account, name) for account in ledger.accounts.values()]
+        parts.append(packer.compress(b"\n" + json.dumps(column, separators=(",", ":")).encode()))
+    return b"".join([*parts, packer.flush()])
+
+
+def unpack(blob: bytes) -> Ledger:
+    first, *lines = zlib.decompress(blob).split(b"\n")
+    if not lines:
+        return codec.LEDGER.from_json(first)  # Format 1 has one object for each workflow.
+    head = json.loads(first)
+    stored = dict(zip(head["figures"], map(json.loads, lines), strict=True))
+    columns = [
+        stored[name] if name in stored else [getattr(RunningTotals(), name) for _ in head["ids"]]
+        for name in _FIGURES
+    ]
+    accounts = dict(zip(head["ids"], map(RunningTotals, *columns), strict=True))
+    return Ledger(head["at"], head["observed_seconds"], accounts)
+
+
+def ledger_at(db: sqlite3.Connection, time: float, *, nearest: bool = False) -> Ledger | None:
+    """At the last tick up to `time` that it can be worked out for; if there is none, at the first copy.
+
+    With `nearest`, the next copy is taken instead where that is nearer to `time`.
+    """
+    time += 0.001  # A time that went through a URL may have lost its last digits.
+    copy = "SELECT id, at FROM totals WHERE at {} ? ORDER BY at {} LIMIT 1"
+    before = db.execute(copy.format("<=", "DESC"), [time]).fetchone()
+    after = db.execute(copy.format(">", "ASC"), [time]).fetchone()
+    if before is None:
+        return _copy(db, after[0]) if after else None
+    until, deployment = _last_tick_in_reach(db, before[1], time)
+    if nearest and after and after[1] - time < time - until > 60:
+        return _copy(db, after[0])
+    ledger = _copy(db, before[0])
+    if deployment is not None:
+        settings = codec.DEPLOYMENT.unpack(deployment)
+        sql = "SELECT at, data FROM samples WHERE at > ? AND at <= ? ORDER BY at, id"
+        for at, rows in groupby(db.execute(sql, (before[1], until)), lambda row: row[0]):
+            ledger.add(tuple(codec.SAMPLE.unpack(blob) for _, blob in rows), settings, at)
+        ledger.at = until
+    return ledger
+
+
+def _copy(db: sqlite3.Connection, id: int) -> Ledger:
+    return unpack(db.execute("SELECT data FROM totals WHERE id = ?", [id]).fetchone()[0])
+
+
+def _last_tick_in_reach(db: sqlite3.Connection, copied_at: float, time: float) -> tuple[float, bytes | None]:
+    """The end of the unbroken run of ticks after a copy, with its settings; None if there is no such run."""
+    ticks = db.execute(
+        "SELECT id, at, deployment FROM reports WHERE at BETWEEN ? AND ? ORDER BY at LIMIT ?",
+        (copied_at, time, MAX_TICKS_ADDED),
+    ).fetchall()
+    run = [tick for n, tick in enumerate(ticks) if tick[0] == ticks[0][0] + n]
+    if len(run) < 2 or run[0][1] != copied_at:
+        return copied_at, None
+    return run[-1][1], db.execute("SELECT data FROM documents WHERE id = ?", [run[-1][2]]).fetchone()[0]
+
+
+def thin_to(db: sqlite3.Connection, max_bytes: float, now: float) -> None:
+    """Drops the copies that leave the smallest gaps for their age. The first and the last always stay."""
+    rows = db.execute("SELECT id, at, keep, length(data) FROM totals ORDER BY at").fetchall()
+    excess = sum(row[3] for row in rows) - max_bytes
+    while excess > 0 and len(rows) > 2:
+        gaps = (
+            (after[1] - before[1]) / max(60, now - row[1]) * (PEAK_WEIGHT if row[2] == Keep.PEAK else 1)
+            for before, row, after in zip(rows, rows[1:], rows[2:], strict=False)
+        )
+        id, _, _, size = rows.pop(min((gap, index) for index, gap in enumerate(gaps, 1))[1])
+        db.execute("DELETE FROM totals WHERE id = ?", [id])
+        excess -= size
