@@ -28,7 +28,7 @@ def until_stopped() -> Iterator[None]:
     def stop(number: int, frame: object) -> None:
         for name in (signal.SIGTERM, signal.SIGINT):
             signal.signal(name, signal.SIG_IGN)
-        raise KeyboardInterrupt  # waitress ends its loop on this.
+        raise KeyboardInterrupt
 
     for name in (signal.SIGTERM, signal.SIGINT):
         signal.signal(name, stop)

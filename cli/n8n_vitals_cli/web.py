@@ -3,12 +3,14 @@
 import logging
 import socket
 
-from waitress.server import create_server
-
 from n8n_vitals.model.data_source import DataSource
 from n8n_vitals.settings import Serving, SettingsError
+from n8n_vitals_cli.server import Server
 
 log = logging.getLogger(__name__)
+
+QUICK_PATHS = ("/metrics", "/healthz", "/api/v1/status", "/api/v1/health", "/api/v1/scale")
+"""They answer from the latest tick, so they need not wait for a thread."""
 
 
 def bind(serving: Serving) -> socket.socket:
@@ -29,15 +31,8 @@ def run(source: DataSource, serving: Serving, listener: socket.socket) -> None:
     from n8n_vitals_dashboard import Access, create_app
 
     app = create_app(source, Access(serving.username, serving.password, serving.path_prefix))
-    server = create_server(
-        app,
-        sockets=[listener],
-        ident="n8n-vitals",
-        threads=6,
-        connection_limit=200,
-        channel_timeout=75,
-        max_request_body_size=65536,
-        clear_untrusted_proxy_headers=False,
+    server = Server(
+        app, listener, {prefix + path for path in QUICK_PATHS for prefix in ("", serving.path_prefix)}
     )
     host = "localhost" if serving.host in ("", "0.0.0.0", "::") else serving.host
     address = f"[{host}]" if ":" in host else host
