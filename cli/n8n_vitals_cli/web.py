@@ -30,7 +30,9 @@ def run(source: DataSource, serving: Serving, listener: socket.socket) -> None:
     # Flask is a tenth of a second that the commands without a server need not spend.
     from n8n_vitals_dashboard import Access, create_app
 
-    app = create_app(source, Access(serving.username, serving.password, serving.path_prefix))
+    app = create_app(
+        source, Access(serving.username, serving.password, serving.path_prefix, serving.is_local)
+    )
     server = Server(
         app, listener, {prefix + path for path in QUICK_PATHS for prefix in ("", serving.path_prefix)}
     )

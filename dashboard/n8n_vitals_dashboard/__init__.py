@@ -3,7 +3,7 @@
 from flask import Flask
 
 from n8n_vitals.model.data_source import DataSource
-from n8n_vitals_dashboard import api, assets, rendering
+from n8n_vitals_dashboard import api, assets, rendering, silences
 from n8n_vitals_dashboard.access import Access, guard
 from n8n_vitals_dashboard.pages import (
     connections,
@@ -28,6 +28,7 @@ def create_app(source: DataSource, access: Access) -> Flask:
     for module in (
         api,
         assets,
+        silences,
         now,
         queue,
         workflows,

@@ -2,11 +2,14 @@
 
 import hmac
 import re
+import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from flask import Flask, Response, request
+from flask import Flask, Response, abort, current_app, request
+from flask_wtf.csrf import CSRFError, CSRFProtect
+from werkzeug.sansio.utils import host_is_trusted
 
 # Plotly adds styles of its own, which differ from release to release. No script is ever inline.
 CONTENT_SECURITY_POLICY = (
@@ -17,9 +20,12 @@ CONTENT_SECURITY_POLICY = (
 SECURITY_HEADERS = {
     "Content-Security-Policy": CONTENT_SECURITY_POLICY,
     "Cross-Origin-Resource-Policy": "same-origin",
-    "Referrer-Policy": "no-referrer",
+    "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
+
+LOOPBACK_NAMES = ("localhost", "127.0.0.1")
+PROXY_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-IP")
 
 _PLAIN_PATH = re.compile(r"(/[\w~-][\w.~-]*)+", re.ASCII)
 
@@ -30,6 +36,8 @@ class Access:
     password: str | None = field(default=None, repr=False)
     """None lets anyone in."""
     path_prefix: str = ""
+    is_local: bool = True
+    """It listens on loopback only, and has no public URL elsewhere."""
 
     def admits(self, username: str, password: str) -> bool:
         right_user = hmac.compare_digest(username.encode(), (self.username or "").encode())
@@ -54,11 +62,65 @@ def guard(app: Flask, access: Access) -> None:
             mimetype="text/plain",
         )
 
+    _guard_changes(app, access)
+
     @app.after_request
     def add_headers(response: Response) -> Response:
         response.headers.extend(SECURITY_HEADERS)
         response.headers.setdefault("Cache-Control", "no-store")
         return response
+
+
+def why_read_only() -> str | None:
+    """Why this request may change nothing, or None if it may.
+
+    A page that points its own name at us (DNS rebinding) is not given the password by the browser. Without a
+    password, its name in the Host header gives it away.
+    """
+    access: Access = current_app.extensions["access"]
+    if access.password:
+        return None
+    names = [request.host, *([request.origin.partition("://")[2]] if request.origin else [])]
+    is_direct = not any(header in request.headers for header in PROXY_HEADERS)
+    if access.is_local and is_direct and all(map(_is_loopback, names)):
+        return None
+    return "Set VITALS_PASSWORD to allow changes. Without it, they are allowed only on localhost."
+
+
+def _is_loopback(host: str) -> bool:
+    # Werkzeug's list cannot hold an IPv6 address.
+    return host_is_trusted(host, LOOPBACK_NAMES) or bool(re.fullmatch(r"\[::1\](:[0-9]+)?", host))
+
+
+def _guard_changes(app: Flask, access: Access) -> None:
+    app.extensions["access"] = access
+    app.config.update(
+        SECRET_KEY=secrets.token_bytes(),
+        SESSION_COOKIE_NAME="n8n_vitals_csrf",
+        SESSION_COOKIE_PATH=access.path_prefix or "/",
+        SESSION_COOKIE_SAMESITE="Lax",
+        WTF_CSRF_CHECK_DEFAULT=False,
+        # It compares the referrer with the Host header, which many proxies rewrite.
+        WTF_CSRF_SSL_STRICT=False,
+    )
+    csrf = CSRFProtect(app)
+
+    @app.before_request
+    def check_change() -> None:
+        if request.method != "POST" or request.endpoint is None:
+            return
+        if reason := why_read_only():
+            abort(403, reason)
+        # A script needs no token. No web page can pass for one: a browser adds Origin to every POST.
+        if request.origin or not request.is_json:
+            try:
+                csrf.protect()
+            except CSRFError:
+                abort(
+                    403,
+                    "This form has expired, or came from another site. Go back, reload the page and try"
+                    " again. From a script, send JSON with Content-Type: application/json.",
+                )
 
 
 def _under_prefix(application: WSGIApplication, configured: str) -> WSGIApplication:

@@ -15,7 +15,7 @@ from n8n_vitals import __version__
 from n8n_vitals.diagnosis.findings import FINDING_TITLES
 from n8n_vitals.model import units
 from n8n_vitals.outputs.status import iso
-from n8n_vitals_dashboard import context, words
+from n8n_vitals_dashboard import access, context, words
 
 MAX_QUERY_BYTES = 8000
 UNKNOWN = Markup('<span class="unknown">unknown</span>')
@@ -39,6 +39,7 @@ def install(app: Flask) -> None:
         stale_after_seconds=context.stale_after_seconds,
         titles=FINDING_TITLES,
         version=__version__,
+        why_read_only=access.why_read_only,
         words=words,
     )
     app.context_processor(lambda: {"moment": g.get("moment")})

@@ -11,6 +11,7 @@ from n8n_vitals.diagnosis.assessor import Assessor, unknown_report
 from n8n_vitals.diagnosis.bugs import log_bug
 from n8n_vitals.history.changes import ChangeDetector
 from n8n_vitals.history.incidents import IncidentTracker
+from n8n_vitals.history.silences import SilenceFile
 from n8n_vitals.history.store import Store
 from n8n_vitals.history.writer import Tick
 from n8n_vitals.model.history import Change, History
@@ -36,6 +37,7 @@ class Monitor:
         self._deployment = deployment = settings.deployment
         self._notifier = Notifier(settings.notify_urls, public_url)
         self._store = Store(data_dir, settings.history_days, deployment.interval_seconds)
+        self.silences = SilenceFile(data_dir)
         self._publisher = Publisher(path_prefix, public_url)
         self._event_log = EventLog()
 
@@ -83,7 +85,8 @@ class Monitor:
         try:
             if memory := self._store.take_restored_memory():
                 self._assessor = Assessor(self._deployment, memory)
-            snapshot = self._assessor.assess(samples, self.now())
+            now = self.now()
+            snapshot = self._assessor.assess(samples, now, self.silences.active(now))
             self._record(snapshot, samples)
             self._publisher.counters.add(samples, snapshot)
             self._publication = self._publisher.publish(snapshot, self._store.health, self._notifier.counts())

@@ -23,6 +23,7 @@ class Replay:
     publication: Publication
     history: History
     is_replay: bool = True
+    silences: None = None
 
     def now(self) -> float:
         return self.publication.snapshot.report.sampled_at

@@ -25,6 +25,7 @@ class Playback:
     """A recording, shown as if it were live. A test moves it on, or lets it go stale."""
 
     is_replay = False
+    silences = None
 
     def __init__(self, replay):
         self.replay, self.late_seconds = replay, 0

@@ -54,10 +54,9 @@ def test_every_answer_forbids_inline_and_foreign_scripts(client):
         assert (headers["X-Content-Type-Options"], headers["Cache-Control"]) == ("nosniff", "no-store")
 
 
-def test_nothing_can_be_changed_over_http(client):
+def test_only_silences_can_be_changed_over_http(client):
     for path in every_route(client):
-        answer = client.post(path)
-        assert (answer.status_code, "GET" in answer.allow) == (405, True)
+        assert client.post(path).status_code == (403 if "/silences" in path else 405)
 
 
 @pytest.mark.parametrize(

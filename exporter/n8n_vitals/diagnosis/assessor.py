@@ -9,6 +9,7 @@ from n8n_vitals.model.deployment import Deployment
 from n8n_vitals.model.readings import Reading, Sample
 from n8n_vitals.model.readings.executions import ExecutionsReading, WorkflowsReading
 from n8n_vitals.model.report import Report
+from n8n_vitals.model.silences import Silence
 from n8n_vitals.model.snapshot import Snapshot
 
 
@@ -30,7 +31,9 @@ class Assessor:
         self._deployment = deployment
         self._analyst = Analyst(deployment, memory)
 
-    def assess(self, samples: tuple[Sample, ...], now: float) -> Snapshot:
+    def assess(self, samples: tuple[Sample, ...], now: float, silences: tuple[Silence, ...] = ()) -> Snapshot:
+        mutes = (*(silence.mute for silence in silences), *self._deployment.mutes)
+        deployment = self._analyst.window.deployment = replace(self._deployment, mutes=mutes)
         try:
             for sample in samples:
                 self._analyst.observe(_without_histograms(sample))
@@ -41,7 +44,7 @@ class Assessor:
                 now, "The diagnosis failed because of a bug in n8n-vitals; its log has the details."
             )
         workflows = self._analyst.window.last_known(WorkflowsReading) or WorkflowsReading()
-        return Snapshot(report, self._deployment, self._fresh_readings(now), workflows)
+        return Snapshot(report, deployment, self._fresh_readings(now), workflows)
 
     def memory(self) -> str | None:
         try:

@@ -41,10 +41,16 @@ class ChangeDetector:
 
     def _settings(self, snapshot: Snapshot) -> Iterator[str]:
         old, new = (self._previous or snapshot).deployment, snapshot.deployment
-        if names := [
+        changed = [
             field.name for field in fields(new) if getattr(old, field.name) != getattr(new, field.name)
-        ]:
+        ]
+        if names := [name for name in changed if name != "mutes"]:
             yield f"n8n-vitals has new settings: {', '.join(names).replace('_', ' ')}"
+        yield from (f"{mute.finding} was muted" for mute in new.mutes if mute not in old.mutes)
+        targets = {(mute.finding, mute.subject) for mute in new.mutes}
+        for mute in old.mutes:
+            if (mute.finding, mute.subject) not in targets:
+                yield f"{mute.finding} is no longer muted"
 
     def _process_counts(self, snapshot: Snapshot) -> Iterator[str]:
         if fleet := snapshot.reading(FleetReading):

@@ -3,6 +3,7 @@
 from typing import Protocol
 
 from n8n_vitals.model.history import History
+from n8n_vitals.model.silences import Silences
 from n8n_vitals.model.snapshot import Publication
 
 
@@ -12,6 +13,10 @@ class DataSource(Protocol):
 
     @property
     def history(self) -> History: ...
+
+    @property
+    def silences(self) -> Silences | None:
+        """None in a replay, where nothing can be changed."""
 
     def now(self) -> float:
         """In a replay, the time of the recording's last report."""

@@ -3,6 +3,7 @@
 import ipaddress
 import re
 from dataclasses import dataclass, field
+from urllib.parse import urlsplit
 
 from n8n_vitals.settings.errors import SettingsError
 from n8n_vitals.settings.targets import web_url
@@ -22,6 +23,12 @@ class Serving:
     password: str | None = field(default=None, repr=False)
     path_prefix: str = ""
     public_url: str | None = None
+
+    @property
+    def is_local(self) -> bool:
+        """Nothing in the settings says that other machines can reach it."""
+        public_host = urlsplit(self.public_url or "//localhost").hostname or ""
+        return _is_loopback(self.host) and _is_loopback(public_host)
 
 
 def serving(vitals: VitalsVariables, listen: str | None, port: str | None) -> Serving:
