@@ -9,11 +9,11 @@ from dataclasses import replace
 
 from lab import install
 from lab.deployment import Lab, shape_for
-from lab.incidents import INCIDENTS
+from lab.editor import OWNER_EMAIL, OWNER_PASSWORD
+from lab.incidents import INCIDENTS, ongoing
 from lab.incidents.scene import Scene
 from lab.processes import free_port, port_is_open
 from lab.vitals import Vitals
-from lab.workflows import OWNER_EMAIL, OWNER_PASSWORD
 
 _USUAL_PORT = 10678
 _ADDRESS_FILE = install.HOME / "demo-socket"
@@ -43,7 +43,7 @@ class Demo:
 
     def incident(self, name: str) -> str:
         self.calm()
-        self._scene = self._incident.enter_context(self._lab.incident(name))
+        self._scene = self._incident.enter_context(ongoing(self._lab, name))
         self._align_vitals(restart=self._scene.incident.head_start_seconds is not None)
         expected = self._scene.incident.expect.finding or "no finding"
         return f"{self._scene.incident.story}\nWatch {self.vitals.url} for {expected}."

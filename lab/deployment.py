@@ -1,25 +1,31 @@
 """The whole lab: n8n, its servers, the services it calls and the traffic it gets."""
 
+import html
+import json
 import random
-import sys
+import re
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+import urllib.request
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
-from lab import install, vitals
+from lab import install, service_workflows, vitals
+from lab.builders import Json, id_placeholder
 from lab.downstream import Downstream
+from lab.editor import Editor
 from lab.fleet import Fleet, Shape
+from lab.mail import MailServer
+from lab.n8n_process import opener
 from lab.processes import wait_for
 from lab.relay import Relay
 from lab.servers import MARKER, N8N_USER, PgBouncer, Postgres, Redis
+from lab.shop_database import ShopDatabase
 from lab.traffic import Traffic
 from lab.vitals import Vitals
 from lab.workflows import furnished_dump
-
-if TYPE_CHECKING:
-    from lab.incidents.scene import Scene
 
 NORMAL_RATES = {"order-intake": 0.6, "inventory-sync": 0.5, "invoice-render": 0.35, "credit-check": 0.25}
 """Calls a second, for ten slots. They fill about a fifth of them."""
@@ -62,7 +68,8 @@ class Lab:
             self.pgbouncer.target_port = self.pooler_link.port
             stack.callback(self.pgbouncer.close)
             stack.enter_context(self.downstream)
-            proxy = {"HTTP_PROXY": f"http://127.0.0.1:{self.downstream.port}", "NO_PROXY": "127.0.0.1"}
+            address = f"http://127.0.0.1:{self.downstream.port}"
+            proxy = {"HTTP_PROXY": address, "HTTPS_PROXY": address, "NO_PROXY": "127.0.0.1"}
             self.fleet = Fleet(self.version, self.postgres, self.pgbouncer, self.redis, proxy)
             stack.callback(self.fleet.close)
             stack.callback(self.traffic.stop)
@@ -72,6 +79,41 @@ class Lab:
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
+
+    @cached_property
+    def mail(self) -> MailServer:
+        return self._stack.enter_context(MailServer())
+
+    @cached_property
+    def shop_database(self) -> ShopDatabase:
+        return self._stack.enter_context(ShopDatabase())
+
+    @cached_property
+    def editor(self) -> Editor:
+        editor = Editor(self.fleet.main.n8n.url, self.version)
+        editor.sign_in()
+        return editor
+
+    def add_workflows(self, *workflows: Json) -> None:
+        """Publishes those that are not there yet, with the credentials that they use."""
+        for workflow in workflows:
+            if workflow["name"] in self.editor.ids:
+                continue
+            if any("credentials" in node for node in workflow["nodes"]):
+                known = service_workflows.credentials(self.shop_database.link.port, self.mail.link.port)
+                for name, (kind, data) in known.items():
+                    if name not in self.editor.ids and id_placeholder(name) in json.dumps(workflow):
+                        self.editor.save_credential(name, kind, data)
+            self.editor.publish(workflow)
+
+    def approve(self) -> None:
+        """Follows the link in each mail that asks for an approval."""
+        while self.mail.messages:
+            if link := re.search(r'/webhook-waiting/[^"]*', self.mail.messages.popleft()):
+                url = self.fleet.main.n8n.url + html.unescape(link[0])
+                # n8n ignores what looks like a mail scanner.
+                browser = "Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0"
+                opener.open(urllib.request.Request(url, headers={"User-Agent": browser}), timeout=30).close()
 
     def arrange(self, shape: Shape, *, gently: bool = False) -> None:
         self.fleet.arrange(shape, gently=gently)
@@ -126,6 +168,9 @@ class Lab:
         vitals.grant_redis(self.redis)
         for link in (self.pooler_link, *(member.postgres_link for member in self.fleet.members.values())):
             link.latency_seconds, link.refusing = 0, False
+        for name in ("mail", "shop_database"):
+            if name in vars(self):  # It has been started.
+                getattr(self, name).reset()
         self.arrange(self.fleet.shape)
         if not self._drained():
             # Jobs whose worker died stay active for a minute and more. Starting afresh is quicker.
@@ -154,21 +199,3 @@ class Lab:
         with suppress(TimeoutError):
             return wait_for(lambda: self.backlog() != (0, 0), "late jobs", timeout=1.5)
         return False
-
-    @contextmanager
-    def incident(self, name: str) -> Iterator["Scene"]:
-        """Causes an incident on top of normal traffic, and returns to normal traffic afterwards."""
-        from lab.incidents import INCIDENTS  # They need this module.
-        from lab.incidents.scene import Scene
-
-        try:
-            with Scene(self, INCIDENTS[name]) as scene:
-                self.arrange(scene.shape)
-                scene.prepare()
-                scene.cause()
-                yield scene
-        finally:
-            # After Ctrl-C the lab is about to close, and nobody wants to wait for its backlog.
-            if not isinstance(sys.exception(), KeyboardInterrupt):
-                self.settle(forget=False)
-                self.normal_traffic()

@@ -14,6 +14,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Self
 from urllib.parse import urlsplit
 
+from lab import model_api
 from lab.processes import free_port
 from lab.servers import MARKER
 
@@ -30,12 +31,16 @@ class Service:
     lanes: threading.Semaphore | None = None
     """Calls beyond it wait their turn, so the service slows as concurrency rises."""
     error_status: int = 500
+    """0 closes the connection with no answer."""
     error_ratio: float = 0.0
+    next_errors: int = 0
+    """So many calls fail before any is served."""
     answer_bytes: int = 0
     in_progress: int = field(default=0, init=False)
 
 
 NORMAL = {
+    "anthropic": Service(1.0, jitter=0.4),
     "archive": Service(2.0),
     "bureau": Service(2.0),
     "carrier": Service(0.8),
@@ -43,8 +48,11 @@ NORMAL = {
     "crm": Service(0.6),
     "erp": Service(0.25),
     "geocoder": Service(25.0),
+    "gitlab": Service(0.3),
     "llm": Service(14.0, jitter=0.45),
+    "login": Service(0.1),
     "n8n": Service(0.0),
+    "openai": Service(1.0, jitter=0.4),
     "renderer": Service(2.5),
     "warehouse": Service(0.6),
 }
@@ -59,6 +67,7 @@ class Downstream:
         self.port = free_port()
         self.n8n_port = 0
         self._random = random.Random(seed)
+        self._seed = seed
         self._pace = self._random.uniform(0.85, 1.25)
         self._lock = threading.Lock()
         self.reset()
@@ -79,6 +88,7 @@ class Downstream:
     def reset(self) -> None:
         self._services = {name: replace(s, seconds=s.seconds * self._pace) for name, s in NORMAL.items()}
         self._hurrying = threading.Event()
+        self.models = model_api.ModelApi(self._seed)
         self.answers: Counter[str] = Counter()
         """By service and status, such as `warehouse 429`."""
 
@@ -86,10 +96,14 @@ class Downstream:
         """Until the next reset, answers every call at once, those in progress too."""
         self._hurrying.set()
 
-    def answer(self, name: str) -> tuple[int, bytes]:
+    def answer(self, name: str, path: str, request: bytes) -> tuple[int, bytes]:
         service, hurrying = self._services[name], self._hurrying
         status = 200 if hurrying.is_set() else self._serve(service, hurrying)
         self.answers[f"{name} {status}"] += 1
+        if path.endswith(model_api.PATHS):
+            return status, json.dumps(self.models.answer(path, request, status)).encode()
+        if name == "login" and status == 400:
+            return status, b'{"error": "invalid_grant"}'
         size = 0 if hurrying.is_set() else service.answer_bytes
         body = {"receipt": f"answer-{MARKER}", "rows": self._random.randbytes(size // 2).hex()}
         return status, json.dumps(body).encode()
@@ -116,6 +130,9 @@ class Downstream:
         with self._lock:
             if service.admits is not None and service.in_progress >= service.admits:
                 return 429
+            if service.next_errors:
+                service.next_errors -= 1
+                return service.error_status
             if self._random.random() < service.error_ratio:
                 return service.error_status
             service.in_progress += 1
@@ -137,13 +154,26 @@ class _Server(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     server: _Server
 
+    def do_CONNECT(self) -> None:
+        """The AI nodes ask a proxy for a tunnel even for plain HTTP. This server is its far end too."""
+        is_ours = self.path.endswith(".localhost:80")
+        self.send_response(200 if is_ours else 403)
+        self.end_headers()
+        self.close_connection = not is_ours
+
+    def do_GET(self) -> None:
+        self.do_POST()
+
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         url = urlsplit(self.path)
-        if url.hostname == OWN_HOST:
+        name = url.hostname or self.headers["Host"].partition(":")[0]
+        if name == OWN_HOST:
             status, answer = self.server.downstream.forward(url.path, body)
         else:
-            status, answer = self.server.downstream.answer((url.hostname or "").removesuffix(".localhost"))
+            status, answer = self.server.downstream.answer(name.removesuffix(".localhost"), url.path, body)
+        if not status:
+            return
         with suppress(OSError):  # The worker may have been killed meanwhile.
             self.send_response(status)
             self.send_header("Content-Type", "application/json")

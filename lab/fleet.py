@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from lab.n8n_process import N8nProcess, Role
 from lab.relay import Relay
@@ -22,6 +22,8 @@ class Shape:
     """Regular mode: no Redis and no workers; main runs `concurrency` executions at once."""
     pooled: bool = False
     """n8n reaches PostgreSQL through PgBouncer."""
+    settings: Mapping[str, str] = field(default_factory=dict)
+    """More environment variables, for every process."""
 
     @property
     def slots(self) -> int:
@@ -78,7 +80,7 @@ class Fleet:
             env["N8N_CONCURRENCY_PRODUCTION_LIMIT"] = str(shape.concurrency)
         if pool_size := (role == "main" and shape.main_pool_size) or shape.pool_size:
             env["DB_POSTGRESDB_POOL_SIZE"] = str(pool_size)
-        return env
+        return env | dict(shape.settings)
 
     def arrange(self, shape: Shape, *, gently: bool = False) -> None:
         """Starts, restarts and ends processes until the fleet has this shape, and is ready."""

@@ -6,7 +6,7 @@ from lab.incidents.scene import Expectation, Lever
 
 
 def is_right(status: Any, expect: Expectation) -> bool:
-    """The leading finding, its subject and the bottleneck are all as expected."""
+    """The leading finding, its reason, its subject and the bottleneck are all as expected."""
     if expect.finding is None:
         return bool(status["status"] == "ok")
     if not status["findings"]:
@@ -14,6 +14,7 @@ def is_right(status: Any, expect: Expectation) -> bool:
     leading = status["findings"][0]
     return (
         leading["id"] == expect.finding
+        and expect.reason in (None, leading.get("reason"))
         and all(leading["subject"].get(name) == value for name, value in expect.subject.items())
         and (not expect.bottlenecks or status["bottleneck"] in expect.bottlenecks)
     )

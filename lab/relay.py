@@ -59,6 +59,15 @@ class Relay:
         _loop().call_soon_threadsafe(self._server.close)
         self.cut()
 
+    def refuse(self) -> None:
+        """Stops listening until it is mended, as a server that is down does."""
+        self.__exit__()
+
+    def mend(self) -> None:
+        self.latency_seconds, self.black_hole, self.refusing = 0, False, False
+        if not self._server.is_serving():
+            self.__enter__()
+
     def cut(self) -> None:
         """Breaks every open connection."""
         _run(self._cut())

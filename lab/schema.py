@@ -5,7 +5,19 @@ from collections.abc import Callable
 
 from lab import install
 from lab.n8n_process import N8nProcess
-from lab.servers import Postgres
+from lab.servers import N8N_USER, Postgres
+
+
+def load_n8n_schema(
+    postgres: Postgres,
+    version: str = install.DEFAULT_N8N,
+    *,
+    database: str = "n8n",
+    schema: str = "public",
+    table_prefix: str = "",
+) -> None:
+    """Loads what that n8n's own migrations create. Only the first call ever has to run n8n."""
+    postgres.psql(migrated_dump(version, schema, table_prefix), "-1", database=database, user=N8N_USER)
 
 
 def migrated_dump(version: str, schema: str = "public", table_prefix: str = "") -> str:

@@ -162,19 +162,6 @@ class Postgres(Server):
         ):
             self.execute(sql.SQL(statement).format(*names), database="postgres")
 
-    def load_n8n_schema(
-        self,
-        version: str = install.DEFAULT_N8N,
-        *,
-        database: str = "n8n",
-        schema: str = "public",
-        table_prefix: str = "",
-    ) -> None:
-        """Loads what that n8n's own migrations create. Only the first call ever has to run n8n."""
-        from lab.schema import migrated_dump  # That module needs this one.
-
-        self.psql(migrated_dump(version, schema, table_prefix), "-1", database=database, user=N8N_USER)
-
     def add_file(self, name: str, text: str) -> Path:
         """A file that only the server can read, such as a TLS key."""
         path = self.folder / name

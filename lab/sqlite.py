@@ -47,7 +47,7 @@ def furnished_dump(version: str) -> str:
 
     def furnish() -> str:
         with SqliteN8n(version, migrated_dump(version)) as n8n:
-            workflows._create_workflows(n8n.url, version)
+            workflows.create_workflows(n8n.url, version)
             return n8n.stop_and_dump()
 
     digest = hashlib.sha256(json.dumps(workflows.WORKFLOWS).encode()).hexdigest()[:12]

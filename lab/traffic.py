@@ -4,7 +4,7 @@ import json
 import random
 import threading
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from http.client import HTTPConnection, HTTPException
 
 from lab.servers import MARKER
@@ -23,6 +23,15 @@ class Traffic:
 
     def steady(self, workflow: str, per_second: float, **fields: object) -> None:
         """Sets a workflow's rate. Gaps vary, but little enough that half a minute shows the rate."""
+        self._stream(workflow, per_second, lambda: self._random.uniform(0.2, 1.8), fields)
+
+    def at_random(self, workflow: str, per_second: float, **fields: object) -> None:
+        """Sets a workflow's rate, with calls that are independent of each other: they bunch, and pause."""
+        self._stream(workflow, per_second, lambda: self._random.expovariate(1), fields)
+
+    def _stream(
+        self, workflow: str, per_second: float, gap: Callable[[], float], fields: Mapping[str, object]
+    ) -> None:
         if previous := self._streams.pop(workflow, None):
             previous.set()
         if per_second <= 0:
@@ -30,7 +39,7 @@ class Traffic:
         ended = self._streams[workflow] = threading.Event()
 
         def stream() -> None:
-            while not ended.wait(self._random.uniform(0.2, 1.8) / per_second):
+            while not ended.wait(gap() / per_second):
                 self.burst(workflow, 1, **fields)
 
         threading.Thread(target=stream, daemon=True).start()

@@ -12,7 +12,6 @@ from lab.incidents.scene import Expectation, Incident, Scene
 from lab.install import say
 from lab.vitals import Vitals
 
-NORMAL_SECONDS = 30
 HOLD_SECONDS = 15
 """How long a verdict, or its absence after a cure, must last to count."""
 CURE_SECONDS = 180
@@ -105,11 +104,11 @@ class Trial:
         if head_start_seconds is None:
             vitals.start()
             outcome.started_at = time.time()
-            self._watch_for(vitals, NORMAL_SECONDS)
+            self._watch_for(vitals, self._incident.normal_seconds)
             outcome.onset_at = time.time()
             scene.cause()
         else:
-            time.sleep(NORMAL_SECONDS if head_start_seconds else 3)
+            time.sleep(self._incident.normal_seconds if head_start_seconds else 3)
             outcome.onset_at = time.time()
             scene.cause()
             time.sleep(head_start_seconds)

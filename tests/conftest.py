@@ -6,6 +6,7 @@ import pytest
 
 from lab.deployment import Lab
 from lab.install import DEFAULT_N8N, N8N_VERSIONS
+from lab.schema import load_n8n_schema
 from lab.servers import Postgres, Redis
 
 
@@ -34,7 +35,7 @@ def n8n_postgres(shared_postgres, n8n_version):
     admin = {"database": "postgres"}
     if not shared_postgres.execute("SELECT FROM pg_database WHERE datname = %s", [template], **admin):
         shared_postgres.create_database(template)
-        shared_postgres.load_n8n_schema(n8n_version, database=template)
+        load_n8n_schema(shared_postgres, n8n_version, database=template)
     shared_postgres.create_database("n8n", template=template)
     return shared_postgres
 

@@ -13,6 +13,7 @@ from lab import install, vitals
 from lab.bench import rows
 from lab.bench.figures import Scrape
 from lab.processes import wait_for
+from lab.schema import load_n8n_schema
 from lab.servers import Postgres, Redis
 
 WORKERS = 10
@@ -56,7 +57,7 @@ class Stage:
             tuning = {"shared_preload_libraries": "pg_stat_statements", "max_wal_size": "4GB"}
             self.postgres = stack.enter_context(Postgres(settings=tuning))
             self.redis = stack.enter_context(Redis())
-            self.postgres.load_n8n_schema(self.version)
+            load_n8n_schema(self.postgres, self.version)
             vitals.grant_postgres(self.postgres)
             vitals.grant_redis(self.redis)
             # A pool of two with room. A busy one is looked at many times, which would pad every sample.

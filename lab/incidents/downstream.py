@@ -4,12 +4,8 @@ import threading
 from dataclasses import replace
 
 from lab.downstream import host
-from lab.incidents.scene import Expectation, Incident, Scene, Step
+from lab.incidents.scene import Expectation, Incident, Scene, Step, normally
 from lab.vitals import Vitals
-
-
-def _normally(workflow: str, per_second: float) -> Step:
-    return lambda scene: scene.traffic.steady(workflow, per_second)
 
 
 def throttle_batches(scene: Scene) -> None:
@@ -89,21 +85,21 @@ INCIDENTS = (
         "The carrier answers 429, and the node's retries fill the slots.",
         _expect("downstream_throttling", "shipping-label", "Buy label", "carrier"),
         _throttle("shipping-label", "carrier"),
-        prepare=_normally("shipping-label", 0.5),
+        prepare=normally("shipping-label", 0.5),
     ),
     Incident(
         "throttling-hidden",
         "The CRM answers 429 to a node that continues on error, so every execution succeeds.",
         _expect("downstream_throttling", "crm-update", "Update contact", "crm"),
         _throttle("crm-update", "crm"),
-        prepare=_normally("crm-update", 0.5),
+        prepare=normally("crm-update", 0.5),
     ),
     Incident(
         "slow",
         "The warehouse takes many times longer over each call, at the same rate of calls.",
         _SLOW_WAREHOUSE,
         _slow_down("warehouse", 2.5),
-        prepare=_normally("inventory-sync", 2.5),
+        prepare=normally("inventory-sync", 2.5),
     ),
     Incident(
         "slow-under-load",
@@ -116,14 +112,14 @@ INCIDENTS = (
         "A service slows down under a workflow that saves no successes.",
         replace(_SLOW_WAREHOUSE, subject={"workflow": "audit-trail"}),
         _slow_down("archive", 1.5),
-        prepare=_normally("audit-trail", 1.5),
+        prepare=normally("audit-trail", 1.5),
     ),
     Incident(
         "slow-cold",
         "n8n-vitals is installed while the warehouse is already slow.",
         _SLOW_WAREHOUSE,
         _slow_down("warehouse", 2.5),
-        prepare=_normally("inventory-sync", 2.5),
+        prepare=normally("inventory-sync", 2.5),
         head_start_seconds=25,
     ),
     Incident(
@@ -131,7 +127,7 @@ INCIDENTS = (
         "A service slows down that only a sub-workflow calls much.",
         _expect("downstream_slow", "reserve-stock", "Reserve item", "erp"),
         _slow_down("erp", 2.6),
-        prepare=_normally("order-fulfil", 2),
+        prepare=normally("order-fulfil", 2),
     ),
     Incident(
         "failing",
@@ -150,13 +146,13 @@ INCIDENTS = (
             within_seconds=90,
         ),
         never_answer,
-        prepare=_normally("inventory-sync", 1.2),
+        prepare=normally("inventory-sync", 1.2),
     ),
     Incident(
         "self-call",
         "A workflow calls a webhook of its own n8n, until the callers hold every slot.",
         Expectation("slots_hung", ("self",), {"workflow": "loan-offer"}, ("raise_pool",), within_seconds=90),
         call_own_webhook,
-        prepare=_normally("loan-offer", 0.3),
+        prepare=normally("loan-offer", 0.3),
     ),
 )

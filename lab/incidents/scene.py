@@ -9,6 +9,7 @@ from typing import Any, Literal, Self
 
 import psycopg
 
+from lab.builders import Json
 from lab.deployment import OTHER_PASSWORD, OTHER_USER, Lab
 from lab.relay import Relay
 from lab.vitals import Vitals
@@ -31,6 +32,8 @@ class Expectation:
     beside: tuple[str, ...] = ()
     """Other findings that are true as well. `backlog_growing` is always allowed."""
     within_seconds: int = 60
+    reason: str | None = None
+    """The finding's reason, where one is required."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,14 @@ class Incident:
     """If set, n8n-vitals starts only this long after the onset."""
     staged: bool = False
     """Days of history are written into n8n's tables, not waited for."""
+    workflows: tuple[Json, ...] = ()
+    """Those that it needs beside the shop's usual ones."""
+    normal_seconds: int = 30
+    """How long normal traffic runs before the onset."""
+
+
+def normally(workflow: str, per_second: float) -> Step:
+    return lambda scene: scene.traffic.steady(workflow, per_second)
 
 
 class _Ended(Exception):
@@ -87,6 +98,7 @@ class Scene:
             thread.join()
 
     def prepare(self) -> None:
+        self.lab.add_workflows(*self.incident.workflows)
         self.lab.normal_traffic()
         if self.incident.prepare:
             self.incident.prepare(self)

@@ -8,6 +8,7 @@ import pytest
 
 from lab.install import DEFAULT_N8N
 from lab.processes import as_unprivileged, wait_for
+from lab.schema import load_n8n_schema
 from lab.servers import MARKER, N8N_PASSWORD, PgBouncer, Postgres
 from n8n_vitals.collectors.postgres import link
 from n8n_vitals.settings import read_environment
@@ -96,7 +97,7 @@ def test_a_schema_and_prefix_that_need_quoting(database, watch):
 
 @pytest.mark.full
 def test_a_schema_and_prefix_as_n8ns_own_migrations_make_them(postgres, n8n_version, watch):
-    postgres.load_n8n_schema(n8n_version, schema="flows", table_prefix="prod_")
+    load_n8n_schema(postgres, n8n_version, schema="flows", table_prefix="prod_")
     database = Database(postgres, n8n_version)
     environment = grant(postgres, "schema=flows", "prefix=prod_")
     with database.connection:
@@ -157,7 +158,7 @@ def own_postgres(certificates):
                local replication all trust"""
     server.settings |= {"ssl": "on", "hba_file": server.add_file("hba", rules)}
     with server:
-        server.load_n8n_schema()
+        load_n8n_schema(server)
         yield server
 
 

@@ -11,7 +11,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from lab import judging
-from lab.incidents import INCIDENTS
+from lab.incidents import INCIDENTS, ongoing
 from lab.install import DEFAULT_N8N, N8N_VERSIONS
 from lab.processes import wait_for
 from lab.servers import MARKER
@@ -100,7 +100,7 @@ def test_healthy_n8n_is_ok_and_unsaved_successes_are_counted(lab, vitals):
 
 def test_overload_is_n8n_itself_and_asks_for_workers(lab, seasoned_vitals):
     vitals = seasoned_vitals
-    with lab.incident("overload"):
+    with ongoing(lab, "overload"):
         status = await_verdict(vitals, "overload")
         assert status["bottleneck"] == "self"
         assert status["findings"][0]["summary"][:20] in unescape(vitals.get("/"))
@@ -109,7 +109,7 @@ def test_overload_is_n8n_itself_and_asks_for_workers(lab, seasoned_vitals):
 
 
 def test_throttling_is_downstream_and_holds_the_scaling_signal_still(lab, vitals):
-    with lab.incident("throttling-retries"):
+    with ongoing(lab, "throttling-retries"):
         status = await_verdict(vitals, "throttling-retries")
         await_metric(vitals, lambda jobs: jobs > 30, "queue_jobs", state="waiting")
         assert status["bottleneck"] == "downstream"
@@ -122,14 +122,14 @@ def test_exhausted_pool_is_not_a_full_server(lab, vitals):
         vitals.stop()
         vitals.settings["VITALS_N8N_URLS"] = ",".join(m.n8n.url for m in lab.fleet.members.values())
         vitals.start()
-    with lab.incident("pool"):
+    with ongoing(lab, "pool"):
         status = await_verdict(vitals, "pool")
         assert "server_connections_exhausted" not in [finding["id"] for finding in status["findings"]]
         assert "DB_POSTGRESDB_POOL_SIZE" in json.dumps(status["findings"][0])
 
 
 def test_full_server_names_the_application_that_fills_it(lab, vitals):
-    with lab.incident("server-full"):
+    with ongoing(lab, "server-full"):
         status = await_verdict(vitals, "server-full")
         assert status["findings"][0]["subject"]["application_name"] == "bi-dashboard"
         assert status["sources"]["postgres"]["up"]
@@ -148,7 +148,7 @@ def test_oldest_job_age_is_right_while_newer_jobs_overtake_it(lab, vitals):
         oldest, next_in_line = oldest_and_next_ages()
         return oldest > 25 and next_in_line < 8
 
-    with lab.incident("starvation"):
+    with ongoing(lab, "starvation"):
         wait_for(overtaken, "old jobs behind young ones", PATIENCE_SECONDS, every=0.5)
         await_metric(vitals, lambda age: age > 20, "queue_oldest_job_age_seconds")
         reported = metric(vitals, "queue_oldest_job_age_seconds")
@@ -158,14 +158,14 @@ def test_oldest_job_age_is_right_while_newer_jobs_overtake_it(lab, vitals):
 
 
 def test_no_secret_or_payload_gets_out(lab, vitals, tmp_path):
-    with lab.incident("throttling"):
+    with ongoing(lab, "throttling"):
         await_verdict(vitals, "throttling")
         outputs = crawl(vitals)
     planted = lab.postgres.execute("SELECT count(*) FROM execution_data WHERE strpos(data, %s) > 0", [MARKER])
     assert planted[0][0] > 10
     assert metric(vitals, "payloads_total", result="read") > 0
 
-    with lab.incident("lock"):  # The blocker's query has the marker as a literal.
+    with ongoing(lab, "lock"):  # The blocker's query has the marker as a literal.
         await_metric(vitals, lambda level: level >= 2, "finding_severity", finding="lock_contention")
         outputs |= {f"{path} under a lock": text for path, text in crawl(vitals).items()}
         check = vitals.run(["check", "--observe", "5", "--env-file", vitals.env_file])
@@ -194,7 +194,7 @@ def crawl(vitals):
 
 @pytest.mark.full
 def test_following_the_scaling_signal_drains_an_overload(lab, seasoned_vitals):
-    with lab.incident("overload") as scene:
+    with ongoing(lab, "overload") as scene:
         await_verdict(seasoned_vitals, "overload")
         assert lab.backlog()[0] > 20
         scene.incident.cure(scene, seasoned_vitals)

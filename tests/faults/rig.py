@@ -10,6 +10,7 @@ import redis
 from lab.install import DEFAULT_N8N
 from lab.processes import wait_for
 from lab.relay import Relay
+from lab.schema import load_n8n_schema
 from lab.servers import MARKER, Postgres, Redis
 from tests.collectors.staging import Bull, Database, allow, grant
 from tests.faults.served import FIGURES, Served
@@ -46,7 +47,7 @@ class Rig(ExitStack):
         [user] = [line for line in self.redis.client().acl_list() if not line.startswith("user default")]
         self.redis.arguments += f"--{user}".split()
         if schema:
-            self.postgres.load_n8n_schema(DEFAULT_N8N)
+            load_n8n_schema(self.postgres, DEFAULT_N8N)
             self.environment |= grant(self.postgres)
         for work in (self._queue_jobs, self._store_runs):
             threading.Thread(target=self._keep_doing, args=[work], daemon=True).start()

@@ -13,6 +13,7 @@ import pytest
 
 from lab.install import DEFAULT_N8N, conda
 from lab.processes import wait_for
+from lab.schema import load_n8n_schema
 from tests.faults.rig import ARRIVALS, SUCCESSES, Rig
 
 pytestmark = pytest.mark.servers
@@ -161,7 +162,7 @@ def schema_absent_then_created(rig):
     rig.until(lambda now: now.up("queue") and now.up("sessions"), "the servers")
     rig.blind("tables")
     assert "DB_POSTGRESDB_SCHEMA" in rig.error("executions")
-    rig.postgres.load_n8n_schema(DEFAULT_N8N)
+    load_n8n_schema(rig.postgres, DEFAULT_N8N)
     rig.recovered()
     rig.counted_every_run()
 

@@ -9,6 +9,7 @@ import pytest
 
 from lab.install import DEFAULT_N8N
 from lab.processes import wait_for
+from lab.schema import load_n8n_schema
 from lab.servers import MARKER, Postgres, Redis
 from tests.collectors.staging import Bull, Database
 from tests.faults.served import FIGURES, Served
@@ -55,7 +56,7 @@ def servers():
         redis = stack.enter_context(Redis(password=f"redis-{MARKER}"))
         closed = stack.enter_context(socket.socket())
         closed.bind(("127.0.0.1", 0))
-        postgres.load_n8n_schema(DEFAULT_N8N)
+        load_n8n_schema(postgres, DEFAULT_N8N)
         database = Database(postgres, DEFAULT_N8N)
         stack.enter_context(database.connection)
         database.add()

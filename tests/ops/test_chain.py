@@ -8,7 +8,7 @@ import psycopg
 import pytest
 
 from lab import vitals as logins
-from lab.incidents import INCIDENTS
+from lab.incidents import INCIDENTS, ongoing
 from lab.incidents.scene import Scene
 from lab.incidents.staging import DAY, past_runs
 from lab.install import DEFAULT_N8N
@@ -111,7 +111,7 @@ def test_an_overload_pages_with_its_cause_fills_every_panel_and_resolves(stack, 
         alerts = firing_in(alertmanager.sent("pager", JOB)[-1:])
         return [alert["labels"]["alertname"] for alert in alerts] == ["N8nWorkersSaturated"] and alerts
 
-    with lab.incident("overload"):
+    with ongoing(lab, "overload"):
         backlog = await_alerts(vitals, prometheus, backlog_alerts, "backlog alerts with a cause")
         page = await_alerts(vitals, prometheus, cause_paged, "page for the cause alone")
         viewer = Viewer(prometheus, start, time.time())

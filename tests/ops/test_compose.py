@@ -19,6 +19,7 @@ from lab import install
 from lab.install import ROOT
 from lab.n8n_process import N8nProcess
 from lab.processes import Process, free_port, wait_for
+from lab.schema import load_n8n_schema
 from lab.servers import Postgres
 from lab.vitals import Vitals
 from n8n_vitals.settings import load_serving, load_settings, unknown_variables
@@ -182,7 +183,7 @@ def its_postgres(services):
         admin = environment_of(database, **place, PGUSER="postgres", PGPASSWORD=password)
         run("psql", "-vON_ERROR_STOP=1", "-f", *mounts(database).values(), env=admin)
         psycopg.connect(server.url(n8n["DB_POSTGRESDB_USER"], n8n["DB_POSTGRESDB_PASSWORD"])).close()
-        server.load_n8n_schema()
+        load_n8n_schema(server)
         server.psql("DELETE FROM deployment_key")  # The dump's were made with the lab's encryption key.
         run(*entrypoint_of(services["grants"]), env=environment_of(services["grants"], **place))
         yield f"{server.host}:{server.port}"

@@ -14,6 +14,7 @@ import pytest
 from click.testing import CliRunner
 
 from lab.processes import free_port, wait_for
+from lab.schema import load_n8n_schema
 from n8n_vitals.history.recording import read_recording
 from n8n_vitals_cli.main import main
 from n8n_vitals_cli.terminal import render
@@ -130,7 +131,7 @@ def test_the_terminal_report_gives_advice_and_no_control_characters():
 @pytest.fixture
 def deserted(postgres, redis_server):
     """n8n's tables and queue, with a job that no worker takes."""
-    postgres.load_n8n_schema("2.40.7")
+    load_n8n_schema(postgres, "2.40.7")
     redis_server.client().set("bull:jobs:id", 1)
     redis_server.client().lpush("bull:jobs:wait", 1)
     redis_server.client().hset("bull:jobs:1", mapping={"timestamp": 1, "data": "{}"})

@@ -1,0 +1,152 @@
+"""Incidents of database, mail, service and Code nodes, and of workflows with a timeout."""
+
+from dataclasses import replace
+
+from lab import service_workflows as flows
+from lab.builders import call, webhook
+from lab.downstream import host
+from lab.incidents.scene import Expectation, Incident, Lever, Scene, Step, normally
+from lab.servers import MARKER
+
+_NOT_N8N: tuple[Lever, ...] = ("add_workers", "raise_pool")
+_NOR_A_SERVICE: tuple[Lever, ...] = (*_NOT_N8N, "blame_downstream")
+
+_LOOKUP = webhook("order-lookup", flows.query())
+_SCORING = webhook("order-score", flows.score_order())
+_RUNNERS = {"N8N_RUNNERS_ENABLED": "true"}
+
+
+def drop_table(scene: Scene) -> None:
+    scene.lab.shop_database.server.execute("DROP TABLE orders")
+    scene.traffic.burst("order-lookup", 3)
+
+
+def silence_database(scene: Scene) -> None:
+    link = scene.lab.shop_database.link
+    link.black_hole = True
+    link.cut()
+
+
+def _refuse(**statuses: int) -> Step:
+    def cause(scene: Scene) -> None:
+        for name, status in statuses.items():
+            scene.downstream[name].error_status, scene.downstream[name].error_ratio = status, 1
+
+    return cause
+
+
+def hang_carrier(scene: Scene) -> None:
+    scene.downstream["carrier"].seconds = 3600
+
+
+def _score(per_second: float, **fields: object) -> Step:
+    return lambda scene: scene.traffic.steady("order-score", per_second, **fields)
+
+
+def _failing_service(node: str) -> Expectation:
+    return Expectation("downstream_failing", ("downstream",), {"node": node}, _NOT_N8N)
+
+
+_RUNNER_FAILS = Expectation(
+    "workflow_failing", (), {"workflow": "order-score"}, _NOR_A_SERVICE, reason="runner"
+)
+_RUNNERS_SATURATED = Expectation("runners_saturated", ("self",), never=_NOR_A_SERVICE)
+
+INCIDENTS = (
+    Incident(
+        "table-missing",
+        "A Postgres node fails in all three of its runs, because its table is gone.",
+        Expectation("workflow_failing", (), {"workflow": "order-lookup"}, _NOR_A_SERVICE),
+        drop_table,
+        workflows=(_LOOKUP,),
+    ),
+    Incident(
+        "shop-database-full",
+        "The database behind a Postgres node has no free connection.",
+        _failing_service("Read orders"),
+        lambda scene: scene.lab.shop_database.fill(),
+        normally("order-lookup", 0.5),
+        workflows=(_LOOKUP,),
+    ),
+    Incident(
+        "shop-database-silent",
+        "A sub-workflow's Postgres node times out connecting to its own database.",
+        _failing_service("Read orders"),
+        silence_database,
+        normally("order-history", 0.8),
+        workflows=flows.with_subworkflow("order-history", flows.query()),
+    ),
+    Incident(
+        "mail-refused",
+        "The mail server refuses connections.",
+        _failing_service("Send receipt"),
+        lambda scene: scene.lab.mail.link.refuse(),
+        normally("order-receipt", 0.5),
+        workflows=(webhook("order-receipt", flows.send_mail()),),
+    ),
+    Incident(
+        "service-failing-hidden",
+        "GitLab answers 503 to its own node, which continues on error.",
+        _failing_service("Read repository"),
+        _refuse(gitlab=503),
+        normally("release-notes", 0.5),
+        workflows=(webhook("release-notes", flows.read_repository(**flows.GO_ON)),),
+    ),
+    Incident(
+        "token-expired",
+        "The CRM rejects an OAuth token, and it cannot be refreshed.",
+        Expectation("workflow_failing", (), {"host": host("crm")}, _NOT_N8N, reason="credentials"),
+        _refuse(crm=401, login=400),
+        normally("crm-sync", 0.5),
+        workflows=(webhook("crm-sync", flows.call_with_oauth()),),
+    ),
+    Incident(
+        "timed-out",
+        "The carrier hangs under a workflow with a timeout of five seconds.",
+        Expectation(
+            "workflow_failing",
+            subject={"workflow": "parcel-tracking"},
+            never=_NOT_N8N,
+            beside=("slots_hung", "downstream_slow"),
+            reason="timeout",
+        ),
+        hang_carrier,
+        normally("parcel-tracking", 0.25),
+        workflows=(webhook("parcel-tracking", call("Track parcel", "carrier"), executionTimeout=5),),
+    ),
+    Incident(
+        "runners-busy",
+        "More Code nodes run at once than a worker's task runner takes.",
+        _RUNNERS_SATURATED,
+        _score(4, ms=3000),
+        _score(1, ms=3000),
+        shape={"workers": 1, "concurrency": 30, "settings": _RUNNERS},
+        workflows=(_SCORING,),
+    ),
+    Incident(
+        "runner-missing",
+        "Workers expect an external task runner, and none is attached.",
+        replace(_RUNNERS_SATURATED, within_seconds=90),
+        _score(0.5),
+        shape={"settings": _RUNNERS | {"N8N_RUNNERS_MODE": "external", "N8N_RUNNERS_AUTH_TOKEN": MARKER}},
+        workflows=(_SCORING,),
+    ),
+    Incident(
+        "runner-timeout",
+        "A Code node runs past the task runner's time limit.",
+        _RUNNER_FAILS,
+        _score(0.3, ms=60_000),
+        _score(0.3),
+        shape={"settings": _RUNNERS | {"N8N_RUNNERS_TASK_TIMEOUT": "5"}},
+        workflows=(_SCORING,),
+    ),
+    Incident(
+        "runner-dies",
+        "A Code node fills the task runner's memory.",
+        _RUNNER_FAILS,
+        _score(0.2, hoard=True),
+        _score(0.3),
+        shape={"settings": _RUNNERS | {"N8N_RUNNERS_MAX_OLD_SPACE_SIZE": "160"}},
+        workflows=(_SCORING,),
+    ),
+)
