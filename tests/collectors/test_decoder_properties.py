@@ -11,8 +11,9 @@ from pydantic import TypeAdapter
 from lab.servers import MARKER
 from n8n_vitals.collectors.payloads.flatted import UndecodableError, parse_json
 from n8n_vitals.collectors.payloads.nodes import nodes_of
+from n8n_vitals.collectors.payloads.runs import MAX_RUNS
 from n8n_vitals.collectors.payloads.steps import definition_of
-from n8n_vitals.collectors.payloads.trace import MAX_RUNS, MAX_TRACED_NODES, trace_of
+from n8n_vitals.collectors.payloads.trace import MAX_TRACED_NODES, trace_of
 from n8n_vitals.model.readings.executions import Execution, Step, Trace
 from tests.collectors.staging import HTTP, NODES, flatted, task
 

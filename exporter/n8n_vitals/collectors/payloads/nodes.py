@@ -28,10 +28,16 @@ _AI_COMPUTE = """
     textSplitterCharacterTextSplitter textSplitterRecursiveCharacterTextSplitter textSplitterTokenSplitter
     toolCalculator toolThink vectorStoreInMemory
 """
+# These call nothing themselves: their models, tools and stores do.
+_AI_ROOTS = """
+    agent agentTool chainLlm chainRetrievalQa chainSummarization guardrails informationExtractor
+    retrieverContextualCompression retrieverMultiQuery retrieverVectorStore sentimentAnalysis textClassifier
+    toolVectorStore
+"""
 _KINDS: dict[str, NodeKind] = {
     **dict.fromkeys(CODE_TYPES, "compute"),
     **{CORE + name: "compute" for name in _CORE_COMPUTE.split()},
-    **{AI + name: "compute" for name in _AI_COMPUTE.split()},
+    **{AI + name: "compute" for name in (_AI_COMPUTE + _AI_ROOTS).split()},
     **{CORE + name: "trigger" for name in ("webhook", "cron", "interval", "start", "emailReadImap")},
     CORE + "wait": "sleep",
     CORE + "form": "sleep",
@@ -42,6 +48,7 @@ _KINDS: dict[str, NodeKind] = {
 
 _EXPRESSION = re.compile(r"\{\{.*?\}\}", re.DOTALL)
 _LEADING_LITERAL = re.compile(r"""=\{\{\s*['"`](https?://[^/'"`]+/)""")
+_MODEL = re.compile(r"\w[\w./:-]{0,79}", re.ASCII)
 _HOST = re.compile(
     r"https?://(?:[^/?#]*@)?([a-z0-9_.-]{1,253}|\[[0-9a-f:.]{2,45}\])(?::(?:\d+|\{\}))?(?:[/?#]|$)",
     re.IGNORECASE | re.ASCII,
@@ -53,12 +60,23 @@ class Node:
     type: str = ""
     kind: NodeKind = "call"
     host: str | None = None
-    retries: bool = False
+    credential: str | None = None
+    model: str | None = None
+    tries: int = 1
+    pause_seconds: float = 0.0
+    """Between two tries."""
+    waits_for_person: bool = False
+    """It sends a message, and then the execution pauses until someone answers."""
     continues: bool = False
     """Its errors become output items."""
+    has_error_output: bool = False
     runs_once: bool = False
     parents: tuple[str, ...] = ()
     """For a sub-node, such as a model or a tool: the nodes that use it."""
+
+    @property
+    def retries(self) -> bool:
+        return self.tries > 1
 
 
 def kind_of(node_type: str) -> NodeKind:
@@ -77,6 +95,12 @@ def host_of(url: str) -> str | None:
     return match[1].strip("[]").lower() if match else None
 
 
+def model_name(*places: Value) -> str | None:
+    """From the first of these that holds one, as text or as the editor's choice from a list."""
+    names = (place.text or place["value"].text for place in places)
+    return next((name.removeprefix("models/") for name in names if _MODEL.fullmatch(name)), None)
+
+
 def url_of(node: Value) -> str:
     parameters = node["parameters"]
     for name in ("url", "endpoint", "endpointUrl", "sseEndpoint"):
@@ -91,12 +115,21 @@ def url_of(node: Value) -> str:
 def describe(node: Value, parents: tuple[str, ...] = ()) -> Node:
     node_type = label(node["type"].text)
     kind = "compute" if node["disabled"] else kind_of(node_type)
+    parameters, calls = node["parameters"], kind == "call"
+    model = model_name(parameters["model"], parameters["modelName"], parameters["modelId"])
+    credentials = (label(used["name"].text) for _, used in node["credentials"].members(1))
     return Node(
         type=node_type,
         kind=kind,
-        host=host_of(url_of(node)) if kind == "call" else None,
-        retries=bool(node["retryOnFail"]),
+        host=host_of(url_of(node)) if calls else None,
+        credential=(next(credentials, None) or None) if calls else None,
+        model=model if calls and node_type.startswith(AI) else None,
+        # The defaults and bounds are those of n8n's workflow-execute.js.
+        tries=int(min(5, max(2, node["maxTries"].number or 3))) if node["retryOnFail"] else 1,
+        pause_seconds=min(5000, max(0, node["waitBetweenTries"].number or 1000)) / 1000,
+        waits_for_person=calls and parameters["operation"].text == "sendAndWait",
         continues=bool(node["continueOnFail"]) or node["onError"].text.startswith("continue"),
+        has_error_output=node["onError"].text == "continueErrorOutput",
         runs_once=bool(node["executeOnce"]),
         parents=parents,
     )

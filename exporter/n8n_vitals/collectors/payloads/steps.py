@@ -50,7 +50,13 @@ def definition_of(nodes: Value) -> Definition:
         if about.kind in ("call", "sleep", "subworkflow") or about.type in CODE_TYPES:
             target = _sub_workflow(parameters) if about.kind == "subworkflow" else None
             step = Step(
-                label(node["name"].text), about.type, about.kind, about.host, about.retries, False, target
+                label(node["name"].text),
+                about.type,
+                about.kind,
+                about.host,
+                about.retries,
+                target_workflow_id=target,
+                credential=about.credential,
             )
             called = re.search(r"(?:/|\}\})webhook/([^?#\s]+)", url_of(node)[:2000])
             steps.append((step, called[1].strip("/") if called else None))

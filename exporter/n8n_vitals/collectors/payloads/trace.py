@@ -1,32 +1,50 @@
 """The outline of one execution: where its time went, node by node, and how it failed."""
 
 import re
-from bisect import bisect_right
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from n8n_vitals.collectors.payloads.errors import category_of, code_of, requested_host
+from n8n_vitals.collectors.payloads.errors import (
+    Classified,
+    StoredError,
+    category_of,
+    classify,
+    digest_of,
+    is_timeout,
+    requested_host,
+)
 from n8n_vitals.collectors.payloads.flatted import UndecodableError, Value, label, parse_flatted
-from n8n_vitals.collectors.payloads.nodes import MAX_NODES, Node, describe
-from n8n_vitals.model.readings.executions import Execution, NodeTrace, Trace
-
-MAX_RUNS = 5000
-MAX_ITEMS = 5000
-"""Node runs, and output items searched for errors, in one execution."""
+from n8n_vitals.collectors.payloads.model_calls import model_call
+from n8n_vitals.collectors.payloads.nodes import Node, describe
+from n8n_vitals.collectors.payloads.runs import (
+    ErrorFinder,
+    Run,
+    Runs,
+    input_items,
+    runs_of,
+    take_out_sub_nodes,
+)
+from n8n_vitals.model.readings.executions import ErrorCategory, Execution, NodeTrace, Trace
 
 MAX_TRACED_NODES = 40
+MAX_CLASSIFIED = 50
+"""Errors of one node. The rest are only counted."""
 
 PAUSE_SECONDS = 30.0
 """Time in no node that, in a workflow with a Wait node, can only be a pause."""
 
 
-@dataclass(slots=True)
-class _Run:
-    start: float
-    seconds: float
-    own_seconds: float
-    task: Value
+@dataclass(frozen=True, slots=True)
+class _Failure:
+    """What ended the execution."""
+
+    name: str
+    """Of the node that it is put down to."""
+    error: StoredError
+    classified: Classified
+    origin: Node
+    """The node that raised it: that same node, or a node of the sub-workflow that it ran."""
 
 
 def trace_of(execution: Execution, payload: str, definitions: Mapping[str, Node]) -> Trace:
@@ -34,62 +52,86 @@ def trace_of(execution: Execution, payload: str, definitions: Mapping[str, Node]
     result = parse_flatted(payload)["resultData"]
     if not result.is_object:
         raise UndecodableError
-    run_data, error = result["runData"], result["error"]
-    runs = _runs(run_data)
-    failed_name = _failed_node(result, runs)
+    error = StoredError(result["error"])
+    runs = runs_of(result["runData"])
+    if execution.status == "canceled" and is_timeout(error):
+        execution = replace(execution, timed_out=True)
+    failed_name = (
+        _struck_node(result, runs, definitions) if execution.timed_out else _failed_node(result, runs)
+    )
     if failed_name is not None:
         runs.setdefault(failed_name, [])
     # With no definition a node's kind is unknown, and calling it a call would blame a service for it.
     nodes = {name: definitions.get(name) or Node(kind="compute") for name in runs}
-    if failed_name is not None and failed_name not in definitions and _is_node(error["node"]):
-        nodes[failed_name] = describe(error["node"])
-    _take_out_sub_nodes(runs, nodes)
+    if failed_name is not None and failed_name not in definitions and _is_node(error.value["node"]):
+        nodes[failed_name] = describe(error.value["node"])
+    take_out_sub_nodes(runs, nodes)
 
-    traces = []
-    items_left = MAX_ITEMS
-    for name, node in nodes.items():
-        errors = [run.task["error"] for run in runs[name] if run.task["error"]]
-        if name == failed_name:
-            errors.insert(0, error)
-        if node.kind == "call" and node.continues:
-            for item in _output_items(runs[name], items_left):
-                items_left -= 1
-                errors += [e for e in (item["json"]["error"], item["error"], item["json"]["details"]) if e]
-        traces.append(_node_trace(name, node, runs[name], run_data, errors, failed=name == failed_name))
-
+    failure = None
+    if failed_name is not None and execution.timed_out:
+        failure = _Failure(failed_name, error, Classified("execution_timeout"), nodes[failed_name])
+    elif failed_name is not None and execution.status != "canceled":
+        failure = _failure(failed_name, error, runs, nodes)
+    finder = ErrorFinder()
+    traces = [
+        _node_trace(name, nodes, runs[name], result["runData"], finder, failure, execution) for name in nodes
+    ]
     if _has_paused(execution, runs, nodes):
         execution = replace(execution, resumed=True)
-    category = None
-    if error and execution.status != "success":
-        failed = None if failed_name is None else nodes[failed_name]
-        category = category_of(error, failed, started=execution.started_stamp is not None)
+    category = _category(execution, error, failure)
     return Trace(execution, _startup_seconds(execution, runs), _most_telling(traces), category)
 
 
-def _runs(run_data: Value) -> dict[str, list[_Run]]:
-    runs: dict[str, list[_Run]] = {}
-    left = MAX_RUNS
-    for name, tasks in run_data.members(MAX_NODES):
-        for task in tasks.elements(left):
-            left -= 1
-            start_ms, run_ms = task["startTime"].number, task["executionTime"].number
-            if start_ms is not None and run_ms is not None:
-                seconds = max(0.0, run_ms / 1000)
-                runs.setdefault(name, []).append(_Run(start_ms / 1000, seconds, seconds, task))
-    for node_runs in runs.values():
-        node_runs.sort(key=lambda run: run.start)
-    return runs
+def _category(execution: Execution, error: StoredError, failure: _Failure | None) -> ErrorCategory | None:
+    if execution.timed_out:
+        return "timeout"
+    if not error.value or execution.status in ("success", "canceled"):
+        return None
+    origin = failure.origin if failure else None
+    return category_of(error, origin, started=execution.started_stamp is not None)
 
 
-def _failed_node(result: Value, runs: Mapping[str, list[_Run]]) -> str | None:
+def _failed_node(result: Value, runs: Runs) -> str | None:
     if not result["error"]:
         return None
     # An error from a sub-workflow names a node of that workflow, which has no run here.
     named, last = result["error"]["node"]["name"].text, result["lastNodeExecuted"].text
-    for name in (named, last):
+    for name in (last, named):
         if name in runs and runs[name][-1].task["error"]:
             return name
     return named if named and _is_node(result["error"]["node"]) else None
+
+
+def _struck_node(result: Value, runs: Runs, definitions: Mapping[str, Node]) -> str | None:
+    """The node that was running when the execution timed out, if the payload shows it."""
+    last = result["lastNodeExecuted"].text
+    if last in definitions and last not in runs:
+        return last
+    ends = {
+        name: node_runs[-1].end
+        for name, node_runs in runs.items()
+        if name in definitions and definitions[name].kind != "trigger"
+    }
+    return max(ends, key=ends.__getitem__, default=None)
+
+
+def _failure(name: str, error: StoredError, runs: Runs, nodes: Mapping[str, Node]) -> _Failure:
+    """An agent or a chain fails with its model's error, so the failure is put down to the model."""
+    for _ in range(len(nodes)):
+        passed_on = (
+            (sub_name, sub_error)
+            for sub_name, node in nodes.items()
+            if name in node.parents and runs[sub_name]
+            if (sub_error := StoredError(runs[sub_name][-1].task["error"])).value
+            and (sub_error.message in error.messages or set(sub_error.messages) & set(error.messages))
+        )
+        if (found := next(passed_on, None)) is None:
+            break
+        name, error = found
+    origin = nodes[name]
+    if origin.kind == "subworkflow" and _is_node(error.value["node"]):
+        origin = describe(error.value["node"])
+    return _Failure(name, error, classify(error, origin), origin)
 
 
 def _is_node(value: Value) -> bool:
@@ -97,66 +139,89 @@ def _is_node(value: Value) -> bool:
     return bool(re.fullmatch(r"[\w@/.-]*n8n-nodes[\w-]*\.\w+|CUSTOM\.\w+", value["type"].text[:200]))
 
 
-def _take_out_sub_nodes(runs: Mapping[str, list[_Run]], nodes: Mapping[str, Node]) -> None:
-    """A sub-node's run counts against its parent only if it ran inside it; newer agents run tools outside."""
-    for name, node in nodes.items():
-        for parent in node.parents:
-            parent_runs = runs.get(parent, []) if parent != name else []
-            for run in runs[name] if parent_runs else ():
-                index = bisect_right(parent_runs, run.start, key=lambda outer: outer.start) - 1
-                if index >= 0 and run.start < (outer := parent_runs[index]).start + outer.seconds:
-                    outer.own_seconds = max(0.0, outer.own_seconds - run.seconds)
-
-
-def _output_items(runs: list[_Run], limit: int) -> list[Value]:
-    items: list[Value] = []
-    for run in runs:
-        # The error output is the last one.
-        for output in reversed(list(run.task["data"]["main"].elements(4))):
-            items += output.elements(limit - len(items))
-    return items
-
-
-def _input_items(task: Value, run_data: Value) -> int:
-    source = task["source"][0]
-    previous = run_data[source["previousNode"].text][int(source["previousNodeRun"].number or 0)]
-    return max(1, len(previous["data"]["main"][int(source["previousNodeOutput"].number or 0)]))
-
-
 def _node_trace(
-    name: str, node: Node, runs: list[_Run], run_data: Value, errors: list[Value], *, failed: bool
+    name: str,
+    nodes: Mapping[str, Node],
+    runs: list[Run],
+    run_data: Value,
+    finder: ErrorFinder,
+    failure: _Failure | None,
+    execution: Execution,
 ) -> NodeTrace:
-    code = host = None
-    if node.kind == "call":
-        codes = Counter(filter(None, map(code_of, errors)))
-        if codes:
-            code = code_of(errors[0]) if failed else "429" if "429" in codes else None
-            code = code or codes.most_common(1)[0][0]
-        host = next(filter(None, map(requested_host, errors[:10])), node.host)
+    node = nodes[name]
+    errors: list[StoredError] = []
+    pause_seconds = 0.0
+    for run in runs:
+        found = finder.errors_in(run, node)
+        if node.retries and node.pause_seconds and (found or run.sub_node_failed):
+            pause_seconds += node.pause_seconds * min(node.tries - 1, run.own_seconds // node.pause_seconds)
+        # What a parent only passes on is its sub-node's error, and is counted there.
+        if not run.sub_node_failed:
+            errors += found
+    if execution.status == "canceled":
+        errors = [error for error in errors if "cancel" not in error.message.lower()]
+    calls = [call for run in runs if (call := model_call(run.task, node))]
+    paused = node.waits_for_person and not errors
     once = node.runs_once or bool(node.parents)
-    return NodeTrace(
+    trace = NodeTrace(
         name=label(name),
         type=node.type,
-        kind=node.kind,
+        kind="sleep" if paused else node.kind,
         seconds=round(sum(run.own_seconds for run in runs), 3),
         runs=max(1, len(runs)),
-        items=max(1, len(runs) if once else sum(_input_items(run.task, run_data) for run in runs)),
-        host=host,
-        code=code,
-        failed=failed,
-        retries=node.retries,
+        items=max(1, len(runs) if once else sum(input_items(run.task, run_data) for run in runs)),
+        host=next((call.host for call in calls if call.host), node.host),
+        credential=node.credential,
+        retries=node.retries or any(nodes[parent].retries for parent in node.parents if parent in nodes),
+        retry_pause_seconds=round(pause_seconds, 3),
+        model=calls[-1].model if calls else node.model,
+        input_tokens=sum(call.input_tokens for call in calls),
+        output_tokens=sum(call.output_tokens for call in calls),
+        tokens_estimated=any(call.estimated for call in calls),
+        failed_calls=len(errors),
+    )
+    if failure is not None and failure.name == name:
+        origin = failure.origin
+        trace = replace(
+            trace,
+            host=trace.host or origin.host,
+            credential=trace.credential or origin.credential,
+            failed=True,
+            failed_calls=max(1, len(errors)),
+        )
+        return _with_error(trace, failure.error, failure.classified)
+    if not errors:
+        return trace
+    classified = [classify(error, node) for error in errors[:MAX_CLASSIFIED]]
+    # A service that refuses some items tells more than a 404 for the others.
+    counts = Counter(classified)
+    chosen = max(counts, key=lambda c: (c.kind in ("rate_limit", "quota"), c.kind != "own", counts[c]))
+    return _with_error(trace, errors[classified.index(chosen)], chosen)
+
+
+def _with_error(trace: NodeTrace, error: StoredError, classified: Classified) -> NodeTrace:
+    host = requested_host(error) if trace.kind == "call" else None
+    digest = digest_of(error, classified)
+    return replace(
+        trace, host=host or trace.host, code=classified.code, error_kind=classified.kind, error_digest=digest
     )
 
 
 def _most_telling(traces: list[NodeTrace]) -> tuple[NodeTrace, ...]:
     """In their order of execution."""
-    ranked = sorted(traces, key=lambda t: (t.failed, bool(t.code), t.kind == "call", t.seconds), reverse=True)
+    ranked = sorted(
+        traces,
+        key=lambda t: (t.failed, bool(t.error_kind), bool(t.model), t.kind == "call", t.seconds),
+        reverse=True,
+    )
     kept = {id(trace) for trace in ranked[:MAX_TRACED_NODES]}
     return tuple(trace for trace in traces if id(trace) in kept)
 
 
-def _has_paused(execution: Execution, runs: Mapping[str, list[_Run]], nodes: Mapping[str, Node]) -> bool:
+def _has_paused(execution: Execution, runs: Runs, nodes: Mapping[str, Node]) -> bool:
     """After a pause n8n 1.x overwrites `startedAt`, and 2.x keeps it."""
+    if any(nodes[name].waits_for_person and not run.task["error"] for name in runs for run in runs[name]):
+        return True
     started, run_seconds = execution.started_stamp, execution.run_seconds
     if started is None or run_seconds is None or not any(node.kind == "sleep" for node in nodes.values()):
         return False
@@ -166,7 +231,7 @@ def _has_paused(execution: Execution, runs: Mapping[str, list[_Run]], nodes: Map
     return run_seconds - sum(run.own_seconds for run in every_run) > PAUSE_SECONDS
 
 
-def _startup_seconds(execution: Execution, runs: Mapping[str, list[_Run]]) -> float | None:
+def _startup_seconds(execution: Execution, runs: Runs) -> float | None:
     started = execution.started_stamp
     if started is None or execution.resumed:
         return None

@@ -50,6 +50,12 @@ class Execution:
     if `waiting`, and since it stopped if finished."""
     resumed: bool = False
     """It is known to have paused on a Wait node, so its times include the pause."""
+    timed_out: bool = False
+    """The execution timeout ended it. Its status is then `canceled`, as after a person's Stop."""
+
+    @property
+    def failed(self) -> bool:
+        return self.timed_out or self.status in ("error", "crashed")
 
     @property
     def wait_seconds(self) -> float | None:
@@ -81,6 +87,7 @@ class Tally:
     """Both from n8n's statistics tables, so right also when runs are not saved."""
     crashed: int = 0
     canceled: int = 0
+    """Those that timed out are among `failed` too, as those that crashed are."""
     wait_buckets: dict[int, int] = field(default_factory=dict)
     """Index into BUCKETS_SECONDS (its length stands for infinity) to count; not cumulative."""
     wait_sum_seconds: float = 0.0
@@ -158,6 +165,12 @@ class NodeTrace:
     model: str | None = None
     input_tokens: int = 0
     output_tokens: int = 0
+    tokens_estimated: bool = False
+    """The provider gave no count for some call, so n8n estimated it from the text."""
+    failed_calls: int = 0
+    """How many of its runs or items ended in an error."""
+    credential: str | None = None
+    """The name of the credential that it uses. Where no host is known, this tells services apart."""
 
     def __post_init__(self) -> None:
         if self.error_kind is None and (self.code or self.failed):
@@ -226,6 +239,7 @@ class Step:
     """Its URL is the path of a webhook of this same n8n."""
     target_workflow_id: str | None = None
     """The workflow behind that webhook, or the sub-workflow that it runs."""
+    credential: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
