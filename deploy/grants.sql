@@ -40,6 +40,8 @@ FROM (VALUES
     ('execution_data', NULL),
     ('execution_annotations', ARRAY['executionId']),
     ('workflow_entity', ARRAY['id', 'name', 'active', 'activeVersionId', 'versionId', 'settings', 'nodes']),
+    ('workflow_history', ARRAY['versionId', 'nodes']),
+    ('workflow_publish_history', ARRAY['workflowId', 'createdAt']),
     ('workflow_statistics', NULL),
     ('workflow_statistics_delta', NULL)
 ) wanted (name, columns),

@@ -2,7 +2,9 @@
 
 import socket
 import threading
+import time
 from base64 import b64decode
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -10,11 +12,13 @@ import pytest
 from lab.n8n_process import N8nProcess
 from lab.processes import wait_for
 from lab.servers import MARKER
+from n8n_vitals.collectors import probes
 
 
 class Proxy(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.asked.append((self.path, self.headers["Authorization"]))
+        self.server.thawed.wait()
         status, body = self.server.answers.get(self.path, (404, ""))
         self.send_response(status)
         self.send_header("Location", "/elsewhere")
@@ -25,13 +29,22 @@ class Proxy(BaseHTTPRequestHandler):
         pass
 
 
-@pytest.fixture
-def proxy():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as server:
-        server.asked, server.answers, server.address = [], {}, f"127.0.0.1:{server.server_port}"
+@contextmanager
+def serving(host, port):
+    with ThreadingHTTPServer((host, port), Proxy) as server:
+        server.asked, server.answers, server.address = [], {}, f"{host}:{server.server_port}"
+        server.thawed = threading.Event()
+        server.thawed.set()
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
+        server.thawed.set()
         server.shutdown()
+
+
+@pytest.fixture
+def proxy():
+    with serving("127.0.0.1", 0) as server:
+        yield server
 
 
 def sample(watch, *urls):
@@ -52,7 +65,9 @@ def test_a_real_n8n_shows_readiness_its_version_and_on_2x_its_pool(n8n_postgres,
         found = sample(watch, main.url)
         [probe] = found.reading.probes
         assert (probe.alive, probe.ready, probe.version, found.gaps) == (True, True, n8n_version, ())
-        assert probe.event_loop_lag_seconds >= 0
+        assert probe.event_loop_max_lag_seconds >= probe.event_loop_lag_seconds >= 0
+        assert probe.role == "main" and 0 < time.time() - probe.started_stamp < 600
+        assert probe.resident_bytes > probe.heap_bytes > 50_000_000
         if n8n_version.startswith("2."):
             assert probe.pool_max == 3 and 0 <= probe.pool_active <= 3 and probe.pool_pending >= 0
         else:
@@ -91,3 +106,51 @@ def test_a_silent_process_does_not_hide_the_others(proxy, watch):
         found = sample(watch, f"http://{address}", f"http://{proxy.address}")
     assert [probe.alive for probe in found.reading.probes] == [False, True]
     assert address in found.gaps[0].message
+
+
+def test_a_name_with_several_addresses_is_asked_at_each(proxy, watch, monkeypatch):
+    look_up = socket.getaddrinfo
+
+    def with_replicas(host, *rest, **options):
+        hosts = ("127.0.0.1", "127.0.0.2") if host == "workers.localhost" else (host,)
+        return [entry for each in hosts for entry in look_up(each, *rest, **options)]
+
+    monkeypatch.setattr(socket, "getaddrinfo", with_replicas)
+    with serving("127.0.0.2", proxy.server_port) as second:
+        for heap, server in enumerate((proxy, second), 1):
+            server.answers = {
+                "/healthz": (200, ""),
+                "/metrics": (200, f"n8n_nodejs_heap_size_used_bytes {heap}"),
+            }
+        found = sample(watch, f"http://workers.localhost:{proxy.server_port}").reading.probes
+    assert [(probe.address, probe.heap_bytes) for probe in found] == [(proxy.address, 1), (second.address, 2)]
+
+
+def test_the_health_route_moves_with_n8ns_setting_and_metrics_can_be_left_unread(proxy, watch):
+    proxy.answers = {"/ping": (200, ""), "/ping/readiness": (200, "")}
+    settings = {"N8N_ENDPOINT_HEALTH": "ping", "VITALS_READ_N8N_METRICS": "false"}
+    found = watch({"VITALS_N8N_URLS": f"http://{proxy.address}"} | settings).samples("n8n")["probes"]
+    assert (found.reading.probes[0].ready, found.gaps) == (True, ())
+    assert [path for path, _ in proxy.asked] == ["/ping", "/ping/readiness"]
+
+
+def test_cpu_use_is_not_measured_across_a_restart(proxy, watch):
+    watching = watch({"VITALS_N8N_URLS": f"http://{proxy.address}"})
+
+    def cpu_ratio(started, cpu_seconds):
+        gauges = f"n8n_process_start_time_seconds {started}\nn8n_process_cpu_seconds_total {cpu_seconds}\n"
+        proxy.answers = {"/healthz": (200, ""), "/metrics": (200, gauges)}
+        return watching.read("n8n")["probes"].probes[0].cpu_ratio
+
+    assert (cpu_ratio(100, 5), cpu_ratio(100, 5), cpu_ratio(200, 9)) == (None, 0, None)
+    assert cpu_ratio(200, 10) > 0
+
+
+def test_the_only_process_freezing_is_a_reading_and_keeps_its_role(proxy, watch, monkeypatch):
+    proxy.answers = {"/healthz": (200, ""), "/metrics": (200, "n8n_instance_role_leader 1")}
+    watching = watch({"VITALS_N8N_URLS": f"http://{proxy.address}"})
+    watching.read("n8n")
+    proxy.thawed.clear()
+    monkeypatch.setattr(probes, "TIMEOUT_SECONDS", 0.1)
+    [probe] = watching.read("n8n")["probes"].probes
+    assert (probe.alive, probe.timed_out, probe.role) == (False, True, "main")

@@ -220,3 +220,15 @@ def test_redis_out_of_memory_is_still_read_and_its_refusals_counted(bull, on_red
     server = readings["redis"]
     assert (server.max_bytes, server.refused_writes, server.eviction_policy) == (1, 3, "noeviction")
     assert on_redis.read("redis")["redis"].refused_writes == 0
+
+
+def test_two_mains_both_lead_unless_one_was_elected_or_they_may_be_of_two_deployments(
+    bull, on_redis, redis_server
+):
+    bull.listen("main", ""), bull.listen("main", "")
+    assert on_redis.read("redis")["fleet"].leaders == 2
+    bull.client.set("n8n:main_instance_leader", "main-1")
+    assert on_redis.read("redis")["fleet"].leaders == 1
+    bull.client.delete("n8n:main_instance_leader")
+    redis_server.client(db=3).set("bull:jobs:id", 5)
+    assert on_redis.read("redis")["fleet"].leaders is None

@@ -152,3 +152,16 @@ def test_n8ns_own_login_sees_n8ns_sessions_and_not_ours_among_them(database, con
         ("worker", "n8n", 1),
         ("n8n-vitals", "vitals", 2),
     ]
+
+
+def test_a_trigger_nodes_sessions_are_no_part_of_n8ns_pool(connect, on_postgres):
+    connect("main").execute("SELECT 1"), connect("main").execute("UNLISTEN *")
+    connect("main").execute(f'LISTEN "{MARKER}"'), connect("main").execute("LISTEN orders")
+    connect("main").execute('UNLISTEN "orders"')
+    connect("main").execute('DROP TRIGGER IF EXISTS "n8n_trigger_7" ON "public"."orders" CASCADE')
+    found = {
+        (c.owner, c.listener): c.sessions
+        for c in on_postgres.sessions().clients
+        if c.application_name == "main"
+    }
+    assert found == {("n8n", None): 2, ("other", "listening"): 2, ("other", "abandoned"): 2}

@@ -230,6 +230,20 @@ def with_policy(tmp_path, text):
     return worker(VITALS_CONFIG=str(tmp_path / "vitals.toml")).deployment
 
 
+def test_the_heap_limit_and_the_time_zone_come_from_n8ns_variables():
+    told = worker(
+        NODE_OPTIONS="--enable-source-maps --max_old_space_size=1536", GENERIC_TIMEZONE="Asia/Tokyo"
+    ).deployment
+    assert told.heap_limit_by_role["worker"] == 1536 * 2**20
+    assert (told.timezone, told.timezone_origin) == ("Asia/Tokyo", "configured")
+    untold = worker(GENERIC_TIMEZONE="Mars/Olympus").deployment
+    assert (untold.heap_limit_by_role, untold.timezone, untold.timezone_origin) == (
+        {},
+        "America/New_York",
+        "assumed",
+    )
+
+
 def test_the_policy_file_reaches_the_deployment(tmp_path):
     deployment = with_policy(
         tmp_path,
@@ -277,6 +291,9 @@ def test_the_policy_file_reaches_the_deployment(tmp_path):
         ('[max_wait_seconds]\nbatch = "1h"', "max_wait_seconds.batch must be a number"),
         ("[pool_size]\nworkers = 4", "pool_size.workers must be 'main', 'webhook' or 'worker'"),
         ("[host_limits.api.example.com]\nconcurrent_calls = 1", "put a name with dots in quotes"),
+        ('[[deadline]]\nworkflow = "a"', "deadline[1] needs either by or every_minutes"),
+        ('[[deadline]]\nworkflow = "a"\nevery_minutes = 5\nby = "6:00"', "deadline[1] cannot have by"),
+        ("[memory_limit]\nworker = 2048", "memory_limit.worker must be a size"),
         ("a = ", "not valid TOML"),
     ],
 )

@@ -64,7 +64,10 @@ def build_collectors(settings: Settings) -> Collectors:
         runners.append(_sqlite_runner(settings.sqlite, deployment, queued))
 
     if settings.n8n_urls:
-        runners.append(CollectorRunner("n8n", "n8n", [ProbesCollector(settings.n8n_urls)], interval))
+        probes = ProbesCollector(
+            settings.n8n_urls, settings.n8n_health_path, read_metrics=settings.read_n8n_metrics
+        )
+        runners.append(CollectorRunner("n8n", "n8n", [probes], interval))
     if settings.pgbouncer is not None and settings.postgres is not None:
         console = PostgresLink(settings.pgbouncer, product="PgBouncer")
         pooler = PoolerCollector(console, deployment.database, settings.postgres.n8n_user)

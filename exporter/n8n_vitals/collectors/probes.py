@@ -1,15 +1,17 @@
-"""Asks n8n's processes whether they are alive and ready, and reads their pool gauges."""
+"""Asks n8n's processes whether they are alive and ready, and reads their pool, memory and CPU gauges."""
 
 import http.client
 import math
 import re
 import socket
+import ssl
 import threading
 import time
 from base64 import b64encode
 from collections.abc import Sequence
 from contextlib import suppress
-from urllib.parse import unquote, urlsplit
+from dataclasses import dataclass, replace
+from urllib.parse import SplitResult, unquote, urlsplit
 
 from n8n_vitals.collectors.runner import CollectionError
 from n8n_vitals.model.readings import Gap
@@ -18,112 +20,203 @@ from n8n_vitals.model.readings.connections import Probe, ProbesReading
 TIMEOUT_SECONDS = 2.0
 DEADLINE_SECONDS = 4.0
 MAX_METRICS_BYTES = 4_000_000
+MAX_REPLICAS = 100
+"""Of one URL."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Routes:
+    health: str
+    read_metrics: bool
 
 
 class ProbesCollector:
     name = "probes"
 
-    def __init__(self, urls: Sequence[str]) -> None:
-        self._processes = [_Process(url) for url in urls]
+    def __init__(self, urls: Sequence[str], health_path: str, *, read_metrics: bool) -> None:
+        self._routes = _Routes(health_path, read_metrics)
+        self._targets = [_Target(urlsplit(url), self._routes) for url in urls]
 
     def collect(self, gaps: list[Gap]) -> ProbesReading:
         deadline = time.monotonic() + DEADLINE_SECONDS
-        for process in self._processes:
-            process.start()
-        probes = tuple(process.finish(deadline) for process in self._processes)
-        if not any(probe.alive for probe in probes):
+        for target in self._targets:
+            target.start()
+        by_address = {probe.address: probe for target in self._targets for probe in target.finish(deadline)}
+        probes = tuple(by_address.values())
+        if not any(probe.alive or probe.timed_out for probe in probes):
             addresses = ", ".join(probe.address for probe in probes[:5])
-            raise CollectionError(
-                "unreachable", f"No n8n answers /healthz at {addresses}. Check VITALS_N8N_URLS."
-            )
+            message = f"No n8n answers {self._routes.health} at {addresses}."
+            raise CollectionError("unreachable", f"{message} Check VITALS_N8N_URLS and N8N_ENDPOINT_HEALTH.")
         if silent := [probe.address for probe in probes if not probe.alive]:
             remedy = "Check VITALS_N8N_URLS. A worker needs QUEUE_HEALTH_CHECK_ACTIVE=true."
             gaps.append(Gap("n8n_health", f"No answer from {', '.join(silent[:5])}.", remedy))
+        ready = [probe for probe in probes if probe.ready and self._routes.read_metrics]
         # n8n 1.x has no pool gauges to switch on.
-        if bare := [
-            p.address for p in probes if p.ready and p.pool_max is None and (p.version or "")[:2] != "1."
-        ]:
+        if bare := [p.address for p in ready if p.pool_max is None and (p.version or "")[:2] != "1."]:
             remedy = "On n8n 2.x, set N8N_METRICS=true and N8N_METRICS_INCLUDE_DB_POOL_METRICS=true."
             gaps.append(Gap("n8n_pool_metrics", f"No pool gauges from {', '.join(bare[:5])}.", remedy))
+        if bare := [probe.address for probe in ready if probe.heap_bytes is None]:
+            message = f"No memory or CPU figures from {', '.join(bare[:5])}."
+            gaps.append(Gap("n8n_process_metrics", message, "Set N8N_METRICS=true on that n8n process."))
         return ProbesReading(probes)
+
+
+class _Target:
+    """One URL. A name with several addresses, such as a headless Service's, stands for a process at each."""
+
+    def __init__(self, url: SplitResult, routes: _Routes) -> None:
+        self._url = url
+        self._routes = routes
+        self._host = url.hostname or ""
+        self._processes = {self._host: _Process(url, self._host, routes)}
+        self._thread: threading.Thread | None = None
+
+    def start(self) -> None:
+        for process in self._processes.values():
+            process.forget_answer()
+        # A name lookup has no timeout, so it needs a thread too.
+        if self._thread is None or not self._thread.is_alive():
+            self._thread = threading.Thread(target=self._start_each, daemon=True)
+            self._thread.start()
+
+    def finish(self, deadline: float) -> list[Probe]:
+        assert self._thread is not None
+        self._thread.join(max(0.0, deadline - time.monotonic()))
+        return [process.finish(deadline) for process in self._processes.values()]
+
+    def _start_each(self) -> None:
+        known = self._processes
+        self._processes = {
+            host: known.get(host) or _Process(self._url, host, self._routes) for host in self._replicas()
+        }
+        for process in self._processes.values():
+            process.start()
+
+    def _replicas(self) -> list[str]:
+        try:
+            found = socket.getaddrinfo(self._host, None, type=socket.SOCK_STREAM)
+        except (OSError, ValueError):
+            found = []
+        # A process with an address in both families must not count twice.
+        found = [entry for entry in found if entry[0] == socket.AF_INET] or found
+        addresses = sorted({str(entry[4][0]) for entry in found})
+        return addresses[:MAX_REPLICAS] if len(addresses) > 1 else [self._host]
 
 
 class _Process:
     """Uses http.client, which follows no redirect and no proxy variable."""
 
-    def __init__(self, url: str) -> None:
-        self._url = urlsplit(url)
+    def __init__(self, url: SplitResult, host: str, routes: _Routes) -> None:
+        self._url = url
+        self._host = host
+        self._routes = routes
         self._headers = {"User-Agent": "n8n-vitals"}
-        if self._url.username:
-            login = f"{unquote(self._url.username)}:{unquote(self._url.password or '')}"
+        if url.username:
+            login = f"{unquote(url.username)}:{unquote(url.password or '')}"
             self._headers["Authorization"] = "Basic " + b64encode(login.encode()).decode()
-        host = self._url.hostname or ""
-        self._port = self._url.port or (443 if self._url.scheme == "https" else 80)
-        self._address = f"[{host}]:{self._port}" if ":" in host else f"{host}:{self._port}"
-        self._probe = Probe(self._address)
+        self._tls = ssl.create_default_context() if url.scheme == "https" else None
+        self._port = url.port or (443 if self._tls else 80)
+        self._probe = Probe(f"[{host}]:{self._port}" if ":" in host else f"{host}:{self._port}")
+        self._has_answered = False
+        self._cpu: tuple[float | None, float, float] | None = None
+        """Its start, its CPU time, and when that was read."""
         self._thread: threading.Thread | None = None
         self._socket: socket.socket | None = None
 
+    def forget_answer(self) -> None:
+        self._probe = Probe(self._probe.address, role=self._probe.role)
+
     def start(self) -> None:
-        self._probe = Probe(self._address)
         if self._thread is None or not self._thread.is_alive():
-            self._thread = threading.Thread(target=self._ask, daemon=True)
-            self._thread.start()
+            thread = threading.Thread(target=self._ask, daemon=True)
+            thread.start()
+            self._thread = thread
 
     def finish(self, deadline: float) -> Probe:
         """What is known by the deadline."""
-        assert self._thread is not None
-        self._thread.join(max(0.0, deadline - time.monotonic()))
-        if self._thread.is_alive() and self._socket is not None:
-            with suppress(OSError):
-                self._socket.shutdown(socket.SHUT_RDWR)
+        if self._thread is not None:
+            self._thread.join(max(0.0, deadline - time.monotonic()))
+            if self._thread.is_alive() and self._socket is not None:
+                with suppress(OSError):
+                    self._socket.shutdown(socket.SHUT_RDWR)
         return self._probe
 
     def _ask(self) -> None:
         with suppress(OSError, ValueError, http.client.HTTPException):
-            if self._get("/healthz", 1000)[0] != 200:
+            if not self._ask_health():
                 return
-            self._probe = Probe(self._address, alive=True)
-            ready = {200: True, 503: False}.get(self._get("/healthz/readiness", 1000)[0])
-            self._probe = Probe(self._address, alive=True, ready=ready)
-            status, text = self._get("/metrics", MAX_METRICS_BYTES)
-            if status == 200:
-                self._probe = _with_gauges(self._address, ready, text)
+            status, _, _ = self._get(f"{self._routes.health}/readiness", 1000)
+            self._probe = replace(self._probe, ready={200: True, 503: False}.get(status))
+            if self._routes.read_metrics:
+                status, text, _ = self._get("/metrics", MAX_METRICS_BYTES)
+                if status == 200:
+                    self._read_gauges(text)
 
-    def _get(self, path: str, max_bytes: int) -> tuple[int, str]:
-        kind = http.client.HTTPSConnection if self._url.scheme == "https" else http.client.HTTPConnection
-        connection = kind(self._url.hostname or "", self._port, timeout=TIMEOUT_SECONDS)
+    def _ask_health(self) -> bool:
+        """The route does no work, so the time of its answer is the time that any request waits for n8n."""
+        self._socket = None
         try:
-            connection.request("GET", self._url.path + path, headers=self._headers)
+            status, _, seconds = self._get(self._routes.health, 1000)
+        except TimeoutError:
+            self._probe = replace(self._probe, timed_out=self._has_answered and self._socket is not None)
+            return False
+        if status == 200:
+            self._has_answered = True
+            self._probe = replace(self._probe, alive=True, response_seconds=round(seconds, 3))
+        return status == 200
+
+    def _get(self, path: str, max_bytes: int) -> tuple[int, str, float]:
+        """The status, the body, and the time from the request to the answer."""
+        name = self._url.hostname or ""
+        connection = http.client.HTTPConnection(name, self._port)
+        connection.default_port = 443 if self._tls else 80
+        try:
+            connection.sock = socket.create_connection((self._host, self._port), TIMEOUT_SECONDS)
             self._socket = connection.sock
+            if self._tls:
+                self._socket = connection.sock = self._tls.wrap_socket(connection.sock, server_hostname=name)
+            began = time.monotonic()
+            connection.request("GET", self._url.path + path, headers=self._headers)
             with connection.getresponse() as response:
-                return response.status, response.read(max_bytes).decode(errors="replace")
+                seconds = time.monotonic() - began
+                return response.status, response.read(max_bytes).decode(errors="replace"), seconds
         finally:
             connection.close()
 
+    def _read_gauges(self, text: str) -> None:
+        probe = _with_gauges(self._probe, text)
+        cpu_seconds, now = _gauge(text, "process_cpu_seconds_total"), time.monotonic()
+        if cpu_seconds is not None:
+            if self._cpu and self._cpu[0] == probe.started_stamp and cpu_seconds >= self._cpu[1]:
+                ratio = (cpu_seconds - self._cpu[1]) / (now - self._cpu[2])
+                probe = replace(probe, cpu_ratio=round(ratio, 3))
+            self._cpu = (probe.started_stamp, cpu_seconds, now)
+        self._probe = probe
 
-def _with_gauges(address: str, ready: bool | None, text: str) -> Probe:
+
+def _gauge(text: str, name: str) -> float | None:
     """Matches the ends of names, since N8N_METRICS_PREFIX can be anything."""
+    match = re.search(rf"{name}(?:\{{[^}}\n]*\}})? ([0-9]+(?:\.[0-9]+)?(?:e-?[0-9]+)?)$", text, re.MULTILINE)
+    return round(float(match[1]), 3) if match and math.isfinite(float(match[1])) else None
 
-    def gauge(name: str) -> float | None:
-        match = re.search(
-            rf"{name}(?:\{{[^}}\n]*\}})? ([0-9]+(?:\.[0-9]+)?(?:e-?[0-9]+)?)$", text, re.MULTILINE
-        )
-        return round(float(match[1]), 3) if match and math.isfinite(float(match[1])) else None
 
+def _with_gauges(probe: Probe, text: str) -> Probe:
     def whole(name: str) -> int | None:
-        value = gauge(name)
+        value = _gauge(text, name)
         return None if value is None else int(value)
 
     versions = re.findall(r'(\w{0,7})version_info\{(?:[^}\n]*,)?version="v?([0-9][\w.-]{0,30})"', text)
-    lag = gauge("nodejs_eventloop_lag_p90_seconds")
-    return Probe(
-        address,
-        alive=True,
-        ready=ready,
+    lag = _gauge(text, "nodejs_eventloop_lag_p90_seconds")
+    return replace(
+        probe,
+        role="main" if whole("instance_role_leader") is not None else probe.role,
         version=next((version for prefix, version in versions if prefix != "nodejs_"), None),
         pool_active=whole("db_pool_connections_active"),
         pool_max=whole("db_pool_connections_max"),
         pool_pending=whole("db_pool_requests_pending"),
-        event_loop_lag_seconds=gauge("nodejs_eventloop_lag_seconds") if lag is None else lag,
+        event_loop_lag_seconds=_gauge(text, "nodejs_eventloop_lag_seconds") if lag is None else lag,
+        event_loop_max_lag_seconds=_gauge(text, "nodejs_eventloop_lag_max_seconds"),
+        started_stamp=_gauge(text, "process_start_time_seconds"),
+        heap_bytes=whole("nodejs_heap_size_used_bytes"),
+        resident_bytes=whole("process_resident_memory_bytes"),
     )

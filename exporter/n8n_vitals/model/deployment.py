@@ -8,6 +8,8 @@ from datetime import datetime
 from typing import Literal
 from zoneinfo import ZoneInfo
 
+from n8n_vitals.model.schedules import Deadline
+
 Origin = Literal["observed", "configured", "assumed"]
 
 
@@ -98,6 +100,11 @@ class Deployment:
     execution_timeout_seconds: int | None = None
     saves_successes: bool = True
     retention: Retention = Retention()
+    timezone: str = "America/New_York"
+    timezone_origin: Origin = "assumed"
+    heap_limit_by_role: dict[str, int] = field(default_factory=dict)
+    memory_limit_by_role: dict[str, int] = field(default_factory=dict)
+    """Both in bytes, for the roles whose limit we were told."""
 
     interval_seconds: float = 5.0
     read_payloads: bool = True
@@ -111,6 +118,7 @@ class Deployment:
     backlog_windows: tuple[BacklogWindow, ...] = ()
     mutes: tuple[Mute, ...] = ()
     host_limits: dict[str, HostLimit] = field(default_factory=dict)
+    deadlines: tuple[Deadline, ...] = ()
 
     @property
     def database_product(self) -> str:

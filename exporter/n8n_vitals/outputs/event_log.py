@@ -75,7 +75,8 @@ class EventLog:
         """A misspelt workflow would leave its limit or window without effect, and nobody the wiser."""
         deployment, names = snapshot.deployment, snapshot.workflow_names()
         windows = (name for window in deployment.backlog_windows for name in window.workflows)
-        strangers = {*deployment.max_wait_by_workflow, *windows}.difference(names, names.values())
+        strangers = {*deployment.max_wait_by_workflow, *windows, *(d.workflow for d in deployment.deadlines)}
+        strangers = strangers.difference(names, names.values())
         for name in sorted(strangers - self._strangers) if names else ():
             self._strangers.add(name)
             log.warning("VITALS_CONFIG names the workflow %r, but none has that name or id", name)

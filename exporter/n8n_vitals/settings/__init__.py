@@ -6,18 +6,18 @@ nothing also need. Each takes the mapping from `read_environment` and raises onl
 
 import difflib
 import os
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
-
-from pydantic import ByteSize, TypeAdapter, ValidationError
+from urllib.parse import quote
 
 from n8n_vitals.model.deployment import Deployment, Figure, Retention
 from n8n_vitals.settings.errors import SettingsError
 from n8n_vitals.settings.files import read_env_file
-from n8n_vitals.settings.policy import Policy, read_policy
+from n8n_vitals.settings.policy import ROLES, Policy, read_policy, size_bytes, zone_name
 from n8n_vitals.settings.serving import Serving, serving
 from n8n_vitals.settings.sqlite import SqliteTarget, sqlite_target
 from n8n_vitals.settings.targets import (
@@ -61,6 +61,8 @@ class Settings:
     """As given: Apprise knows which commas belong to a URL."""
     history_days: float = 14
     sqlite: SqliteTarget | None = None
+    n8n_health_path: str = "/healthz"
+    read_n8n_metrics: bool = True
 
 
 def read_environment(env_file: Path | None) -> dict[str, str]:
@@ -118,6 +120,10 @@ def load_settings(environment: Mapping[str, str]) -> Settings:
         execution_timeout_seconds=n8n.executions_timeout if n8n.executions_timeout > 0 else None,
         saves_successes=n8n.executions_data_save_on_success == "all",
         retention=_retention(n8n),
+        timezone=_timezone(n8n) or N8nVariables.model_fields["generic_timezone"].default,
+        timezone_origin="configured" if _timezone(n8n) else "assumed",
+        heap_limit_by_role=_heap_limits(n8n) | {str(role): size for role, size in policy.heap_limit.items()},
+        memory_limit_by_role={str(role): size for role, size in policy.memory_limit.items()},
         interval_seconds=float(vitals.vitals_interval_seconds),
         read_payloads=vitals.vitals_read_payloads,
         disk_bytes=_disk_bytes(vitals.vitals_disk_bytes) if vitals.vitals_disk_bytes else None,
@@ -129,6 +135,7 @@ def load_settings(environment: Mapping[str, str]) -> Settings:
         backlog_windows=policy.windows(),
         mutes=policy.mutes(),
         host_limits=policy.limits_by_host(),
+        deadlines=policy.deadlines(),
     )
     return Settings(
         deployment,
@@ -139,6 +146,8 @@ def load_settings(environment: Mapping[str, str]) -> Settings:
         vitals.vitals_notify_urls,
         vitals.vitals_history_days,
         sqlite,
+        n8n_health_path="/" + quote(n8n.n8n_endpoint_health.strip("/")),
+        read_n8n_metrics=vitals.vitals_read_n8n_metrics,
     )
 
 
@@ -198,6 +207,18 @@ def _retention(n8n: N8nVariables) -> Retention:
     )
 
 
+def _timezone(n8n: N8nVariables) -> str | None:
+    # n8n starts with a zone that does not exist, and so do we.
+    with suppress(ValueError):
+        return zone_name(n8n.generic_timezone) if n8n.given("GENERIC_TIMEZONE") else None
+    return None
+
+
+def _heap_limits(n8n: N8nVariables) -> dict[str, int]:
+    sizes = re.findall(r"--max[-_]old[-_]space[-_]size=([1-9][0-9]{0,6})\b", n8n.node_options)
+    return dict.fromkeys(ROLES, int(sizes[-1]) * 2**20) if sizes else {}
+
+
 def _editor_url(n8n: N8nVariables, vitals: VitalsVariables) -> str | None:
     if vitals.vitals_editor_url:
         return web_url(vitals.vitals_editor_url, "VITALS_EDITOR_URL")
@@ -209,12 +230,6 @@ def _editor_url(n8n: N8nVariables, vitals: VitalsVariables) -> str | None:
 
 def _disk_bytes(text: str) -> int:
     try:
-        size = int(TypeAdapter(ByteSize).validate_python(text))
-    except ValidationError:
-        size = 0
-    # pydantic reads as far as it understands, which would make 50 bytes of "50,000,000,000".
-    if size < 1_000_000 or not text.replace(".", "", 1).replace(" ", "", 1).isalnum():
-        raise SettingsError(
-            "VITALS_DISK_BYTES must be a size of at least 1MB, such as 50GB, 100GiB or 50000000000"
-        )
-    return size
+        return size_bytes(text)
+    except ValueError as error:
+        raise SettingsError(f"VITALS_DISK_BYTES {error}") from None

@@ -1,20 +1,33 @@
-"""The TOML file of VITALS_CONFIG: wait limits, expected backlogs, mutes, pool sizes and host limits."""
+"""The TOML file of VITALS_CONFIG: wait limits, expected backlogs, deadlines, mutes and known limits."""
 
 import difflib
 import re
 import tomllib
 from datetime import UTC, date, datetime, time
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self, get_args
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 
 from n8n_vitals.diagnosis.findings import FINDING_TITLES
 from n8n_vitals.model.deployment import BacklogWindow, HostLimit, Mute
+from n8n_vitals.model.schedules import Deadline
 from n8n_vitals.settings.errors import SettingsError, expectation
 from n8n_vitals.settings.files import read_text
 
+Role = Literal["main", "webhook", "worker"]
+ROLES: tuple[str, ...] = get_args(Role)
 DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 
 
@@ -34,7 +47,19 @@ def _minute(value: object) -> int:
     return int(match[1]) * 60 + int(match[2])
 
 
-def _zone(name: str) -> str:
+def size_bytes(value: object) -> int:
+    text = str(value)
+    try:
+        size = int(TypeAdapter(ByteSize).validate_python(text))
+    except ValidationError:
+        size = 0
+    # pydantic reads as far as it understands, which would make 50 bytes of "50,000,000,000".
+    if size < 1_000_000 or not text.replace(".", "", 1).replace(" ", "", 1).isalnum():
+        raise ValueError("must be a size of at least 1MB, such as 50GB, 100GiB or 50000000000")
+    return size
+
+
+def zone_name(name: str) -> str:
     try:
         return ZoneInfo(name).key
     except (KeyError, ValueError, OSError):
@@ -81,8 +106,25 @@ class _Window(_Table):
     days: list[Annotated[int, BeforeValidator(_day)]] = Field(list(range(7)), min_length=1)
     start: Minute
     end: Minute
-    timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
+    timezone: Annotated[str, AfterValidator(zone_name)] = "UTC"
     workflows: list[str] = []
+
+
+class _Deadline(_Table):
+    workflow: str = Field(min_length=1)
+    every_minutes: AboveZero | None = None
+    by: Minute | None = None
+    after: Minute = 0
+    days: list[Annotated[int, BeforeValidator(_day)]] = Field(list(range(7)), min_length=1)
+    timezone: Annotated[str, AfterValidator(zone_name)] = "UTC"
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Self:
+        if self.every_minutes is None and self.by is None:
+            raise ValueError("needs either by or every_minutes")
+        if self.every_minutes is not None and self.model_fields_set - {"workflow", "every_minutes"}:
+            raise ValueError("cannot have by, after, days or timezone together with every_minutes")
+        return self
 
 
 class _Mute(_Table):
@@ -101,13 +143,24 @@ class Policy(_Table):
     max_wait_seconds: dict[str, AboveZero] = {}
     expected_backlog: list[_Window] = []
     mute: list[_Mute] = []
-    pool_size: dict[Literal["main", "webhook", "worker"], Annotated[int, Field(gt=0)]] = {}
+    pool_size: dict[Role, Annotated[int, Field(gt=0)]] = {}
+    heap_limit: dict[Role, Annotated[int, BeforeValidator(size_bytes)]] = {}
+    memory_limit: dict[Role, Annotated[int, BeforeValidator(size_bytes)]] = {}
+    deadline: list[_Deadline] = []
     host_limits: dict[Annotated[str, AfterValidator(_host)], _HostLimit] = {}
 
     def windows(self) -> tuple[BacklogWindow, ...]:
         return tuple(
             BacklogWindow(tuple(w.days), w.start, w.end, w.timezone, tuple(w.workflows))
             for w in self.expected_backlog
+        )
+
+    def deadlines(self) -> tuple[Deadline, ...]:
+        return tuple(
+            Deadline(d.workflow, d.every_minutes * 60)
+            if d.every_minutes
+            else Deadline(d.workflow, None, d.by or 0, d.after, tuple(d.days), d.timezone)
+            for d in self.deadline
         )
 
     def mutes(self) -> tuple[Mute, ...]:
@@ -139,6 +192,7 @@ def _describe(error: ValidationError) -> str:
     if first["type"] == "extra_forbidden":
         tables: dict[object, type[_Table]] = {
             "expected_backlog": _Window,
+            "deadline": _Deadline,
             "mute": _Mute,
             "host_limits": _HostLimit,
         }

@@ -116,6 +116,13 @@ class N8nVariables(Variables):
     executions_data_hard_delete_buffer: Count = Field(1, description="Hours from soft to hard deletion.")
     executions_data_prune_soft_delete_interval: Count = Field(60, description="Minutes between passes.")
     executions_data_prune_hard_delete_interval: Count = Field(15, description="Minutes between passes.")
+    generic_timezone: str = Field(
+        "America/New_York", description="Time zone of the schedules of workflows that have none of their own."
+    )
+    n8n_endpoint_health: str = Field("/healthz", description="Path of the health route, on n8n 2.x.")
+    node_options: str = Field(
+        "", repr=False, description="Its `--max-old-space-size` is taken as every process's heap limit."
+    )
     n8n_editor_base_url: str = Field("", description="For links into n8n's editor.")
 
 
@@ -141,7 +148,13 @@ class VitalsVariables(Variables):
     vitals_n8n_urls: str = Field(
         "",
         repr=False,
-        description="Comma-separated base URLs of n8n processes, for readiness and pool gauges.",
+        description="Comma-separated base URLs of n8n processes, for their readiness, pool, memory and CPU. "
+        "A name with several addresses stands for a process at each.",
+    )
+    vitals_read_n8n_metrics: Flag = Field(
+        True,
+        description="`false` asks those processes only for their health. Every read of n8n's `/metrics` "
+        "resets its event-loop lag figures, which your own Prometheus may be reading.",
     )
     vitals_pgbouncer_url: str = Field(
         "", repr=False, description="PgBouncer's admin console: `postgresql://user:password@host:6432`."

@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 
 from n8n_vitals.collectors.payloads.flatted import Value, label
 from n8n_vitals.collectors.payloads.nodes import AI, CODE_TYPES, CORE, MAX_NODES, describe, url_of
+from n8n_vitals.collectors.payloads.schedules import schedules_of
 from n8n_vitals.model.readings.executions import Step
+from n8n_vitals.model.schedules import Schedule
 
 MAX_STEPS = 30
 
@@ -23,6 +25,7 @@ class Definition:
     webhook_paths: tuple[str, ...]
     steps: tuple[tuple[Step, str | None], ...]
     """Each with the webhook path that its URL names, if any."""
+    schedules: tuple[Schedule, ...] = ()
 
     def linked_steps(self, workflow_by_path: Mapping[str, str]) -> tuple[Step, ...]:
         return tuple(
@@ -60,7 +63,7 @@ def definition_of(nodes: Value) -> Definition:
             )
             called = re.search(r"(?:/|\}\})webhook/([^?#\s]+)", url_of(node)[:2000])
             steps.append((step, called[1].strip("/") if called else None))
-    return Definition(caller_waits, scheduled, tuple(paths), tuple(steps[:MAX_STEPS]))
+    return Definition(caller_waits, scheduled, tuple(paths), tuple(steps[:MAX_STEPS]), schedules_of(nodes))
 
 
 def _sub_workflow(parameters: Value) -> str | None:

@@ -4,14 +4,14 @@ import random
 import re
 import time
 from collections import Counter, defaultdict
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from psycopg import sql
 
 from n8n_vitals.collectors.postgres.link import APPLICATION_NAME, PostgresLink, query_text
 from n8n_vitals.collectors.runner import CollectionError
 from n8n_vitals.model.readings import Gap
-from n8n_vitals.model.readings.connections import Client, Limit, Session, SessionsReading
+from n8n_vitals.model.readings.connections import Client, Limit, Listener, Session, SessionsReading
 
 EXTRA_LOOKS = 8
 LOOK_PAUSE_SECONDS = (0.06, 0.1)
@@ -31,7 +31,14 @@ _TOOLS = re.compile(
 """People borrow n8n's login for these, and they name themselves."""
 
 Owner = Literal["n8n", "other", "vitals"]
-ClientKey = tuple[str, str, str, str]
+
+
+class ClientKey(NamedTuple):
+    user: str
+    application_name: str
+    client_address: str
+    database: str
+    listener: Listener | None
 
 
 class SessionsCollector:
@@ -70,7 +77,8 @@ class SessionsCollector:
         by_client: defaultdict[ClientKey, list[Any]] = defaultdict(list)
         for row in sessions:
             by_client[_key(row)].append(row)
-        looks = self._looks(server, {key: rows for key, rows in by_client.items() if _is_n8n(key, server)})
+        pools = {key: rows for key, rows in by_client.items() if _is_n8n(key, server)}
+        looks = self._looks(server, pools, {row.pid for row in sessions if row.listener})
         clients = [_client(key, rows, server, waits, looks.get(key, [])) for key, rows in by_client.items()]
         clients.sort(key=lambda c: (c.owner != "n8n", -c.sessions, c.client_address, c.application_name))
         longest: dict[str, float] = {}
@@ -90,7 +98,9 @@ class SessionsCollector:
             via_pooler=server.pid != self._link.backend_pid,
         )
 
-    def _looks(self, server: Any, first: dict[ClientKey, list[Any]]) -> dict[ClientKey, list[list[Any]]]:
+    def _looks(
+        self, server: Any, first: dict[ClientKey, list[Any]], listeners: set[int]
+    ) -> dict[ClientKey, list[list[Any]]]:
         """n8n's sessions by client: the first look, and more of them when some pool might be exhausted."""
         looks = {key: [rows] for key, rows in first.items() if all(r.state != "unknown" for r in rows)}
         if not any(all(_unused_seconds(row) < BUSY_SECONDS for row in rows) for [rows] in looks.values()):
@@ -102,14 +112,15 @@ class SessionsCollector:
             time.sleep(random.uniform(*LOOK_PAUSE_SECONDS))
             look = defaultdict(list)
             for row in self._link.query(query_text("quick_look").format(n8n_user=server.n8n_user)):
-                look[_key(row)].append(row)
+                if row.pid not in listeners:
+                    look[_key(row)].append(row)
             for key in looks.keys() & look.keys():
                 looks[key].append(look[key])
         return looks
 
 
 def _key(row: Any) -> ClientKey:
-    return row.user, row.application_name, row.client_address, row.database
+    return ClientKey(row.user, row.application_name, row.client_address, row.database, row.listener)
 
 
 def _is_n8n(key: ClientKey, server: Any) -> bool:
@@ -117,11 +128,12 @@ def _is_n8n(key: ClientKey, server: Any) -> bool:
 
 
 def _owner(key: ClientKey, server: Any) -> Owner:
-    user, application_name, _, database = key
+    user, application_name, _, database, listener = key
     if application_name == APPLICATION_NAME:
         return "vitals"
     ours = (user, database) == (server.n8n_user, server.database) and not _TOOLS.match(application_name)
-    return "n8n" if ours else "other"
+    # A trigger node may borrow n8n's login, but its sessions are no part of n8n's pool.
+    return "n8n" if ours and not listener else "other"
 
 
 def _unused_seconds(row: Any) -> float:
@@ -135,7 +147,7 @@ def _client(
     in_transaction = [row for look in looks for row in look if row.state == "idle in transaction"]
     step = len(in_transaction) // MAX_TURNAROUNDS + 1
     return Client(
-        *key,
+        *key[:4],
         owner=_owner(key, server),
         sessions=len(rows),
         states=dict(Counter(row.state for row in rows)),
@@ -143,6 +155,8 @@ def _client(
         quiet_seconds=min(map(_unused_seconds, visible), default=None),
         idle_seconds=tuple(max(map(_unused_seconds, look)) for look in looks),
         turnaround_seconds=tuple(map(_unused_seconds, in_transaction[::step])),
+        listener=key.listener,
+        oldest_seconds=max((row.age_seconds for row in rows if row.age_seconds is not None), default=None),
     )
 
 
@@ -186,7 +200,7 @@ def _notable(backends: list[Any], server: Any, waits: dict[int, Any]) -> tuple[S
     return tuple(
         Session(
             row.pid,
-            *_key(row),
+            *_key(row)[:4],
             owner=_owner(_key(row), server),
             state=row.state,
             state_seconds=row.state_seconds,

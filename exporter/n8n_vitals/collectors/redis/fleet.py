@@ -20,6 +20,31 @@ class FleetCollector:
         self._survey = survey
 
     def collect(self, gaps: list[Gap]) -> FleetReading:
+        reading = self._count(gaps)
+        ages = [queue.oldest_worker_seconds for queue in self._survey.queues.values()]
+        oldest = max((age for age in ages if age is not None), default=None)
+        return replace(reading, oldest_worker_seconds=oldest, leaders=self._leaders(reading, gaps))
+
+    def _leaders(self, reading: FleetReading, gaps: list[Gap]) -> int | None:
+        if reading.mains is None or reading.mains < 2:
+            return reading.mains
+        if reading.instances:  # A killed main's entry lingers, so the subscribers are the upper bound.
+            return min(reading.mains, sum(instance.leader for instance in reading.instances))
+        # Channels ignore the database number, so these mains may belong to several deployments.
+        if self._survey.other_databases():
+            return None
+        prefix = self._link.target.key_prefix
+        key = (
+            f"{{{prefix}}}:main_instance_leader" if self._link.clustered else f"{prefix}:main_instance_leader"
+        )
+        [elected] = self._link.attempt([("EXISTS", key)], key)
+        if isinstance(elected, Exception):
+            message = "Redis denied n8n's leader key, which shows whether several mains share the schedules."
+            gaps.append(self._link.gap("redis_leader", message, f"~{key}"))
+            return None
+        return 1 if elected else reading.mains
+
+    def _count(self, gaps: list[Gap]) -> FleetReading:
         # Every process listens for commands, and only mains for workers' answers. 1.x has no prefix.
         prefixes = (f"{self._link.target.key_prefix}:", "")
         pairs = [(f"{prefix}n8n.commands", f"{prefix}n8n.worker-response") for prefix in prefixes]
@@ -75,6 +100,7 @@ def _instance(text: str) -> Instance | None:
     except UndecodableError:
         return None
     role, registered_ms = entry["instanceType"].text, entry["registeredAt"].number
+    seen_ms = entry["lastSeen"].number
     if role not in ("main", "worker", "webhook"):
         return None
     return Instance(
@@ -83,4 +109,6 @@ def _instance(text: str) -> Instance | None:
         role=role,
         version=label(entry["version"].text) or None,
         started_stamp=None if registered_ms is None else registered_ms / 1000,
+        heartbeat_stamp=None if seen_ms is None else seen_ms / 1000,
+        leader=entry["instanceRole"].text == "leader",
     )

@@ -27,6 +27,7 @@ class Presence:
     """Only workers subscribe to `delayed`. Channels ignore the db, so these may be another deployment's."""
     workers: int | None
     workers_with_room: int | None
+    oldest_worker_seconds: int | None
 
 
 class Survey:
@@ -51,9 +52,11 @@ class Survey:
                 None if counts is None else counts[f"{link.prefix}:{name}:{end}"]
                 for end in ("progress", "delayed")
             )
-            workers, with_room = self._workers(name, consumers, listing)
+            workers, with_room, oldest = self._workers(name, consumers, listing)
             if name == "jobs" or key_count or listeners or workers:
-                self.queues[name] = Presence(bool(key_count), listeners, consumers, workers, with_room)
+                self.queues[name] = Presence(
+                    bool(key_count), listeners, consumers, workers, with_room, oldest
+                )
         self._names = list(self.queues)
 
     def subscribers(self, channels: list[str], gaps: list[Gap]) -> dict[str, int] | None:
@@ -153,15 +156,17 @@ class Survey:
 
     def _workers(
         self, name: str, consumers: int | None, listing: list[str] | None
-    ) -> tuple[int | None, int | None]:
+    ) -> tuple[int | None, int | None, int | None]:
+        """How many there are, how many have a free slot, and the age of the oldest one's connection."""
         if listing is None:
-            return consumers, None
+            return consumers, None, None
         client_name = f" name={self._link.prefix}:{b64encode(name.encode()).decode()} "
         named = [line for line in listing if client_name in line]
         ours = [line for line in named if f" db={self._link.db} " in line]
         blocked = sum(bool(re.search(r" flags=[A-Za-z]*b", line)) for line in ours)
+        oldest = max((int(age) for line in ours for age in re.findall(r" age=(\d+)", line)), default=None)
         if consumers is None:
-            return len(ours), blocked
+            return len(ours), blocked, oldest
         # A worker that may not name its connection, or has only just reconnected, is subscribed but nameless.
         workers = max(len(ours), consumers - (len(named) - len(ours)))
-        return workers, blocked if ours or not workers else None
+        return workers, blocked if ours or not workers else None, oldest

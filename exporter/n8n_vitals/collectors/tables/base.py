@@ -19,6 +19,8 @@ NAMES = (
     "execution_annotations",
     "binary_data",
     "workflow_entity",
+    "workflow_history",
+    "workflow_publish_history",
     "workflow_statistics",
     "workflow_statistics_delta",
 )
@@ -125,6 +127,10 @@ class Tables(ABC):
     def n8n_major(self) -> int:
         newer = self.has("execution_entity", "storedAt") or self.has("execution_data", "workflowVersionId")
         return 2 if newer else 1
+
+    def name(self, table: str) -> Sql:
+        """As a query spells it."""
+        return self._sql(self._placeholders[table])
 
     def column(self, table: str, alias: str, name: str, otherwise: Any = None) -> Sql:
         """`alias.name`, or where that cannot be read, the value `otherwise`."""

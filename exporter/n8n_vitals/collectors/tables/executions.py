@@ -130,6 +130,9 @@ class ExecutionsCollector:
         now = round(time.time(), 3)
         stored = statistics.last_success_at if statistics else {}
         last_success = {} if self._announced_last_successes else dict(stored)
+        last_run = {e.workflow_id: now for e in changes.paused if e.mode != "manual"}
+        if statistics and not self._announced_last_successes:
+            last_run = {w: round(at, 3) for w, at in statistics.last_ran_at.items()} | last_run
         self._announced_last_successes |= statistics is not None
         for workflow_id, succeeded in outcomes:
             if succeeded:
@@ -139,7 +142,10 @@ class ExecutionsCollector:
         for execution, row in changes.finished:
             runs[execution.workflow_id].append((execution, row))
         workflows = runs.keys() | last_success.keys() | {workflow_id for workflow_id, _ in outcomes}
-        return tuple(_tally(w, runs[w], outcomes, last_success.get(w)) for w in sorted(workflows))
+        return tuple(
+            replace(_tally(w, runs[w], outcomes, last_success.get(w)), last_run_at=last_run.get(w))
+            for w in sorted(workflows | last_run.keys())
+        )
 
     def _jobs_without_row(
         self, jobs_seen_at: float, jobs: Mapping[int, str | None], rows: Mapping[int, str]

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from n8n_vitals.collectors.payloads.flatted import UndecodableError, Value, parse_json
+from n8n_vitals.collectors.payloads.schedules import timezone_of
 from n8n_vitals.collectors.payloads.steps import Definition, definition_of
-from n8n_vitals.collectors.tables.base import Sql, Tables
+from n8n_vitals.collectors.tables.base import Sql, Tables, identifier
 from n8n_vitals.model.readings import Gap
 from n8n_vitals.model.readings.executions import Workflow, WorkflowsReading
 
@@ -17,6 +19,8 @@ MAX_DEFINITION_BYTES = 1_000_000
 BUDGET_BYTES = 8_000_000
 
 COLUMNS = ("id", "name", "active", "activeVersionId", "versionId", "settings", "nodes")
+HISTORY_COLUMNS = ("versionId", "nodes")
+PUBLICATION_COLUMNS = ("workflowId", "createdAt")
 
 
 class WorkflowsCollector:
@@ -43,40 +47,92 @@ class WorkflowsCollector:
             "workflows",
             active=active,
             version=tables.column(table, "w", "versionId"),
+            published=tables.column(table, "w", "activeVersionId"),
             settings=tables.column(table, "w", "settings"),
             limit=MAX_WORKFLOWS,
         )
-        versions = {row.id: row.version for row in rows}
-        self._definitions = {w: known for w, known in self._definitions.items() if w in versions}
-        if tables.can_read(table, "nodes"):
-            self._read_definitions(versions)
-        definitions = {w: definition for w, (_, definition) in self._definitions.items() if definition}
+        definitions = self._running_definitions(rows, gaps)
         workflow_by_path = {
             path: row.id
             for row in rows
             if row.active and row.id in definitions
             for path in definitions[row.id].webhook_paths
         }
+        scheduled = [row.id for row in rows if row.active and row.id in definitions]
+        published = self._publications([w for w in scheduled if definitions[w].schedules], gaps)
         return WorkflowsReading(
-            tuple(_workflow(row, definitions.get(row.id), workflow_by_path) for row in rows)
+            tuple(
+                _workflow(row, definitions.get(row.id), workflow_by_path, published.get(row.id))
+                for row in rows
+            )
         )
 
-    def _read_definitions(self, versions: Mapping[str, str | None]) -> None:
+    def _running_definitions(self, rows: list[Any], gaps: list[Gap]) -> dict[str, Definition]:
+        """What runs is the published version. workflow_entity holds the draft, which may be newer."""
+        tables = self._tables
+        edited = {row.id: row.published for row in rows if row.published not in (None, row.version)}
+        from_history = edited if tables.can_read("workflow_history", *HISTORY_COLUMNS) else {}
+        versions = {row.id: from_history.get(row.id, row.version) for row in rows}
+        self._definitions = {w: known for w, known in self._definitions.items() if w in versions}
+        if tables.can_read("workflow_entity", "nodes"):
+            self._read_definitions(versions, from_history)
+        definitions = {}
+        for w, (version, definition) in self._definitions.items():
+            # The schedule of any other version says nothing about when the workflow is due.
+            if definition and version != edited.get(w, versions[w]):
+                definitions[w] = replace(definition, schedules=())
+            elif definition:
+                definitions[w] = definition
+        if edited and not from_history:
+            consequence = "an edited workflow is known only by its draft, and its schedule is not watched"
+            gaps.append(tables.gap("workflow_history", consequence, HISTORY_COLUMNS))
+        return definitions
+
+    def _read_definitions(self, versions: Mapping[str, str | None], from_history: Mapping[str, str]) -> None:
         """Those that are new or edited, active workflows first."""
         known = self._definitions
         stale = [w for w, version in versions.items() if w not in known or known[w][0] != version]
         stale, budget = stale[:DEFINITIONS_A_READING], BUDGET_BYTES
         while stale and budget > 0:
             batch, stale = stale[:DEFINITIONS_A_QUERY], stale[DEFINITIONS_A_QUERY:]
-            caps = {"max_bytes": MAX_DEFINITION_BYTES, "budget": BUDGET_BYTES // 2}
-            for row in self._tables.query("workflow_nodes", ids=batch, **caps):
-                budget -= len(row.nodes or "")
-                known[row.id] = (versions[row.id], None)
+            drafts = {w: w for w in batch if w not in from_history}
+            published = {from_history[w]: w for w in batch if w in from_history}
+            for w, nodes in (
+                *self._nodes("workflow_entity", "id", drafts),
+                *self._nodes("workflow_history", "versionId", published),
+            ):
+                budget -= len(nodes)
+                known[w] = (versions[w], None)
                 with suppress(UndecodableError):
-                    known[row.id] = (versions[row.id], definition_of(parse_json(row.nodes or "")))
+                    known[w] = (versions[w], definition_of(parse_json(nodes)))
+
+    def _nodes(self, table: str, key: str, workflow_by_key: Mapping[str, str]) -> list[tuple[str, str]]:
+        if not workflow_by_key:
+            return []
+        rows = self._tables.query(
+            "workflow_nodes",
+            source=self._tables.name(table),
+            key=identifier(key),
+            ids=list(workflow_by_key),
+            max_bytes=MAX_DEFINITION_BYTES,
+            budget=BUDGET_BYTES // 2,
+        )
+        return [(workflow_by_key[row.id], row.nodes or "") for row in rows]
+
+    def _publications(self, ids: list[str], gaps: list[Gap]) -> dict[str, float]:
+        tables, table = self._tables, "workflow_publish_history"
+        if not ids or not tables.has(table):
+            return {}
+        if not tables.can_read(table, *PUBLICATION_COLUMNS):
+            consequence = "a schedule that was missed before n8n-vitals started is not reported"
+            gaps.append(tables.gap(table, consequence, PUBLICATION_COLUMNS))
+            return {}
+        return {row.id: row.published for row in tables.query("publications", ids=ids)}
 
 
-def _workflow(row: Any, definition: Definition | None, workflow_by_path: Mapping[str, str]) -> Workflow:
+def _workflow(
+    row: Any, definition: Definition | None, workflow_by_path: Mapping[str, str], published: float | None
+) -> Workflow:
     settings = Value(None)
     with suppress(UndecodableError):
         settings = parse_json(row.settings or "null")
@@ -91,4 +147,7 @@ def _workflow(row: Any, definition: Definition | None, workflow_by_path: Mapping
         caller_waits=definition is not None and definition.caller_waits,
         scheduled=definition is not None and definition.scheduled,
         steps=None if definition is None else definition.linked_steps(workflow_by_path),
+        schedules=definition.schedules if definition and row.active else (),
+        timezone=timezone_of(settings),
+        published_stamp=published,
     )

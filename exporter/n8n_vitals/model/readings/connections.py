@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+Listener = Literal["listening", "abandoned"]
+"""An idle session whose last statement was LISTEN, or the one with which a Postgres Trigger node ends."""
+
 
 @dataclass(frozen=True, slots=True)
 class Client:
@@ -26,6 +29,10 @@ class Client:
     turnaround_seconds: tuple[float, ...] = ()
     """n8n only. Over the same looks: how long each session seen `idle in transaction` had been so. These
     are waits for the client's next statement, so the larger ones approach its round trip."""
+    listener: Listener | None = None
+    """Such sessions are a client of their own, apart from the others of the same process."""
+    oldest_seconds: float | None = None
+    """Since its oldest session connected."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +97,19 @@ class Probe:
     pool_max: int | None = None
     pool_pending: int | None = None
     event_loop_lag_seconds: float | None = None
+    """The 90th percentile since anyone last read the process's metrics."""
+    event_loop_max_lag_seconds: float | None = None
+    role: str | None = None
+    """`main` once its metrics have shown that. Workers and webhook processes do not say what they are."""
+    response_seconds: float | None = None
+    """Of its health route."""
+    timed_out: bool = False
+    """It has answered before, and now accepts the connection but gives no answer in time."""
+    started_stamp: float | None = None
+    heap_bytes: int | None = None
+    resident_bytes: int | None = None
+    cpu_ratio: float | None = None
+    """Cores used since the previous reading."""
 
 
 @dataclass(frozen=True, slots=True)

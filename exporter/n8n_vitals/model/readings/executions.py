@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from n8n_vitals.model.schedules import Schedule
+
 BUCKETS_SECONDS = (0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 900.0, 1800.0)
 """Upper bounds of the wait and run histograms. Stored tallies depend on them."""
 
@@ -97,6 +99,8 @@ class Tally:
     """Payload bytes of the runs that were kept."""
     last_success_at: float | None = None
     """The first reading has a tally with only this for every workflow that ever succeeded."""
+    last_run_at: float | None = None
+    """For runs that the counts leave out: one that paused, and in the first reading the last of all."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -257,6 +261,12 @@ class Workflow:
     scheduled: bool = False
     steps: tuple[Step, ...] | None = None
     """Calls, sleeps, sub-workflows and Code nodes. None: the definition has not been read."""
+    schedules: tuple[Schedule, ...] = ()
+    """The rules of its published Schedule Triggers."""
+    timezone: str | None = None
+    """None: the deployment's applies."""
+    published_stamp: float | None = None
+    """When it was last activated or published. Read only for a workflow with `schedules`."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -70,6 +70,9 @@ class Instance:
     """`main`, `worker` or `webhook`."""
     version: str | None = None
     started_stamp: float | None = None
+    heartbeat_stamp: float | None = None
+    """The process renews its entry every 30 s, and removes it when it stops in good order."""
+    leader: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +84,10 @@ class FleetReading:
     webhooks: int | None = None
     workers: int | None = None
     instances: tuple[Instance, ...] = ()
+    oldest_worker_seconds: float | None = None
+    """The age of the oldest connection on which a worker takes jobs."""
+    leaders: int | None = None
+    """Mains that run the schedules. Without multi-main, every main does."""
     kind: Literal["fleet"] = "fleet"
 
 

@@ -13,6 +13,12 @@ SELECT pid,
        abs(round(extract(epoch FROM clock_timestamp() - xact_start)::numeric, 3))::float8 AS transaction_seconds,
        wait_event_type = 'Lock' AS waits_for_lock,
        backend_xmin IS NOT NULL OR backend_xid IS NOT NULL AS holds_snapshot,
+       -- A Postgres Trigger node's session. n8n leaves it open when it unpublishes the workflow.
+       CASE WHEN state = 'idle' AND query LIKE 'LISTEN %' THEN 'listening'
+            WHEN state = 'idle' AND (query LIKE 'UNLISTEN %' AND query NOT LIKE 'UNLISTEN *%'
+                                     OR query LIKE 'DROP TRIGGER IF EXISTS %n8n\_trigger%') THEN 'abandoned'
+       END AS listener,
+       round(extract(epoch FROM clock_timestamp() - backend_start)::numeric)::float8 AS age_seconds,
        -- Another database's statement may be in another encoding, on which text functions fail.
        CASE WHEN state <> 'idle' AND datname = current_database() THEN (
            SELECT word

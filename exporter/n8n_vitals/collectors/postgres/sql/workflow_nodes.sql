@@ -3,11 +3,11 @@ SELECT id, nodes
 FROM (
     SELECT id, nodes, sum(coalesce(octet_length(nodes), 0)) OVER (ORDER BY id) AS total
     FROM (
-        SELECT id,
+        SELECT {key} AS id,
                CASE WHEN pg_column_size(nodes) > {max_bytes} THEN NULL
                     WHEN octet_length(nodes::text) <= {max_bytes} THEN nodes::text END AS nodes
-        FROM {workflow_entity}
-        WHERE id = ANY ({ids}::text[])
+        FROM {source}
+        WHERE {key} = ANY ({ids}::text[])
         OFFSET 0
     ) capped
 ) added_up

@@ -2,6 +2,7 @@ SELECT w.id,
        w.name,
        {active} AS active,
        rtrim({version}::text) AS version,
+       rtrim({published}::text) AS published,
        left({settings}::text, 10000) AS settings
 FROM {workflow_entity} w
 ORDER BY 3 DESC, 1

@@ -1,9 +1,9 @@
 -- A definition past the cap comes back as NULL; those past the budget are left for a later reading.
-SELECT w.id, CASE WHEN octet_length(w.nodes) <= {max_bytes} THEN w.nodes END AS nodes
+SELECT added_up.id, CASE WHEN octet_length(w.nodes) <= {max_bytes} THEN w.nodes END AS nodes
 FROM (
     SELECT id, total(bytes) FILTER (WHERE bytes <= {max_bytes}) OVER (ORDER BY id) AS total
-    FROM (SELECT id, octet_length(nodes) AS bytes FROM {workflow_entity}
-          WHERE id IN (SELECT value FROM json_each({ids})) LIMIT -1)
+    FROM (SELECT {key} AS id, octet_length(nodes) AS bytes FROM {source}
+          WHERE {key} IN (SELECT value FROM json_each({ids})) LIMIT -1)
 ) added_up
-CROSS JOIN {workflow_entity} w ON w.id = added_up.id
+CROSS JOIN {source} w ON w.{key} = added_up.id
 WHERE total <= {budget}
