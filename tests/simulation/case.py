@@ -29,7 +29,9 @@ class Incident:
     tolerated: tuple[str, ...] = ()
     """Also true, so not wrong on the way to the right cause."""
     never: tuple[str, ...] = ()
-    """The opposite levers: `add_workers`, `raise_pool`, `blame_downstream`."""
+    """The opposite levers: `add_workers`, `raise_pool`, `blame_downstream`, `lower_concurrency`."""
+    more_per_second: float = 0.0
+    """The traffic that it adds."""
     speed_target: str | None = None
     """A key of `judging.BAD_RUNS_ALLOWED`."""
 
@@ -50,6 +52,10 @@ class Case:
     """Played after the fault has ended, or all the judged time if there is none."""
     edits: tuple = field(default=(), repr=False)
     """Pairs of a time and a workflow's new version."""
+    arrivals: tuple = field(default=(), repr=False)
+    """Pairs of a time and a workflow's id, played in place of random traffic."""
+    sampled_at: tuple = field(default=(), repr=False)
+    """Given times, in place of the interval."""
 
     @property
     def kind(self):

@@ -14,7 +14,8 @@ from tests.simulation.system import DAY, HOUR, MONDAY, WEEK, Node, Workflow
 
 INCIDENT_ROUNDS, WARM_UP_ROUNDS = 64, 12
 WEEK_ROUNDS, NIGHT_ROUNDS = 500, 150
-MOST_RUNS = 40_000
+MOST_RUNS = 30_000
+MOST_RUNS_SAMPLED_COARSELY = 8000
 LONGEST_INCIDENT_SECONDS = 2 * DAY
 BATCH_AT = 2 * HOUR
 
@@ -162,14 +163,12 @@ def _incident(random, kind, seed):
     incident = fault(random, system, onset)
     if incident is None or incident.seconds > LONGEST_INCIDENT_SECONDS:
         return None
-    most_per_second = system.rate(onset)
-    if kind in ("overload", "slow-under-load"):
-        most_per_second *= 2 * system.slots / system.busy_slots(onset)
-    if most_per_second * incident.seconds > MOST_RUNS:
-        return None
     interval = max(DEFAULT_INTERVAL_SECONDS, incident.seconds / INCIDENT_ROUNDS)
+    runs = (system.rate(onset) + incident.more_per_second) * incident.seconds
+    if runs > (MOST_RUNS if interval < 2 * DEFAULT_INTERVAL_SECONDS else MOST_RUNS_SAMPLED_COARSELY):
+        return None
     # Only failures are followed to their end, since they leave no backlog to drain first.
-    recovers = incident.harm == "failures" and random.random() < 0.3
+    recovers = incident.harm == "failures" and runs < 2000 and random.random() < 0.3
     return Case(
         kind,
         system,

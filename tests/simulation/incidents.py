@@ -83,6 +83,7 @@ def overload(system, at, workflows, load):
         "backlog",
         _too_few_slots(system, at, system.slots, extra * urgent),
         ("self",),
+        more_per_second=extra / length,
         never=NOT_A_SERVICE,
     )
 
@@ -151,7 +152,7 @@ def overloaded_service(system, at, host, lanes, load):
     call_seconds = system.rate(at, callers, lambda workflow: workflow.seconds_at(host)) / rate
     served = lanes / call_seconds
     seconds = max(
-        2 * SHORTEST_SECONDS * system.max_wait_seconds / 240,
+        2 * system.max_wait_seconds,
         40 / served + 2 * system.slots / (served * (load - 1)),
     )
     traffic = _more_traffic(system, at, callers, load * served - rate, seconds)
@@ -169,6 +170,7 @@ def overloaded_service(system, at, host, lanes, load):
         "slowness",
         ("downstream_slow",),
         ("downstream",),
+        more_per_second=load * served - rate,
         **_of_service(system, host),
     )
 

@@ -71,13 +71,13 @@ def reports_of(case, played):
     memory = None
     if played.earlier:
         analyst = Analyst(case.system.deployment(case.earlier_seconds / EARLIER_ROUNDS))
-        for _ in _ticks(analyst, played.earlier):
+        for _ in replay(analyst, played.earlier):
             pass
         memory = analyst.memory()
-    return _ticks(Analyst(case.system.deployment(case.interval_seconds), memory), played.rounds)
+    return replay(Analyst(case.system.deployment(case.interval_seconds), memory), played.rounds)
 
 
-def _ticks(analyst, rounds):
+def replay(analyst, rounds):
     for round_ in rounds:
         for sample in round_.samples:
             analyst.observe(sample)
@@ -94,7 +94,11 @@ def describe(report):
 
 
 def judge(case, played):
-    system, ticks = case.system, list(reports_of(case, played))
+    return score_of(case, list(reports_of(case, played)))
+
+
+def score_of(case, ticks):
+    system = case.system
     score = Score(
         case.seed,
         case.kind,
@@ -193,10 +197,12 @@ def _wrong_cause(case, report):
 
 def _levers(report, workers_before):
     """The moves that a report would lead a person or an autoscaler to make."""
-    ids = {finding.id for finding in loud(report) if finding.confidence != "low"}
+    sure = [finding for finding in loud(report) if finding.confidence != "low"]
+    ids = {finding.id for finding in sure}
     rises = any(s.desired_workers > max(s.current_workers, workers_before) for s in report.scales)
     pulled = {
         "add_workers": rises or not ids.isdisjoint(MORE_WORKERS),
+        "lower_concurrency": any("--concurrency=" in line for f in sure for line in (*f.commands, *f.do)),
         "raise_pool": "pool_exhausted" in ids,
         "blame_downstream": any(name.startswith("downstream_") for name in ids),
     }

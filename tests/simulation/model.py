@@ -19,6 +19,7 @@ REFUSE_AFTER_SECONDS = 5.0
 """Main answers 503 once its own ping has waited this long for a connection."""
 
 REFUSAL_SECONDS = 0.02
+SHUTDOWN_SECONDS = 30.0
 
 
 class Error(NamedTuple):
@@ -49,6 +50,7 @@ class Run:
     startup_seconds: float | None = None
     status: str = "new"
     worker: "Worker | None" = None
+    process: simpy.Process | None = None
     nodes: list[NodeRun] = field(default_factory=list)
     affected: bool = False
     """A fault failed or slowed it. Only the judge may read this."""
@@ -89,6 +91,7 @@ class Service:
 
     slowdown: float = 1.0
     lanes: simpy.Resource | None = None
+    """The calls that it serves at a time. The rest wait their turn."""
     admits: int | None = None
     """It answers 429 beyond this many calls at once."""
     error: Error = SERVER_ERROR
@@ -106,8 +109,6 @@ class N8n:
         self.workflows = {workflow.id: workflow for workflow in system.workflows}
         self.edits = 0
         self.services = defaultdict(Service)
-        for host, lanes in system.lanes.items():
-            self.services[host].lanes = simpy.Resource(self.env, lanes)
         self.broken = {}
         """By workflow id: the share of runs that its first node fails."""
         self.main_pool = Pool(system.pool_size, system.round_trip_seconds)
@@ -121,11 +122,12 @@ class N8n:
         self.created = self.enqueued = self.departed = self.refused = 0
         self._worker_numbers = count(1)
         self.scale_to(system.workers)
-        self._start_traffic()
 
     def scale_to(self, workers):
-        """A worker that is taken away finishes its jobs."""
-        del self.workers[workers:]
+        """A worker that is taken away may finish its jobs for a while. The rest go back to the queue."""
+        if leaving := self.workers[workers:]:
+            del self.workers[workers:]
+            self.after(SHUTDOWN_SECONDS, lambda: self._requeue(leaving))
         while len(self.workers) < workers:
             pool = Pool(self.system.pool_size, self.system.round_trip_seconds)
             self.workers.append(Worker(next(self._worker_numbers), pool, self.env.now))
@@ -166,7 +168,7 @@ class N8n:
             self._create(run)
         self.after(pool.use(now, TRIPS_TO_ENQUEUE), lambda: self._enqueue(run))
 
-    def _start_traffic(self):
+    def start_traffic(self):
         def on_schedule(workflow):
             while True:
                 yield self.env.timeout(workflow.next_due(self.env.now) - self.env.now)
@@ -193,6 +195,15 @@ class N8n:
         self.waiting[run.workflow.caller_waits].append(run)
         self._dispatch()
 
+    def _requeue(self, workers):
+        for run in reversed([r for r in self.active.values() if r.worker in workers and not r.stopped]):
+            run.process.interrupt()
+            run.process.defused = True
+            del self.active[run.id]
+            run.status, run.taken, run.started, run.nodes = "new", None, None, []
+            self.waiting[run.workflow.caller_waits].appendleft(run)
+        self._dispatch()
+
     def _dispatch(self):
         while queue := self.waiting[True] or self.waiting[False]:
             # Redis serves blocked workers in turn.
@@ -205,7 +216,7 @@ class N8n:
             run.taken, run.worker = self.env.now, worker
             worker.active += 1
             self.active[run.id] = run
-            self.env.process(self._process(run, worker))
+            run.process = self.env.process(self._process(run, worker))
 
     def _process(self, run, worker):
         env = self.env
@@ -279,14 +290,16 @@ class N8n:
         seconds = node.draw_seconds(random, run.items) * self.system.service_pace(env.now) * service.slowdown
         run.affected |= service.slowdown > 1 or service.answers_again is not None
         service.in_progress += 1
-        if service.answers_again is not None:
-            yield service.answers_again
-        if service.lanes is None:
-            yield env.timeout(seconds)
-        else:
-            with service.lanes.request() as lane:
-                run.affected |= not lane.triggered
-                yield lane
+        try:
+            if service.answers_again is not None:
+                yield service.answers_again
+            if service.lanes is None:
                 yield env.timeout(seconds)
-        service.in_progress -= 1
+            else:
+                with service.lanes.request() as lane:
+                    run.affected |= not lane.triggered
+                    yield lane
+                    yield env.timeout(seconds)
+        finally:
+            service.in_progress -= 1
         return SERVER_ERROR if random.random() < node.error_ratio else None, False

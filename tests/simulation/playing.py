@@ -42,10 +42,14 @@ def play(case):
     start = restart - case.earlier_seconds
     n8n = N8n(system, case.seed, start - _time_to_fill(system, start))
     env, played = n8n.env, Played()
+    if not case.arrivals:
+        n8n.start_traffic()
+    for at, workflow_id in case.arrivals:
+        n8n.after(max(0.0, at - env.now), lambda workflow_id=workflow_id: n8n.trigger(workflow_id))
     for at, workflow in case.edits:
         n8n.after(at - env.now, lambda workflow=workflow: n8n.edit(workflow))
     if case.incident:
-        env.process(_fault(n8n, case, played))
+        env.process(_fault(n8n, case))
     ended_badly = []
 
     def watch(until, interval_seconds):
@@ -60,6 +64,8 @@ def play(case):
             if env.now <= case.end:
                 _note_harm(n8n, played, ended_badly)
             next_at = env.now + interval_seconds * random.uniform(1 - JITTER, 1 + JITTER)
+            if case.sampled_at:
+                next_at = next((at for at in case.sampled_at if at > env.now + 0.001), until + 1)
             if next_at > until:
                 return rounds
             env.run(next_at)
@@ -77,7 +83,7 @@ def _time_to_fill(system, at):
     return 1 + 3 * system.busy_slots(at) / system.rate(at)
 
 
-def _fault(n8n, case, played):
+def _fault(n8n, case):
     yield n8n.env.timeout(case.onset - n8n.env.now)
     end = case.incident.begin(n8n)
     yield n8n.env.timeout(case.incident.seconds)

@@ -20,9 +20,8 @@ def _beside_others(*workflows, **settings):
     return System((*workflows, *others), **{"concurrency": 5, "stored_seconds": DAY} | settings)
 
 
-def _case(name, system, fault, *arguments, seconds=None):
-    incident = fault(system, NOON, *arguments)
-    return Case(name, system, replace(incident, seconds=seconds or incident.seconds))
+def _case(name, system, fault, *arguments, **changes):
+    return Case(name, system, replace(fault(system, NOON, *arguments), **changes))
 
 
 def _named():
@@ -30,7 +29,10 @@ def _named():
     yield _case("slow-service-of-20-seconds", one, incidents.slow_service, HOST, 5, seconds=600)
     for count in (24, 200):
         many = split(_beside_others(calling("sync", 0.6, 3.0)), "sync", count)
-        yield _case(f"slow-host-behind-{count}-workflows", many, incidents.slow_service, HOST, 8, seconds=400)
+        # The calls overlap because they are slow, not the other way round.
+        never = (*incidents.NOT_CAPACITY, "lower_concurrency")
+        name = f"slow-host-behind-{count}-workflows"
+        yield _case(name, many, incidents.slow_service, HOST, 8, seconds=400, never=never)
     busy = _beside_others(calling("orders", 2.0, 0.5), stored_seconds=HOUR)
     yield _case("a-third-fail-before-they-start", busy, incidents.stray_worker)
     for minutes in (2, 5):

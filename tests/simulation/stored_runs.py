@@ -15,18 +15,18 @@ FEW = 150
 
 
 def past_of(system, workflow, now, random, ids):
-    newest, oldest = now - 3 * workflow.mean_seconds, now - system.stored_seconds
+    oldest = now - system.stored_seconds
     failing = sum(node.error_ratio**node.tries for node in workflow.nodes if not node.continues)
     share = 1.0 if workflow.saves_successes else failing
     rate = workflow.per_second * share
-    if not rate or newest <= oldest:
+    if not rate:
         return Past(workflow.id)
 
     def before(at):
         """The start of a stored run before that time."""
         while at > oldest:
             if workflow.period_seconds:
-                at = workflow.next_due(at - 1) - workflow.period_seconds
+                at = workflow.next_due(at - 0.5) - workflow.period_seconds
                 kept = share
             else:
                 at -= random.expovariate(rate)
@@ -35,8 +35,8 @@ def past_of(system, workflow, now, random, ids):
                 break
         return at
 
-    starts, at = [], newest
-    few = rate * (newest - oldest) <= FEW or workflow.batch > 1
+    starts, at = [], now
+    few = rate * system.stored_seconds <= FEW or workflow.batch > 1
     while (few or len(starts) < RECENT_STARTS) and (at := before(at)) > oldest:
         starts += [at + 0.02 * place for place in range(workflow.batch)]
     starts.sort()

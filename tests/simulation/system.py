@@ -1,7 +1,7 @@
 """The description of a simulated deployment: its workflows, the services that they call, and its fleet."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from n8n_vitals.model.deployment import BacklogWindow, Deployment, Figure
 
@@ -107,8 +107,6 @@ class System:
     """How far back n8n's stored runs reach."""
     max_wait_seconds: float = 120.0
     backlog_windows: tuple[BacklogWindow, ...] = ()
-    lanes: dict[str, int] = field(default_factory=dict)
-    """By host: the calls that it serves at a time. The rest wait their turn."""
 
     @property
     def slots(self):

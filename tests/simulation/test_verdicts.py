@@ -1,0 +1,79 @@
+"""The diagnosis on simulated incidents: the named ones, and the same incident at another pace or size."""
+
+from dataclasses import replace
+
+import pytest
+
+from tests.simulation import incidents
+from tests.simulation.case import NOON, Case
+from tests.simulation.deployments import split, stretched
+from tests.simulation.judging import judge
+from tests.simulation.playing import is_valid, play
+from tests.simulation.scenarios import HOST, SCENARIOS, calling
+from tests.simulation.system import System
+
+pytestmark = pytest.mark.long
+
+NOT_YET = (
+    "slow-service-of-20-seconds",
+    "slow-host-behind-24-workflows",
+    "slow-host-behind-200-workflows",
+    "a-third-fail-before-they-start",
+    "503-once-in-2-minutes",
+    "503-once-in-5-minutes",
+    "half-429-once-in-3-minutes",
+    "slow-60-times-slower",
+    "slow-600-times-slower",
+    "slow-in-200-workflows",
+    "failing-600-times-slower",
+    "throttled-60-times-slower",
+    "throttled-600-times-slower",
+)
+"""The ids of the cases that the diagnosis is known to miss."""
+
+
+@pytest.fixture(autouse=True)
+def known_misses(request):
+    if request.node.callspec.id in NOT_YET:
+        request.applymarker(pytest.mark.xfail(reason="The diagnosis still judges by the clock"))
+
+
+def score_of(case):
+    played = play(case)
+    assert is_valid(case, played)
+    return judge(case, played)
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_a_named_scenario_meets_every_target(name):
+    assert score_of(SCENARIOS[name]).misses() == []
+
+
+SYSTEM = System(
+    (calling("main", 1.5, 1.5), calling("other", 0.5, 0.5, "other.example.com")),
+    concurrency=5,
+    stored_seconds=3600,
+)
+
+FAULTS = {
+    "overload": lambda system: incidents.overload(system, NOON, system.callers(HOST), 1.8),
+    "slow": lambda system: incidents.slow_service(system, NOON, HOST, 8),
+    "failing": lambda system: incidents.failing(system, NOON, HOST),
+    "throttled": lambda system: incidents.throttled(system, NOON, HOST, 0.5),
+}
+
+SHAPES = {
+    "as-it-is": (SYSTEM, 1),
+    "60-times-slower": (stretched(SYSTEM, 60), 60),
+    "600-times-slower": (stretched(SYSTEM, 600), 600),
+    "in-200-workflows": (split(SYSTEM, "main", 200), 1),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("fault", FAULTS)
+def test_the_verdict_depends_neither_on_the_pace_nor_on_the_number_of_workflows(fault, shape):
+    system, factor = SHAPES[shape]
+    incident = replace(FAULTS[fault](system), seconds=240 * factor)
+    score = score_of(Case(fault, system, incident, interval_seconds=5 * factor, warm_up_seconds=60 * factor))
+    assert (score.right, score.openings, score.opposite_levers) == (True, 1, set()), score.misses()
