@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from n8n_vitals.diagnosis.findings import FINDING_TITLES
+from n8n_vitals.model.history import Incident
 from n8n_vitals.model.report import Finding, Report
 from n8n_vitals.model.units import counted, duration, rate
 from n8n_vitals.outputs.status import iso
@@ -20,16 +22,54 @@ def plain(text: str) -> str:
     return _MENTION.sub("@\N{WORD JOINER}", _LIST_NUMBER.sub(r"\1\\\2", escaped))
 
 
-def markdown(report: Report) -> str:
-    lead = words.leading(report)
-    blocks = [
-        f"**n8n is {words.STATUSES[report.status].lower()}:** {plain(report.summary)}"
-        if report.status in ("ok", "critical")
-        else f"**n8n status {report.status}:** {plain(report.summary)}",
-        f"{words.where(report)}. As of {iso(report.sampled_at)}.",
-        *_list("Queue", _queues(report)),
-        *(_finding(lead) if lead else _list("Headroom", (room.text for room in report.headroom))),
-        *_list("Also open", (_headline(other) for other in report.findings if other is not lead)),
+def markdown(report: Report, *, is_past: bool = False) -> str:
+    lead, status = words.leading(report), words.STATUSES[report.status].lower()
+    if is_past:
+        opening = f"**At {iso(report.sampled_at)}, n8n was {_state(status)}.** {_quoted(report.summary)}"
+        return _joined([opening, *_details(report, lead, is_past=True)])
+    opening = f"**n8n is {_state(status)}:** {plain(report.summary)}"
+    where = f"{words.where(report)}. As of {iso(report.sampled_at)}."
+    return _joined([opening, where, *_details(report, lead, is_past=False)])
+
+
+def incident_markdown(incident: Incident, report: Report, finding: Finding) -> str:
+    """`report` is the one from the incident's worst moment, and `finding` is the incident's own in it."""
+    title, began = FINDING_TITLES.get(finding.id, finding.id), f"It began at {iso(incident.started_at)}"
+    if incident.ended_at is None:
+        opening = f"**Open incident: {title}.** {began}."
+    else:
+        lasted = duration(incident.ended_at - incident.started_at)
+        opening = (
+            f"**Ended incident: {title}.** {began} and ended at {iso(incident.ended_at)}, after {lasted}."
+        )
+    worst = f"It was at its worst at {iso(report.sampled_at)}. {_quoted(finding.summary)}"
+    return _joined([opening, worst, *_details(report, finding, is_past=incident.ended_at is not None)])
+
+
+def _state(status: str) -> str:
+    return {"warning": "in a warning state", "unknown": "in an unknown state"}.get(status, status)
+
+
+def _quoted(summary: str) -> str:
+    """A stored sentence is in the present tense of its own time."""
+    return f"The report then said: “{plain(summary)}”"
+
+
+def _joined(blocks: Iterable[str]) -> str:
+    return "\n\n".join(blocks) + "\n"
+
+
+def _details(report: Report, lead: Finding | None, *, is_past: bool) -> list[str]:
+    then = " at that time" if is_past else ""
+    others = (_headline(other) for other in report.findings if other is not lead)
+    return [
+        *_list(f"Queue{then}", _queues(report)),
+        *(
+            _finding(lead, is_past)
+            if lead
+            else _list(f"Limits{then}", (room.text for room in report.headroom))
+        ),
+        *_list(f"Also open{then}", others),
         *_list(
             "Could not be read",
             (
@@ -39,7 +79,6 @@ def markdown(report: Report) -> str:
             ),
         ),
     ]
-    return "\n\n".join(blocks) + "\n"
 
 
 def _list(title: str, items: Iterable[str]) -> list[str]:
@@ -53,7 +92,9 @@ def _queues(report: Report) -> Iterator[str]:
         if flow.waiting and flow.oldest_wait_seconds is not None:
             parts.append(f"the oldest for {duration(flow.oldest_wait_seconds)}")
         if flow.arrivals_per_second is not None and flow.departures_per_second is not None:
-            parts.append(f"{rate(flow.arrivals_per_second)} in, {rate(flow.departures_per_second)} out")
+            parts.append(
+                f"{rate(flow.arrivals_per_second)} arriving, {rate(flow.departures_per_second)} leaving"
+            )
         if flow.slots:
             parts.append(f"{flow.active} of {flow.slots} slots in use")
         yield f"{flow.queue}: {', '.join(parts)}"
@@ -63,12 +104,13 @@ def _headline(finding: Finding) -> str:
     return f"{'muted' if finding.muted is not None else finding.severity}: {finding.summary}"
 
 
-def _finding(finding: Finding) -> Iterator[str]:
-    title = f"How we know ({finding.confidence} confidence, since {iso(finding.since)})"
+def _finding(finding: Finding, is_past: bool) -> Iterator[str]:
+    evidence, do, avoid = words.PAST_HEADINGS if is_past else words.HEADINGS
+    title = f"{evidence} ({finding.confidence} confidence, since {iso(finding.since)})"
     yield from _list(title, (item.text for item in finding.evidence))
-    yield from _list("What to do", finding.do)
+    yield from _list(do, finding.do)
     for command in finding.commands:
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", command))])
         yield f"{fence}\n{command}\n{fence}"
-    yield from _list("What not to do", finding.avoid)
-    yield from _list("To be sure", finding.confirm)
+    yield from _list(avoid, finding.avoid)
+    yield from _list("To confirm", finding.confirm)

@@ -16,19 +16,36 @@ BOTTLENECKS = {
     "downstream": "The bottleneck is a downstream service",
     "database": "The bottleneck is the database",
     "no_consumer": "Nothing is taking jobs from the queue",
-    "unknown": "The bottleneck is not known",
+    "unknown": "The cause is not known yet",
 }
 
-SOURCES = {"redis": "Redis", "postgres": "PostgreSQL", "n8n": "n8n's health URLs", "pgbouncer": "PgBouncer"}
+SOURCES = {
+    "redis": "Redis",
+    "postgres": "PostgreSQL",
+    "sqlite": "SQLite",
+    "n8n": "n8n's health URLs",
+    "pgbouncer": "PgBouncer",
+}
 
 LIMITS = {
-    "slots": "Worker slots",
+    "slots": "Execution slots",
     "connections": "Database connections",
     "redis_memory": "Redis memory",
     "disk": "Disk",
 }
 
+HEADINGS = ("How we know", "What to do", "What not to do")
+PAST_HEADINGS = ("The evidence at that time", "The advice at that time", "The warnings at that time")
+
 SCOPES = {"server": "the server", "database": "n8n's database", "role": "n8n's role"}
+
+SLOT_TERMS = {
+    "arrivals": "The number of executions that arrive has changed",
+    "service": "The time that calls to {service} take has changed",
+    "compute": "The time that nodes spend computing has changed",
+    "database": "The time that n8n waits for its database has changed",
+    "unassigned": "Other changes, with no known cause",
+}
 
 
 def limit_name(limit: str) -> str:
@@ -37,10 +54,12 @@ def limit_name(limit: str) -> str:
 
 def where(report: Report) -> str:
     """Beside a warning, `No bottleneck` would read as an all-clear."""
-    if report.bottleneck == "none" and report.status != "ok":
-        return "Not a bottleneck, but it needs attention"
     if report.status == "unknown":
         return "n8n-vitals cannot tell how n8n is doing"
+    if (lead := leading(report)) and lead.recovering:
+        return "The cause has ended, and the waiting jobs are being worked off"
+    if report.bottleneck == "none" and report.status != "ok":
+        return "This needs attention"
     if report.status == "ok" and report.bottleneck != "none":
         return "Only muted findings are open"
     return BOTTLENECKS[report.bottleneck]

@@ -41,7 +41,7 @@ def classes(page, id):
         ("lock_contention", "database", "the database"),
     ],
 )
-def test_now_gives_the_cause_with_its_advice_and_marks_one_choke_point(finding_id, stage, where):
+def test_now_gives_the_cause_with_its_advice_and_marks_one_stage(finding_id, stage, where):
     source = Playback(during(finding_id))
     page, cause = read(source, "/"), source.report.findings[0]
     assert page.text("summary") == cause.summary
@@ -49,7 +49,7 @@ def test_now_gives_the_cause_with_its_advice_and_marks_one_choke_point(finding_i
     assert f"The bottleneck is {where}" in verdict
     for text in (*(item.text for item in cause.evidence), *cause.do, *cause.avoid, *cause.commands):
         assert " ".join(text.split()) in verdict
-    assert [name for name in job_path.STAGES if "choke" in classes(page, f"stage-{name}")] == [stage]
+    assert [name for name in job_path.STAGES if "bottleneck" in classes(page, f"stage-{name}")] == [stage]
 
 
 @pytest.mark.parametrize("moment", [before, during])
@@ -70,7 +70,7 @@ def test_a_healthy_now_names_the_nearest_limit():
     page = read(source, "/")
     assert "Healthy" in page.text("verdict")
     assert re.match(
-        r"Nearest limit: (Worker slots|Database connections), with \d+% left", page.text("first-limit")
+        r"Nearest limit: (Execution slots|Database connections), with \d+% left", page.text("first-limit")
     )
     assert all(room.text in page.text("verdict") for room in source.report.headroom)
 
@@ -80,7 +80,7 @@ def test_a_muted_finding_is_shown_but_does_not_lead():
     page = read(replay_of([tick(T0, findings=(muted,), summary="n8n is keeping up")]), "/")
     assert page.text("summary") == "n8n is keeping up"
     assert "Muted: The nightly batch" in page.text("others")
-    assert "choke" not in classes(page, "stage-workers")
+    assert "bottleneck" not in classes(page, "stage-workers")
 
 
 def test_a_failed_source_is_named_with_the_setting_to_check(sources_down):
@@ -98,7 +98,7 @@ def test_unknown_is_never_shown_as_zero_or_healthy(state, request):
     for url in ("/", "/queue", "/workflows", "/connections", "/storage"):
         text = read(source, url).text()
         assert not re.search(
-            r"(?<![\d.:])0(?![\d.:])|Healthy|Room left|On time|Nothing is|No backlog", text
+            r"(?<![\d.:])0(?![\d.:])|Healthy|Connections free|On time|Nothing is|No backlog", text
         ), url
     assert "unknown" in read(source, "/").text("stage-queue")
 
@@ -274,7 +274,7 @@ def traces(concurrency, seconds, status="success", count=10):
 
 def test_the_trend_counts_failed_runs_too():
     text = runs.trend(traces(1, 1.0) + traces(9, 1.0) + traces(9, 5.0, "error"))
-    assert "1 s with 1 at once, and 3 s with 9. Failures rise from 0% to 50%" in text
+    assert "1 s with 1 running at once, and 3 s with 9. Failures rise from 0% to 50%" in text
     assert "not varied enough" in runs.trend(traces(8, 1.0) + traces(9, 5.0))
 
 
@@ -291,12 +291,13 @@ def test_errors_include_those_that_the_run_went_past_and_those_of_no_node():
 
 def test_the_two_exhaustions_mark_opposite_sides():
     pool, server = (
-        read(during(id), "/connections") for id in ("pool_exhausted", "server_connections_exhausted")
+        read(during(id), "/connections", at="25s")
+        for id in ("pool_exhausted", "server_connections_exhausted")
     )
     assert ("marked" in classes(pool, "pools"), "marked" in classes(pool, "server")) == (True, False)
     assert ("marked" in classes(server, "pools"), "marked" in classes(server, "server")) == (False, True)
     assert "Exhausted" in pool.rows("pools")[0][0]
-    assert "Room left" in pool.text("server")
+    assert "Connections free" in pool.text("server")
 
 
 def test_the_budget_adds_up():
@@ -309,7 +310,7 @@ def test_the_budget_adds_up():
 def test_the_root_of_a_lock_queue_comes_first_even_beside_a_deadlock():
     blockers = {3: (2,), 2: (1,), 4: (1, 2), 1: (), 8: (9,), 9: (8,)}
     sessions = SessionsReading(notable=tuple(Session(pid, blocked_by=by) for pid, by in blockers.items()))
-    assert read(replay_of([tick(T0, sessions)]), "/connections").rows("blockers")[0][:2] == ["1", "Blocks 3"]
+    assert read(replay_of([tick(T0, sessions)]), "/connections").rows("blockers")[0][1:3] == ["Blocks 3", "1"]
 
 
 def test_hidden_session_states_are_unknown():
@@ -319,7 +320,7 @@ def test_hidden_session_states_are_unknown():
     )
     page = read(replay_of([tick(T0, sessions)]), "/connections")
     assert page.rows("holders")[0][2:] == ["4", *["unknown"] * 4]
-    assert "Room left" not in page.text("pools")
+    assert "Connections free" not in page.text("pools")
 
 
 def test_the_forecast_levels_off_only_while_pruning_works():
@@ -383,11 +384,11 @@ def test_an_incident_whose_report_was_thinned_away_still_shows_its_finding():
 
 def test_setup_gives_the_grant_the_origins_and_what_is_not_checked():
     page = read(replay_of([everything()]), "/setup")
-    assert "Limited Payload outlines" in page.text("source-postgres")
+    assert "Limited Execution data" in page.text("source-postgres")
     assert GAP.remedy in page.values("data-copy")
     facts = {row[0]: row[1:3] for row in page.rows("facts")}
     assert (facts["Concurrency"], facts["Pool size"]) == (["1", "Observed"], ["2", "Assumed"])
-    assert FINDING_TITLES["pooler_saturated"] in page.text("unjudged")
+    assert "pooler_saturated" in page.text("unjudged")
 
 
 def test_every_runbook_is_served_and_its_links_lead_somewhere():

@@ -1,26 +1,28 @@
 """Connections: n8n's pools beside the server's limit, who holds what, who blocks whom, and the budget."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from flask import Blueprint, render_template
+from flask import Blueprint, g, render_template
 
-from n8n_vitals.diagnosis.evidence.connections import tightest_limit
 from n8n_vitals.model.readings.connections import (
+    Client,
     Limit,
     PoolerReading,
     ProbesReading,
     Session,
     SessionsReading,
 )
+from n8n_vitals.model.report import Pool
 from n8n_vitals_dashboard.charts import Chart, Line, Plotter
 from n8n_vitals_dashboard.context import look
+from n8n_vitals_dashboard.paging import page_of
 
 routes = Blueprint("connections", __name__)
 
 MOST_CELLS = 200
-ROWS_SHOWN = 50
+POOLS_SHOWN = 20
 
 POOL_FINDINGS = ("pool_exhausted", "n8n_disconnected")
 SERVER_FINDINGS = ("server_connections_exhausted",)
@@ -35,8 +37,10 @@ CONCERNS = (
 @routes.get("/connections")
 def page() -> str:
     moment = look()
+    if moment.deployment.database_type != "postgres":
+        return render_template("no_connections.html")
     sessions = moment.snapshot.reading(SessionsReading)
-    limit = tightest_limit(sessions) if sessions else None
+    limit = sessions.tightest_limit if sessions else None
     plotter = Plotter(
         moment,
         *("connections_active", "connections_idle", "connections_idle_in_transaction", "connections_unknown"),
@@ -44,19 +48,17 @@ def page() -> str:
         *("lock_waits", "pool_busy_ratio", "pooler_clients_waiting"),
     )
     clients = sorted(sessions.clients, key=lambda client: -client.sessions) if sessions else []
+    pools = sorted(moment.report.pools, key=lambda p: (not p.exhausted, p.application_name, p.client_address))
     return render_template(
         "connections.html",
         concerns=CONCERNS,
         open={finding.id: finding for finding in reversed(moment.report.findings)},
         sessions=sessions,
         limit=limit,
-        seats=seats(sessions, limit) if sessions and limit else None,
-        pools=sorted(
-            moment.report.pools, key=lambda p: (not p.exhausted, p.application_name, p.client_address)
-        ),
-        clients=clients[:ROWS_SHOWN],
-        clients_left_out=clients[ROWS_SHOWN:],
-        notable=notable(sessions) if sessions else [],
+        usage=limit_usage(sessions, limit) if sessions and limit else None,
+        pools=page_of(pools, "pools_page", POOLS_SHOWN),
+        clients=page_of(clients),
+        groups=session_groups(sessions) if sessions else [],
         pooler=moment.snapshot.reading(PoolerReading),
         probes=moment.snapshot.reading(ProbesReading),
         charts=_charts(plotter, has_pooler="pgbouncer" in moment.deployment.sources),
@@ -64,7 +66,7 @@ def page() -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class Seats:
+class LimitUsage:
     """The connections under one limit, by owner, to be drawn as a square each."""
 
     counts: dict[str, int]
@@ -76,7 +78,7 @@ class Seats:
         return int(rounding(self.counts[owner] / self.per_cell))
 
 
-def seats(sessions: SessionsReading, limit: Limit) -> Seats:
+def limit_usage(sessions: SessionsReading, limit: Limit) -> LimitUsage:
     held = Counter[str]()
     for client in sessions.clients:
         in_scope = {
@@ -91,10 +93,51 @@ def seats(sessions: SessionsReading, limit: Limit) -> Seats:
         "vitals": held["vitals"],
         "free": max(0, limit.usable - limit.used),
     }
-    return Seats(counts, max(1, math.ceil(max(limit.usable, limit.used) / MOST_CELLS)))
+    return LimitUsage(counts, max(1, math.ceil(max(limit.usable, limit.used) / MOST_CELLS)))
 
 
-def notable(sessions: SessionsReading) -> list[tuple[Session, int]]:
+@routes.app_template_global()
+def process_role(client: Client | Session | Pool) -> str | None:
+    """Known where the process at that address has said in its metrics what it is."""
+    probes = g.moment.snapshot.reading(ProbesReading)
+    at_address = [
+        probe.role
+        for probe in (probes.probes if probes else ())
+        if probe.address.rpartition(":")[0].strip("[]") == client.client_address
+    ]
+    # Processes on one machine share its address.
+    shares_address = client.client_address in ("127.0.0.1", "::1") or len(at_address) != 1
+    return None if shares_address or getattr(client, "owner", "n8n") != "n8n" else at_address[0]
+
+
+@dataclass(frozen=True, slots=True)
+class SessionGroup:
+    """Sessions of one client that are doing the same thing."""
+
+    first: Session
+    """The one that has been in its transaction the longest."""
+    pids: list[int]
+    behind: int
+    """How many sessions wait for it. A session that others wait for is a group of its own."""
+
+
+def session_groups(sessions: SessionsReading) -> list[SessionGroup]:
+    alike = defaultdict[tuple[object, ...], list[tuple[Session, int]]](list)
+    for session, behind in _ranked(sessions):
+        is_root = behind and not session.blocked_by
+        doing = (session.state, session.verb, session.waits_for, bool(session.blocked_by))
+        alike[_who(session), doing, session.pid if is_root else None].append((session, behind))
+    return [
+        SessionGroup(members[0][0], [session.pid for session, _ in members], members[0][1])
+        for members in alike.values()
+    ]
+
+
+def _who(client: Client | Session) -> tuple[str, ...]:
+    return client.user, client.application_name, client.client_address, client.database
+
+
+def _ranked(sessions: SessionsReading) -> list[tuple[Session, int]]:
     """With how many listed sessions wait behind each, directly or not. The root of a lock queue is first."""
     blockers = {session.pid: session.blocked_by for session in sessions.notable}
     behind = Counter[int]()
@@ -113,7 +156,7 @@ def notable(sessions: SessionsReading) -> list[tuple[Session, int]]:
 
 def _charts(plotter: Plotter, has_pooler: bool) -> list[Chart]:
     hidden = any(plotter.series.values["connections_unknown"])
-    waits = [Line("lock_waits", "On a lock", "red")]
+    waits = [Line("lock_waits", "For a lock", "red")]
     waits += [Line("pooler_clients_waiting", "In PgBouncer", "purple", "dot")] * has_pooler
     return [
         plotter.chart(
@@ -123,21 +166,21 @@ def _charts(plotter: Plotter, has_pooler: bool) -> list[Chart]:
             Line("connections_active", "Active"),
             Line("connections_idle", "Idle", "teal", "dot"),
             Line("connections_idle_in_transaction", "Idle in transaction", "orange", "dashdot"),
-            *[Line("connections_unknown", "Hidden from us", "grey", "dash")] * hidden,
+            *[Line("connections_unknown", "State not visible", "grey", "dash")] * hidden,
         ),
         plotter.chart(
             "owners",
-            "Whose are they?",
+            "Who holds the connections?",
             "count",
             Line("connections_n8n", "n8n"),
-            Line("connections_others", "Everything else", "orange", "dot"),
+            Line("connections_others", "Other clients", "orange", "dot"),
             Line("connections_limit", "Limit", "grey", "dash", is_limit=True),
         ),
         plotter.chart(
             "pool",
-            "How often does the busiest pool have no connection free?",
+            "How often are all connections of the busiest pool in use?",
             "ratio",
             Line("pool_busy_ratio", "Share of the time", "purple"),
         ),
-        plotter.chart("waits", "How many sessions are kept waiting?", "count", *waits),
+        plotter.chart("waits", "How many sessions are waiting?", "count", *waits),
     ]

@@ -16,12 +16,15 @@ from n8n_vitals_dashboard import words
 from n8n_vitals_dashboard.charts import Chart, Json, Key, Plotter, label, layout, milliseconds, time_axis
 from n8n_vitals_dashboard.context import RANGES, Moment, look, source
 from n8n_vitals_dashboard.pages import now, queue
+from n8n_vitals_dashboard.pages.totals import workflow_names
+from n8n_vitals_dashboard.paging import page_of
+from n8n_vitals_dashboard.report_text import incident_markdown
 
 routes = Blueprint("incidents", __name__)
 
 MOST_SHOWN = 100
 LEAD_IN_SECONDS = 300
-LANE_PIXELS = 40
+ROW_PIXELS = 40
 
 BARS = {
     "critical": (Key("Critical", "red", "thick"), 12),
@@ -58,22 +61,30 @@ def one(incident_id: str) -> str:
     then = history.at(incident.peak_at)
     key = incident.finding.key
     if then is None or not any(finding.key == key for finding in then.report.findings):
-        then = _remnant(incident)
+        then = _finding_only(incident)
     lasted = incident.peak_at - incident.started_at + LEAD_IN_SECONDS
     moment = look(next((name for name, seconds in RANGES.items() if seconds >= lasted), "14d"), then)
     # Its charts run on to its end, to show how it was resolved.
     end = min(source().now(), (incident.ended_at or incident.last_seen_at) + LEAD_IN_SECONDS)
     whole = replace(moment, until=max(moment.end, end))
+    own = next(finding for finding in then.report.findings if finding.key == key)
+    about_it = {
+        "lead": own,
+        "report_text": incident_markdown(incident, then.report, own),
+        "permalink": url_for(".one", incident_id=incident.id),
+    }
+    affected = _affected(incident, then)
     return render_template(
         "incident.html",
-        **now.overview(whole) | {"permalink": url_for(".one", incident_id=incident.id)},
+        **now.overview(whole) | about_it,
         incident=incident,
-        affected=_affected(incident, then),
-        names=then.workflow_names(),
+        affected=affected,
+        affected_page=page_of([run for run in affected if run.workflow_id]),
+        names=workflow_names(then),
     )
 
 
-def _remnant(incident: Incident) -> Snapshot:
+def _finding_only(incident: Incident) -> Snapshot:
     """What can still be shown when the report has been thinned out of history: the finding itself."""
     finding, latest = incident.finding, source().latest().snapshot
     status = finding.severity if finding.severity != "info" and finding.muted is None else "unknown"
@@ -99,20 +110,20 @@ def _affected(incident: Incident, then: Snapshot) -> list[Execution]:
 
 
 def timeline(moment: Moment, incidents: Sequence[Incident], changes: Sequence[Change]) -> Chart:
-    runners = defaultdict[str, list[Incident]](list)
+    rows = defaultdict[str, list[Incident]](list)
     for incident in sorted(incidents, key=lambda incident: incident.started_at):
-        runners[FINDING_TITLES.get(incident.finding.id, incident.finding.id)].append(incident)
-    names = [*runners, *["What changed"] * bool(changes)]
+        rows[FINDING_TITLES.get(incident.finding.id, incident.finding.id)].append(incident)
+    names = [*rows, *["What changed"] * bool(changes)]
     if not names:
         return Chart("timeline", "What happened when?")
-    data = [_bar(moment, incident, row) for row, runner in enumerate(runners.values()) for incident in runner]
+    data = [_bar(moment, incident, row) for row, group in enumerate(rows.values()) for incident in group]
     if changes:
         data.append(
             {
                 "type": "scatter",
                 "mode": "markers",
                 "x": [milliseconds(change.at) for change in changes],
-                "y": [len(runners)] * len(changes),
+                "y": [len(rows)] * len(changes),
                 "cliponaxis": False,
                 "hovertext": [label(change.text) for change in changes],
                 "hoverinfo": "text",
@@ -127,7 +138,7 @@ def timeline(moment: Moment, incidents: Sequence[Incident], changes: Sequence[Ch
     yaxis = {"range": [len(names) - 0.6, -0.7], "showticklabels": False, "dtick": 1}
     frame = layout(time_axis(moment.start, moment.end), yaxis, annotations=captions, hovermode="closest")
     keys = (*(key for key, _ in BARS.values()), CHANGE)
-    height = LANE_PIXELS * len(names) + 56
+    height = ROW_PIXELS * len(names) + 56
     return Chart(
         "timeline", "What happened when?", keys=keys, figure={"data": data, "layout": frame}, height=height
     )

@@ -1,4 +1,4 @@
-"""The path of a job, from its trigger to the services it calls, with the choke point marked."""
+"""The path of a job, from its trigger to the services it calls, with the bottleneck marked."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -19,7 +19,7 @@ STAGES = {
 class Mark:
     text: str
     severity: str
-    is_choke: bool
+    is_bottleneck: bool
 
 
 def stage_of(finding: Finding) -> str | None:
@@ -35,6 +35,8 @@ def marks(report: Report) -> dict[str, Mark]:
     for finding in sorted(loud, key=lambda f: (bool(f.bottleneck), SEVERITY_LEVELS[f.severity])):
         if finding.id.endswith("_unreachable"):
             text = "No answer"
+        elif finding.recovering:
+            text = "Recovering"
         elif finding.bottleneck not in (None, "unknown"):
             text = "Bottleneck"
         else:
@@ -89,6 +91,12 @@ class Service:
     """Both: for one run of the node that spends the most time on it."""
 
 
+def refusals(report: Report) -> Finding | None:
+    """The finding about a service that rejects or fails calls. Those are quick, so its times look fine."""
+    ids = ("downstream_throttling", "downstream_failing")
+    return next((finding for finding in report.findings if finding.id in ids and is_loud(finding)), None)
+
+
 def busiest_service(report: Report) -> Service | None:
     """The one that a finding names, or else the one that holds the most slot time."""
     named = next((f.subject for f in report.findings if is_loud(f) and stage_of(f) == "downstream"), {})
@@ -96,7 +104,8 @@ def busiest_service(report: Report) -> Service | None:
     for load in report.workflows:
         for node in load.nodes:
             if node.kind == "call":
-                is_named = (load.workflow_id, node.name) == (named.get("workflow_id"), named.get("node"))
+                is_node = (load.workflow_id, node.name) == (named.get("workflow_id"), named.get("node"))
+                is_named = is_node or (node.host is not None and node.host == named.get("host"))
                 service = Service(node.host or node.name, node.mean_seconds, node.baseline_seconds)
                 weights.update({(is_named, service): load.per_second * node.mean_seconds})
     candidates = [key for key in weights if key[0] or not named]

@@ -4,13 +4,14 @@ from typing import Any
 
 from flask import Blueprint, render_template, url_for
 
-from n8n_vitals.diagnosis.evidence.connections import tightest_limit
 from n8n_vitals.model.readings.connections import SessionsReading
 from n8n_vitals.model.readings.queue import FleetReading
+from n8n_vitals.model.readings.storage import StorageReading
 from n8n_vitals_dashboard import words
 from n8n_vitals_dashboard.charts import Plotter
 from n8n_vitals_dashboard.context import Moment, at_parameter, look, source
 from n8n_vitals_dashboard.pages import job_path, queue
+from n8n_vitals_dashboard.pages.totals import parents_by_workflow
 from n8n_vitals_dashboard.report_text import markdown
 
 routes = Blueprint("now", __name__)
@@ -33,14 +34,17 @@ def overview(moment: Moment) -> dict[str, Any]:
         "lead": words.leading(report),
         "unchecked": report.unjudged.keys()
         - ([] if sessions and sessions.via_pooler else ["pooler_saturated"]),
-        "report_text": markdown(report),
+        "report_text": markdown(report, is_past=not moment.is_live),
         "permalink": _permalink(moment),
+        "called": parents_by_workflow(moment.snapshot),
         "marks": job_path.marks(report),
         "traffic": job_path.traffic(report.flows),
+        "refusals": job_path.refusals(report),
         "service": job_path.busiest_service(report),
         "fleet": moment.snapshot.reading(FleetReading),
         "sessions": sessions,
-        "limit": tightest_limit(sessions) if sessions else None,
+        "limit": sessions.tightest_limit if sessions else None,
+        "storage": moment.snapshot.reading(StorageReading),
         "charts": [queue.depth(plotter), queue.flow(plotter), queue.slots(plotter)],
         "changes": source().history.changes(moment.until - CHANGES_SECONDS, moment.until, CHANGES_SHOWN),
     }

@@ -6,10 +6,13 @@ from flask import Blueprint, render_template
 
 from n8n_vitals.model.readings.executions import ExecutionsReading
 from n8n_vitals.model.readings.queue import CALLER_WAITING, QueueReading, RedisReading
+from n8n_vitals.model.report import SlotAccount
 from n8n_vitals.model.snapshot import Snapshot
+from n8n_vitals_dashboard import words
 from n8n_vitals_dashboard.charts import Chart, Line, Plotter
 from n8n_vitals_dashboard.context import look
 from n8n_vitals_dashboard.pages.job_path import STAGES
+from n8n_vitals_dashboard.pages.totals import workflow_names
 
 routes = Blueprint("queue", __name__)
 
@@ -41,17 +44,43 @@ def page() -> str:
         concerns=CONCERNS,
         queues={queue.name: queue for queue in queues.queues} if queues else {},
         scales={scale.queue: scale for scale in moment.report.scales},
+        accounts={account.queue: slot_sum(account) for account in moment.report.slot_accounts},
         caller_waiting=CALLER_WAITING,
         redis=snapshot.reading(RedisReading),
-        names=snapshot.workflow_names(),
+        names=workflow_names(snapshot),
         waiting=longest_waiting(snapshot),
         running=longest_running(snapshot),
-        charts=[depth(plotter), _age(plotter), flow(plotter), slots(plotter), *_details(plotter)],
+        charts=[depth(plotter), _age(plotter), flow(plotter), slots(plotter), *_details(plotter, snapshot)],
     )
 
 
+@dataclass(frozen=True, slots=True)
+class SlotSum:
+    usual: float
+    changes: list[tuple[str, float]]
+    needed: float
+    lost: float
+    digits: int
+
+
+def slot_sum(account: SlotAccount) -> SlotSum:
+    """The running total is what is rounded, so that the figures still add up as they are shown."""
+    digits = 1 if max(account.usual_slots, account.needed_slots) >= 1 else 3
+    total, changes = account.usual_slots, []
+    for term in account.terms:
+        if term.kind != "slots_lost":
+            change = round(round(total + term.slots, digits) - round(total, digits), digits)
+            total += term.slots
+            if change:
+                changes.append((words.SLOT_TERMS[term.kind].format(service=term.service), change))
+    lost = sum(term.slots for term in account.terms if term.kind == "slots_lost")
+    return SlotSum(round(account.usual_slots, digits), changes, round(total, digits), lost, digits)
+
+
 def depth(plotter: Plotter) -> Chart:
-    return plotter.chart("depth", "How many jobs wait?", "count", Line("waiting", "Waiting", filled=True))
+    return plotter.chart(
+        "depth", "How many jobs are waiting?", "count", Line("waiting", "Waiting", filled=True)
+    )
 
 
 def flow(plotter: Plotter) -> Chart:
@@ -67,10 +96,10 @@ def flow(plotter: Plotter) -> Chart:
 def slots(plotter: Plotter) -> Chart:
     return plotter.chart(
         "slots",
-        "Are the slots full?",
+        "How many slots are in use?",
         "count",
         Line("active", "In use", filled=True),
-        Line("slots", "Slots", "grey", "dash", is_limit=True),
+        Line("slots", "All slots", "grey", "dash", is_limit=True),
     )
 
 
@@ -79,61 +108,65 @@ def _age(plotter: Plotter) -> Chart:
     return plotter.chart("age", "How long has the oldest job waited?", "seconds", oldest)
 
 
-def _details(plotter: Plotter) -> list[Chart]:
-    held = Line("slot_seconds", "Mean time in a slot", "purple")
-    drain = Line("drain_seconds", "Time to drain, while it shrinks", "teal")
+def _details(plotter: Plotter, snapshot: Snapshot) -> list[Chart]:
+    held = Line("slot_seconds", "Mean time", "purple")
+    drain = Line("drain_seconds", "Time until empty", "teal")
+    workers = plotter.chart(
+        "workers",
+        "How many workers are connected, and how many are recommended?",
+        "count",
+        Line("workers", "Connected"),
+        Line("desired_workers", "Recommended", "orange", "dot"),
+    )
     return [
-        plotter.chart("slot-time", "How long does a job hold its slot?", "seconds", held),
+        plotter.chart("slot-time", "How long does a job keep its slot?", "seconds", held),
         plotter.chart(
             "outcomes",
-            "How do executions end?",
+            "How many executions succeed, and how many fail?",
             "per_second",
             Line("succeeded_per_second", "Succeeded", "teal"),
             Line("failed_per_second", "Failed", "red", "dot"),
         ),
-        plotter.chart(
-            "workers",
-            "How many workers are there, and how many would help?",
-            "count",
-            Line("workers", "Connected"),
-            Line("desired_workers", "Desired", "orange", "dot"),
-        ),
-        plotter.chart("drain", "When will the backlog be gone?", "seconds", drain),
+        *([workers] if snapshot.deployment.mode == "queue" else []),
+        plotter.chart("drain", "When will the queue be empty?", "seconds", drain),
     ]
 
 
 @dataclass(frozen=True, slots=True)
-class Open:
+class OpenRun:
     execution_id: int | None
     workflow_id: str | None
     seconds: float | None
     note: str = ""
 
 
-def _longest(rows: list[Open]) -> list[Open]:
+def _longest(rows: list[OpenRun]) -> list[OpenRun]:
     return sorted(rows, key=lambda row: -(row.seconds or 0))[:ROWS_SHOWN]
 
 
-def _from_rows(snapshot: Snapshot, status: str) -> list[Open] | None:
-    """In regular mode there are no jobs, and while Redis is down these are all that can be seen."""
+def _from_rows(snapshot: Snapshot, status: str) -> list[OpenRun] | None:
+    """In regular mode there are no jobs. While Redis is down these are all that can be seen, and finding
+    none of them does not show that its queue is empty."""
     executions = snapshot.reading(ExecutionsReading)
     if executions is None:
         return None
     rows = [row for row in executions.open if row.status == status]
-    return _longest([Open(row.id, row.workflow_id, row.age_seconds) for row in rows])
+    if not rows and snapshot.deployment.mode == "queue":
+        return None
+    return _longest([OpenRun(row.id, row.workflow_id, row.age_seconds) for row in rows])
 
 
-def longest_waiting(snapshot: Snapshot) -> list[Open] | None:
+def longest_waiting(snapshot: Snapshot) -> list[OpenRun] | None:
     reading = snapshot.reading(QueueReading)
     if not (reading and reading.queues):
         return _from_rows(snapshot, "new")
     return _longest(
         [
-            Open(
+            OpenRun(
                 job.execution_id,
                 job.workflow_id,
                 job.age_seconds,
-                "caller waits" * (job.priority == CALLER_WAITING),
+                "its caller is waiting" * (job.priority == CALLER_WAITING),
             )
             for queue in reading.queues
             for job in queue.waiting_jobs
@@ -141,18 +174,18 @@ def longest_waiting(snapshot: Snapshot) -> list[Open] | None:
     )
 
 
-def longest_running(snapshot: Snapshot) -> list[Open] | None:
+def longest_running(snapshot: Snapshot) -> list[OpenRun] | None:
     reading = snapshot.reading(QueueReading)
     if not (reading and reading.queues):
         return _from_rows(snapshot, "running")
     return _longest(
         [
             # A job is briefly without a lock when a worker takes it, so one reading alone proves nothing.
-            Open(
+            OpenRun(
                 job.execution_id,
                 job.workflow_id,
                 job.run_seconds,
-                "no worker" * bool(queue.orphaned and not job.worker),
+                "its worker is gone" * bool(queue.orphaned and not job.worker),
             )
             for queue in reading.queues
             for job in queue.active_jobs

@@ -18,9 +18,9 @@ routes = Blueprint("runbooks", __name__)
 GROUPS = {
     "queue": "The queue",
     "workers": "Workers and workflows",
-    "database": "PostgreSQL",
+    "database": "The database",
     "downstream": "Downstream services",
-    "intake": "Main and triggers",
+    "intake": "The main process and triggers",
 }
 
 

@@ -14,7 +14,7 @@ from n8n_vitals_dashboard.charts import Chart, Json, Key, layout, scale, value_a
 ERROR_CATEGORIES = {
     "node": "The node failed",
     "stalled": "The job lost its worker",
-    "enqueue": "It could not be queued",
+    "enqueue": "The execution could not be queued",
     "pool_timeout": "n8n's connection pool timed out",
     "server_full": "PostgreSQL refused a connection",
     "database": "n8n's database access failed",
@@ -24,6 +24,8 @@ ERROR_CATEGORIES = {
     "timeout": "The execution timed out",
     "other": "Another error",
 }
+
+CRASHED = "The execution crashed"
 
 FEWEST_RUNS = 5
 
@@ -40,9 +42,9 @@ class NodeTime:
 
 
 def time_by_node(traces: Sequence[Trace]) -> list[NodeTime]:
-    outlined = [trace for trace in traces if trace.nodes]
+    traced = [trace for trace in traces if trace.nodes]
     by_name = defaultdict[str, list[NodeTrace]](list)
-    for trace in outlined:
+    for trace in traced:
         for node in trace.nodes:
             by_name[node.name].append(node)
     whole = sum(node.seconds for nodes in by_name.values() for node in nodes)
@@ -51,7 +53,7 @@ def time_by_node(traces: Sequence[Trace]) -> list[NodeTime]:
             name,
             nodes[-1].kind,
             next((node.host for node in reversed(nodes) if node.host), None),
-            sum(node.seconds for node in nodes) / len(outlined),
+            sum(node.seconds for node in nodes) / len(traced),
             quantile((node.seconds for node in nodes), 0.95),
             sum(node.seconds for node in nodes) / whole if whole else 0.0,
         )
@@ -69,8 +71,13 @@ class Error:
     """The workflow continued past it, so n8n counts the run as a success."""
 
 
-def errors(traces: Sequence[Trace]) -> list[tuple[Error, int]]:
-    counts = Counter[Error]()
+def errors(traces: Sequence[Trace], executions: Sequence[Execution] = ()) -> list[tuple[Error, int]]:
+    """A run that crashed has stored no error, so it is known only by its status."""
+    runs = {run.id: run for run in (*(trace.execution for trace in traces), *executions)}
+    explained = {trace.execution.id for trace in traces if trace.error}
+    counts = Counter(
+        Error(CRASHED) for run in runs.values() if run.status == "crashed" and run.id not in explained
+    )
     for trace in traces:
         category = ERROR_CATEGORIES.get(trace.error or "node", ERROR_CATEGORIES["other"])
         found = [
@@ -116,27 +123,30 @@ def _points(traces: Sequence[Trace], failed: bool) -> list[tuple[float, float]]:
 
 
 def trend(traces: Sequence[Trace]) -> str:
-    """Quiet runs against crowded ones. It gives no advice: a slow run also makes more of them overlap."""
+    """Runs that overlap few others, against those that overlap many.
+
+    It gives no advice: a slow run also makes more of them overlap.
+    """
     runs = [(x, seconds, failed) for failed in (False, True) for x, seconds in _points(traces, failed)]
     if not runs:
         return ""
     middle = math.sqrt(min(runs)[0] * max(runs)[0])
     few, many = [run for run in runs if run[0] <= middle], [run for run in runs if run[0] > middle]
     if min(len(few), len(many)) < FEWEST_RUNS or max(runs)[0] < 2 * min(runs)[0]:
-        return "Concurrency has not varied enough in this sample to show a trend."
+        return "The number of simultaneous runs has not varied enough to show a trend."
     (low, quick, rare), (high, slow, often) = (map(fmean, zip(*group, strict=True)) for group in (few, many))
-    text = f"A run takes {duration(quick)} with {low:.0f} at once, and {duration(slow)} with {high:.0f}."
+    text = (
+        f"A run takes {duration(quick)} with {low:.0f} running at once, and {duration(slow)} with {high:.0f}."
+    )
     if often - rare >= 0.1:
         text += f" Failures rise from {percent(rare)} to {percent(often)}."
     if slow >= 1.5 * quick:
-        text += (
-            " Either they queue for something that they share, or something slowed them and they piled up."
-        )
+        text += " Either the runs compete for something, or they overlap because something made them slow."
     return text
 
 
 def duration_chart(traces: Sequence[Trace]) -> Chart:
-    id, title = "concurrency", "Does it slow down when more run at once?"
+    id, title = "concurrency", "Are runs slower when more of them run at once?"
     groups = [
         (Key("Succeeded", "blue", "circle"), _points(traces, failed=False)),
         (Key("Failed", "red", "x"), _points(traces, failed=True)),
@@ -159,7 +169,7 @@ def duration_chart(traces: Sequence[Trace]) -> Chart:
         for key, points in groups
     ]
     xaxis: Json = {"type": "linear", "range": [0, most * 1.05 + 0.5], "fixedrange": True}
-    xaxis |= {"title": {"text": "Its runs under way at once", "standoff": 4}} | (
+    xaxis |= {"title": {"text": "Runs of this workflow at once", "standoff": 4}} | (
         {"dtick": 1} if most < 8 else {}
     )
     figure = {"data": data, "layout": layout(xaxis, value_axis("seconds", longest), hovermode="closest")}

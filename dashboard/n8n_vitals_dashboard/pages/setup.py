@@ -1,4 +1,4 @@
-"""Setup: what can be read and what mends the rest, where each figure comes from, and what is not checked."""
+"""Setup: what can be read and how to fix the rest, where each figure comes from, and what is not checked."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -17,32 +17,38 @@ from n8n_vitals_dashboard.context import look, source
 routes = Blueprint("setup", __name__)
 
 COLLECTORS = {
-    "queue": ("redis", "The queue", "Depth, ages, rates and slots"),
+    "queue": ("redis", "The queue", "How many jobs wait and run, and for how long"),
     "fleet": ("redis", "n8n's processes", "Mains, webhook processes and workers"),
     "redis": ("redis", "The server", "Memory, eviction and persistence"),
     "sessions": ("postgres", "Sessions", "Connections, pools, locks and limits"),
-    "executions": ("postgres", "Executions", "Outcomes, waits and run times"),
+    "executions": ("postgres", "Executions", "Their status, wait and run time"),
     "workflows": ("postgres", "Workflows", "Names, edits and the hosts they call"),
-    "payloads": ("postgres", "Payload outlines", "Time by node, hosts and error codes"),
+    "payloads": ("postgres", "Execution data", "The time, host and error code of each node"),
     "backfill": ("postgres", "Past executions", "Baselines from before n8n-vitals started"),
     "storage": ("postgres", "Storage", "Table sizes, pruning and vacuum"),
-    "probes": ("n8n", "Readiness and pool gauges", "Direct evidence of an exhausted pool"),
-    "pooler": ("pgbouncer", "The admin console", "Clients waiting in the pooler"),
+    "probes": ("n8n", "Health and metrics", "Whether each process is ready, its pool and its memory"),
+    "pooler": ("pgbouncer", "The admin console", "Clients that wait in PgBouncer"),
 }
 """Each one's source, its name for a person, and what it gives."""
 
 OPTIONAL = {
-    "n8n": ("Optional.", "VITALS_N8N_URLS=http://n8n-main:5678"),
+    "n8n": (
+        "Optional. It lets n8n-vitals ask each n8n process how it is.",
+        "VITALS_N8N_URLS=http://n8n-main:5678",
+    ),
     "pgbouncer": (
         "Needed only if n8n connects through PgBouncer.",
         "VITALS_PGBOUNCER_URL=postgresql://USER:PASSWORD@HOST:6432/pgbouncer",
     ),
-    "redis": ("n8n runs in regular mode, which has no queue. If that is wrong:", "EXECUTIONS_MODE=queue"),
+    "redis": (
+        "n8n runs in regular mode, which needs no Redis. If it runs in queue mode, set:",
+        "EXECUTIONS_MODE=queue",
+    ),
 }
 
 
 @dataclass(frozen=True, slots=True)
-class Reach:
+class SourcePart:
     title: str
     gives: str
     state: Literal["working", "limited", "missing", "waiting", "off"]
@@ -68,33 +74,44 @@ def page() -> str:
         unjudged[reason].append(finding_id)
     return render_template(
         "setup.html",
-        reaches=reaches(moment.snapshot),
-        facts=[*_fleet_facts(moment.snapshot), *_retention_facts(moment.deployment)],
+        source_parts=source_parts(moment.snapshot),
+        facts=[
+            *_concurrency_facts(moment.snapshot),
+            *_connection_facts(moment.snapshot),
+            *_retention_facts(moment.deployment),
+        ],
         unjudged=unjudged,
         history=source().latest().history,
         span=source().history.span(),
     )
 
 
-def reaches(snapshot: Snapshot) -> dict[str, list[Reach]]:
+def source_parts(snapshot: Snapshot) -> dict[str, list[SourcePart]]:
     """By source."""
-    found = defaultdict[str, list[Reach]](list)
+    found = defaultdict[str, list[SourcePart]](list)
+    is_sqlite = snapshot.deployment.database_type == "sqlite"
     for name, (source_name, title, gives) in COLLECTORS.items():
+        if is_sqlite and (name == "sessions" or source_name in ("redis", "pgbouncer")):
+            continue
+        if source_name == "postgres":
+            source_name = snapshot.deployment.database_type
         state = snapshot.report.collectors.get(name)
         if source_name not in snapshot.deployment.sources:
             if not found[source_name]:
                 found[source_name].append(
-                    Reach(title, gives, "off", gaps=(Gap(name, *OPTIONAL[source_name]),))
+                    SourcePart(title, gives, "off", gaps=(Gap(name, *OPTIONAL[source_name]),))
                 )
         elif name == "payloads" and not snapshot.deployment.read_payloads:
-            gap = Gap(name, "Switched off, so verdicts have less evidence.", "VITALS_READ_PAYLOADS=true")
-            found[source_name].append(Reach(title, gives, "off", gaps=(gap,)))
+            gap = Gap(
+                name, "This is switched off, so findings have less evidence.", "VITALS_READ_PAYLOADS=true"
+            )
+            found[source_name].append(SourcePart(title, gives, "off", gaps=(gap,)))
         elif state is None:
-            found[source_name].append(Reach(title, gives, "waiting"))
+            found[source_name].append(SourcePart(title, gives, "waiting"))
         else:
             gaps = state.gaps or _queue_gaps(snapshot, name)
             found[source_name].append(
-                Reach(
+                SourcePart(
                     title,
                     gives,
                     "missing" if not state.up else "limited" if gaps else "working",
@@ -112,7 +129,7 @@ def _queue_gaps(snapshot: Snapshot, collector: str) -> tuple[Gap, ...]:
     return tuple(Gap(f.id, " ".join([f"{f.summary}.", *f.do[:1]]), "\n".join(f.commands)) for f in lost)
 
 
-def _fleet_facts(snapshot: Snapshot) -> Iterator[Fact]:
+def _concurrency_facts(snapshot: Snapshot) -> Iterator[Fact]:
     report, deployment = snapshot.report, snapshot.deployment
     version = report.n8n_version
     yield Fact("n8n version", version or "", "observed" if version else None)
@@ -126,11 +143,24 @@ def _fleet_facts(snapshot: Snapshot) -> Iterator[Fact]:
     for queue, figure in figures.items():
         name = f"Concurrency on {queue}" if len(figures) > 1 else "Concurrency"
         yield Fact(name, str(figure.value) if figure.value > 0 else "no limit", figure.origin, setting)
+    timeout = deployment.execution_timeout_seconds
+    origin = _origin(deployment, "EXECUTIONS_TIMEOUT", is_default=not timeout)
+    yield Fact("Execution timeout", duration(timeout) if timeout else "none", origin, "EXECUTIONS_TIMEOUT")
+
+
+def _origin(deployment: Deployment, variable: str, *, is_default: bool) -> Origin:
+    return "assumed" if is_default and variable not in deployment.given else "configured"
+
+
+def _connection_facts(snapshot: Snapshot) -> Iterator[Fact]:
+    report, deployment = snapshot.report, snapshot.deployment
+    if deployment.database_type != "postgres":
+        return
     pools = report.budget.pool_sizes if report.budget else {"": deployment.pool_size}
     if len(set(pools.values())) == 1:
         pools = {"": next(iter(pools.values()))}
     for role, figure in pools.items():
-        setting = "VITALS_CONFIG" if role in deployment.pool_size_by_role else "DB_POSTGRESDB_POOL_SIZE"
+        setting = "DB_POSTGRESDB_POOL_SIZE"
         yield Fact(f"Pool size, {role}" if role else "Pool size", str(figure.value), figure.origin, setting)
     if sessions := snapshot.reading(SessionsReading):
         for found in sessions.limits:
@@ -138,9 +168,6 @@ def _fleet_facts(snapshot: Snapshot) -> Iterator[Fact]:
             yield Fact(f"Usable connections, {found.scope}", number(found.usable), "observed", setting)
     else:
         yield Fact("Usable connections", "", None, "max_connections")
-    timeout = deployment.execution_timeout_seconds
-    origin: Origin = "configured" if timeout else "assumed"
-    yield Fact("Execution timeout", duration(timeout) if timeout else "none", origin, "EXECUTIONS_TIMEOUT")
 
 
 def _retention_facts(deployment: Deployment) -> Iterator[Fact]:
@@ -153,12 +180,13 @@ def _retention_facts(deployment: Deployment) -> Iterator[Fact]:
         if retention.prune
         else "EXECUTIONS_DATA_PRUNE"
     )
-    yield Fact("Retention", kept if retention.prune else "for ever", retention.origin, settings)
+    yield Fact("Retention", kept if retention.prune else "forever", retention.origin, settings)
     saves = deployment.saves_successes
-    origin: Origin = "assumed" if saves else "configured"
+    origin = _origin(deployment, "EXECUTIONS_DATA_SAVE_ON_SUCCESS", is_default=saves)
     yield Fact(
         "Successful runs", "saved" if saves else "not saved", origin, "EXECUTIONS_DATA_SAVE_ON_SUCCESS"
     )
     disk, editor = deployment.disk_bytes, deployment.editor_url
-    yield Fact("Database disk", size(disk or 0), "configured" if disk else None, "VITALS_DISK_BYTES")
+    if disk or deployment.database_type == "postgres":
+        yield Fact("Database disk", size(disk or 0), "configured" if disk else None, "VITALS_DISK_BYTES")
     yield Fact("n8n's editor", editor or "", "configured" if editor else None, "VITALS_EDITOR_URL")

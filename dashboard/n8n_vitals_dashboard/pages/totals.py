@@ -1,11 +1,13 @@
 """What each workflow did over a range, as the rows of a table."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from n8n_vitals.model.history import WorkflowTotal
+from n8n_vitals.model.history import Totals, WorkflowTotal
 from n8n_vitals.model.readings.executions import BUCKETS_SECONDS, Workflow
+from n8n_vitals.model.snapshot import Snapshot
 from n8n_vitals.model.units import duration
 from n8n_vitals_dashboard.context import Moment, source
 
@@ -24,6 +26,7 @@ class Row:
     workflow: Workflow | None
     """None for one that was deleted, or whose definition cannot be read."""
     total: WorkflowTotal | None
+    is_deleted: bool = False
     slot_share: float | None = None
     runs: int | None = None
     per_second: float | None = None
@@ -58,15 +61,33 @@ def bucket_of(counts: Sequence[int], fraction: float) -> int | None:
     return next(index for index, upto in enumerate(accumulate(counts)) if upto >= rank) if rank > 0 else None
 
 
-def workflow_rows(moment: Moment) -> list[Row]:
-    totals = source().history.workflow_totals(moment.start, moment.end)
+def workflow_names(snapshot: Snapshot) -> dict[str, str]:
+    """Also the last names of those that were deleted."""
+    return source().history.deleted_workflow_names() | snapshot.workflow_names()
+
+
+def parents_by_workflow(snapshot: Snapshot) -> dict[str, list[Workflow]]:
+    """The workflows that run each one as a sub-workflow."""
+    parents = defaultdict[str, dict[str, Workflow]](dict)
+    for workflow in snapshot.workflows.workflows:
+        for step in workflow.steps or ():
+            if step.kind == "subworkflow" and step.target_workflow_id:
+                parents[step.target_workflow_id][workflow.id] = workflow
+    return {id: list(found.values()) for id, found in parents.items()}
+
+
+def workflow_rows(moment: Moment, totals: Totals | None = None, only: str | None = None) -> list[Row]:
+    totals = totals or source().history.workflow_totals(moment.start, moment.end)
     known = {workflow.id: workflow for workflow in moment.snapshot.workflows.workflows}
+    deleted = source().history.deleted_workflow_names()
+    ids = {*known, *totals.workflows} if only is None else {only} & {*known, *totals.workflows, *deleted}
     all_slot_seconds = sum(total.slot_seconds for total in totals.workflows.values())
     sizes_known = sizes_are_read(moment)
     rows = []
-    for id in {*known, *totals.workflows}:
+    for id in ids:
         workflow, total = known.get(id), totals.workflows.get(id)
-        row = Row(id, workflow.name if workflow and workflow.name else id, workflow, total)
+        row = Row(id, (workflow and workflow.name) or deleted.get(id) or id, workflow, total)
+        row.is_deleted = workflow is None and id in deleted
         if all_slot_seconds:
             row.slot_share = total.slot_seconds / all_slot_seconds if total else 0.0
         if totals.observed_seconds:

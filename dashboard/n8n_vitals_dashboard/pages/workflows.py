@@ -6,7 +6,13 @@ from flask import Blueprint, abort, render_template, request
 
 from n8n_vitals_dashboard.context import look, source
 from n8n_vitals_dashboard.pages import runs
-from n8n_vitals_dashboard.pages.totals import BUCKET_LABELS, Row, workflow_rows
+from n8n_vitals_dashboard.pages.totals import (
+    BUCKET_LABELS,
+    Row,
+    parents_by_workflow,
+    workflow_names,
+    workflow_rows,
+)
 from n8n_vitals_dashboard.paging import page_of
 
 routes = Blueprint("workflows", __name__)
@@ -36,13 +42,16 @@ def page() -> str:
         abort(400, f"sort should be one of {', '.join(SORTS)}, with a minus before it for highest first.")
 
     moment = look()
-    everything = workflow_rows(moment)
+    totals = source().history.workflow_totals(moment.start, moment.end)
+    everything = workflow_rows(moment, totals)
     terms = search.casefold().split()
     rows = [row for row in everything if _matches(row, terms)]
     return render_template(
         "workflows.html",
         page=page_of(_sorted(rows, sort)),
         count=len(everything),
+        totals=totals,
+        called=parents_by_workflow(moment.snapshot),
         search=search,
         max_search_length=MAX_SEARCH_LENGTH,
         sort=sort,
@@ -69,21 +78,28 @@ def _sorted(rows: list[Row], sort: str) -> list[Row]:
 def one(workflow_id: str) -> str:
     moment = look()
     sample = source().history.workflow_runs(workflow_id, moment.start, moment.end)
-    row = next((row for row in workflow_rows(moment) if row.id == workflow_id), None)
+    totals = source().history.workflow_totals(moment.start, moment.end)
+    row = next(iter(workflow_rows(moment, totals, only=workflow_id)), None)
     if row is None:
-        abort(404, "No workflow with that id is known. It may have been deleted, or not have been read yet.")
+        abort(404, "No workflow with that id is known. If it is new, try again in a minute.")
     load = next((load for load in moment.report.workflows if load.workflow_id == workflow_id), None)
     changes = source().history.changes(moment.start, moment.end)
+    steps = (row.workflow and row.workflow.steps) or ()
     return render_template(
         "workflow.html",
         row=row,
+        totals=totals,
+        names=workflow_names(moment.snapshot),
+        parents=parents_by_workflow(moment.snapshot).get(workflow_id, []),
+        is_called=any(run.mode == "integrated" for run in sample.executions),
+        targets={step.name: step.target_workflow_id for step in steps if step.target_workflow_id},
         load=load,
         usual={node.name: node.baseline_seconds for node in load.nodes} if load else {},
         buckets=BUCKET_LABELS,
         concerns=[f for f in moment.report.findings if f.subject.get("workflow_id") == workflow_id],
         traced=sum(bool(trace.nodes or trace.error) for trace in sample.traces),
         nodes=runs.time_by_node(sample.traces),
-        errors=runs.errors(sample.traces),
+        errors=runs.errors(sample.traces, sample.executions),
         chart=runs.duration_chart(sample.traces),
         trend=runs.trend(sample.traces),
         overtaking=runs.overtaking(sample.executions),

@@ -44,7 +44,7 @@ class ChangeDetector:
         changed = [
             field.name for field in fields(new) if getattr(old, field.name) != getattr(new, field.name)
         ]
-        if names := [name for name in changed if name != "mutes"]:
+        if names := [name for name in changed if name not in ("mutes", "given")]:
             yield f"n8n-vitals has new settings: {', '.join(names).replace('_', ' ')}"
         yield from (f"{mute.finding} was muted" for mute in new.mutes if mute not in old.mutes)
         targets = {(mute.finding, mute.subject) for mute in new.mutes}

@@ -52,7 +52,16 @@ _VOCABULARY = {
     *("kind", "id", "name", "source", "sources", "collector", "fresh", "finding", "setting", "timezone"),
     *("status", "mode", "state", "severity", "confidence", "bottleneck", "unit", "origin", "owner", "scope"),
     *("role", "workflow_id", "target_workflow_id", "version", "n8n_version", "code", "verb"),
-    *("removed_ids", "eviction_policy", "table", "error_kind", "error_digest", "outcome", "category"),
+    *(
+        "removed_ids",
+        "eviction_policy",
+        "given",
+        "table",
+        "error_kind",
+        "error_digest",
+        "outcome",
+        "category",
+    ),
     *("cron", "listener", "timezone_origin"),
 }
 """Keys that hold our own words or an id. Every other text is searched for names."""

@@ -100,6 +100,8 @@ class Deployment:
     execution_timeout_seconds: int | None = None
     saves_successes: bool = True
     retention: Retention = Retention()
+    given: tuple[str, ...] = ()
+    """Which of n8n's variables were set, among those whose value alone does not show it."""
     timezone: str = "America/New_York"
     timezone_origin: Origin = "assumed"
     heap_limit_by_role: dict[str, int] = field(default_factory=dict)

@@ -145,6 +145,8 @@ class Budget:
     """None behind a pooler, where more workers take no more server connections."""
     pooler_size: int | None = None
     """Behind a pooler, its server pool counts in place of n8n's pools."""
+    beyond_pools: int = 0
+    """What n8n's login holds now on top of those pools, as Postgres nodes do. It is part of `needed`."""
 
 
 @dataclass(frozen=True, slots=True)

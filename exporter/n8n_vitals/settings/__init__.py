@@ -120,6 +120,7 @@ def load_settings(environment: Mapping[str, str]) -> Settings:
         execution_timeout_seconds=n8n.executions_timeout if n8n.executions_timeout > 0 else None,
         saves_successes=n8n.executions_data_save_on_success == "all",
         retention=_retention(n8n),
+        given=tuple(filter(n8n.given, ("EXECUTIONS_TIMEOUT", "EXECUTIONS_DATA_SAVE_ON_SUCCESS"))),
         timezone=_timezone(n8n) or N8nVariables.model_fields["generic_timezone"].default,
         timezone_origin="configured" if _timezone(n8n) else "assumed",
         heap_limit_by_role=_heap_limits(n8n) | {str(role): size for role, size in policy.heap_limit.items()},
@@ -185,7 +186,9 @@ def _concurrency(n8n: N8nVariables, vitals: VitalsVariables, mode: str) -> Figur
         return Figure(vitals.vitals_worker_concurrency, "configured")
     if n8n.n8n_concurrency_production_limit > 0:
         return Figure(n8n.n8n_concurrency_production_limit, "configured")
-    return Figure(10 if mode == "queue" else -1, "assumed")
+    if mode == "queue":
+        return Figure(10, "assumed")
+    return Figure(-1, "configured" if n8n.given("N8N_CONCURRENCY_PRODUCTION_LIMIT") else "assumed")
 
 
 def _pool_sizes(vitals: VitalsVariables, policy: Policy) -> dict[str, int]:

@@ -203,17 +203,30 @@ def measure_budget(view: View, processes: dict[str, int] | None, size: Figure) -
     if is_pooled(view) and not (view.pooler and view.pooler.pool_size):
         return None
     by_role = view.deployment.pool_size_by_role
+    if size.origin == "assumed" and not by_role and not is_pooled(view):
+        size = _size_at_least(view.sessions, sum(processes.values()), size)
     sizes = {role: Figure(by_role[role], "configured") if role in by_role else size for role in processes}
     pooler_size = view.pooler.pool_size if view.pooler else None
     pools = pooler_size or sum(count * sizes[role].value for role, count in processes.items())
     own = sum(client.sessions for client in n8n_clients(view.sessions))
     limit = min(view.sessions.limits, key=lambda limit: limit.usable - limit.used)
     others, headroom = max(0, limit.used - own), view.deployment.connection_headroom
-    needed = pools + others + headroom
+    beyond = max(0, own - pools)
+    needed = pools + beyond + others + headroom
     fit = None
     if pooler_size is None and "worker" in processes:
         fit = max(0, processes["worker"] + (limit.usable - needed) // sizes["worker"].value)
-    return Budget(processes, sizes, others, headroom, needed, limit.usable, limit.scope, fit, pooler_size)
+    return Budget(
+        processes, sizes, others, headroom, needed, limit.usable, limit.scope, fit, pooler_size, beyond
+    )
+
+
+def _size_at_least(reading: SessionsReading, processes: int, assumed: Figure) -> Figure:
+    """Processes that share an address cannot be told apart, but their total shows a larger pool."""
+    if any(client.lock_waits for client in reading.clients):
+        return assumed
+    each = sum(client.sessions for client in lively_clients(reading)) // max(1, processes)
+    return Figure(each, "observed") if each > assumed.value else assumed
 
 
 def largest_pool(budget: Budget) -> int:

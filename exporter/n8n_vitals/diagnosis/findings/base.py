@@ -89,8 +89,7 @@ def need_backlogs(context: DiagnosisContext) -> list[Backlog]:
 
 def need_queue_mode(context: DiagnosisContext) -> None:
     if context.regular:
-        need_postgres(context)
-        raise CannotJudge("n8n runs in regular mode, with no Redis and no workers")
+        raise NotApplicable
 
 
 def need_queues(context: DiagnosisContext) -> list[Backlog]:

@@ -85,6 +85,10 @@ class SessionsReading:
     """Our own connection passes through a pooler, so n8n's probably do too."""
     kind: Literal["sessions"] = "sessions"
 
+    @property
+    def tightest_limit(self) -> Limit | None:
+        return min(self.limits, key=lambda limit: limit.usable - limit.used, default=None)
+
 
 @dataclass(frozen=True, slots=True)
 class Probe:
