@@ -291,8 +291,7 @@ def test_errors_include_those_that_the_run_went_past_and_those_of_no_node():
 
 def test_the_two_exhaustions_mark_opposite_sides():
     pool, server = (
-        read(during(id), "/connections", at="25s")
-        for id in ("pool_exhausted", "server_connections_exhausted")
+        read(during(id), "/connections", at="8s") for id in ("pool_exhausted", "server_connections_exhausted")
     )
     assert ("marked" in classes(pool, "pools"), "marked" in classes(pool, "server")) == (True, False)
     assert ("marked" in classes(server, "pools"), "marked" in classes(server, "server")) == (False, True)
