@@ -1,13 +1,12 @@
-"""PostgreSQL as it is really run: TLS, sockets, other names, fewer grants, poolers and replicas."""
+"""PostgreSQL as it is really run: TLS, sockets, other names, fewer grants and poolers."""
 
-import subprocess
 from contextlib import ExitStack
 
 import psycopg
 import pytest
 
 from lab.install import DEFAULT_N8N
-from lab.processes import as_unprivileged, wait_for
+from lab.processes import wait_for
 from lab.schema import load_n8n_schema
 from lab.servers import MARKER, N8N_PASSWORD, PgBouncer, Postgres
 from n8n_vitals.collectors.postgres import link
@@ -203,16 +202,6 @@ def test_tls_trusts_what_n8n_trusts(own_postgres, certificates, watch, settings,
     settings = {name: value.replace("{}", str(certificates)) for name, value in settings.items()}
     failure = watch(own_postgres.env() | settings).samples("server")["sessions"].failure
     assert failure is None if refusal is None else refusal in failure.message
-
-
-def test_a_read_replica_is_not_taken_for_an_n8n_without_sessions(own_postgres, watch):
-    replica = Postgres()
-    source = ["-h", own_postgres.folder, "-p", str(own_postgres.port), "-U", "postgres"]
-    copy = [own_postgres.bin / "pg_basebackup", *source, "-NRc", "fast", "-D", replica.folder / "data"]
-    subprocess.run(copy, cwd=replica.folder, check=True, **as_unprivileged())
-    with replica:
-        message = watch(replica.env()).samples("server")["sessions"].failure.message
-    assert "read replica" in message and "DB_POSTGRESDB_HOST" in message
 
 
 def test_an_administrator_who_is_no_superuser_gets_all_but_pg_monitor(own_postgres, watch):

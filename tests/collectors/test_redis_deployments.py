@@ -188,12 +188,6 @@ def test_tls_with_a_client_certificate_in_our_url(certificates, watch):
         assert watch({"VITALS_REDIS_URL": url}).queue().waiting == 1
 
 
-def test_a_replica_says_so(redis_server, bull, on_redis):
-    with Redis() as primary:
-        bull.client.replicaof(primary.host, primary.port)
-        assert on_redis.read("redis")["redis"].role == "slave"
-
-
 @pytest.fixture
 def cluster(stack):
     """Three primaries. The first holds the slot of `{bull}`, and the last that of n8n's registry."""

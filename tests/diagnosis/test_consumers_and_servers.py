@@ -111,12 +111,22 @@ def test_main_may_restart_but_not_stay_away():
         ({"used_bytes": 10, "max_bytes": 100, "eviction_policy": "allkeys-lru"}, "warning"),
         ({"used_bytes": 10, "max_bytes": 0, "eviction_policy": "allkeys-lru"}, "ok"),
         ({"used_bytes": 99, "max_bytes": 100, "eviction_policy": "allkeys-lru", "evicted": 3}, "critical"),
-        ({"role": "slave"}, "critical"),
     ],
 )
 def test_redis_at_risk(fields, status):
     report = Watch().see(RedisReading(**fields), seconds=10)
     assert (report.status, loud(report)) == (status, ["redis_at_risk"] * (status != "ok"))
+
+
+@pytest.mark.parametrize("as_released", [False, True])
+def test_a_replica_is_an_alarm_only_once_it_outlasts_a_failover(as_released):
+    watch = Watch()
+    watch.see(seconds=30)
+    readings = [RedisReading(role="slave")] if as_released else []
+    failures = {} if as_released else dict.fromkeys(("queue", "fleet", "redis"), "replica")
+    assert loud(watch.see(*readings, seconds=55, **failures)) == []
+    report = watch.see(*readings, seconds=20, **failures)
+    assert (report.status, loud(report)) == ("critical", ["redis_at_risk"])
 
 
 def test_rows_that_get_no_job_mean_that_enqueueing_fails():

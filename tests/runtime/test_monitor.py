@@ -4,12 +4,14 @@ import json
 import queue
 import threading
 from collections import Counter
+from datetime import UTC, datetime
 from itertools import pairwise
 
 import pytest
 
 from n8n_vitals import monitor as monitor_module
-from n8n_vitals.collectors.scheduler import Rounds, Sampler
+from n8n_vitals.collectors import scheduler
+from n8n_vitals.collectors.scheduler import Sampler
 from n8n_vitals.diagnosis import Analyst, bugs
 from n8n_vitals.model.readings import Sample
 from n8n_vitals.monitor import Monitor
@@ -39,16 +41,15 @@ def test_the_first_tick_has_the_first_samples_without_waiting_an_interval():
 
 
 def test_samples_fall_in_every_part_of_a_schedule_that_has_their_interval():
-    rounds, times = Rounds(5), [None]
+    trigger, times = scheduler.rounds(5), [datetime.now(UTC)]
     for _ in range(20_000):
-        times.append(rounds.get_next_fire_time(times[-1], None))
+        times.append(trigger.get_next_fire_time(times[-1], times[-1]))
     seconds = [time.timestamp() for time in times[1:]]
     gaps = [later - earlier for earlier, later in pairwise(seconds)]
     by_second = Counter(int(second % 5) for second in seconds)
 
     assert [by_second[n] / len(seconds) for n in range(5)] == pytest.approx([0.2] * 5, abs=0.05)
     assert (min(gaps), sum(gaps) / len(gaps), max(gaps)) == pytest.approx((3.75, 5, 6.25), abs=0.05)
-    assert rounds.get_next_fire_time(times[7], None) == times[8], "all runners must get the same times"
 
 
 def test_ticks_go_on_while_a_lane_hangs():

@@ -57,6 +57,17 @@ class View:
         return found
 
     @property
+    def redis_replica_seconds(self) -> float:
+        """For how long Redis's address has led to a replica. Older recordings say so in the reading."""
+        since = self.now
+        for sample in reversed(self.window.samples("redis")):
+            role = sample.reading.role if isinstance(sample.reading, RedisReading) else None
+            if role != "slave" and not (sample.failure and sample.failure.kind == "replica"):
+                break
+            since = sample.at
+        return self.now - since
+
+    @property
     def watched_seconds(self) -> float:
         return 0.0 if self.window.started_at is None else self.now - self.window.started_at
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import fields
 
 from n8n_vitals.model.history import Change
+from n8n_vitals.model.readings.connections import SessionsReading
 from n8n_vitals.model.readings.executions import Workflow
 from n8n_vitals.model.readings.queue import FleetReading, Instance, RedisReading
 from n8n_vitals.model.snapshot import Snapshot
@@ -65,9 +66,13 @@ class ChangeDetector:
                     self._counts[role] = count
 
     def _restarts(self, snapshot: Snapshot) -> Iterator[str]:
-        redis = snapshot.reading(RedisReading)
+        redis, sessions = snapshot.reading(RedisReading), snapshot.reading(SessionsReading)
+        seen = self._previous.readings.values() if self._previous else ()
+        for name, reading in (("Redis", redis), ("PostgreSQL", sessions)):
+            if reading and reading.failed_over and reading not in seen:
+                yield f"{name} failed over to another server"
         if redis and redis.uptime_seconds is not None:
-            if redis.uptime_seconds < self._redis_uptime_seconds:
+            if redis.uptime_seconds < self._redis_uptime_seconds and not redis.failed_over:
                 yield "Redis restarted"
             self._redis_uptime_seconds = redis.uptime_seconds
 

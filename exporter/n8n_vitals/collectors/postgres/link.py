@@ -15,6 +15,7 @@ import psycopg
 from psycopg import sql
 from psycopg.rows import namedtuple_row
 
+from n8n_vitals.collectors.failover import on_replica
 from n8n_vitals.collectors.runner import CollectionError
 from n8n_vitals.collectors.tables.base import sql_file
 from n8n_vitals.model.readings import FailureKind
@@ -29,6 +30,7 @@ DEADLINE_SECONDS = 4.0
 _PREAMBLE = (
     "SET TRANSACTION READ ONLY; SET LOCAL statement_timeout = 2500; SET LOCAL lock_timeout = 700;"
     "SET LOCAL jit = off; SET LOCAL max_parallel_workers_per_gather = 0;"
+    "SELECT pg_is_in_recovery() AS is_standby;"
 )
 # Stale statistics must not talk the planner into reading a whole table or index range.
 _BY_INDEX = "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;"
@@ -74,8 +76,8 @@ class PostgresLink:
             try:
                 return self._execute(statement)
             except CollectionError as error:
-                # A session that was ended while idle is no outage.
-                if not held or error.failure.kind != "unreachable":
+                # A session that was ended while idle is no outage, and a new one may find the new primary.
+                if not held or error.failure.kind not in ("unreachable", "replica"):
                     raise
         return self.command(statement)
 
@@ -105,8 +107,15 @@ class PostgresLink:
                 connection.execute(query_text("drop_name").format(announced_pid=self.backend_pid))
             self._unused = False
             cursor = connection.execute(statement)
-            while cursor.nextset():
-                pass
+            is_standby = False
+            while True:
+                if cursor.description and cursor.description[0].name == "is_standby":
+                    [[is_standby]] = cursor.fetchall()
+                if not cursor.nextset():
+                    break
+            if is_standby:
+                self._disconnect()
+                raise on_replica(f"PostgreSQL at {self.target.address}", self.target.names.address)
             return cursor.fetchall()
         except psycopg.Error as error:
             if not (connection.closed or expired.is_set()):
@@ -148,6 +157,7 @@ class PostgresLink:
         with _tls_files(self.target) as files:
             parameters: dict[str, Any] = {
                 "keepalives_idle": 30,
+                "target_session_attrs": "primary" if "," in self.target.parameters["host"] else "any",
                 **self.target.parameters,
                 **files,
                 "application_name": APPLICATION_NAME,

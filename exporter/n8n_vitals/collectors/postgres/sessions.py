@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple
 
 from psycopg import sql
 
+from n8n_vitals.collectors.failover import Failovers
 from n8n_vitals.collectors.postgres.link import APPLICATION_NAME, PostgresLink, query_text
-from n8n_vitals.collectors.runner import CollectionError
 from n8n_vitals.model.readings import Gap
 from n8n_vitals.model.readings.connections import Client, Limit, Listener, Session, SessionsReading
 
@@ -46,6 +46,7 @@ class SessionsCollector:
 
     def __init__(self, link: PostgresLink, interval_seconds: float) -> None:
         self._link = link
+        self._failovers = Failovers()
         self._looks_budget_seconds = min(LOOKS_BUDGET_SECONDS, interval_seconds / 2)
 
     def collect(self, gaps: list[Gap]) -> SessionsReading:
@@ -55,9 +56,6 @@ class SessionsCollector:
                 n8n_user=target.n8n_user, schema=target.schema, table=target.table_prefix + "execution_entity"
             )
         )
-        if server.is_standby:
-            message = f"PostgreSQL at {target.address} is a read replica, which shows none of n8n's sessions."
-            raise CollectionError("error", f"{message} Point {target.names.address} at the primary.")
         backends = self._link.query(query_text("sessions"))
         sessions = [row for row in backends if row.is_client]
         hidden = [row for row in sessions if row.state == "unknown"]
@@ -96,6 +94,7 @@ class SessionsCollector:
             database=server.database,
             server_version=server.version,
             via_pooler=server.pid != self._link.backend_pid,
+            failed_over=self._failovers.happened(server.started, server.uptime_seconds),
         )
 
     def _looks(

@@ -1,4 +1,9 @@
-"""The connection to Redis, or to each node of a cluster. Commands go in batches, one round trip each."""
+"""The connection to Redis, or to each node of a cluster. Commands go in batches, one round trip each.
+
+redis-py's RedisCluster is not used. Its pipelines refuse TIME, INFO, SCAN, MGET and CLIENT LIST, which we
+send to particular nodes along with other reads. So a cluster would need a second way to read everything,
+and routing a batch by its one key takes less code than that.
+"""
 
 import socket
 import ssl
@@ -11,6 +16,7 @@ from redis.backoff import NoBackoff
 from redis.crc import key_slot
 from redis.retry import Retry
 
+from n8n_vitals.collectors.failover import on_replica
 from n8n_vitals.collectors.runner import CollectionError
 from n8n_vitals.model.readings import FailureKind, Gap
 from n8n_vitals.settings import RedisTarget
@@ -55,8 +61,9 @@ class RedisLink:
         self._closed = False
 
     def locate(self) -> None:
-        """In a cluster, learns which nodes there are and who holds which keys now."""
+        """Makes sure that we talk to the primary. In a cluster, learns who holds which keys now."""
         if not self.clustered:
+            self._require_primary()
             return
         self._has_silent_node = False
         candidates = dict.fromkeys([*self._connections, *self._nodes, *self.target.cluster_nodes])
@@ -108,6 +115,17 @@ class RedisLink:
         self._closed = True
         for address in list(self._connections):
             self._drop(address)
+
+    def _require_primary(self) -> None:
+        """A demoted primary keeps our connection, so only a new one can follow the name."""
+        [address] = self._nodes
+        held = address in self._connections
+        [info] = self._exchange(address, [("INFO", "replication")])
+        if isinstance(info, str) and parse_info(info).get("role") == "slave":
+            self._drop(address)
+            if not held:
+                raise on_replica(f"Redis at {self.target.address}", self.target.names.address)
+            self._require_primary()
 
     def _holder(self, key: str) -> Address:
         if not self.clustered:

@@ -3,6 +3,7 @@
 import re
 import time
 
+from n8n_vitals.collectors.failover import Failovers
 from n8n_vitals.collectors.redis.link import RedisLink, as_int, parse_info
 from n8n_vitals.model.readings import Gap
 from n8n_vitals.model.readings.queue import RedisReading
@@ -13,6 +14,7 @@ class RedisCollector:
 
     def __init__(self, link: RedisLink) -> None:
         self._link = link
+        self._failovers = Failovers()
         self._run_id: str | None = None
         self._totals: dict[str, int] = {}
 
@@ -28,6 +30,7 @@ class RedisCollector:
         refusals = re.findall(r"^errorstat_(?:OOM|READONLY|MISCONF):count=(\d+)", text, re.MULTILINE)
         now = (as_int(info.get("server_time_usec")) or 0) / 1e6 or time.time()
         saved_at = as_int(info.get("rdb_last_save_time"))
+        uptime_seconds = as_int(info.get("uptime_in_seconds"))
         statuses = [
             info[name] for name in ("rdb_last_bgsave_status", "aof_last_write_status") if name in info
         ]
@@ -44,7 +47,8 @@ class RedisCollector:
             aof_enabled=info["aof_enabled"] == "1" if "aof_enabled" in info else None,
             last_save_ok=all(status == "ok" for status in statuses) if statuses else None,
             last_save_age_seconds=None if saved_at is None else round(max(0.0, now - saved_at), 3),
-            uptime_seconds=as_int(info.get("uptime_in_seconds")),
+            uptime_seconds=uptime_seconds,
+            failed_over=self._failovers.happened(self._run_id, uptime_seconds),
         )
 
     def _increase(self, name: str, total: int | None) -> int | None:

@@ -36,7 +36,7 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
         return
     count = max(len(known), len(unstarted)) or created - arrived
     redis = context.redis
-    if redis and redis.role == "slave":
+    if context.redis_replica_seconds:
         reason, step = "Redis is a read-only replica", "Point QUEUE_BULL_REDIS_HOST at the primary."
     elif redis and redis.max_bytes and (redis.used_bytes or 0) >= 0.9 * redis.max_bytes:
         reason, step = "Redis is out of memory", "Raise Redis's maxmemory, or free memory in it."

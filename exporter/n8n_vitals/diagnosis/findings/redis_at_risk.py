@@ -14,13 +14,18 @@ from n8n_vitals.diagnosis.findings.base import (
 from n8n_vitals.diagnosis.state import Detection
 from n8n_vitals.model.readings.queue import RedisReading
 from n8n_vitals.model.report import Evidence, Finding, Severity
-from n8n_vitals.model.units import counted, percent, size
+from n8n_vitals.model.units import counted, duration, percent, size
 
 NEAR = 0.85
+FAILOVER_SECONDS = 60.0
+"""For this long the address may still lead to the old primary, as when a DNS record is cached."""
 
 
 def detect(context: DiagnosisContext) -> Iterator[Detection]:
     need_queue_mode(context)
+    if context.redis_replica_seconds >= FAILOVER_SECONDS:
+        yield Detection(_stays_a_replica(context))
+        return
     redis = need(context.redis, "Redis's INFO cannot be read")
     recent = context.recent(RedisReading, 60)
     evicted = sum(reading.evicted or 0 for reading in recent)
@@ -33,10 +38,6 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
     )
     risks: list[tuple[Severity, Evidence, str, str | None]] = []
 
-    if redis.role == "slave":
-        text = "Redis is a read-only replica, which cannot take jobs"
-        step = "Point QUEUE_BULL_REDIS_HOST at the primary, or promote this server if the primary is gone."
-        risks.append(("critical", Evidence(text, "replica", 1), step, None))
     if redis.last_save_ok is False:
         text = "Redis failed to save to disk, and by default refuses writes until it can"
         step = "Free space on Redis's volume, or mend its permissions."
@@ -72,11 +73,26 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
     yield Detection(finding)
 
 
+def _stays_a_replica(context: DiagnosisContext) -> Finding:
+    seconds = context.redis_replica_seconds
+    return Finding(
+        id="redis_at_risk",
+        severity="critical",
+        confidence="medium",
+        summary="Redis is a read-only replica, which cannot take jobs",
+        evidence=(Evidence(f"Its address has led to a replica for {duration(seconds)}", "replica", 1),),
+        do=("Point QUEUE_BULL_REDIS_HOST at the primary, or promote this server if the primary is gone.",),
+        avoid=("Do not make the replica writable: its jobs would be overwritten at the next sync.",),
+        confirm=("If n8n uses another address and is working, only n8n-vitals needs the primary's address.",),
+    )
+
+
 FINDING = FindingType(
     id="redis_at_risk",
     title="Redis may lose or refuse jobs",
     stage="queue",
-    when="Redis is at 85% of its memory limit, may evict the queue, cannot save, or is a replica.",
+    when="Redis is at 85% of its memory limit, may evict the queue, cannot save, "
+    "or has been a replica for a minute.",
     detect=detect,
     alert=alerts.REDIS_AT_RISK,
 )

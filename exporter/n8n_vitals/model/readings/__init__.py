@@ -57,6 +57,7 @@ FailureKind = Literal[
     "slow",  # the server answered, by cancelling our statement at its timeout
     "denied",  # a grant or ACL is missing
     "missing",  # no such database, schema or table
+    "replica",  # the address leads to a replica, as it does for a while in a failover
     "error",
 ]
 

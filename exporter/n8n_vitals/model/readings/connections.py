@@ -83,6 +83,8 @@ class SessionsReading:
     """The major version."""
     via_pooler: bool = False
     """Our own connection passes through a pooler, so n8n's probably do too."""
+    failed_over: bool = False
+    """Since the previous reading."""
     kind: Literal["sessions"] = "sessions"
 
     @property

@@ -110,4 +110,6 @@ class RedisReading:
     last_save_ok: bool | None = None
     last_save_age_seconds: float | None = None
     uptime_seconds: float | None = None
+    failed_over: bool = False
+    """Since the previous reading."""
     kind: Literal["redis"] = "redis"

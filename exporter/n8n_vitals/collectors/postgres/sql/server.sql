@@ -1,5 +1,6 @@
 SELECT pg_backend_pid() AS pid,
-       pg_is_in_recovery() AS is_standby,
+       extract(epoch FROM pg_postmaster_start_time())::float8 AS started,
+       extract(epoch FROM clock_timestamp() - pg_postmaster_start_time())::float8 AS uptime_seconds,
        current_user::text AS role,
        d.datname::text AS database,
        n8n.name AS n8n_user,
