@@ -4,12 +4,16 @@ import hashlib
 import json
 import sqlite3
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import Self
 
-from lab import workflows
+from lab import deployment, install, workflows
+from lab.downstream import Downstream
 from lab.n8n_process import N8nProcess
 from lab.schema import cached_dump
+from lab.traffic import Traffic
+from lab.vitals import Vitals
 
 
 class SqliteN8n(N8nProcess):
@@ -52,3 +56,34 @@ def furnished_dump(version: str) -> str:
 
     digest = hashlib.sha256(json.dumps(workflows.WORKFLOWS).encode()).hexdigest()[:12]
     return cached_dump(f"{version}-sqlite-workflows-{digest}", furnish)
+
+
+class SqliteLab:
+    """The lab's workflows, services and callers around one n8n on SQLite, which is not yet started."""
+
+    def __init__(self, version: str, settings: Mapping[str, str] | None = None) -> None:
+        self._version, self._settings = version, dict(settings or {})
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            stack.enter_context(
+                install.locked(deployment._LOCK, "another lab is running; waiting for it to end")
+            )
+            self.downstream = stack.enter_context(Downstream(seed=1))
+            proxy = {"HTTP_PROXY": f"http://127.0.0.1:{self.downstream.port}", "NO_PROXY": "127.0.0.1"}
+            self.n8n = SqliteN8n(self._version, furnished_dump(self._version), proxy | self._settings)
+            stack.callback(self.n8n.close)
+            self.traffic = Traffic(seed=1)
+            self.traffic.port = self.downstream.n8n_port = self.n8n.port
+            stack.callback(self.traffic.stop)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def vitals(self, settings: Mapping[str, str] | None = None) -> Vitals:
+        """An n8n-vitals with no setting at all, whose home folder has n8n's `.n8n`. It is not yet started."""
+        vitals = Vitals(settings or {})
+        (vitals.folder / ".n8n").symlink_to(self.n8n.database.parent)
+        return vitals
