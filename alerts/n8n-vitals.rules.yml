@@ -247,7 +247,7 @@ groups:
         annotations: *N8nDownstreamTrouble
 
       - alert: N8nWorkersSaturated
-        expr: n8n_vitals:finding_severity:max{finding=~"slots_hung|worker_cpu_bound|priority_starvation|capacity_exhausted"} >= 2
+        expr: n8n_vitals:finding_severity:max{finding=~"sqlite_overloaded|slots_hung|worker_cpu_bound|priority_starvation|capacity_exhausted"} >= 2
         for: 2m
         labels: {severity: warning, kind: cause}
         annotations: &N8nWorkersSaturated
@@ -256,7 +256,7 @@ groups:
           runbook_url: *runbook
           dashboard_url: *dashboard
       - alert: N8nWorkersSaturated
-        expr: n8n_vitals:finding_severity:max{finding=~"slots_hung|worker_cpu_bound|priority_starvation|capacity_exhausted"} == 3
+        expr: n8n_vitals:finding_severity:max{finding=~"sqlite_overloaded|slots_hung|worker_cpu_bound|priority_starvation|capacity_exhausted"} == 3
         labels: {severity: critical, kind: cause}
         annotations: *N8nWorkersSaturated
 
@@ -316,7 +316,7 @@ groups:
         annotations: *N8nWorkflowTrouble
 
       - alert: N8nStorageRunningOut
-        expr: n8n_vitals:finding_severity:max{finding=~"storage_growing|oversized_payloads"} >= 2
+        expr: n8n_vitals:finding_severity:max{finding=~"storage_growing|oversized_payloads|sqlite_bloated"} >= 2
         for: 15m
         labels: {severity: warning}
         annotations: &N8nStorageRunningOut
@@ -325,7 +325,7 @@ groups:
           runbook_url: *runbook
           dashboard_url: *dashboard
       - alert: N8nStorageRunningOut
-        expr: n8n_vitals:finding_severity:max{finding=~"storage_growing|oversized_payloads"} == 3
+        expr: n8n_vitals:finding_severity:max{finding=~"storage_growing|oversized_payloads|sqlite_bloated"} == 3
         labels: {severity: critical}
         annotations: *N8nStorageRunningOut
 

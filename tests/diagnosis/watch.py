@@ -85,7 +85,9 @@ class Watch:
         for _ in range(seconds // 5):
             self.now += 5
             for kind, reading in (self.usual | {reading.kind: reading for reading in readings}).items():
-                sample = Sample(kind, SOURCES.get(kind, "postgres"), self.now, reading=reading)
+                sample = Sample(
+                    kind, SOURCES.get(kind, self.deployment.database_type), self.now, reading=reading
+                )
                 if kind in failures:
                     sample = replace(sample, reading=None, failure=Failure(failures[kind], f"{kind} failed"))
                 if sample.source in self.deployment.sources:

@@ -16,6 +16,7 @@ from n8n_vitals.model.deployment import Deployment, Figure
 from n8n_vitals.model.readings.connections import Client, Probe, ProbesReading, SessionsReading
 from n8n_vitals.model.readings.executions import ExecutionsReading, OpenCount
 from n8n_vitals.model.readings.queue import Queue, QueueReading
+from n8n_vitals.model.readings.storage import SqliteSpace, StorageReading
 from n8n_vitals.model.report import Flow
 from n8n_vitals.model.snapshot import HistoryHealth
 from n8n_vitals.outputs.metrics.catalogue import CATALOGUE, OTHER, PREFIX
@@ -57,7 +58,8 @@ def test_the_full_output_is_as_reviewed():
 
 
 def test_every_metric_of_the_catalogue_can_be_rendered():
-    text = publish(everything()).metrics.decode()
+    on_sqlite = tick(T0, StorageReading(sqlite=SqliteSpace(8192, 4096, 100, True, 10**9)))
+    text = (publish(everything()).metrics + publish(on_sqlite).metrics).decode()
     assert [
         name for name, metric in CATALOGUE.items() if f"# TYPE {PREFIX}{name} {metric.type}\n" not in text
     ] == []

@@ -114,7 +114,7 @@ def headroom(context: DiagnosisContext, flows: tuple[Flow, ...]) -> tuple[Headro
         found.append(
             Headroom("redis_memory", used, f"Redis uses {percent(used)} of {size(context.redis.max_bytes)}")
         )
-    if context.storage and (disk := context.deployment.disk_bytes):
+    if context.storage and (disk := context.disk_bytes):
         stored = max(total_bytes(context.storage), context.storage.database_bytes or 0)
         found.append(Headroom("disk", stored / disk, f"The database takes {size(stored)} of {size(disk)}"))
     return tuple(sorted([*found, *_host_headroom(context)], key=lambda entry: -entry.used_ratio))

@@ -68,6 +68,10 @@ class View:
         return self.now - since
 
     @property
+    def disk_bytes(self) -> int | None:
+        return self.deployment.disk_bytes or (self.storage.disk_bytes if self.storage else None)
+
+    @property
     def watched_seconds(self) -> float:
         return 0.0 if self.window.started_at is None else self.now - self.window.started_at
 

@@ -46,6 +46,8 @@ SERIES: dict[str, Literal["avg", "max"]] = {
     "execution_data_bytes": "avg",
     "binary_data_bytes": "avg",
     "database_bytes": "avg",
+    "all_bytes": "avg",
+    "sqlite_wal_bytes": "max",
     "dead_rows": "avg",
     "pruning_lag_seconds": "max",
     "redis_used_bytes": "max",
@@ -129,6 +131,7 @@ def _of_storage(reading: StorageReading) -> Figures:
     for table in reading.tables:
         yield f"{table.name}_bytes", table.total_bytes
     yield "database_bytes", reading.database_bytes
+    yield "sqlite_wal_bytes", reading.sqlite.wal_bytes if reading.sqlite else None
     yield (
         "dead_rows",
         _combined(rows for table in reading.tables for rows in (table.dead_rows, table.toast_dead_rows)),

@@ -68,11 +68,13 @@ def _seconds_until_full(
     view: View, storage: StorageReading, per_day: float, measured: bool, plateau: float | None
 ) -> float | None:
     """None when the disk's size is unknown, or retention will stop the growth before it is full."""
-    disk = view.deployment.disk_bytes
+    disk = view.disk_bytes
     if disk is None or per_day <= 0:
         return None
     size = total_bytes(storage)
-    free = disk - max(size, storage.database_bytes or 0)
+    free = (
+        disk - max(size, storage.database_bytes or 0) + (storage.sqlite.free_bytes if storage.sqlite else 0)
+    )
     pruning_works = max(pruning_lags(storage, view.deployment.retention).values()) < 3600
     if plateau is not None and pruning_works and plateau - size < free and not (measured and size > plateau):
         return None

@@ -61,6 +61,11 @@ def need_postgres(context: DiagnosisContext) -> None:
         raise NotApplicable
 
 
+def need_sqlite(context: DiagnosisContext) -> None:
+    if context.deployment.database_type != "sqlite":
+        raise NotApplicable
+
+
 def need(reading: T | None, reason: str) -> T:
     if reading is None:
         raise CannotJudge(reason)

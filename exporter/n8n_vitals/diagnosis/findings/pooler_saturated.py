@@ -9,6 +9,7 @@ from n8n_vitals.diagnosis.findings.base import (
     NO_PROGRESS,
     FindingType,
     need,
+    need_postgres,
     present,
 )
 from n8n_vitals.diagnosis.state import Detection
@@ -18,6 +19,7 @@ from n8n_vitals.model.units import counted, duration
 
 
 def detect(context: DiagnosisContext) -> Iterator[Detection]:
+    need_postgres(context)
     pooler = need(context.pooler, "No PgBouncer is watched (VITALS_PGBOUNCER_URL)")
     readings = context.recent(PoolerReading, 20)
     waiting = [reading for reading in readings if reading.clients_waiting]

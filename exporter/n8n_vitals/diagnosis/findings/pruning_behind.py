@@ -1,13 +1,14 @@
 """Pruning is behind."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from n8n_vitals.diagnosis.advice import table
 from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.diagnosis.evidence.growth import pruning_lags
 from n8n_vitals.diagnosis.findings import alerts
 from n8n_vitals.diagnosis.findings.base import FindingType
-from n8n_vitals.diagnosis.findings.storage_growing import NO_PARTITIONS, need_storage
+from n8n_vitals.diagnosis.findings.storage_growing import NO_PARTITIONS, NO_SQLITE_EDITS, need_storage
 from n8n_vitals.diagnosis.state import Detection
 from n8n_vitals.model.report import Evidence, Finding
 from n8n_vitals.model.units import duration, number
@@ -73,6 +74,9 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
         if assumed
         else (),
     )
+    if storage.sqlite:
+        do = first.replace(", and catch up with the batched delete", "")
+        finding = replace(finding, do=(do,), avoid=(NO_SQLITE_EDITS,), commands=())
     yield Detection(finding, linger_seconds=0)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from n8n_vitals.diagnosis.advice import set_concurrency
 from n8n_vitals.diagnosis.context import DiagnosisContext
+from n8n_vitals.diagnosis.evidence.sqlite import sqlite_load
 from n8n_vitals.diagnosis.findings.base import (
     FindingType,
     need_backlogs,
@@ -43,6 +44,16 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
             f"Unless it protects a service or the CPU, "
             f"run fewer workers with {set_concurrency(context, 10)}.",
             "Many small workers use up PostgreSQL's connections.",
+        )
+    on_sqlite = sqlite_load(context.storage) if context.storage else None
+    if on_sqlite and (reason := on_sqlite.reason_to_move):
+        yield _advice(
+            "DB_TYPE",
+            "n8n is outgrowing SQLite",
+            Evidence(reason, "used_bytes", on_sqlite.used_bytes, "bytes"),
+            "Plan a move to PostgreSQL, or keep fewer executions. The Plan page works out what queue mode "
+            "would need for the measured load.",
+            "Do not just change DB_TYPE: n8n would start with an empty database. Export its data first.",
         )
     unlimited = [w for w in context.workflows.values() if w.active and not w.timeout_seconds]
     if context.deployment.execution_timeout_seconds is None and unlimited:
@@ -97,6 +108,7 @@ FINDING = FindingType(
     title="A setting invites trouble",
     stage="workers",
     when="`info`: concurrency under 5, no execution timeout, mixed versions, 20 webhooks a second on "
-    "main alone, callers kept waiting for minutes.",
+    "main alone, callers kept waiting for minutes, "
+    "SQLite with an execution a second or 5 GB of data.",
     detect=detect,
 )

@@ -24,6 +24,8 @@ NO_PARTITIONS = (
 
 NO_VACUUM_FULL = "VACUUM FULL locks the table until it is done, and n8n stops for as long."
 
+NO_SQLITE_EDITS = "Do not delete rows or run VACUUM by hand while n8n runs: it can save nothing meanwhile."
+
 
 def need_storage(context: DiagnosisContext) -> StorageReading:
     return need(context.storage, "Table sizes cannot be read")
@@ -44,7 +46,7 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
     by_workflow = Counter(storage.last_day_bytes or {})
     top = by_workflow.most_common(3)
     retention, daily = context.deployment.retention, size(growth.bytes_per_day)
-    disk = context.deployment.disk_bytes
+    disk = context.disk_bytes
     hours = max(1, int(0.5 * disk / growth.bytes_per_day * 24)) if disk else retention.max_age_hours // 2
     hours = max(1, min(hours, retention.max_age_hours // 2))
     finding = Finding(
@@ -62,7 +64,8 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
         subject=context.subject(top[0][0] if top else None),
         evidence=(
             Evidence(
-                f"The execution tables hold {size(stored)} and grow by {daily} a day "
+                f"The {'' if storage.sqlite else 'execution '}tables hold {size(stored)} and grow by "
+                f"{daily} a day "
                 f"({'measured' if growth.measured else 'estimated from the last day'})",
                 "bytes_per_day",
                 growth.bytes_per_day,
@@ -88,7 +91,9 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
             if fills
             else None,
         ),
-        avoid=(NO_VACUUM_FULL + " It also needs room for a second copy.", NO_PARTITIONS),
+        avoid=(NO_SQLITE_EDITS,)
+        if storage.sqlite
+        else (NO_VACUUM_FULL + " It also needs room for a second copy.", NO_PARTITIONS),
         commands=(f"EXECUTIONS_DATA_MAX_AGE={hours}",),
         confirm=() if disk else ("Set VITALS_DISK_BYTES to learn how much time is left.",),
     )

@@ -8,6 +8,7 @@ from n8n_vitals.diagnosis.findings.base import (
     OUTAGE,
     CannotJudge,
     FindingType,
+    need_postgres,
     need_queue_mode,
 )
 from n8n_vitals.diagnosis.state import Detection
@@ -21,6 +22,7 @@ def redis_unreachable(context: DiagnosisContext) -> Iterator[Detection]:
 
 
 def postgres_unreachable(context: DiagnosisContext) -> Iterator[Detection]:
+    need_postgres(context)
     effect = "n8n answers webhooks with 503 meanwhile: have their senders repeat them afterwards."
     return _unreachable(context, "postgres", "sessions", "PostgreSQL", effect)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from n8n_vitals.diagnosis.advice import table, who
 from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.diagnosis.findings import alerts
-from n8n_vitals.diagnosis.findings.base import FindingType, present
+from n8n_vitals.diagnosis.findings.base import FindingType, need_postgres, present
 from n8n_vitals.diagnosis.findings.storage_growing import NO_VACUUM_FULL, need_storage
 from n8n_vitals.diagnosis.state import Detection
 from n8n_vitals.model.readings.storage import Table
@@ -30,6 +30,7 @@ def _dead(entry: Table) -> tuple[int, float, str]:
 
 
 def detect(context: DiagnosisContext) -> Iterator[Detection]:
+    need_postgres(context)
     storage = need_storage(context)
     behind = [(entry, *_dead(entry)) for entry in storage.tables]
     behind = [found for found in behind if found[1] >= DEAD_ROWS and found[2] >= DEAD_RATIO]

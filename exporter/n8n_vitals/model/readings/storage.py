@@ -58,3 +58,10 @@ class StorageReading:
     """A replication slot or prepared transaction that holds back vacuum, in words."""
     sqlite: SqliteSpace | None = None
     kind: Literal["storage"] = "storage"
+
+    @property
+    def disk_bytes(self) -> int | None:
+        """The room that the database has, where we can see its disk: its own size plus what is free."""
+        if self.sqlite is None or self.sqlite.disk_free_bytes is None:
+            return None
+        return (self.database_bytes or 0) + self.sqlite.disk_free_bytes

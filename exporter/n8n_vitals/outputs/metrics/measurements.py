@@ -181,6 +181,13 @@ def _add_storage(out: Exposition, reading: StorageReading) -> None:
     out.set("oldest_execution_age_seconds", reading.oldest_execution_seconds)
     for table in reading.tables:
         out.set("table_size_bytes", table.total_bytes, table.name)
+    if space := reading.sqlite:
+        out.set("sqlite_file_bytes", space.file_bytes)
+        out.set("sqlite_free_bytes", space.free_bytes)
+        out.set("sqlite_wal_bytes", (space.wal_bytes or 0) if space.wal else None)
+        out.set("sqlite_disk_free_bytes", space.disk_free_bytes)
+        return
+    for table in reading.tables:
         out.set("table_part_size_bytes", table.heap_bytes, table.name, "heap")
         out.set("table_part_size_bytes", table.toast_bytes, table.name, "toast")
         out.set("table_part_size_bytes", table.index_bytes, table.name, "index")

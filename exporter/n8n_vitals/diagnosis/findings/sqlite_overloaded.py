@@ -1,0 +1,103 @@
+"""More executions arrive than one n8n process on SQLite can record, so all of them slow down together."""
+
+import math
+from collections.abc import Iterator
+from statistics import fmean, median
+
+from n8n_vitals.diagnosis.advice import TARGET_UTILISATION
+from n8n_vitals.diagnosis.context import DiagnosisContext
+from n8n_vitals.diagnosis.findings import alerts
+from n8n_vitals.diagnosis.findings.base import SLOWNESS, FindingType, need_executions, need_sqlite, present
+from n8n_vitals.diagnosis.findings.worker_cpu_bound import computes_hard
+from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.model.readings.executions import ExecutionsReading
+from n8n_vitals.model.report import Evidence, Finding
+from n8n_vitals.model.units import counted, duration, rate
+
+SECONDS = 20.0
+SLOW_START_SECONDS = 1.0
+"""Between a run's start and its first node, n8n only reads and writes its database. That takes some 30 ms."""
+MIN_STARTS = 5
+MIN_OPEN = 15
+"""With fewer executions in flight, it is not their number that slows n8n down."""
+WORKER_CONCURRENCY = 10
+"""n8n's default."""
+
+
+def detect(context: DiagnosisContext) -> Iterator[Detection]:
+    need_sqlite(context)
+    counts = need_executions(context).open_counts
+    in_flight = sum(count.count for count in counts if count.status in ("new", "running"))
+    starts = [t.startup_seconds for t in context.traces_within(SECONDS) if t.startup_seconds is not None]
+    slow = SLOW_START_SECONDS / (2 if context.open_finding("sqlite_overloaded") else 1)
+    if len(starts) < MIN_STARTS or median(starts) < slow or in_flight < MIN_OPEN or computes_hard(context):
+        return
+    yield Detection(
+        _finding(context, median(starts), in_flight), "self", confirm_seconds=4, linger_seconds=20
+    )
+
+
+def _finding(context: DiagnosisContext, startup_seconds: float, in_flight: int) -> Finding:
+    readings = context.recent(ExecutionsReading, 60)
+    arrivals = max((r.created / r.elapsed_seconds for r in readings if r.elapsed_seconds), default=0.0)
+    return Finding(
+        id="sqlite_overloaded",
+        confidence="medium",
+        summary="One n8n process on SQLite cannot keep up with this many executions",
+        evidence=(
+            Evidence(
+                f"Executions take {duration(startup_seconds)} to reach their first node. In that time n8n "
+                "only reads and writes its database.",
+                "startup_seconds",
+                startup_seconds,
+                "seconds",
+            ),
+            Evidence(
+                f"{counted(in_flight, 'execution is', 'executions are')} in progress", "open", in_flight
+            ),
+            Evidence(
+                f"In the last minute, executions arrived at up to {rate(arrivals)}",
+                "arrivals_per_second",
+                arrivals,
+                "per_second",
+            ),
+        ),
+        do=present(
+            "For now, slow down whatever sends the work. To keep the next burst from slowing every "
+            "execution, set N8N_CONCURRENCY_PRODUCTION_LIMIT, and restart n8n once it has caught up.",
+            "If this load is here to stay, move to PostgreSQL, and then to queue mode.",
+            _plan(context, arrivals),
+        ),
+        avoid=(
+            "Do not start a second n8n on the same SQLite file: SQLite has only one writer.",
+            "Do not restart n8n now: the executions in progress would be lost.",
+        ),
+        confirm=("Look at the machine: a busy CPU means the one process, and a busy disk means SQLite.",),
+    )
+
+
+def _plan(context: DiagnosisContext, arrivals: float) -> str | None:
+    """From usual run times, since those of the moment include the overload."""
+    usual = [s for run in context.rows.values() if (s := context.usual_run_seconds(run.workflow_id))]
+    if not usual or not arrivals:
+        return None
+    workers = math.ceil(arrivals * fmean(usual) / TARGET_UTILISATION / WORKER_CONCURRENCY)
+    return (
+        f"In queue mode, {rate(arrivals)} of runs that usually take {duration(fmean(usual))} need "
+        f"{counted(workers, 'worker')} with a concurrency of {WORKER_CONCURRENCY}. "
+        "The Plan page checks the other limits."
+    )
+
+
+FINDING = FindingType(
+    id="sqlite_overloaded",
+    title="n8n on SQLite cannot keep up",
+    stage="database",
+    when="On SQLite, 15 or more executions are in progress, and they take a second or more to reach their "
+    "first node.",
+    detect=detect,
+    alert=alerts.WORKERS_SATURATED,
+    bottleneck="`self`",
+    avoid="Do not start a second n8n on the same SQLite file.",
+    explains=SLOWNESS,
+)
