@@ -9,6 +9,7 @@ import pytest
 from lab.install import DEFAULT_N8N
 from lab.processes import as_unprivileged, wait_for
 from lab.relay import Relay
+from lab.schema import load_n8n_schema
 from lab.servers import Postgres, Redis
 from n8n_vitals.collectors.failover import Failovers
 from n8n_vitals.diagnosis.assessor import Assessor
@@ -87,7 +88,7 @@ def make_standby(server, of):
 
 def test_postgresql_is_followed_to_its_new_primary(stack, watch):
     old, new = stack.enter_context(Postgres()), Postgres()
-    old.load_n8n_schema()
+    load_n8n_schema(old)
     login = grant(old)
     make_standby(new, of=old)
     stack.enter_context(new)
