@@ -13,7 +13,7 @@ WAITING = {"waiting": 30, "oldest_wait_seconds": 20.0}
 def test_nothing_is_judged_before_the_first_reading():
     report = Watch().analyst.tick(0.0)
     assert (report.status, report.bottleneck, report.scales) == ("unknown", "unknown", ())
-    assert report.unjudged.keys() == FINDING_TITLES.keys()
+    assert report.unjudged.keys() == FINDING_TITLES.keys() - {"sqlite_bloated", "sqlite_overloaded"}
 
 
 @pytest.mark.parametrize(("source", "collectors"), [("redis", REDIS), ("postgres", POSTGRES)])
