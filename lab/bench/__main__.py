@@ -5,7 +5,7 @@ import os
 import sys
 
 from lab import install
-from lab.bench import crowd, pages, payloads, peers, scale, soak, throughput
+from lab.bench import crowd, pages, payloads, peers, scale, soak, sqlite, throughput
 
 PARTS = {
     "peers": peers,
@@ -15,6 +15,7 @@ PARTS = {
     "throughput": throughput,
     "pages": pages,
     "soak": soak,
+    "sqlite": sqlite,
 }
 
 
