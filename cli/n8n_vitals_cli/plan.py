@@ -9,7 +9,7 @@ import click
 from n8n_vitals.model.units import quantity
 from n8n_vitals.planning import Plan, make_plan
 from n8n_vitals.planning.checks import Check
-from n8n_vitals.planning.load import Load, LoadError, parse_load
+from n8n_vitals.planning.load import SIZE_FIELDS, Load, LoadError, parse_load
 
 STATE_COLOURS = {"ok": "green", "near": "yellow", "exceeded": "red", "unchecked": None}
 
@@ -29,9 +29,7 @@ def _figure_options() -> list[click.Parameter]:
         options.append(
             click.Option(
                 [_flag(name)],
-                metavar="SIZE"
-                if name.endswith(("_memory", "disk_size", "load_size", "stored_size"))
-                else "N",
+                metavar="SIZE" if name in SIZE_FIELDS else "N",
                 help=field.description if field.default is None else f"{field.description}  {note}",
             )
         )
@@ -54,7 +52,7 @@ def _host_fields(text: str) -> dict[str, str]:
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the plan as JSON.")
 def plan(hosts: tuple[str, ...], as_json: bool, **figures: str | None) -> None:
-    """Size a fleet for a load, and name the limit it meets first.
+    """Work out the workers for a load, and the first limit that it reaches.
 
     Needs no server. Exits 0 if the plan fits, 1 if a limit is exceeded, and 2 for a figure that makes no
     sense.

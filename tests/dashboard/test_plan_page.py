@@ -3,6 +3,7 @@ import shlex
 
 import pytest
 from click.testing import CliRunner
+from playwright.sync_api import expect
 
 from n8n_vitals.model.deployment import Figure
 from n8n_vitals.model.report import Budget, Flow
@@ -42,22 +43,27 @@ def form(page):
 def test_twice_the_measured_peak_on_pools_of_ten_needs_120_connections(steady):
     page = read(steady, "/plan")
     assert "30 executions/s on 8 workers at concurrency 10 does not fit" in page.text("answer")
-    assert "2 times the measured rate of 15" in page.text("answer")
+    assert "2 times the highest rate so far, which is 15" in page.text("answer")
     assert (
-        "1 main × 10 + 2 webhook processes × 10 + 8 workers × 10 + 0 others + 10 headroom = 120"
+        "1 main × 10 + 2 webhook processes × 10 + 8 workers × 10 + 0 for other clients + 10 kept free = 120"
         in page.text("checks")
     )
 
 
 def test_a_short_burst_is_no_peak_and_an_incident_does_not_set_the_slot_time():
     values = form(
-        read(traffic((30, 2.0, 1.0), (1, 26.0, 1.0), (20, 2.0, 1.0), (20, 1.0, 9.0, finding())), "/plan")
+        read(
+            traffic((30, 2.0, 1.0), (1, 26.0, 1.0), (20, 2.0, 1.0), (20, 1.0, 9.0, finding("slots_hung"))),
+            "/plan",
+        )
     )
     assert (values["rate"], values["slot_seconds"]) == ("4", "1")
 
 
 def test_a_slot_time_measured_only_in_an_incident_says_so():
-    assert "while n8n was not healthy" in read(traffic((20, 1.0, 9.0, finding())), "/plan").text("answer")
+    assert "while n8n was not healthy" in read(traffic((20, 1.0, 9.0, finding("slots_hung"))), "/plan").text(
+        "answer"
+    )
 
 
 def test_sending_the_form_unchanged_gives_the_same_plan_and_so_does_its_command():
@@ -77,7 +83,7 @@ def test_an_emptied_field_is_not_filled_in_again(steady):
 def test_a_throttling_service_objects_until_its_limit_is_given():
     source = during("downstream_throttling")
     page, cause = read(source, "/plan"), source.latest().snapshot.report.findings[0]
-    assert "do not scale" in page.text("answer")
+    assert "do not add workers" in page.text("answer")
     assert cause.summary in page.text("answer")
     values = form(page)
     row = next(name for name, value in values.items() if value == cause.subject["host"]).removesuffix(".name")
@@ -91,12 +97,15 @@ def test_a_throttling_service_objects_until_its_limit_is_given():
     [
         ({"rate": "-5"}, "Peak rate today should be at least 0.0001."),
         ({"rate": "1,5"}, "Peak rate today should be a number such as 2.5."),
-        ({"slot_seconds": "0"}, "Slot time should be at least 0.001."),
+        ({"slot_seconds": "0"}, "Time per execution should be at least 0.001."),
         ({"concurrency": "1e99"}, "Concurrency should be a whole number."),
         ({"multiplier": "nan"}, "Multiplier should be a number from 0.01 to 1,000."),
         ({"multiplier": "0"}, "Multiplier should be a number from 0.01 to 1,000."),
         ({"rate": "1000", "multiplier": "1000"}, "Multiplier gives a rate that should be at most 100,000."),
         ({"disk_size": "lots"}, "Disk should be a size such as"),
+        ({"disk_size": "50"}, "Disk needs a unit, as in 50kB, 50MB or 50GB."),
+        ({"retention_hours": "1.000"}, "Retention hours could mean two things: write 1000 or 1."),
+        ({"max_wait_seconds": "5e-324", "burst": "9"}, "Wait limit should be at least 0.001."),
         ({"hosts.7.max_rate": "5"}, "Service 1, host is required."),
     ],
 )
@@ -115,3 +124,44 @@ def test_without_measurements_it_asks_for_figures(just_started):
     assert "No limit was checked 20 executions/s needs 3 workers" in read(
         just_started, "/plan", rate="10", slot_seconds="1"
     ).text("answer")
+
+
+def test_every_wrong_field_gets_its_message(steady):
+    page = read(steady, "/plan", multiplier="x", disk_size="50", mains="0", average_rate="99")
+    assert page.values("aria-invalid") == ["true"] * 4
+
+
+def test_the_disk_follows_the_planned_load():
+    quiet = traffic((20, 0.25, 2.0))
+    sizes = {"payload_size": "100kB", "retention_count": "0", "disk_size": "100GB"}
+    doubled = read(quiet, "/plan", **sizes)
+    assert "Average rate: 0.25/s (measured) × the multiplier 2 = 0.5 executions/s" in doubled.text("answer")
+    assert "61 GB of 100 GB" in doubled.text("checks")
+
+    planned = read(quiet, "/plan", **form(doubled) | {"rate": "5", "slot_seconds": "8"})
+    assert "Peak rate: 5/s (entered) × the multiplier 2 = 10 executions/s" in planned.text("answer")
+    assert "The first limit is the disk" in planned.text("answer")
+    assert "10 executions/s (the peak rate) × 336 hours = 12,096,000 executions" in planned.text("checks")
+    assert read(quiet, "/plan", **form(planned)).text("result") == planned.text("result")
+
+
+def test_an_entered_time_is_not_called_measured():
+    unhealthy = traffic((20, 1.0, 9.0, finding("slots_hung")))
+    answer = read(unhealthy, "/plan", slot_seconds="8").text("answer")
+    assert "Time per execution: 8 s (entered)" in answer
+    assert "was measured" not in answer
+
+
+def test_in_an_overload_the_plan_starts_from_the_reports_own_load():
+    values = form(read(traffic((40, 2.0, 1.0), (2, 9.0, 3.0, finding("capacity_exhausted"))), "/plan"))
+    assert (values["rate"], values["slot_seconds"]) == ("9", "3")
+
+
+@pytest.mark.servers
+def test_another_range_measures_again_and_keeps_what_was_typed(serve, visit):
+    page = visit(serve(traffic((20, 8.0, 2.0), (200, 1.0, 2.0))), "/plan")
+    expect(page.get_by_label("Peak rate today")).to_have_value("8")
+    page.get_by_label("Time per execution").fill("7")
+    page.get_by_role("link", name="15m").click()
+    expect(page.get_by_label("Peak rate today")).to_have_value("1")
+    expect(page.locator("#answer")).to_contain_text("7 s (entered)")

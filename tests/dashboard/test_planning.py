@@ -36,7 +36,7 @@ def test_one_main_two_webhooks_and_eight_workers_with_pools_of_ten_need_120_conn
     answer = json.loads(result.output)
     assert (answer["workers"], answer["connections"]) == (8, 120)
     assert (answer["fits"], answer["first_limit"], result.exit_code) == (False, "connections", 1)
-    assert "room for 5 workers" in answer["checks"][0]["advice"]
+    assert "up to 5 workers" in answer["checks"][0]["advice"]
 
 
 def test_a_budget_that_equals_the_limit_fits():
@@ -53,7 +53,7 @@ def test_a_host_at_its_limit_comes_first_and_more_workers_are_not_advised():
     assert result.first_limit == "host:api.example.com"
     assert "at about 10 executions/s" in result.summary
     assert "More workers cannot help" in check(result, "host:api.example.com").advice
-    assert "never drains" in check(result, "burst").arithmetic
+    assert "never empties" in check(result, "burst").arithmetic
     assert "More workers cannot" in check(result, "burst").advice
 
 
@@ -61,7 +61,7 @@ def test_a_host_that_only_a_draining_backlog_overloads_is_a_warning():
     result = plan(hosts=[{"name": "a", "max_rate": 38}])
     assert result.fits
     assert check(result, "host:a").state == "near"
-    assert "backlog drains" in check(result, "host:a").advice
+    assert "catch up on a backlog" in check(result, "host:a").advice
 
 
 def test_memory_names_the_concurrency_that_fits():
@@ -97,8 +97,8 @@ def test_a_limit_that_was_not_given_is_unchecked_rather_than_fine():
 
 
 def test_it_says_when_it_goes_beyond_what_was_measured():
-    assert "3 times the measured rate" in plan(measured_rate=10).caveats[0]
-    assert not any("measured" in caveat for caveat in plan(measured_rate=30).caveats)
+    assert "3 times the highest rate so far" in plan(measured_rate=10).caveats[0]
+    assert not any("test that" in caveat for caveat in plan(measured_rate=30).caveats)
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
@@ -145,11 +145,15 @@ def test_sizes_are_read_as_people_type_them(typed, expected):
         ("--rate 5000 --slot-seconds 2000", "--rate would need 1,250,000 workers"),
         ("--concurrency 0", "--concurrency should be more than 0."),
         ("--concurrency 2.5", "--concurrency should be a whole number"),
-        ("--utilisation 80", "--utilisation should be at most 0.95."),
+        ("--utilisation 80", "--utilisation should be at most 0.95, which you can also write as 95%."),
         ("--average-rate 9", "--average-rate should not be above"),
         ("--disk-size 1,5GB", "--disk-size should be a size"),
         ("--disk-size -5GB", "--disk-size should be a size"),
-        ("--disk-size 50", "--disk-size should be at least"),
+        ("--disk-size 50", "--disk-size should be at least 10 MB; a number without a unit counts bytes."),
+        ("--max-wait-seconds 5e-324 --burst 9", "--max-wait-seconds should be at least 0.001."),
+        ("--retention-count 10.000", "--retention-count could mean two things: write 10000 or 10."),
+        ("--rate 2,500", "--rate could mean two things: write 2500 or 2.5."),
+        ("--mains 0 --average-rate 9", "--average-rate should not be above"),
         ("--payload-size 1e6", "--payload-size should be a size"),
         ("--host a,max-concurrent=3", "--host seconds is required"),
         ("--host a,limit=3", "--host limit is not a figure"),
@@ -179,3 +183,10 @@ def test_a_figure_that_makes_no_sense_gets_a_message_and_no_result(flags, messag
 )
 def test_rounding_never_changes_what_a_figure_means(value, unit, text):
     assert units.quantity(value, unit) == text
+
+
+def test_percentages_and_grouped_digits_are_understood():
+    typed = {"utilisation": "80 %", "retention_count": "1,000,000", "burst": "10 000", "rate": "10,000"}
+    load = parse_load(typed | {"slot_seconds": "1.500"})
+    assert (load.utilisation, load.retention_count, load.burst) == (0.8, 1_000_000, 10_000)
+    assert (load.rate, load.slot_seconds) == (10_000, 1.5)

@@ -1,15 +1,18 @@
 """Plan: the planner as a form, prefilled from measurements, with a multiplier for the peak."""
 
-import math
 import shlex
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any
+from urllib.parse import parse_qsl, urlencode
 
 from flask import Blueprint, render_template, request
+from pydantic import Field, TypeAdapter, ValidationError
 
 from n8n_vitals.model.report import Finding
 from n8n_vitals.planning import make_plan
 from n8n_vitals.planning.load import MAX_HOSTS, Host, Load, LoadError, parse_load
+from n8n_vitals.planning.typed import BY_HAND, Number
 from n8n_vitals_dashboard.context import Moment, look, source
 from n8n_vitals_dashboard.pages.prefill import Prefill, measure
 
@@ -17,7 +20,7 @@ routes = Blueprint("plan", __name__)
 
 DEFAULT_MULTIPLIER = "2"
 COMMAND_WIDTH = 68
-MULTIPLIERS = (0.01, 1000)
+MULTIPLIER: TypeAdapter[float] = TypeAdapter(Annotated[Number, Field(ge=0.01, le=1000)])
 
 GROUPS = {
     "Load": ("rate", "multiplier", "slot_seconds", "concurrency", "utilisation", "workers"),
@@ -27,7 +30,7 @@ GROUPS = {
     ),
     "Memory": ("payload_size", "worker_memory", "redis_memory"),
     "Disk": ("disk_size", "stored_size", "average_rate", "retention_hours", "retention_count"),
-    "Burst and evidence": ("burst", "max_wait_seconds", "measured_rate"),
+    "Bursts": ("burst", "max_wait_seconds", "measured_rate"),
 }
 
 LABELS = {
@@ -35,8 +38,12 @@ LABELS = {
         name: (field.title, (field.description or "").replace("`", ""))
         for name, field in Load.model_fields.items()
     },
-    "rate": ("Peak rate today", "Executions a second."),
-    "multiplier": ("Multiplier", "Plan for this many times that."),
+    "rate": ("Peak rate today", "Executions per second at the busiest time."),
+    "multiplier": ("Multiplier", "The plan is for this many times today's rates."),
+    "average_rate": (
+        "Average rate today",
+        "Executions per second over a day. If empty, the peak rate is used.",
+    ),
 }
 
 FIELDS = [name for names in GROUPS.values() for name in names]
@@ -45,19 +52,18 @@ HOST_FIELDS = [f"hosts.{index}.{name}" for index in range(MAX_HOSTS) for name in
 
 @routes.get("/plan")
 def page() -> str:
-    """A form that was sent has every field, so an empty one is meant. A link with a few overrides those."""
     moment = look("24h")
     measured = measure(moment)
     measured.values["multiplier"] = DEFAULT_MULTIPLIER
-    given = {name: request.args[name].strip() for name in (*FIELDS, *HOST_FIELDS) if name in request.args}
-    values = given if all(name in given for name in FIELDS) else measured.values | given
-    values = _hosts_closed_up(values)
-    load, problems = None, {}
-    if given or ("rate" in values and "slot_seconds" in values):
+    form = _form(measured)
+    values, load, problems = form.values, None, {}
+    if form.entered or ("rate" in values and "slot_seconds" in values):
         try:
             load = parse_form(values)
         except LoadError as error:
             problems = error.problems
+    origins = measured.origins | dict.fromkeys(form.entered, "entered")
+    origins = {name: origin for name, origin in origins.items() if name in values}
     return render_template(
         "plan.html",
         groups=GROUPS,
@@ -66,14 +72,55 @@ def page() -> str:
         host_labels={name: field.title for name, field in Host.model_fields.items()},
         host_rows=min(MAX_HOSTS, len(_hosts(values)) + 1),
         values=values,
-        origins=_origins(measured, values),
+        prefilled=form.prefilled,
+        origins=origins,
+        starting_points=list(_starting_points(values, origins, load)) if load else [],
         problems=problems,
         load=load,
         plan=make_plan(load) if load else None,
-        caveats=measured.caveats,
+        caveats=[text for name, text in measured.caveats.items() if name not in form.entered],
         objections=objections(moment, load) if load else [],
         command=command_line(load) if load else None,
     )
+
+
+@dataclass(frozen=True, slots=True)
+class Form:
+    values: dict[str, str]
+    entered: set[str]
+    prefilled: str
+    """What the fields were filled with, and for which time. The form sends it back in a hidden field."""
+
+
+def _form(measured: Prefill) -> Form:
+    """A form keeps the measurements that it was filled with until another time or range is chosen.
+
+    What was entered stays in any case. That includes a field that was emptied.
+    """
+    times = {name: request.args[name] for name in ("at", "range") if request.args.get(name)}
+    fresh = {name: measured.values[name] for name in FIELDS if name in measured.values}
+    sent = dict(parse_qsl(request.args.get("prefilled", "")))
+    sent_times = {name: sent.pop(name) for name in ("at", "range") if name in sent}
+    given = {name: request.args[name].strip() for name in (*FIELDS, *HOST_FIELDS) if name in request.args}
+    entered = {name for name in FIELDS if name in given and given[name] != (sent or fresh).get(name, "")}
+    prefilled = sent if sent and sent_times == times else fresh
+    values = prefilled | {name: given[name] for name in entered}
+    # The measured average belongs to the measured peak, and says nothing about another load.
+    if "rate" in entered and "average_rate" not in entered:
+        prefilled = {name: text for name, text in prefilled.items() if name != "average_rate"}
+        values.pop("average_rate", None)
+    hosts = given if all(name in given for name in FIELDS) else measured.values | given
+    values |= {name: hosts[name] for name in HOST_FIELDS if name in hosts}
+    return Form(_hosts_closed_up(values), entered, urlencode(prefilled | times))
+
+
+def _starting_points(values: Mapping[str, str], origins: Mapping[str, str], load: Load) -> Iterator[str]:
+    multiplier = values.get("multiplier", "1")
+    for name, title, planned in (("rate", "Peak", load.rate), ("average_rate", "Average", load.average_rate)):
+        if planned:
+            today = f"{values[name]}/s ({origins.get(name, 'measured')})"
+            yield f"{title} rate: {today} × the multiplier {multiplier} = {planned:g} executions/s"
+    yield f"Time per execution: {load.slot_seconds:g} s ({origins.get('slot_seconds', 'measured')})"
 
 
 def objections(moment: Moment, load: Load) -> list[Finding]:
@@ -89,12 +136,6 @@ def objections(moment: Moment, load: Load) -> list[Finding]:
     limited = {host.name for host in load.hosts if host.max_concurrent or host.max_rate}
     by_subject = {f.subject.get("host") or f.key: f for f in reversed(found)}
     return [finding for subject, finding in reversed(by_subject.items()) if subject not in limited]
-
-
-def _origins(measured: Prefill, values: Mapping[str, str]) -> dict[str, str]:
-    return {
-        name: origin for name, origin in measured.origins.items() if values.get(name) == measured.values[name]
-    }
 
 
 def _hosts(values: Mapping[str, str]) -> list[dict[str, str]]:
@@ -114,29 +155,24 @@ def _hosts_closed_up(values: Mapping[str, str]) -> dict[str, str]:
 def parse_form(values: Mapping[str, str]) -> Load:
     figures: dict[str, Any] = {name: values[name] for name in FIELDS if name in values}
     figures["hosts"] = _hosts(values)
-    multiplier = _number(figures.pop("multiplier", "1"))
-    low, high = MULTIPLIERS
-    if not low <= multiplier <= high:
-        raise LoadError({"multiplier": f"should be a number from {low} to {high:,}"})
+    problems = {}
+    try:
+        multiplier = MULTIPLIER.validate_python(figures.pop("multiplier", "1"), context=BY_HAND)
+    except ValidationError:
+        problems["multiplier"] = "should be a number from 0.01 to 1,000"
     # Today's figures are checked as typed first, so that a message is about what the field holds.
-    today = parse_load(figures | {"average_rate": None})
-    rate = float(f"{today.rate * multiplier:.6g}")
-    # The average is prefilled out of sight, and must not stand in the way of planning for a lower peak.
-    if rate < _number(figures.get("average_rate", "")) < math.inf:
-        figures["average_rate"] = rate
     try:
-        return parse_load(figures | {"rate": rate})
+        today = parse_load(figures, BY_HAND)
     except LoadError as error:
-        if "rate" not in error.problems:
-            raise
-        raise LoadError({"multiplier": f"gives a rate that {error.problems['rate']}"}) from None
-
-
-def _number(text: str) -> float:
+        problems |= error.problems
+    if problems:
+        raise LoadError(problems)
+    rates = {"rate": today.rate, "average_rate": today.average_rate}
+    planned = {name: max(0.0001, float(f"{rate * multiplier:.6g}")) for name, rate in rates.items() if rate}
     try:
-        return float(text)
-    except ValueError:
-        return math.nan
+        return parse_load(figures | planned)
+    except LoadError as error:
+        raise LoadError({"multiplier": f"gives a rate that {next(iter(error.problems.values()))}"}) from None
 
 
 def command_line(load: Load) -> str:

@@ -8,11 +8,13 @@ from statistics import fmean
 from n8n_vitals.history.points import STATUS_LEVELS
 from n8n_vitals.model.readings.queue import RedisReading
 from n8n_vitals.model.readings.storage import StorageReading
+from n8n_vitals.model.report import Report
 from n8n_vitals.planning.load import MAX_HOSTS
 from n8n_vitals_dashboard.context import Moment, source
 from n8n_vitals_dashboard.pages.totals import workflow_rows
 
 MAX_POINTS = 1500
+SLOWEST_RATE = 0.0001
 PEAK_SECONDS = 60
 """A peak lasts at least this long. Anything shorter is a burst, which the queue absorbs."""
 
@@ -21,19 +23,21 @@ PEAK_SECONDS = 60
 class Prefill:
     values: dict[str, str] = field(default_factory=dict)
     origins: dict[str, str] = field(default_factory=dict)
-    """`observed`, `configured` or `assumed`."""
-    caveats: list[str] = field(default_factory=list)
+    """`measured`, `configured` or `assumed`."""
+    caveats: dict[str, str] = field(default_factory=dict)
+    """By the field that each is about: it does not apply once that has been entered."""
 
-    def put(self, name: str, value: float | str | None, origin: str = "observed") -> None:
+    def put(self, name: str, value: float | str | None, origin: str = "measured") -> None:
         if value is not None:
             self.values[name] = f"{float(f'{value:.3g}'):g}" if isinstance(value, float) else str(value)
-            self.origins[name] = origin
+            self.origins[name] = "measured" if origin == "observed" else origin
 
 
 def measure(moment: Moment) -> Prefill:
     found = Prefill()
     _traffic(moment, found)
-    _fleet(moment, found)
+    _overload(moment.report, found)
+    _processes(moment, found)
     _sizes(moment, found)
     _hosts(moment, found)
     return found
@@ -54,8 +58,10 @@ def _traffic(moment: Moment, found: Prefill) -> None:
     def peak(rates: list[float]) -> float:
         return max(fmean(rates[index : index + width]) for index in range(len(rates) - width + 1))
 
-    found.put("rate", peak([arrived for arrived, *_ in points]))
-    found.put("average_rate", fmean(arrived for arrived, *_ in points))
+    arrivals = [arrived for arrived, *_ in points]
+    average = max(SLOWEST_RATE, fmean(arrivals))
+    found.put("rate", max(average, peak(arrivals)))
+    found.put("average_rate", average)
     found.put("measured_rate", peak([left for _, left, *_ in points]) or None)
     # During an incident a job holds its slot for longer, which says little about a healthy peak.
     timed = [(left, held, level) for _, left, held, level in points if left and held]
@@ -63,21 +69,43 @@ def _traffic(moment: Moment, found: Prefill) -> None:
     if chosen := healthy or timed:
         found.put("slot_seconds", fmean([held for _, held, _ in chosen], [left for left, *_ in chosen]))
     if timed and not healthy:
-        found.caveats.append(
-            "The measured slot time is from while n8n was not healthy, so it may be too long."
+        found.caveats["slot_seconds"] = (
+            "The time per execution was measured while n8n was not healthy, so it may be too long."
         )
 
 
-def _fleet(moment: Moment, found: Prefill) -> None:
+def _overload(report: Report, found: Prefill) -> None:
+    """While workers are advised, the plan starts from the very load that the advice was worked out for."""
+    if not any(finding.id == "capacity_exhausted" for finding in report.findings):
+        return
+    loads = [
+        (f.arrivals_per_second, f.slot_seconds)
+        for f in report.flows
+        if f.arrivals_per_second and f.slot_seconds
+    ]
+    if loads:
+        rates = [rate for rate, _ in loads]
+        found.put("rate", sum(rates))
+        found.put("average_rate", min(sum(rates), float(found.values.get("average_rate", "inf"))))
+        found.put("slot_seconds", fmean([seconds for _, seconds in loads], rates))
+        found.caveats.pop("slot_seconds", None)
+        found.caveats["rate"] = (
+            "n8n is overloaded, so the rate and the time per execution are those of this moment."
+        )
+
+
+def _processes(moment: Moment, found: Prefill) -> None:
     report, deployment = moment.report, moment.deployment
     busiest = max(report.flows, key=lambda flow: flow.arrivals_per_second or 0, default=None)
     concurrency = busiest.concurrency if busiest else deployment.concurrency
     if concurrency.value > 0 and deployment.mode == "queue":
         found.put("concurrency", concurrency.value, concurrency.origin)
     if deployment.mode == "regular":
-        found.caveats.append("n8n runs in regular mode. This plan is for the same load in queue mode.")
+        found.caveats["mode"] = (
+            "n8n runs in regular mode. This plan is for the same load in queue mode with PostgreSQL."
+        )
     if len(report.flows) > 1:
-        found.caveats.append("The rates of all queues are added up, as if one fleet served them.")
+        found.caveats["queues"] = "The rates of all queues are added up, as if the same workers served them."
     budget = report.budget
     pool = budget.pool_sizes.get("worker", deployment.pool_size) if budget else deployment.pool_size
     found.put("pool_size", pool.value, pool.origin)
@@ -85,7 +113,7 @@ def _fleet(moment: Moment, found: Prefill) -> None:
         found.put("mains", budget.processes.get("main") or None)
         found.put("webhooks", budget.processes.get("webhook"))
         found.put("pooler_size", budget.pooler_size)
-        found.put("other_connections", budget.others)
+        found.put("other_connections", budget.others + budget.beyond_pools)
         found.put("connection_limit", budget.limit)
         for role in ("main", "webhook"):
             if (own := budget.pool_sizes.get(role, pool)).value != pool.value:
@@ -117,7 +145,7 @@ def _sizes(moment: Moment, found: Prefill) -> None:
     found.put("retention_hours", retention.max_age_hours if retention.prune else 365 * 24, retention.origin)
     found.put("retention_count", retention.max_count if retention.prune else 0, retention.origin)
     if not retention.prune:
-        found.caveats.append("Pruning is off, so the disk is checked against a year of executions.")
+        found.caveats["retention_hours"] = "Pruning is off, so the disk is checked for a year of executions."
 
 
 def _hosts(moment: Moment, found: Prefill) -> None:

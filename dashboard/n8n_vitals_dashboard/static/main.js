@@ -38,7 +38,21 @@ function search(form) {
   refresh();
 }
 
+// What has been typed into the planner goes along to another time or range, also before it was sent.
+function carryInto(query) {
+  const form = document.querySelector("form[data-carry]");
+  for (const [name, value] of form ? new FormData(form) : []) {
+    if (name !== "at" && name !== "range") query.set(name, value);
+  }
+}
+
 document.addEventListener("click", ({ target }) => {
+  const link = target.closest(".ranges a");
+  if (link) {
+    const url = new URL(link.href);
+    carryInto(url.searchParams);
+    link.href = url;
+  }
   const button = target.closest("button");
   if (button?.id === "theme") switchTheme();
   else if (button?.matches("[data-copy], [data-copy-link]")) copy(button);
@@ -46,6 +60,7 @@ document.addEventListener("click", ({ target }) => {
 
 document.addEventListener("formdata", ({ target, formData }) => {
   if (target.id !== "time-form") return;
+  carryInto(formData);
   const at = withZone(formData.get("at"), Date.parse(target.dataset.latest));
   if (at.trim()) formData.set("at", at);
   else formData.delete("at");

@@ -38,9 +38,9 @@ def make_plan(load: Load) -> Plan:
         connections=load.connections(workers),
         first_limit=first.id if first else None,
         arithmetic=(
-            f"{load.rate:g} executions/s × {load.slot_seconds:g} s in a slot"
-            f" = {number(load.slots_busy)} slots busy",
-            f"{number(load.slots_busy)} slots ÷ {load.concurrency} per worker"
+            f"{load.rate:g} executions/s × {load.slot_seconds:g} s each"
+            f" = {counted(load.slots_busy, 'slot')} in use",
+            f"{counted(load.slots_busy, 'slot')} ÷ {load.concurrency} per worker"
             f" ÷ {percent(load.utilisation)} utilisation, rounded up"
             f" = {counted(load.workers_needed, 'worker')}",
         ),
@@ -62,8 +62,8 @@ def _summary(load: Load, workers: int, first: Check | None) -> str:
     fleet = f"{counted(workers, 'worker')} at concurrency {load.concurrency}"
     target = f"{load.rate:g} executions/s"
     if first is None:
-        return f"{target} needs {fleet}. No limit that grows with the rate was given to check against."
-    where = f", at about {number(first.max_rate)} executions/s" if first.max_rate else ""
+        return f"{target} needs {fleet}. No limit was given that a higher rate would reach."
+    where = f", which is reached at about {number(first.max_rate)} executions/s" if first.max_rate else ""
     if first.state == "exceeded":
         return f"{target} on {fleet} does not fit. The first limit is {first.subject}{where}."
     return f"{target} fits on {fleet}. The first limit is {first.subject}{where}."
@@ -73,18 +73,17 @@ def _caveats(load: Load) -> tuple[str, ...]:
     caveats = []
     if load.measured_rate is None:
         caveats.append(
-            f"No measured rate was given, so nothing shows that the slot time is still"
-            f" {duration(load.slot_seconds)} at this load. It usually rises with the load."
+            "Executions usually get slower as the load rises. No measured rate was given, so test that"
+            f" they still take {duration(load.slot_seconds)} at this rate."
         )
     elif load.rate > load.measured_rate * 1.05:
         caveats.append(
-            f"This is {number(load.rate / load.measured_rate)} times the measured rate of"
-            f" {number(load.measured_rate)} executions/s. The slot time was measured with about"
-            f" {number(load.measured_rate * load.slot_seconds)} slots busy, not {number(load.slots_busy)},"
-            " and usually rises with the load. Test at this rate before relying on it."
+            f"This is {number(load.rate / load.measured_rate)} times the highest rate so far, which is"
+            f" {number(load.measured_rate)} executions/s. Executions usually get slower as the load rises,"
+            f" so test that they still take {duration(load.slot_seconds)} at this rate."
         )
     caveats.append(
-        "CPU is not checked. A worker runs its executions on one thread, so workflows that compute"
-        " need a core for each worker, whatever the concurrency."
+        "CPU is not checked. A worker runs all its executions on one thread. If your workflows process a lot"
+        " of data, each worker needs a core of its own, and a higher concurrency does not help."
     )
     return tuple(caveats)

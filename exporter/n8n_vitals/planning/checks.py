@@ -73,8 +73,8 @@ def _slots(load: Load, workers: int) -> Check:
         title="Slots",
         subject="the number of slots",
         state=state,
-        arithmetic=f"{counted(workers, 'worker')} × {load.concurrency} = {slots:,} slots,"
-        f" of which {number(load.slots_busy)} are busy",
+        arithmetic=f"{counted(workers, 'worker')} × {load.concurrency} = {counted(slots, 'slot')},"
+        f" with {number(load.slots_busy)} in use",
         needed=load.slots_busy,
         limit=slots,
         max_rate=load.capacity(workers),
@@ -91,16 +91,20 @@ def _connections(load: Load, workers: int) -> Check:
     ]
     if load.pooler_size:
         terms = [f"{load.pooler_size} for PgBouncer"]
-    terms += [f"{load.other_connections} others", f"{load.connection_headroom} headroom"]
+    terms += [f"{load.other_connections} for other clients", f"{load.connection_headroom} kept free"]
     state = _state(needed, limit)
     max_rate, advice = None, ""
     if limit is not None and not load.pooler_size:
         fit = max(0, (limit - load.connections(0)) // load.pool_size)
         max_rate = load.capacity(fit) * (1 if load.workers else load.utilisation)
-        advice = f"There is room for {counted(fit, 'worker')}."
+        advice = (
+            f"PostgreSQL has enough connections for up to {counted(fit, 'worker')}."
+            if fit
+            else "With these pool sizes, PostgreSQL does not have enough connections for even one worker."
+        )
         if state == "exceeded":
             advice += (
-                " Do not add more: run fewer workers at a higher concurrency, put PgBouncer in front,"
+                " Run fewer workers with a higher concurrency, put PgBouncer in front of PostgreSQL,"
                 f" or raise the limit by {needed - limit:,}."
             )
     elif limit is not None and state == "exceeded":
@@ -144,9 +148,10 @@ def _host(load: Load, workers: int, host: Host) -> Check:
     elif ceiling and load.capacity(workers) > ceiling:
         state = "near"
         advice = (
-            f"While a backlog drains, full workers send it {percent(load.capacity(workers) / ceiling)}"
-            " of its limit. Retry with a delay, or keep to"
-            f" {counted(max(1, int(ceiling * load.slot_seconds)), 'slot')} in all."
+            "While the workers catch up on a backlog, they send it"
+            f" {percent(load.capacity(workers) / ceiling)} of its limit."
+            " Retry calls after a delay, or run at most"
+            f" {counted(max(1, int(ceiling * load.slot_seconds)), 'execution')} at a time."
         )
     return Check(
         id=f"host:{host.name}",
@@ -180,8 +185,9 @@ def _memory(load: Load) -> Check:
         per_slot = load.payload_size * PAYLOAD_COPIES
         needed = WORKER_BASE_BYTES + load.concurrency * per_slot
         arithmetic = (
-            f"{size(WORKER_BASE_BYTES)} idle + {load.concurrency} slots × {size(load.payload_size)}"
-            f" × {PAYLOAD_COPIES} copies = {size(needed)} a worker"
+            f"{size(WORKER_BASE_BYTES)} when idle + {counted(load.concurrency, 'execution')}"
+            f" × {size(load.payload_size)}"
+            f" × {PAYLOAD_COPIES} copies = {size(needed)} for each worker"
         )
         if load.worker_memory and needed > load.worker_memory:
             fit = (load.worker_memory - WORKER_BASE_BYTES) // per_slot
@@ -215,7 +221,7 @@ def _redis(load: Load) -> Check:
         title="Redis memory",
         subject="Redis's memory",
         state=state,
-        arithmetic=f"{size(REDIS_BASE_BYTES)} + {counted(jobs, 'job')} (an hour with no worker"
+        arithmetic=f"{size(REDIS_BASE_BYTES)} + {counted(jobs, 'job')} (those of one hour without workers"
         f"{', and the burst' if load.burst else ''}) × {size(JOB_BYTES)} = {size(needed)}",
         unit="bytes",
         needed=needed,
@@ -229,20 +235,24 @@ def _redis(load: Load) -> Check:
 def _disk(load: Load) -> Check:
     each, average = load.stored_size or load.payload_size, load.average_rate or load.rate
     retention_seconds = load.retention_hours * 3600
-    kept = min(average * retention_seconds, load.retention_count or float("inf"))
+    by_age = average * retention_seconds
+    kept = min(by_age, load.retention_count or float("inf"))
     unpruned = average * PRUNING_DELAY_SECONDS
     needed, max_rate, arithmetic = None, None, ""
     if each:
         needed = (kept + unpruned) * each
         arithmetic = (
-            f"({number(kept)} executions kept + {number(unpruned)} not yet pruned) × {size(each)}"
-            f" = {size(needed)}; {size(average * 86400 * each)} written a day"
+            f"{average:g} executions/s ({'the average' if load.average_rate else 'the peak'} rate)"
+            f" × {load.retention_hours:g} hours = {counted(by_age, 'execution')}"
+            + (f", of which pruning keeps {number(kept)}. " if kept < by_age else ". ")
+            + f"({number(kept)} kept + {number(unpruned)} waiting to be pruned) × {size(each)}"
+            f" = {size(needed)}. n8n writes {size(average * 86400 * each)} a day."
         )
     if each and load.disk_size:
         room = load.disk_size / each
-        by_age = room / (retention_seconds + PRUNING_DELAY_SECONDS)
-        by_count = (room - load.retention_count) / PRUNING_DELAY_SECONDS if load.retention_count else 0.0
-        max_rate = max(by_age, by_count) * load.rate / average
+        rate_by_age = room / (retention_seconds + PRUNING_DELAY_SECONDS)
+        rate_by_count = (room - load.retention_count) / PRUNING_DELAY_SECONDS if load.retention_count else 0.0
+        max_rate = max(rate_by_age, rate_by_count) * load.rate / average
     state = _state(needed, load.disk_size)
     return Check(
         id="disk",
@@ -267,26 +277,27 @@ def _burst(load: Load, workers: int) -> Check:
     wait, max_rate, arithmetic, advice = None, None, "", ""
     if load.burst and capacity <= load.rate:
         state, max_rate = "exceeded", capacity
-        arithmetic = f"{number(capacity)}/s leave and {load.rate:g}/s arrive, so the backlog never drains"
+        arithmetic = f"{number(capacity)}/s leave and {load.rate:g}/s arrive, so the queue never empties"
     elif load.burst:
         wait = load.burst / capacity
         state = _state(wait, load.max_wait_seconds)
         arithmetic = (
-            f"{counted(load.burst, 'job')} ÷ {number(capacity)}/s = {duration(wait)} for the last to start;"
-            f" ÷ {number(capacity - load.rate)}/s to spare"
+            f"{counted(load.burst, 'job')} ÷ {number(capacity)}/s = {duration(wait)}"
+            " until the last one starts;"
+            f" ÷ {number(capacity - load.rate)}/s of spare capacity"
             f" = {duration(load.burst / (capacity - load.rate))} until the queue is empty"
         )
     if load.burst and state == "exceeded":
         wanted = max(load.burst / load.max_wait_seconds, load.rate / load.utilisation)
         tight = min(ceilings, key=lambda name: ceilings[name], default=None)
         if tight is not None and ceilings[tight] < wanted:
-            advice = f"More workers cannot meet the wait limit: {tight} sets the pace. Spread the burst out."
+            advice = f"More workers cannot help, because {tight} is the limit. Spread the burst over time."
         else:
             more = whole(wanted / load.capacity(1))
             advice = f"{counted(more, 'worker')} would meet the wait limit, if the other limits allow them."
     return Check(
         id="burst",
-        title="Draining a burst",
+        title="A burst of jobs",
         subject="the wait limit in a burst",
         state=state,
         arithmetic=arithmetic,

@@ -2,32 +2,16 @@
 
 import math
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from n8n_vitals.model.units import size
+from n8n_vitals.planning.typed import Count, Number, Share, Size
 
 MAX_WORKERS = 10_000
 MAX_HOSTS = 20
-
-_BYTE_SIZE = TypeAdapter(ByteSize)
-
-
-def _parse_size(value: object) -> int:
-    """pydantic reads the first size in a text and ignores the rest, so `1,5GB` would be one byte."""
-    text = str(value).strip().removesuffix("B").removesuffix("b").removesuffix("i")
-    try:
-        float(text.rstrip("kKmMgGtTpP"))
-        return int(_BYTE_SIZE.validate_python(_with_unit(str(value).strip())))
-    except ValueError:
-        raise ValueError("should be a size such as 200kB, 1.5GB or 512Mi") from None
-
-
-def _with_unit(text: str) -> str:
-    """Kubernetes writes `512Mi` and Docker `2g`."""
-    return text + "B" if text[-1] in "ikKmMgGtTpP" else text
-
-
-Size = Annotated[int, BeforeValidator(_parse_size)]
+SIZE_FIELDS = ("payload_size", "worker_memory", "redis_memory", "stored_size", "disk_size")
 
 
 class _Figures(BaseModel):
@@ -36,103 +20,152 @@ class _Figures(BaseModel):
 
 class Host(_Figures):
     name: str = Field(min_length=1, max_length=253, title="Host")
-    calls: float = Field(1, ge=0.000001, le=100_000, title="Calls per execution")
-    seconds: float | None = Field(None, ge=0.0001, le=86_400, title="Seconds a call")
-    max_concurrent: int | None = Field(None, gt=0, le=1_000_000, title="Limit: at once")
-    max_rate: float | None = Field(None, ge=0.0001, le=1_000_000, title="Limit: per second")
+    calls: Number = Field(1, ge=0.000001, le=100_000, title="Calls per execution")
+    seconds: Number | None = Field(None, ge=0.0001, le=86_400, title="Seconds per call")
+    max_concurrent: Count | None = Field(None, gt=0, le=1_000_000, title="Limit: calls at once")
+    max_rate: Number | None = Field(None, ge=0.0001, le=1_000_000, title="Limit: calls per second")
 
 
 class Load(_Figures):
-    rate: float = Field(
-        ge=0.0001, le=100_000, title="Peak rate", description="Executions a second at the peak."
+    rate: Number = Field(
+        ge=0.0001, le=100_000, title="Peak rate", description="Executions per second at the busiest time."
     )
-    slot_seconds: float = Field(
-        ge=0.001, le=86_400, title="Slot time", description="Mean seconds that a job holds a slot."
+    slot_seconds: Number = Field(
+        ge=0.001,
+        le=86_400,
+        title="Time per execution",
+        description="Seconds that an execution keeps a worker's slot, on average.",
     )
-    concurrency: int = Field(10, gt=0, le=1000, title="Concurrency", description="Slots of one worker.")
-    utilisation: float = Field(
-        0.8, ge=0.05, le=0.95, title="Utilisation", description="Share of the slots to use at the peak."
+    concurrency: Count = Field(
+        10, gt=0, le=1000, title="Concurrency", description="Executions that one worker runs at a time."
     )
-    workers: int | None = Field(
-        None, gt=0, le=MAX_WORKERS, title="Workers", description="Check this fleet instead of sizing one."
+    utilisation: Share = Field(
+        0.8,
+        ge=0.05,
+        le=0.95,
+        title="Utilisation",
+        description="How full the workers may be at the peak, such as 0.8 or 80%.",
     )
-    measured_rate: float | None = Field(
-        None, ge=0.0001, le=100_000, title="Measured rate", description="The highest rate seen so far."
+    workers: Count | None = Field(
+        None,
+        gt=0,
+        le=MAX_WORKERS,
+        title="Workers",
+        description="Checks this number of workers. Leave it out to have it worked out.",
+    )
+    measured_rate: Number | None = Field(
+        None,
+        ge=0.0001,
+        le=100_000,
+        title="Measured rate",
+        description="The most executions per second that n8n has finished so far.",
     )
 
-    mains: int = Field(1, gt=0, le=100, title="Mains", description="Main processes.")
-    webhooks: int = Field(0, ge=0, le=1000, title="Webhook processes", description="Those of `n8n webhook`.")
-    pool_size: int = Field(2, gt=0, le=1000, title="Pool size", description="DB_POSTGRESDB_POOL_SIZE.")
-    main_pool_size: int | None = Field(
+    mains: Count = Field(1, gt=0, le=100, title="Mains", description="The number of main processes.")
+    webhooks: Count = Field(
+        0, ge=0, le=1000, title="Webhook processes", description="The number of `n8n webhook` processes."
+    )
+    pool_size: Count = Field(
+        2,
+        gt=0,
+        le=1000,
+        title="Pool size",
+        description="Connections of each process: DB_POSTGRESDB_POOL_SIZE.",
+    )
+    main_pool_size: Count | None = Field(
         None, gt=0, le=1000, title="Main's pool", description="The pool size on main, where it differs."
     )
-    webhook_pool_size: int | None = Field(
+    webhook_pool_size: Count | None = Field(
         None,
         gt=0,
         le=1000,
         title="Webhook processes' pool",
         description="The pool size on webhook processes, where it differs.",
     )
-    pooler_size: int | None = Field(
+    pooler_size: Count | None = Field(
         None,
         gt=0,
         le=100_000,
         title="PgBouncer's pool",
         description="PgBouncer's pool size. It counts in place of n8n's pools.",
     )
-    other_connections: int = Field(
-        0, ge=0, le=100_000, title="Other connections", description="Held by other applications."
+    other_connections: Count = Field(
+        0,
+        ge=0,
+        le=100_000,
+        title="Other connections",
+        description="Connections that other applications hold.",
     )
-    connection_headroom: int = Field(
-        10, ge=0, le=100_000, title="Headroom", description="Connections to keep free."
+    connection_headroom: Count = Field(
+        10,
+        ge=0,
+        le=100_000,
+        title="Kept free",
+        description="Connections to keep free for restarts and administrators.",
     )
-    connection_limit: int | None = Field(
-        None, gt=0, le=262_143, title="Connection limit", description="max_connections less reserved slots."
+    connection_limit: Count | None = Field(
+        None,
+        gt=0,
+        le=262_143,
+        title="Connection limit",
+        description="max_connections minus the reserved connections.",
     )
 
     payload_size: Size | None = Field(
-        None, gt=0, le=10**10, title="Payload", description="Data of one execution, such as 200kB."
+        None,
+        gt=0,
+        le=10**10,
+        title="Data per execution",
+        description="What one execution holds in memory, such as 200kB.",
     )
     worker_memory: Size | None = Field(
-        None, ge=10**7, le=10**13, title="Worker memory", description="Limit of one worker, such as 2GB."
+        None,
+        ge=10**7,
+        le=10**13,
+        title="Worker memory",
+        description="The memory limit of one worker, such as 2GB.",
     )
     redis_memory: Size | None = Field(
-        None, ge=10**6, le=10**13, title="Redis memory", description="Its maxmemory, such as 256MB."
+        None, ge=10**6, le=10**13, title="Redis memory", description="Redis's maxmemory, such as 256MB."
     )
 
-    average_rate: float | None = Field(
+    average_rate: Number | None = Field(
         None,
         ge=0.0001,
         le=100_000,
         title="Average rate",
-        description="Executions a second over a day; the peak rate if left out.",
+        description="Executions per second over a whole day. If left out, the peak rate is used.",
     )
     stored_size: Size | None = Field(
         None,
         gt=0,
         le=10**10,
         title="Stored per execution",
-        description="On disk, on average; the payload if left out.",
+        description="The average size on disk. If left out, the data per execution is used.",
     )
-    retention_hours: float = Field(
-        336, gt=0, le=876_000, title="Retention hours", description="EXECUTIONS_DATA_MAX_AGE."
+    retention_hours: Number = Field(
+        336,
+        gt=0,
+        le=876_000,
+        title="Retention hours",
+        description="How long executions are kept: EXECUTIONS_DATA_MAX_AGE.",
     )
-    retention_count: int = Field(
+    retention_count: Count = Field(
         10_000,
         ge=0,
         le=10**10,
         title="Retention count",
-        description="EXECUTIONS_DATA_PRUNE_MAX_COUNT; 0 is no limit.",
+        description="How many are kept: EXECUTIONS_DATA_PRUNE_MAX_COUNT. 0 means no limit.",
     )
     disk_size: Size | None = Field(
-        None, ge=10**7, le=10**16, title="Disk", description="Room for executions, such as 50GB."
+        None, ge=10**7, le=10**16, title="Disk", description="The disk space for executions, such as 50GB."
     )
 
-    burst: int | None = Field(
+    burst: Count | None = Field(
         None, gt=0, le=10**8, title="Burst", description="Jobs that arrive at once, on top of the peak."
     )
-    max_wait_seconds: float = Field(
-        120, gt=0, le=30 * 86_400, title="Wait limit", description="Seconds that a job may wait."
+    max_wait_seconds: Number = Field(
+        120, ge=0.001, le=30 * 86_400, title="Wait limit", description="Seconds that a job may wait."
     )
 
     hosts: tuple[Host, ...] = Field((), max_length=MAX_HOSTS, title="Hosts")
@@ -174,21 +207,29 @@ class LoadError(ValueError):
         """By field, as in `rate` or `hosts.0.calls`. Each reads on from the field's name."""
 
 
-def parse_load(values: Mapping[str, Any]) -> Load:
-    """From figures as typed. Raises LoadError for any that cannot be planned with."""
+def parse_load(values: Mapping[str, Any], context: str | None = None) -> Load:
+    """From figures as typed. Raises LoadError with every one that cannot be planned with."""
+    problems: dict[str, str] = {}
     try:
-        load = Load.model_validate(values)
+        load = Load.model_validate(values, context=context)
     except ValidationError as error:
-        raise LoadError({".".join(map(str, e["loc"])): _problem(e) for e in error.errors()}) from None
-    problems = _contradictions(load)
-    if problems:
+        problems = {".".join(map(str, e["loc"])): _problem(e) for e in error.errors()}
+        wrong = {name.partition(".")[0] for name in problems}
+        if wrong & {"rate", "slot_seconds", "concurrency", "utilisation"}:
+            raise LoadError(problems) from None
+        load = Load.model_validate({name: value for name, value in values.items() if name not in wrong})
+    if problems := problems | _contradictions(load):
         raise LoadError(problems)
     return load
 
 
 def _problem(error: Mapping[str, Any]) -> str:
-    context = error.get("ctx", {})
+    context, name = error.get("ctx", {}), error["loc"][-1]
     for bound, words in (("gt", "more than"), ("ge", "at least"), ("le", "at most")):
+        if bound in context and name in SIZE_FIELDS:
+            return f"should be {words} {size(context[bound])}; a number without a unit counts bytes"
+        if bound in context and name == "utilisation":
+            return f"should be {words} {context[bound]}, which you can also write as {context[bound]:.0%}"
         if bound in context:
             return f"should be {words} {context[bound]:,f}".rstrip("0").rstrip(".")
     problems = {
@@ -206,8 +247,8 @@ def _contradictions(load: Load) -> dict[str, str]:
     problems = {}
     if load.workers_needed > MAX_WORKERS:
         problems["rate"] = (
-            f"would need {load.workers_needed:,} workers at this slot time, more than the {MAX_WORKERS:,}"
-            " that can be planned for; the rate is per second and the slot time is in seconds"
+            f"would need {load.workers_needed:,} workers, more than the {MAX_WORKERS:,}"
+            " that can be planned for"
         )
     if load.average_rate and load.average_rate > load.rate:
         problems["average_rate"] = "should not be above the peak rate"
