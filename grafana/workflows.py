@@ -14,7 +14,11 @@ _ERRORS = 'status="error"'
 
 
 def build() -> Dashboard:
-    rows = {"All workflows": [_table()], f"The top {SHOWN} of each chart": _charts()}
+    rows = {
+        "All workflows": [_table()],
+        f"The top {SHOWN} of each chart": _charts(),
+        "Language models": [_model_table(), *_model_charts()],
+    }
     # In Prometheus 2, a plain dot would leave out a workflow with a line break in its name.
     workflow = choice("workflow", raw("workflow_info"), "workflow_name").all_value("(?s).+")
     description = "Which n8n workflows hold the slots, wait, fail and store the most."
@@ -25,7 +29,7 @@ def _named(expr: str) -> str:
     """Keeps the chosen workflows and adds their names. Just after a rename there may be two; one is taken."""
     names = gauge("workflow_info", 'workflow_name=~"$workflow"')
     name = f"topk without (workflow_name) (1, {names})"
-    return f"({expr}) * ignoring (workflow_name) group_left (workflow_name) {name}"
+    return f"({expr}) * ignoring (workflow_name, model) group_left (workflow_name) {name}"
 
 
 def _top(expr: str, ranking: str) -> Line:
@@ -103,5 +107,61 @@ def _charts() -> list[Panel]:
             _top(rate("workflow_stored_bytes_total"), total("workflow_stored_bytes_total")),
             width=12,
             stacked=True,
+        ),
+    ]
+
+
+def _model_table() -> Panel:
+    def tokens(direction: str) -> str:
+        return _named(summed("direction", total("llm_tokens_total", f'direction="{direction}"')))
+
+    def of_calls(name: str) -> str:
+        return _named(f"{total(name)} / ({total('llm_calls_total')} > 0)")
+
+    return figures(
+        "Which use language models?",
+        "Estimated is the share of calls whose tokens were not counted. Cost needs prices in VITALS_CONFIG.",
+        {"job": "Job", "workflow_name": "Workflow", "model": "Model"},
+        Column("Tokens in", tokens("input"), units.Short),
+        Column("Tokens out", tokens("output"), units.Short),
+        Column("Cost", _named(total("llm_cost_total")), units.Short),
+        Column("Calls", _named(f"round({total('llm_calls_total')})"), units.Short),
+        Column("Failed", of_calls("llm_failed_calls_total"), units.PercentUnit),
+        Column("Mean time", of_calls("llm_call_seconds_total"), units.Seconds),
+        Column("Estimated", of_calls("llm_estimated_calls_total"), units.PercentUnit),
+        height=7,
+    )
+
+
+def _model_charts() -> list[Panel]:
+    def by_model(name: str) -> str:
+        return summed("workflow_id, workflow_name", _named(rate(name)))
+
+    def tokens(over: Callable[[str], str]) -> str:
+        return summed("model, direction", over("llm_tokens_total"))
+
+    calls = f"({by_model('llm_calls_total')} > 0)"
+    return [
+        chart(
+            "Which use the most tokens?",
+            "Input and output tokens a second, over all models.",
+            units.CountsPerSecond,
+            _top(tokens(rate), tokens(total)),
+            width=8,
+            stacked=True,
+        ),
+        chart(
+            "Which model has become slower?",
+            "The mean time of a call.",
+            units.Seconds,
+            Line("{{model}}", f"{by_model('llm_call_seconds_total')} / {calls}"),
+            width=8,
+        ),
+        chart(
+            "Which model fails?",
+            "The share of calls that end in an error, also where a retry or continue-on-error hides it.",
+            units.PercentUnit,
+            Line("{{model}}", f"{by_model('llm_failed_calls_total')} / {calls}"),
+            width=8,
         ),
     ]

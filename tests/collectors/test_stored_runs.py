@@ -7,7 +7,7 @@ import pytest
 
 from lab.processes import wait_for
 from n8n_vitals.collectors.tables import payloads
-from tests.collectors.staging import HTTP, flatted, grant, on_both_databases
+from tests.collectors.staging import HTTP, flatted, grant, on_both_databases, payload
 
 pytestmark = pytest.mark.servers
 
@@ -192,3 +192,35 @@ def test_sizes_add_up_and_the_last_day_is_estimated_by_workflow(database, on_pos
     assert entity.last_vacuum_at == about(time.time(), abs=300)
     assert reading.last_day_executions == about(9000, rel=0.02)
     assert reading.last_day_bytes == about({"large": 3_000_000, "small": 1_230_000}, rel=0.05)
+
+
+@on_both_databases
+def test_weights_make_up_for_every_run_that_the_sample_left_out(database, watching):
+    watching.read("tables")
+    names = [f"w{n}" for n in range(30)]
+    stood_for = Counter()
+    for batch in (names, names[:15], names[15:]):
+        for name in batch:
+            database.store(database.add(name, count=2))
+        reading = watching.read("tables")["payloads"]
+        for trace in reading.traces:
+            stood_for[trace.execution.workflow_id] += reading.weights.get(trace.execution.workflow_id, 1)
+    assert stood_for == dict.fromkeys(names, 4)
+
+
+@on_both_databases
+def test_a_timeout_counts_as_a_failure_and_a_stop_does_not(database, watching):
+    database.workflow("limited", settings={"executionTimeout": 5})
+    database.workflow("other")
+    watching.read("tables")
+    database.add("limited", "canceled", run=5)
+    database.add("limited", "canceled", run=2)
+    for how in ("because it timed out", "manually"):
+        stored = payload({}, error={"message": f"The execution was cancelled {how}"})
+        database.store(database.add("other", "canceled"), stored)
+    reading = watching.executions()
+    assert [run.failed for run in reading.finished] == [True, False, True, False]
+    assert [(t.workflow_id, t.failed, t.canceled) for t in reading.tallies] == [
+        ("limited", 1, 2),
+        ("other", 1, 2),
+    ]

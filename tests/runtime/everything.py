@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from n8n_vitals.model.deployment import BacklogWindow, Deployment, Figure, HostLimit, Mute
+from n8n_vitals.model.deployment import BacklogWindow, Deployment, Figure, HostLimit, ModelPrice, Mute
 from n8n_vitals.model.history import Change
 from n8n_vitals.model.readings import Failure, Gap, Sample
 from n8n_vitals.model.readings.connections import (
@@ -63,14 +63,19 @@ DEPLOYMENT = Deployment(
     backlog_windows=(BacklogWindow((0,), 60, 120, "UTC", ("acme nightly",)),),
     mutes=(Mute("oversized_payloads", "acme archive", "acme accepts this"),),
     host_limits={"limited.acme.example": HostLimit(4)},
+    model_prices={"acme-model": ModelPrice(1.0, 4.0)},
 )
 WORKFLOWS = WorkflowsReading(
     (Workflow("w1", NAME, True, "v1", steps=(Step(NODE, "n8n-nodes-acme.call", host=HOST),)),)
 )
 
 _RUN = Execution(7, "w1", "error", "webhook", T0 - 9, T0 - 3, T0 - 1, 1.0)
+_MODEL = {"model": "acme-model", "credential": "acme key", "input_tokens": 900, "output_tokens": 80}
 _TRACE = Trace(
-    _RUN, 0.01, (NodeTrace(NODE, "n8n-nodes-acme.call", "call", 2.0, host=HOST, code="429"),), "node"
+    _RUN,
+    0.01,
+    (NodeTrace(NODE, "n8n-nodes-acme.call", "call", 2.0, host=HOST, code="429", **_MODEL),),
+    "node",
 )
 _QUEUE = Queue(
     *("jobs", 12, 2, False, {50: 2, 100: 10}, {100: 2}, 40.0, {50: 1.0, 100: 40.0}, 3.0),

@@ -6,6 +6,7 @@ from flask import Blueprint, abort, render_template, request
 
 from n8n_vitals_dashboard.context import look, source
 from n8n_vitals_dashboard.pages import runs
+from n8n_vitals_dashboard.pages.model_use import model_rows
 from n8n_vitals_dashboard.pages.totals import (
     BUCKET_LABELS,
     Row,
@@ -53,6 +54,7 @@ def page() -> str:
         totals=totals,
         called=parents_by_workflow(moment.snapshot),
         search=search,
+        models=model_rows(rows, moment.deployment),
         max_search_length=MAX_SEARCH_LENGTH,
         sort=sort,
         buckets=BUCKET_LABELS,
@@ -93,6 +95,7 @@ def one(workflow_id: str) -> str:
         parents=parents_by_workflow(moment.snapshot).get(workflow_id, []),
         is_called=any(run.mode == "integrated" for run in sample.executions),
         targets={step.name: step.target_workflow_id for step in steps if step.target_workflow_id},
+        models=model_rows([row], moment.deployment),
         load=load,
         usual={node.name: node.baseline_seconds for node in load.nodes} if load else {},
         buckets=BUCKET_LABELS,

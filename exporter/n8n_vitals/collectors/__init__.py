@@ -20,6 +20,7 @@ from n8n_vitals.collectors.tables.base import Tables
 from n8n_vitals.collectors.tables.executions import ExecutionsCollector
 from n8n_vitals.collectors.tables.payloads import PayloadsCollector, Tracer
 from n8n_vitals.collectors.tables.storage import StorageCollector
+from n8n_vitals.collectors.tables.timeouts import Timeouts
 from n8n_vitals.collectors.tables.workflows import WorkflowsCollector
 from n8n_vitals.model.deployment import Deployment
 from n8n_vitals.settings import Settings, SqliteTarget
@@ -90,9 +91,10 @@ def _sqlite_runner(target: SqliteTarget, deployment: Deployment, queued: QueuedE
 def _on_tables(tables: Tables, deployment: Deployment, queued: QueuedExecutions) -> list[Collector]:
     clock, latest = N8nClock(), LatestExecutions()
     tracer = Tracer(tables) if deployment.read_payloads else None
+    timeouts = Timeouts(deployment.execution_timeout_seconds, tracer)
     return [
-        WorkflowsCollector(tables),
-        ExecutionsCollector(tables, clock, queued, latest, read_payloads=deployment.read_payloads),
+        WorkflowsCollector(tables, timeouts),
+        ExecutionsCollector(tables, clock, queued, latest, timeouts, read_payloads=deployment.read_payloads),
         *([PayloadsCollector(tables, tracer, latest)] if tracer else []),
         BackfillCollector(tables, tracer, clock, latest),
         StorageCollector(tables, clock, deployment),

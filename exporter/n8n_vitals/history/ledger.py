@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from n8n_vitals.model.deployment import Deployment
 from n8n_vitals.model.history import Totals, WorkflowTotal
+from n8n_vitals.model.model_use import ModelUse
 from n8n_vitals.model.readings import Sample
 from n8n_vitals.model.readings.executions import ExecutionsReading
 from n8n_vitals.model.running_totals import RunningTotals, increments
@@ -70,4 +71,9 @@ def _difference(workflow_id: str, now: RunningTotals, then: RunningTotals) -> Wo
         wait_buckets=_subtracted(now.wait_buckets, then.wait_buckets),
         run_buckets=_subtracted(now.run_buckets, then.run_buckets),
         last_success_at=now.last_success_at,
+        models={
+            model: ModelUse(*figures).plus(ModelUse(*then.models.get(model, ())), -1)
+            for model, figures in now.models.items()
+            if figures[0] > then.models.get(model, [0])[0]
+        },
     )

@@ -21,6 +21,10 @@ _NAMES: dict[str | tuple[str, str], str] = {
     "type": "type",
     "host": "host",
     "host_limits": "host",
+    "model": "model",
+    "models": "model",
+    "model_prices": "model",
+    "credential": "credential",
     "address": "address",
     "client_address": "address",
     "user": "user",
@@ -46,7 +50,7 @@ _NAMES: dict[str | tuple[str, str], str] = {
 }
 """The kind of name that a key holds, by the key alone or under its parent."""
 
-_KEYED_BY_NAME = ("max_wait_by_workflow", "host_limits")
+_KEYED_BY_NAME = ("max_wait_by_workflow", "host_limits", "models", "model_prices")
 
 _VOCABULARY = {
     *("kind", "id", "name", "source", "sources", "collector", "fresh", "finding", "setting", "timezone"),

@@ -60,6 +60,14 @@ class HostLimit:
 
 
 @dataclass(frozen=True, slots=True)
+class ModelPrice:
+    """Of a million tokens, in the operator's currency."""
+
+    input: float = 0.0
+    output: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
 class Retention:
     """n8n's pruning settings. Main applies them, and its environment may differ from ours."""
 
@@ -98,6 +106,10 @@ class Deployment:
     lock_duration_seconds: float = 60.0
     lock_renew_seconds: float = 10.0
     execution_timeout_seconds: int | None = None
+    runner_concurrency: Figure = Figure(10)
+    """The tasks that one task runner takes at once."""
+    runners_enabled: bool = False
+    """N8N_RUNNERS_ENABLED, which only 1.x reads: 2.x always has runners."""
     saves_successes: bool = True
     retention: Retention = Retention()
     given: tuple[str, ...] = ()
@@ -120,6 +132,7 @@ class Deployment:
     backlog_windows: tuple[BacklogWindow, ...] = ()
     mutes: tuple[Mute, ...] = ()
     host_limits: dict[str, HostLimit] = field(default_factory=dict)
+    model_prices: dict[str, ModelPrice] = field(default_factory=dict)
     deadlines: tuple[Deadline, ...] = ()
 
     @property

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from n8n_vitals.model.model_use import ModelUse
 from n8n_vitals.model.readings.executions import Execution, Trace
 from n8n_vitals.model.report import Finding
 from n8n_vitals.model.run_log import RunLog
@@ -40,6 +41,8 @@ class WorkflowTotal:
     """Both: a count for each of BUCKETS_SECONDS and one for infinity; not cumulative."""
     last_success_at: float | None
     """As known at the end of the range; it may lie before the start."""
+    models: dict[str, ModelUse] = field(default_factory=dict)
+    """By language model, for those that it called in the range."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,9 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from n8n_vitals.model.deployment import Deployment
+from n8n_vitals.model.model_use import OTHER_MODELS, ModelUse, model_uses
 from n8n_vitals.model.readings import Reading
-from n8n_vitals.model.readings.executions import BUCKETS_SECONDS, ExecutionsReading, Tally
+from n8n_vitals.model.readings.executions import BUCKETS_SECONDS, ExecutionsReading, PayloadsReading, Tally
 from n8n_vitals.model.readings.queue import QueueReading
+
+MAX_MODELS = 10
+"""For one workflow. An expression can choose any number of them."""
+
+_NO_USE = ModelUse()
 
 
 def _empty_buckets() -> list[int]:
@@ -28,6 +34,8 @@ class RunningTotals:
     last_success_at: float | None = None
     changed_at: float | None = None
     """When any total last rose; None while all are zero."""
+    models: dict[str, list[float]] = field(default_factory=dict)
+    """By language model, the figures of a ModelUse."""
 
     def add(self, increment: "Increment", at: float) -> None:
         tally = increment.tally
@@ -46,6 +54,10 @@ class RunningTotals:
             self.run_buckets[index] += count
         if tally.last_success_at is not None:
             self.last_success_at = max(self.last_success_at or 0, round(tally.last_success_at, 3))
+        if increment.model is not None:
+            has_room = increment.model in self.models or len(self.models) < MAX_MODELS
+            model = increment.model if has_room else OTHER_MODELS
+            self.models[model] = list(ModelUse(*self.models.get(model, ())).plus(increment.model_use))
         if increment.activity:
             self.changed_at = float(round(at))
 
@@ -54,18 +66,24 @@ class RunningTotals:
 class Increment:
     tally: Tally
     slot_seconds: float = 0.0
+    model: str | None = None
+    model_use: ModelUse = _NO_USE
 
     @property
     def activity(self) -> float:
         """A rough weight for ranking workflows. Zero only if it adds to no total."""
         tally = self.tally
         runs = tally.succeeded + tally.failed + tally.crashed + tally.canceled
-        return runs + self.slot_seconds + bool(tally.wait_buckets or tally.run_buckets or tally.stored_bytes)
+        other = tally.wait_buckets or tally.run_buckets or tally.stored_bytes or self.model
+        return runs + self.slot_seconds + bool(other)
 
 
 def increments(reading: Reading | None, deployment: Deployment) -> Iterator[Increment]:
     if isinstance(reading, ExecutionsReading):
         yield from map(Increment, reading.tallies)
+    elif isinstance(reading, PayloadsReading):
+        for workflow_id, model, use in model_uses(reading):
+            yield Increment(Tally(workflow_id), model=model, model_use=use)
     for workflow_id, slots, elapsed_seconds in _slots_held(reading, deployment):
         # A sighting says nothing about the outage that came before it.
         yield Increment(Tally(workflow_id), slots * min(elapsed_seconds, 3 * deployment.interval_seconds))

@@ -118,6 +118,11 @@ def load_settings(environment: Mapping[str, str]) -> Settings:
         lock_duration_seconds=n8n.queue_worker_lock_duration / 1000,
         lock_renew_seconds=n8n.queue_worker_lock_renew_time / 1000,
         execution_timeout_seconds=n8n.executions_timeout if n8n.executions_timeout > 0 else None,
+        runner_concurrency=Figure(
+            n8n.n8n_runners_max_concurrency,
+            "configured" if n8n.given("N8N_RUNNERS_MAX_CONCURRENCY") else "assumed",
+        ),
+        runners_enabled=n8n.n8n_runners_enabled,
         saves_successes=n8n.executions_data_save_on_success == "all",
         retention=_retention(n8n),
         given=tuple(filter(n8n.given, ("EXECUTIONS_TIMEOUT", "EXECUTIONS_DATA_SAVE_ON_SUCCESS"))),
@@ -136,6 +141,7 @@ def load_settings(environment: Mapping[str, str]) -> Settings:
         backlog_windows=policy.windows(),
         mutes=policy.mutes(),
         host_limits=policy.limits_by_host(),
+        model_prices=policy.prices(),
         deadlines=policy.deadlines(),
     )
     return Settings(

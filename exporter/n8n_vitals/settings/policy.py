@@ -21,7 +21,7 @@ from pydantic import (
 )
 
 from n8n_vitals.diagnosis.findings import FINDING_TITLES
-from n8n_vitals.model.deployment import BacklogWindow, HostLimit, Mute
+from n8n_vitals.model.deployment import BacklogWindow, HostLimit, ModelPrice, Mute
 from n8n_vitals.model.schedules import Deadline
 from n8n_vitals.settings.errors import SettingsError, expectation
 from n8n_vitals.settings.files import read_text
@@ -139,6 +139,11 @@ class _HostLimit(_Table):
     calls_per_second: AboveZero | None = None
 
 
+class _ModelPrice(_Table):
+    input: float = Field(ge=0)
+    output: float = Field(ge=0)
+
+
 class Policy(_Table):
     max_wait_seconds: dict[str, AboveZero] = {}
     expected_backlog: list[_Window] = []
@@ -148,6 +153,7 @@ class Policy(_Table):
     memory_limit: dict[Role, Annotated[int, BeforeValidator(size_bytes)]] = {}
     deadline: list[_Deadline] = []
     host_limits: dict[Annotated[str, AfterValidator(_host)], _HostLimit] = {}
+    model_prices: dict[str, _ModelPrice] = {}
 
     def windows(self) -> tuple[BacklogWindow, ...]:
         return tuple(
@@ -165,6 +171,9 @@ class Policy(_Table):
 
     def mutes(self) -> tuple[Mute, ...]:
         return tuple(Mute(m.finding, m.subject, m.reason, m.until) for m in self.mute)
+
+    def prices(self) -> dict[str, ModelPrice]:
+        return {model: ModelPrice(price.input, price.output) for model, price in self.model_prices.items()}
 
     def limits_by_host(self) -> dict[str, HostLimit]:
         return {
@@ -195,11 +204,14 @@ def _describe(error: ValidationError) -> str:
             "deadline": _Deadline,
             "mute": _Mute,
             "host_limits": _HostLimit,
+            "model_prices": _ModelPrice,
         }
         known = list((tables[place[0]] if len(place) > 1 else Policy).model_fields)
         hint = _suggestion(str(place[-1]), known) or f"; the keys here are {', '.join(known)}"
     if place[0] in ("host_limits", "max_wait_seconds") and isinstance(first["input"], dict):
         hint = '; put a name with dots in quotes, as in "api.example.com"'
+    if place[0] == "model_prices" and isinstance(first["input"], dict) and first["type"] != "missing":
+        hint = '; put a name with dots in quotes, as in "gpt-4.1-mini"'
     if first["type"] == "list_type" and len(place) == 1:
         hint = f"; start each entry with [[{key}]]"
     return f"{key} {expectation(first)}{hint}"

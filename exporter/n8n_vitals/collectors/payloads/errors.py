@@ -78,6 +78,11 @@ def is_timeout(error: StoredError) -> bool:
     return bool(wordings.EXECUTION_TIMEOUT.search(error.message))
 
 
+def is_stop(error: StoredError) -> bool:
+    """A person stopped the execution, or n8n shut down."""
+    return bool(wordings.STOPPED.search(error.message))
+
+
 def digest_of(error: StoredError, classified: Classified) -> str:
     """16 bits, of the wording without its particulars: too few to hold a text, or to confirm a guess."""
     wording = ""

@@ -1,20 +1,17 @@
 """What a node does with its time, and whom it calls, from its definition."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from n8n_vitals.collectors.payloads.flatted import Value, label
-from n8n_vitals.model.readings.executions import NodeKind
+from n8n_vitals.model.readings.executions import RUNNER_TYPES, NodeKind
 
 MAX_NODES = 1000
 
 CORE = "n8n-nodes-base."
 AI = "@n8n/n8n-nodes-langchain."
 
-CODE_TYPES = frozenset(
-    [CORE + name for name in ("code", "function", "functionItem", "aiTransform")]
-    + [AI + name for name in ("code", "toolCode")]
-)
+CODE_TYPES = RUNNER_TYPES | {CORE + "function", CORE + "functionItem", AI + "code"}
 _CORE_COMPUTE = """
     aggregate compareDatasets compression convertToFile crypto dateTime debugHelper editImage evaluation
     executeCommand executionData extractFromFile filter html htmlExtract iCal if itemLists jwt limit markdown
@@ -73,6 +70,8 @@ class Node:
     runs_once: bool = False
     parents: tuple[str, ...] = ()
     """For a sub-node, such as a model or a tool: the nodes that use it."""
+    successors: tuple[tuple[str, ...], ...] = ()
+    """For each output, the nodes that it leads to."""
 
     @property
     def retries(self) -> bool:
@@ -146,5 +145,9 @@ def nodes_of(workflow: Value) -> dict[str, Node]:
             if connection_type != "main"
             for link in outputs[0].elements(20)
         )
-        nodes[name] = describe(node, parents)
+        successors = tuple(
+            tuple(link["node"].text for link in output.elements(20))
+            for output in workflow["connections"][name]["main"].elements(20)
+        )
+        nodes[name] = replace(describe(node, parents), successors=successors)
     return nodes

@@ -11,6 +11,7 @@ from n8n_vitals.collectors.payloads.errors import (
     category_of,
     classify,
     digest_of,
+    is_stop,
     is_timeout,
     requested_host,
 )
@@ -54,10 +55,10 @@ def trace_of(execution: Execution, payload: str, definitions: Mapping[str, Node]
         raise UndecodableError
     error = StoredError(result["error"])
     runs = runs_of(result["runData"])
-    if execution.status == "canceled" and is_timeout(error):
+    if _has_timed_out(execution, error, runs):
         execution = replace(execution, timed_out=True)
     failed_name = (
-        _struck_node(result, runs, definitions) if execution.timed_out else _failed_node(result, runs)
+        _struck_node(execution, runs, definitions) if execution.timed_out else _failed_node(result, runs)
     )
     if failed_name is not None:
         runs.setdefault(failed_name, [])
@@ -102,17 +103,30 @@ def _failed_node(result: Value, runs: Runs) -> str | None:
     return named if named and _is_node(result["error"]["node"]) else None
 
 
-def _struck_node(result: Value, runs: Runs, definitions: Mapping[str, Node]) -> str | None:
-    """The node that was running when the execution timed out, if the payload shows it."""
-    last = result["lastNodeExecuted"].text
-    if last in definitions and last not in runs:
-        return last
-    ends = {
-        name: node_runs[-1].end
-        for name, node_runs in runs.items()
-        if name in definitions and definitions[name].kind != "trigger"
-    }
-    return max(ends, key=ends.__getitem__, default=None)
+def _has_timed_out(execution: Execution, error: StoredError, runs: Runs) -> bool:
+    """For a timeout a 2.x worker stores no error, or that of the node it broke off. A Stop has its own."""
+    if execution.status != "canceled":
+        return False
+    # A sub-workflow is also canceled along with its parent, for whichever reason.
+    return is_timeout(error) or (bool(runs) and not is_stop(error) and execution.mode != "integrated")
+
+
+def _struck_node(execution: Execution, runs: Runs, definitions: Mapping[str, Node]) -> str | None:
+    """The node that was running when the execution timed out. Adds its run, if n8n did not store that."""
+    if not runs or execution.stopped_stamp is None:
+        return None
+    name, last = max(((name, node_runs[-1]) for name, node_runs in runs.items()), key=lambda it: it[1].end)
+    broken_off = [n for n in runs if runs[n][-1].task["executionStatus"].text == "canceled"]
+    unexplained = execution.stopped_stamp - last.end
+    if broken_off or unexplained < last.seconds / 2:
+        return broken_off[0] if broken_off else name
+    outputs = definitions[name].successors if name in definitions else ()
+    following = {n for index, names in enumerate(outputs) if last.task["data"]["main"][index] for n in names}
+    if len(following) != 1:
+        return None
+    struck = following.pop()
+    runs.setdefault(struck, []).append(Run(last.end, unexplained, unexplained, Value(None)))
+    return struck
 
 
 def _failure(name: str, error: StoredError, runs: Runs, nodes: Mapping[str, Node]) -> _Failure:
@@ -159,7 +173,7 @@ def _node_trace(
         if not run.sub_node_failed:
             errors += found
     if execution.status == "canceled":
-        errors = [error for error in errors if "cancel" not in error.message.lower()]
+        errors = []  # Those of the nodes that were broken off are no failure of theirs.
     calls = [call for run in runs if (call := model_call(run.task, node))]
     paused = node.waits_for_person and not errors
     once = node.runs_once or bool(node.parents)

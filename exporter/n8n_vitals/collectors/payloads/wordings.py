@@ -161,6 +161,8 @@ EXECUTION_TIMEOUT = _starts(
     "The execution was cancelled because it timed out", "Workflow execution timed out"
 )
 
+STOPPED = _starts("The execution was cancelled (manually|because the system)", "The execution was cancelled$")
+
 # n8n's and Bull's.
 FROM_N8N: Table[ErrorCategory] = (
     ("stalled", _any("failed to be processed too many times", "job stalled more than")),

@@ -12,7 +12,8 @@ from n8n_vitals.collectors.clock import N8nClock
 from n8n_vitals.collectors.handover import LatestExecutions, QueuedExecutions, StoredRun
 from n8n_vitals.collectors.runner import CollectionError
 from n8n_vitals.collectors.tables.base import Tables
-from n8n_vitals.collectors.tables.outcomes import Key, Outcomes, Statistics
+from n8n_vitals.collectors.tables.outcomes import UNCOUNTED_MODES, Key, Outcomes, Statistics
+from n8n_vitals.collectors.tables.timeouts import Timeouts
 from n8n_vitals.collectors.tables.tracker import Changes, Ledger, execution_of
 from n8n_vitals.model.readings import Gap
 from n8n_vitals.model.readings.executions import (
@@ -42,6 +43,7 @@ class ExecutionsCollector:
         clock: N8nClock,
         queued: QueuedExecutions,
         latest: LatestExecutions,
+        timeouts: Timeouts,
         *,
         read_payloads: bool,
     ) -> None:
@@ -49,6 +51,7 @@ class ExecutionsCollector:
         self._clock = clock
         self._queued = queued
         self._latest = latest
+        self._timeouts = timeouts
         self._ledger = Ledger(tables, clock, read_payloads=read_payloads)
         self._outcomes = Outcomes(tables)
         self._rowless_since: dict[int, float] = {}
@@ -70,7 +73,12 @@ class ExecutionsCollector:
             self._latest.failure = error.failure
             raise
         finished = [self._aged(execution, execution.stopped_stamp) for execution, _ in changes.finished]
+        finished = self._timeouts.marked(finished)
         outcomes = self._outcomes.count(statistics, finished, changes.paused)
+        # n8n's statistics leave these out.
+        outcomes.update(
+            (e.workflow_id, False) for e in finished if e.timed_out and e.mode not in UNCOUNTED_MODES
+        )
         counts = Counter((e.workflow_id, e.status, e.mode) for e in self._ledger.open.values())
         self._hand_over(finished, changes, counts, statistics)
         counts.update({(row.workflow_id, "waiting", row.mode): row.count for row in waiting})

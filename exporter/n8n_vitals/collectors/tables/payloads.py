@@ -1,12 +1,12 @@
 """Outlines a bounded sample of the payloads that n8n stores."""
 
 import random
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
-from n8n_vitals.collectors.handover import LatestExecutions
+from n8n_vitals.collectors.handover import LatestExecutions, StoredRun
 from n8n_vitals.collectors.payloads.flatted import UndecodableError, parse_json
 from n8n_vitals.collectors.payloads.nodes import Node, nodes_of
 from n8n_vitals.collectors.payloads.trace import trace_of
@@ -87,6 +87,7 @@ class PayloadsCollector:
         self._tables = tables
         self._tracer = tracer
         self._latest = latest
+        self._unread: Counter[str] = Counter()
 
     def collect(self, gaps: list[Gap]) -> PayloadsReading:
         if failure := self._latest.failure:
@@ -114,7 +115,20 @@ class PayloadsCollector:
             too_large=len(stored) - len(small),
             undecodable=traced.undecodable,
             stored_elsewhere=elsewhere,
+            weights=self._weights(stored, traced),
         )
+
+    def _weights(self, stored: list[StoredRun], traced: Traced) -> dict[str, float]:
+        """Runs of a workflow that had no turn in one reading are made up for by its next traces."""
+        self._unread.update(
+            run.execution.workflow_id
+            for run in stored
+            if 0 < (run.payload_bytes or 0) <= MAX_PAYLOAD_BYTES and run.execution.id not in traced.traces
+        )
+        read = Counter(trace.execution.workflow_id for trace in traced.traces.values())
+        return {
+            w: round(1 + self._unread.pop(w) / count, 3) for w, count in read.items() if w in self._unread
+        }
 
 
 def _shared_out(executions: list[Execution]) -> list[Execution]:

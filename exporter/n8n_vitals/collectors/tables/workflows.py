@@ -9,6 +9,7 @@ from n8n_vitals.collectors.payloads.flatted import UndecodableError, Value, pars
 from n8n_vitals.collectors.payloads.schedules import timezone_of
 from n8n_vitals.collectors.payloads.steps import Definition, definition_of
 from n8n_vitals.collectors.tables.base import Sql, Tables, identifier
+from n8n_vitals.collectors.tables.timeouts import Timeouts
 from n8n_vitals.model.readings import Gap
 from n8n_vitals.model.readings.executions import Workflow, WorkflowsReading
 
@@ -26,8 +27,9 @@ PUBLICATION_COLUMNS = ("workflowId", "createdAt")
 class WorkflowsCollector:
     name = "workflows"
 
-    def __init__(self, tables: Tables) -> None:
+    def __init__(self, tables: Tables, timeouts: Timeouts) -> None:
         self._tables = tables
+        self._timeouts = timeouts
         self._definitions: dict[str, tuple[str | None, Definition | None]] = {}
         """By workflow id, with the version that was read."""
 
@@ -60,12 +62,11 @@ class WorkflowsCollector:
         }
         scheduled = [row.id for row in rows if row.active and row.id in definitions]
         published = self._publications([w for w in scheduled if definitions[w].schedules], gaps)
-        return WorkflowsReading(
-            tuple(
-                _workflow(row, definitions.get(row.id), workflow_by_path, published.get(row.id))
-                for row in rows
-            )
+        workflows = tuple(
+            _workflow(row, definitions.get(row.id), workflow_by_path, published.get(row.id)) for row in rows
         )
+        self._timeouts.note(workflows)
+        return WorkflowsReading(workflows)
 
     def _running_definitions(self, rows: list[Any], gaps: list[Gap]) -> dict[str, Definition]:
         """What runs is the published version. workflow_entity holds the draft, which may be newer."""

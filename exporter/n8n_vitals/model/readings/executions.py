@@ -10,6 +10,11 @@ BUCKETS_SECONDS = (0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0,
 
 NodeKind = Literal["call", "compute", "sleep", "subworkflow", "trigger"]
 
+RUNNER_TYPES = frozenset(
+    {"n8n-nodes-base.code", "n8n-nodes-base.aiTransform", "@n8n/n8n-nodes-langchain.toolCode"}
+)
+"""The nodes whose work is done by a task runner."""
+
 NodeError = Literal[
     "rate_limit",  # the service asks for fewer calls
     "quota",  # the account's quota or credit is used up, which waiting does not cure
@@ -204,6 +209,8 @@ class PayloadsReading:
     too_large: int = 0
     undecodable: int = 0
     stored_elsewhere: int = 0
+    weights: dict[str, float] = field(default_factory=dict)
+    """By workflow, where the sample left runs out: how many runs each of its traces stands for."""
     kind: Literal["payloads"] = "payloads"
 
 

@@ -130,7 +130,7 @@ SECTIONS: dict[str, tuple[Metric, ...]] = {
         _metric(
             "workflow_executions_total",
             "workflow_id status",
-            "Finished executions, success or error, saved by n8n or not. Crashes count as errors.",
+            "Finished executions, success or error, saved by n8n or not. A crash or timeout is an error.",
         ),
         _metric("workflow_last_success_timestamp_seconds", "workflow_id", "When it last succeeded."),
         _metric(
@@ -151,6 +151,30 @@ SECTIONS: dict[str, tuple[Metric, ...]] = {
             "workflow_wait_limit_seconds", "workflow_id", "Its own wait limit, where VITALS_CONFIG sets one."
         ),
         _metric("workflows", "active", "Workflows that exist, active or not."),
+    ),
+    "Language models": (
+        _metric(
+            "llm_tokens_total",
+            "workflow_id model direction",
+            "Tokens, input or output. Absent where n8n stores no count.",
+        ),
+        _metric(
+            "llm_cost_total",
+            "workflow_id model",
+            "What those tokens cost, where VITALS_CONFIG has the model's prices.",
+        ),
+        _metric("llm_calls_total", "workflow_id model", "Calls of a language model, failed ones included."),
+        _metric(
+            "llm_failed_calls_total",
+            "workflow_id model",
+            "Calls that ended in an error, also if the run went on.",
+        ),
+        _metric(
+            "llm_estimated_calls_total",
+            "workflow_id model",
+            "Calls whose tokens are an estimate. While this stands still, the figures are counted.",
+        ),
+        _metric("llm_call_seconds_total", "workflow_id model", "Time spent in those calls."),
     ),
     "Connections": (
         _metric(

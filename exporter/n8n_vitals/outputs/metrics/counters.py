@@ -8,6 +8,7 @@ from n8n_vitals.model.readings.queue import QueueReading, RedisReading
 from n8n_vitals.model.running_totals import Increment, RunningTotals, increments
 from n8n_vitals.model.snapshot import Snapshot
 from n8n_vitals.outputs.metrics.catalogue import OTHER
+from n8n_vitals.outputs.metrics.model_use import ModelCounters
 
 SHOWN_WORKFLOWS = 100
 RESERVED_WORKFLOWS = 10
@@ -22,6 +23,7 @@ class Counters:
         """By the metric's name and its label values."""
         self.workflows: dict[str, RunningTotals] = {}
         """Those shown singly, and OTHER once any other has done something."""
+        self.models = ModelCounters()
         self._last_success: dict[str, float] = {}
         self._open_runs: int | None = None
 
@@ -41,6 +43,9 @@ class Counters:
                 account = self.workflows.setdefault(OTHER, RunningTotals())
             if account is not None:
                 account.add(step, snapshot.report.sampled_at)
+        for sample in samples:
+            if isinstance(sample.reading, PayloadsReading):
+                self.models.add(sample.reading, self.workflows)
 
     def _add_totals(self, reading: Reading | None, mode: str) -> None:
         totals = self.totals

@@ -56,6 +56,7 @@ def add_measurements(out: Exposition, snapshot: Snapshot, counters: Counters) ->
             case PayloadsReading():
                 for result in ("read", "too_large", "undecodable", "stored_elsewhere"):
                     count("payloads_total", result)
+                counters.models.render(out, snapshot.deployment.model_prices)
             case SessionsReading():
                 _add_sessions(out, reading)
             case StorageReading():
