@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+PARALLEL ?= -n 4 --dist loadgroup --no-loadscope-reorder
 
 .PHONY: demo incident cure calm test test-fast test-full lint generate simulate scorecard bench
 
@@ -31,11 +32,11 @@ test-fast: $(READY)  ## The quick tests that need no server.
 
 test: lint
 	$(BIN)/python -m lab.install --tests
-	$(BIN)/pytest -m "not full" $(ARGS)
+	$(BIN)/pytest $(PARALLEL) -m "not full" $(ARGS)
 
 test-full: lint
 	$(BIN)/python -m lab.install --tests
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest $(PARALLEL) $(ARGS)
 
 simulate: $(READY)  ## Score the diagnosis on 1,000 simulated deployments. ARGS="--tuning --kind slow"
 	$(BIN)/python -m tests.simulation $(ARGS)

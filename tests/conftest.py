@@ -9,6 +9,8 @@ from lab.install import DEFAULT_N8N, N8N_VERSIONS
 from lab.schema import load_n8n_schema
 from lab.servers import Postgres, Redis
 
+pytest_plugins = ["tests.parallel"]
+
 
 @pytest.fixture(scope="session")
 def shared_postgres():
@@ -71,13 +73,3 @@ def lab(labs, request):
     lab.normal_traffic()
     yield lab
     lab.traffic.stop()
-
-
-def pytest_collection_modifyitems(items):
-    """Puts the tests of a running n8n last and by release, so that each lab starts only once."""
-
-    def release(item):
-        parameters = item.callspec.params if hasattr(item, "callspec") else {}
-        return N8N_VERSIONS.index(parameters.get("lab", DEFAULT_N8N)) if "lab" in item.fixturenames else -1
-
-    items.sort(key=release)
