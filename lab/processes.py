@@ -88,6 +88,8 @@ class Process:
         self.log = log
         self._name = Path(command[0]).name
         self._abort_signal = abort_signal
+        # Linux may share the CPU out by session, and a new one would escape a parent's `nice`.
+        apart: dict[str, Any] = {"process_group": 0} if os.nice(0) > 0 else {"start_new_session": True}
         with log.open("ab") as output:
             self._popen = subprocess.Popen(
                 command,
@@ -96,7 +98,7 @@ class Process:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                start_new_session=True,
+                **apart,
                 **(as_unprivileged() if unprivileged else {}),
             )
         self.pid = self._popen.pid

@@ -45,6 +45,7 @@ class Vitals(Server):
         self.env_file = self.folder / "worker.env"
         self.settings = dict(settings)
         self._env = {"PATH": os.environ["PATH"], "HOME": str(self.folder)}
+        self.command = [str(COMMAND)]
         if source:
             packages = (str(source / name) for name in ("exporter", "dashboard", "cli"))
             self._env["PYTHONPATH"] = os.pathsep.join(packages)
@@ -84,5 +85,5 @@ class Vitals(Server):
     def _spawn(self) -> Process:
         self.env_file.write_text("".join(f"{name}={value}\n" for name, value in self.settings.items()))
         places = ["--data-dir", str(self.data_dir), "--env-file", str(self.env_file)]
-        command = [str(COMMAND), "serve", "--listen", f"{self.host}:{self.port}", *places]
+        command = [*self.command, "serve", "--listen", f"{self.host}:{self.port}", *places]
         return Process(command, self.log, env=self._env)

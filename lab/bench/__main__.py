@@ -1,43 +1,40 @@
-"""Measures n8n-vitals against its targets and prints a Markdown table. Exits 1 on any miss."""
+"""Measures n8n-vitals against its targets, and writes the figures into docs/performance.md.
+
+Exits with 1 if a target is missed or a part fails.
+"""
 
 import argparse
-import os
 import sys
+import time
 
 from lab import install
-from lab.bench import crowd, pages, payloads, peers, scale, soak, sqlite, throughput
-
-PARTS = {
-    "peers": peers,
-    "crowd": crowd,
-    "scale": scale,
-    "payloads": payloads,
-    "throughput": throughput,
-    "pages": pages,
-    "soak": soak,
-    "sqlite": sqlite,
-}
+from lab.bench import page
+from lab.bench.figures import Size
+from lab.bench.parts import ONLY_ON_REQUEST, PARTS, measure
 
 
 def main() -> None:
+    summaries = (f"  {name:11} {part.__doc__}" for name, part in PARTS.items())
     parser = argparse.ArgumentParser(
         prog="python -m lab.bench",
         description=__doc__,
-        epilog="parts:\n" + "\n".join(f"  {name:11} {part.__doc__}" for name, part in PARTS.items()),
+        epilog="parts:\n" + "\n".join(summaries),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS), metavar="PART")
-    missed = False
-    names = parser.parse_args().only
-    print("| Measure | Figure | Target | Met |\n| --- | --- | --- | --- |", flush=True)
-    for name in names:
-        install.say(f"{name}: {PARTS[name].__doc__}")
-        for row in PARTS[name].run():
-            verdict = {True: "yes", False: "**no**", None: ""}[row.met]
-            print(f"| {row.measure} | {row.figure} | {row.target} | {verdict} |", flush=True)
-            missed |= row.met is False
-        install.say(f"{name} ended with a load average of {os.getloadavg()[1]:.1f} on {os.cpu_count()} cores")
-    sys.exit(missed)
+    usual = [name for name in PARTS if name not in ONLY_ON_REQUEST]
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=usual, metavar="PART")
+    parser.add_argument("--n8n", choices=install.N8N_VERSIONS, default=install.DEFAULT_N8N)
+    parser.add_argument("--small", action="store_true", help="try the parts at a small size; write nothing")
+    options = parser.parse_args()
+
+    began, origin = time.monotonic(), page.origin(options.n8n)
+    results = measure(options.only, Size(options.n8n, options.small))
+    for name in options.only:
+        print(f"\n{name}\n\n{page.table(results[name])}")
+    if not options.small:
+        page.write(results, origin)
+    install.say(f"done in {(time.monotonic() - began) / 60:.1f} minutes")
+    sys.exit(any(row.met is False for rows in results.values() for row in rows))
 
 
 if __name__ == "__main__":

@@ -5,13 +5,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from http.client import HTTPConnection
 from pathlib import Path
+from typing import Self
 
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from lab.servers import Server
 
-MAX_RESIDENT_MB = 120
+
+@dataclass(frozen=True, slots=True)
+class Size:
+    n8n: str
+    small: bool = False
+    """To try the benchmark itself."""
+
+    def of(self, full: int, small: int) -> int:
+        return small if self.small else full
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +30,10 @@ class Row:
     target: str = ""
     met: bool | None = None
     """None for a figure that has no target."""
+
+
+def under(measure: str, value: float, limit: float, unit: str) -> Row:
+    return Row(measure, f"{value:.0f} {unit}", f"Under {limit:.0f} {unit}", value < limit)
 
 
 def percentile(values: Sequence[float], share: float) -> float:
@@ -50,7 +63,13 @@ class Client:
     """One kept-alive connection that asks for gzip, as Prometheus and browsers do."""
 
     def __init__(self, server: Server) -> None:
-        self._connection = HTTPConnection(server.host, server.port, timeout=60)
+        self._connection = HTTPConnection(server.host, server.port, timeout=120)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._connection.close()
 
     def seconds_for(self, path: str) -> float:
         began = time.perf_counter()

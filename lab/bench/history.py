@@ -3,9 +3,10 @@
 import random
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from lab.bench.figures import Size
 from lab.bench.stage import Stage
 from lab.processes import wait_for
 from n8n_vitals.history import schema
@@ -18,25 +19,43 @@ from n8n_vitals.history.writer import ONSET_SECONDS, Tick
 from n8n_vitals.model.readings.executions import ExecutionsReading
 
 DAYS = 14
-PER_SECOND = 200
-"""Each of a thousand workflows then runs in nearly every tick."""
+WORKFLOWS = 2000
+PER_SECOND = 20
+MAX_MB = 200
 INTERVAL_SECONDS = 5
 INCIDENT = range(2100, 2100 + ONSET_SECONDS)
 """Seconds into each day."""
 
 
+@dataclass(frozen=True, slots=True)
+class Filled:
+    folder: Path
+    workflows: int
+    largest_bytes: int
+
+
+def prepare(folder: Path, size: Size, workflows: int = WORKFLOWS) -> Filled:
+    workflows = size.of(workflows, 100)
+    with Stage(size.n8n, workflows=workflows) as stage:
+        calm, troubled = record(stage)
+    return Filled(folder, workflows, fill(folder, calm, troubled))
+
+
 def record(stage: Stage) -> tuple[list[Tick], list[Tick]]:
     """Ticks of calm traffic, and ticks of a backlog."""
-    with stage.watched() as server:
+    with stage.watched({"VITALS_MAX_WAIT_SECONDS": "5"}, hurried=True) as server:
         with stage.traffic(PER_SECOND):
-            time.sleep(45)
-        with stage.traffic(PER_SECOND, started_share=0.5):
+            time.sleep(40)
+        calm_until = time.time()
+        with stage.traffic(PER_SECOND, started_share=0.2):
             wait_for(lambda: server.status()["status"] in ("warning", "critical"), "a finding", 240, 1)
-            time.sleep(20)
+            time.sleep(INTERVAL_SECONDS)
         server.export(path := server.folder / "recording.jsonl.gz")
         ticks = read_recording(path).ticks
-    stage.drain()
-    calm = [tick for tick in ticks[3:9] if tick.snapshot.report.status == "ok"]
+    # One list, as in a running n8n-vitals that has read every definition.
+    workflows = ticks[-1].snapshot.workflows
+    ticks = [replace(tick, snapshot=replace(tick.snapshot, workflows=workflows)) for tick in ticks]
+    calm = [tick for tick in ticks if tick.snapshot.report.sampled_at < calm_until][-5:]
     return calm, [tick for tick in ticks if tick.snapshot.report.status in ("warning", "critical")]
 
 
@@ -57,7 +76,8 @@ def fill(directory: Path, calm: Sequence[Tick], troubled: Sequence[Tick]) -> int
     for at, covers_seconds in _kept_times(start, end):
         into_day = int((at - start) % DAY)
         tick = rng.choice(troubled if into_day in INCIDENT else calm)
-        tick = _moved(tick, at, int(covers_seconds // INTERVAL_SECONDS), since=at - into_day + INCIDENT.start)
+        tick = _moved(tick, at, since=at - into_day + INCIDENT.start)
+        tick = _spread(tick, int(covers_seconds // INTERVAL_SECONDS), rng)
         store.write(replace(tick, incidents=tracker.update(tick.snapshot.report)[0]))
         largest = max(largest, sum(file.stat().st_size for file in directory.iterdir()))
     if store.health.message:
@@ -76,33 +96,37 @@ def _kept_times(start: float, end: float) -> Iterator[tuple[float, float]]:
         at += step
 
 
-def _moved(tick: Tick, at: float, ticks: int, since: float) -> Tick:
-    """At another time, and with the outcomes of so many ticks."""
-    samples = [
-        replace(
-            s,
-            at=at,
-            reading=_times(s.reading, ticks) if isinstance(s.reading, ExecutionsReading) else s.reading,
-        )
-        for s in tick.samples
-        if s.collector != "backfill"
-    ]
+def _moved(tick: Tick, at: float, since: float) -> Tick:
+    samples = (replace(s, at=at) for s in tick.samples if s.collector not in ("backfill", "stored_runs"))
     findings = tuple(replace(finding, since=min(since, at)) for finding in tick.snapshot.report.findings)
     report = replace(tick.snapshot.report, sampled_at=at, findings=findings)
     return Tick(replace(tick.snapshot, report=report), tuple(samples))
 
 
-def _times(reading: ExecutionsReading, ticks: int) -> ExecutionsReading:
-    if ticks == 1:
-        return reading
-    tallies = tuple(
-        replace(
-            tally,
-            succeeded=tally.succeeded * ticks,
-            failed=tally.failed * ticks,
-            wait_buckets={bucket: count * ticks for bucket, count in tally.wait_buckets.items()},
-            run_buckets={bucket: count * ticks for bucket, count in tally.run_buckets.items()},
+def _spread(tick: Tick, ticks: int, rng: random.Random) -> Tick:
+    """Gives the outcomes to workflows drawn at random, and multiplies them to stand for so many ticks."""
+    workflows = tick.snapshot.workflows.workflows
+
+    def spread(reading: ExecutionsReading) -> ExecutionsReading:
+        chosen = rng.sample(workflows, min(len(workflows), len(reading.tallies)))
+        tallies = tuple(
+            replace(
+                tally,
+                workflow_id=workflow.id,
+                succeeded=tally.succeeded * ticks,
+                failed=tally.failed * ticks,
+                wait_buckets={bucket: count * ticks for bucket, count in tally.wait_buckets.items()},
+                run_buckets={bucket: count * ticks for bucket, count in tally.run_buckets.items()},
+                wait_sum_seconds=tally.wait_sum_seconds * ticks * rng.uniform(0.5, 1.5),
+                run_sum_seconds=tally.run_sum_seconds * ticks * rng.uniform(0.5, 1.5),
+                last_success_at=tick.snapshot.report.sampled_at - rng.random(),
+            )
+            for tally, workflow in zip(reading.tallies, chosen, strict=False)
         )
-        for tally in reading.tallies
+        return replace(reading, elapsed_seconds=reading.elapsed_seconds * ticks, tallies=tallies)
+
+    samples = (
+        replace(s, reading=spread(s.reading)) if isinstance(s.reading, ExecutionsReading) else s
+        for s in tick.samples
     )
-    return replace(reading, elapsed_seconds=reading.elapsed_seconds * ticks, tallies=tallies)
+    return replace(tick, samples=tuple(samples))

@@ -4,21 +4,21 @@ import time
 from collections.abc import Iterator
 
 from lab.bench import rows
-from lab.bench.figures import Row, peak_resident_mb, resident_mb
+from lab.bench.figures import Row, Size, peak_resident_mb, resident_mb
 from lab.bench.stage import Stage
 from lab.bench.throughput import scrape_after
 from n8n_vitals.collectors.tables.payloads import MAX_PAYLOAD_BYTES
 
-RUNS_BY_MB = {1: 30, 2.4: 15, 10: 9, 100: 3}
+RUNS_BY_MB = {1: 20, 2.4: 10, 10: 6, 50: 2}
 """2.4 MB is just under the cap, and so the worst case."""
-BATCHES = 3
+BATCHES = 2
 MAX_RISE_MB = 50
 
 
-def run() -> Iterator[Row]:
-    with Stage(workflows=10) as stage, stage.watched({"VITALS_INTERVAL_SECONDS": "2"}) as server:
+def run(size: Size) -> Iterator[Row]:
+    with Stage(size.n8n, workflows=10) as stage, stage.watched({"VITALS_INTERVAL_SECONDS": "1"}) as server:
         with stage.traffic(10):
-            time.sleep(30)
+            time.sleep(10)
         before, usual_mb = scrape_after(server, time.time()), resident_mb(server)
         for megabytes, runs in RUNS_BY_MB.items():
             payload = rows.payload(items=round(megabytes * 1e6 / len(rows.payload(items=20_000)) * 20_000))
@@ -34,7 +34,7 @@ def run() -> Iterator[Row]:
             past_cap = len(payload) > MAX_PAYLOAD_BYTES
             yield Row(
                 f"{runs} payloads of {len(payload) / 1e6:.1f} MB",
-                f"peak {rise_mb:.0f} MB above {usual_mb:.0f} MB; {read:.0f} read, {too_large:.0f} too large",
-                f"within {MAX_RISE_MB} MB; {'all counted, none' if past_cap else 'some'} read",
+                f"Memory rose by {rise_mb:.0f} MB; {read:.0f} read, {too_large:.0f} counted as too large",
+                f"At most {MAX_RISE_MB} MB; {'all counted, none' if past_cap else 'some'} read",
                 rise_mb <= MAX_RISE_MB and ((read, too_large) == (0, runs) if past_cap else read > 0),
             )

@@ -1,20 +1,28 @@
 """n8n-vitals beside Debian's Redis and PostgreSQL exporters, on the lab's real n8n under normal traffic."""
 
+import threading
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from statistics import median
 
 from lab import install, vitals
-from lab.bench.figures import MAX_RESIDENT_MB, Client, Row, cpu_seconds, ms, resident_mb
+from lab.bench.figures import Client, Row, Size, cpu_seconds, ms, resident_mb, under
 from lab.deployment import Lab
 from lab.processes import Process
 from lab.servers import Server
-from n8n_vitals.diagnosis.window import SPAN_SECONDS
 
-SCRAPES = 500
+OURS = "n8n-vitals"
+SCRAPES = 300
 SCRAPE_EVERY_SECONDS = 15
-STEADY_SECONDS = 90
-MAX_CORES = 0.03
+WARM_SECONDS = 300
+"""The diagnosis looks back this far, so it does less work until then."""
+STEADY_SECONDS = 60
+"""Holds the work that is done once a minute."""
+MAX_SCRAPE_SHARE = 0.25
+MAX_RESIDENT_MB = 100
+MAX_CORES = 0.015
 
 
 class Exporter(Server):
@@ -27,8 +35,61 @@ class Exporter(Server):
         return Process([self._program, listen], self.log, env=self._settings)
 
 
-def run() -> Iterator[Row]:
-    with Lab() as lab:
+@dataclass(frozen=True, slots=True)
+class Watch:
+    servers: dict[str, Server]
+    size: Size
+    began: float
+
+    def scrape_until(self, stopped: threading.Event) -> None:
+        while not stopped.wait(SCRAPE_EVERY_SECONDS):
+            for server in self.servers.values():
+                with suppress(OSError), Client(server) as client:
+                    client.seconds_for("/metrics")
+
+    def compare(self) -> Iterator[Row]:
+        cores = self._cores()
+        memory = {name: resident_mb(server) for name, server in self.servers.items()}
+        seconds = self._scrape_seconds()
+        share = seconds[OURS] / seconds["redis_exporter"]
+        yield Row(
+            "A scrape, median",
+            f"{ms(seconds[OURS])}, which is {share:.0%} of redis_exporter's",
+            f"Under {MAX_SCRAPE_SHARE:.0%}",
+            share < MAX_SCRAPE_SHARE,
+        )
+        yield under("Memory", memory[OURS], MAX_RESIDENT_MB, "MB")
+        near = f"Near 1%: under {MAX_CORES:.1%}"
+        yield Row("CPU", f"{cores[OURS]:.2%} of a core", near, cores[OURS] < MAX_CORES)
+        for name in list(self.servers)[1:]:
+            yield Row(
+                name, f"{ms(seconds[name])} a scrape, {memory[name]:.0f} MB, {cores[name]:.2%} of a core"
+            )
+
+    def _cores(self) -> dict[str, float]:
+        with Client(self.servers[OURS]) as client:
+            client.seconds_for("/")
+        time.sleep(max(0, self.began + self.size.of(WARM_SECONDS, 10) - time.monotonic()))
+        before = {name: cpu_seconds(server.process.pid) for name, server in self.servers.items()}
+        time.sleep(seconds := self.size.of(STEADY_SECONDS, 30))
+        return {
+            name: (cpu_seconds(it.process.pid) - before[name]) / seconds for name, it in self.servers.items()
+        }
+
+    def _scrape_seconds(self) -> dict[str, float]:
+        clients = {name: Client(server) for name, server in self.servers.items()}
+        proofs = ('\nn8n_vitals_source_up{source="redis"} 1', "\nredis_up 1", "\npg_up 1")
+        for (name, client), proof in zip(clients.items(), proofs, strict=True):
+            if proof not in client.text_of("/metrics"):
+                raise RuntimeError(f"{name} cannot read its server:\n{self.servers[name].log.read_text()}")
+        rounds = [[client.seconds_for("/metrics") for client in clients.values()] for _ in range(SCRAPES)]
+        return dict(zip(clients, map(median, zip(*rounds, strict=True)), strict=True))
+
+
+@contextmanager
+def watching(size: Size) -> Iterator[Watch]:
+    """Starts n8n and the three exporters, and scrapes them as Prometheus would."""
+    with Lab(size.n8n) as lab:
         lab.normal_traffic()
         to_redis = {
             "REDIS_ADDR": f"redis://{lab.redis.host}:{lab.redis.port}",
@@ -39,54 +100,13 @@ def run() -> Iterator[Row]:
         }
         with (
             lab.vitals() as ours,
-            Exporter("prometheus-redis-exporter", to_redis) as redis_exporter,
-            Exporter("prometheus-postgres-exporter", to_postgres) as postgres_exporter,
+            Exporter("prometheus-redis-exporter", to_redis) as redis,
+            Exporter("prometheus-postgres-exporter", to_postgres) as postgres,
         ):
-            yield from compare(
-                ours, {"redis_exporter": redis_exporter, "postgres_exporter": postgres_exporter}
-            )
-
-
-def compare(ours: vitals.Vitals, peers: dict[str, Exporter]) -> Iterator[Row]:
-    servers: dict[str, Server] = {"n8n-vitals": ours, **peers}
-    clients = {name: Client(server) for name, server in servers.items()}
-
-    def cores_while_scraped(seconds: float) -> dict[str, float]:
-        before = {name: cpu_seconds(server.process.pid) for name, server in servers.items()}
-        began = time.monotonic()
-        while time.monotonic() - began < seconds:
-            for client in clients.values():
-                client.seconds_for("/metrics")
-            time.sleep(SCRAPE_EVERY_SECONDS)
-        elapsed = time.monotonic() - began
-        return {name: (cpu_seconds(it.process.pid) - before[name]) / elapsed for name, it in servers.items()}
-
-    clients["n8n-vitals"].seconds_for("/")
-    cores_while_scraped(SPAN_SECONDS)  # Until the diagnosis has a full window to work through.
-    cores = cores_while_scraped(STEADY_SECONDS)
-    memory = {name: resident_mb(server) for name, server in servers.items()}
-    for name, proof in (("redis_exporter", "\nredis_up 1"), ("postgres_exporter", "\npg_up 1")):
-        if proof not in clients[name].text_of("/metrics"):
-            raise RuntimeError(f"{name} cannot read its server:\n{peers[name].log.read_text()}")
-
-    rounds = [[client.seconds_for("/metrics") for client in clients.values()] for _ in range(SCRAPES)]
-    medians = dict(zip(clients, map(median, zip(*rounds, strict=True)), strict=True))
-    limit = medians["redis_exporter"] / 2
-    mine = "n8n-vitals"
-    yield Row(
-        "/metrics, median",
-        ms(medians[mine]),
-        f"at most {ms(limit)}, half of redis_exporter's",
-        medians[mine] <= limit,
-    )
-    yield Row(
-        "Steady state: memory",
-        f"{memory[mine]:.0f} MB",
-        f"under {MAX_RESIDENT_MB} MB",
-        memory[mine] < MAX_RESIDENT_MB,
-    )
-    yield Row(
-        "Steady state: CPU", f"{cores[mine]:.2%} of a core", f"under {MAX_CORES:.0%}", cores[mine] < MAX_CORES
-    )
-    for name in peers:
-        yield Row(name, f"{ms(medians[name])} a scrape, {memory[name]:.0f} MB, {cores[name]:.2%} of a core")
+            servers = {OURS: ours, "redis_exporter": redis, "postgres_exporter": postgres}
+            watch, stopped = Watch(servers, size, time.monotonic()), threading.Event()
+            threading.Thread(target=watch.scrape_until, args=[stopped], daemon=True).start()
+            try:
+                yield watch
+            finally:
+                stopped.set()

@@ -71,6 +71,15 @@ SELECT n, '{"nodes":[]}', '[{"resultData":"1"},{"runData":"2"},{}]'
 FROM generate_series(%(first)s::int, %(last)s::int) n
 """
 
+FILL_PAYLOADS = """
+UPDATE execution_data
+SET "workflowData" = %(definition)s,
+    data = replace(%(payload)s, '"START"', round(extract(epoch FROM "startedAt") * 1000 + 10)::text)
+FROM execution_entity
+WHERE "executionId" = id AND id BETWEEN %(first)s AND %(last)s
+    AND "executionId" BETWEEN %(first)s AND %(last)s
+"""
+
 START = """
 UPDATE execution_entity SET status = 'running', "startedAt" = now() WHERE id BETWEEN %(first)s AND %(last)s
 """

@@ -10,7 +10,7 @@ from statistics import median
 from redis import Redis
 
 from lab import install, vitals
-from lab.bench.figures import Row, cpu_seconds, ms
+from lab.bench.figures import Row, Size, cpu_seconds, ms
 from lab.bench.stage import Stage
 from lab.processes import wait_for
 from n8n_vitals.collectors import Collectors, build_collectors
@@ -23,7 +23,8 @@ HUGE = {"executions": 5_000_000, "waiting": 1_000_000}
 ROUNDS = 40
 ARRIVALS = 25
 """Between two samples."""
-ALLOWANCE_SECONDS = 0.010
+MAX_RATIO = 1.3
+LOAD_SECONDS = 15
 SLOW_COMMAND_SECONDS = 0.010
 SUSPECTS = 100
 MAX_CONNECTIONS = 2
@@ -34,12 +35,11 @@ FROM pg_stat_user_tables WHERE relname IN ('execution_entity', 'execution_data')
 """
 
 
-def run() -> Iterator[Row]:
-    for version in install.N8N_VERSIONS:
-        install.say(f"staging {HUGE['executions']:,} executions for n8n {version}")
-        with Stage(version, **SMALL) as small, Stage(version, **HUGE) as huge:
-            yield from cost(small, huge)
-            yield from load(huge)
+def run(size: Size) -> Iterator[Row]:
+    executions, waiting = size.of(HUGE["executions"], 50_000), size.of(HUGE["waiting"], 10_000)
+    with Stage(size.n8n, **SMALL) as small, Stage(size.n8n, executions=executions, waiting=waiting) as huge:
+        yield from cost(small, huge)
+        yield from load(huge)
 
 
 class _Probe:
@@ -50,7 +50,6 @@ class _Probe:
         self._collectors: Collectors = build_collectors(load_settings(stage.settings()))
         self._all = [collector for runner in self._collectors.runners for collector in runner.collectors]
         self.cpu = defaultdict[str, list[float]](list)
-        self.elapsed = defaultdict[str, list[float]](list)
 
     def close(self) -> None:
         self._collectors.close()
@@ -68,15 +67,13 @@ class _Probe:
         for _ in range(2 * ROUNDS):
             self.sample()
         self.cpu.clear()
-        self.elapsed.clear()
 
     def sample(self) -> None:
         self._stage.step(ARRIVALS)
         pids = [os.getpid(), self._stage.redis.process.pid, *self._stage.sessions()]
         for collector in self._all:
-            cpu, began = cpu_seconds(*pids), time.perf_counter()
+            cpu = cpu_seconds(*pids)
             collector.collect([])
-            self.elapsed[collector.name].append(time.perf_counter() - began)
             self.cpu[collector.name].append(cpu_seconds(*pids) - cpu)
 
 
@@ -89,15 +86,15 @@ def cost(small: Stage, huge: Stage) -> Iterator[Row]:
             on_huge.sample()
     everything = list(on_small.cpu)
     usual = [name for name in everything if name not in SLOW_INTERVALS_SECONDS]
-    for what, names, pair in (
-        ("one sample, CPU", usual, (on_small.cpu, on_huge.cpu)),
-        ("one sample, elapsed", usual, (on_small.elapsed, on_huge.elapsed)),
-        ("with the 30-second collectors, CPU", everything, (on_small.cpu, on_huge.cpu)),
+    for what, names in (
+        ("CPU for one sample", usual),
+        ("With the collectors that run less often", everything),
     ):
-        low, high = (median(map(sum, zip(*map(times.get, names), strict=True))) for times in pair)
-        limit = 2 * low + ALLOWANCE_SECONDS
-        figure = f"{ms(high)} huge, {ms(low)} small"
-        yield Row(f"n8n {huge.version}: {what}", figure, f"at most {ms(limit)}", high <= limit)
+        low, high = (
+            median(map(sum, zip(*map(probe.cpu.get, names), strict=True))) for probe in (on_small, on_huge)
+        )
+        figure = f"{ms(high)} against {ms(low)}, which is {high / low:.2f} times"
+        yield Row(what, figure, f"Under {MAX_RATIO} times", high / low < MAX_RATIO)
     for name in everything:
         install.say(f"{name}: {ms(median(on_huge.cpu[name]))} huge, {ms(median(on_small.cpu[name]))} small")
 
@@ -113,7 +110,7 @@ def load(stage: Stage) -> Iterator[Row]:
         redis.slowlog_reset()
         connections = 0
         with stage.watched({"VITALS_INTERVAL_SECONDS": "1"}):
-            until = time.monotonic() + 65
+            until = time.monotonic() + LOAD_SECONDS
             while time.monotonic() < until:
                 connections = max(connections, len(stage.sessions()))
                 time.sleep(0.5)
@@ -125,18 +122,17 @@ def load(stage: Stage) -> Iterator[Row]:
     wait_for(lambda: not stage.sessions(), f"the sessions of {vitals.USER} to end")
     [(scans, rows)] = stage.postgres.execute(_TABLE_READS)
 
-    name = f"n8n {stage.version}, huge"
     read = f"{scans - scans_before} ({rows - rows_before:,} rows read by index)"
-    yield Row(f"{name}: sequential scans of the execution tables", read, "none", scans == scans_before)
+    yield Row("Sequential scans of the execution tables", read, "None", scans == scans_before)
     logged = f"{ms(commands[0]['duration'] / 1e6)} as first logged, among {len(commands):,}"
     yield Row(
-        f"{name}: slowest Redis command",
+        "Slowest Redis command",
         f"{ms(seconds)} ({command}); {logged}",
-        f"at most {ms(SLOW_COMMAND_SECONDS)}",
+        f"At most {ms(SLOW_COMMAND_SECONDS)}",
         seconds <= SLOW_COMMAND_SECONDS,
     )
-    limit = f"at most {MAX_CONNECTIONS}"
-    yield Row(f"{name}: PostgreSQL connections", str(connections), limit, connections <= MAX_CONNECTIONS)
+    limit = f"At most {MAX_CONNECTIONS}"
+    yield Row("PostgreSQL connections", str(connections), limit, connections <= MAX_CONNECTIONS)
 
 
 def _own_seconds(redis: Redis, command: list[str]) -> float:

@@ -1,12 +1,14 @@
 """Real servers that hold the rows and keys of a deployment larger than the lab's n8n could fill."""
 
 import random
+import sys
 import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any, Self
 
 from lab import install, vitals
@@ -20,6 +22,8 @@ WORKERS = 10
 CONCURRENCY = 20
 STEP_SECONDS = 0.25
 """How long a staged execution runs."""
+FULL_PAYLOADS = 40_000
+"""So many of the latest stored runs have nodes."""
 FAILED_SHARE, UNSAVED_SHARE = 0.02, 0.2
 
 _ENQUEUE = """
@@ -31,6 +35,33 @@ for id = tonumber(ARGV[1]), tonumber(ARGV[2]) do
 end
 redis.call('SET', 'bull:jobs:id', ARGV[2])
 """
+
+
+class Watcher(vitals.Vitals):
+    def __init__(self, settings: Mapping[str, str], *, hurried: bool = False) -> None:
+        super().__init__(settings)
+        if hurried:
+            self.command = [sys.executable, "-P", str(Path(__file__).with_name("hurried.py"))]
+
+    def wait_for_samples(self) -> None:
+        def has_read() -> bool:
+            scrape = Scrape(self.get("/metrics"))
+            return all(scrape.total("collector_up", collector=c) for c in ("queue", "executions"))
+
+        wait_for(has_read, "the first samples", every=1)
+
+    def wait_for_backfill(self) -> None:
+        """It reads some workflows' past with each of the first samples, and then falls silent."""
+
+        def is_over() -> bool:
+            scrape = Scrape(self.get("/metrics"))
+            last, now = (
+                scrape.total("collector_last_success_timestamp_seconds", collector=name)
+                for name in ("backfill", "executions")
+            )
+            return 0 < last < now - 7
+
+        wait_for(is_over, "the stored past to be read", timeout=900, every=2)
 
 
 class Stage:
@@ -54,7 +85,7 @@ class Stage:
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            tuning = {"shared_preload_libraries": "pg_stat_statements", "max_wal_size": "4GB"}
+            tuning = {"max_wal_size": "4GB"}
             self.postgres = stack.enter_context(Postgres(settings=tuning))
             self.redis = stack.enter_context(Redis())
             load_n8n_schema(self.postgres, self.version)
@@ -79,7 +110,6 @@ class Stage:
     def _fill(self) -> None:
         """Indexes are built afterwards and foreign keys go unchecked, which is several times quicker."""
         with self.postgres.connect() as admin:
-            admin.execute("CREATE EXTENSION pg_stat_statements")
             admin.execute("SET session_replication_role = replica; SET maintenance_work_mem = '512MB'")
             indexes = admin.execute(
                 "SELECT 'DROP INDEX ' || indexrelid::regclass, pg_get_indexdef(indexrelid) FROM pg_index "
@@ -93,6 +123,8 @@ class Stage:
             admin.execute(rows.PAST_RUNS, sizes)
             admin.execute(rows.NEW_RUNS, sizes | {"first": self._finished + 1})
             admin.execute(rows.EMPTY_PAYLOADS, sizes | {"first": 1})
+            latest = {"definition": rows.DEFINITION, "payload": rows.payload(items=2), "last": self._finished}
+            admin.execute(rows.FILL_PAYLOADS, latest | {"first": self._finished - FULL_PAYLOADS})
             for _, create in indexes:
                 admin.execute(create)
             admin.execute("VACUUM ANALYZE")
@@ -111,15 +143,12 @@ class Stage:
         }
 
     @contextmanager
-    def watched(self, settings: Mapping[str, str] | None = None) -> Iterator[vitals.Vitals]:
+    def watched(
+        self, settings: Mapping[str, str] | None = None, *, hurried: bool = False
+    ) -> Iterator[Watcher]:
         """`n8n-vitals serve`, once it has read the queue and the executions."""
-        with vitals.Vitals(self.settings() | dict(settings or {})) as server:
-
-            def has_read() -> bool:
-                scrape = Scrape(server.get("/metrics"))
-                return all(scrape.total("collector_up", collector=c) for c in ("queue", "executions"))
-
-            wait_for(has_read, "the first samples", every=1)
+        with Watcher(self.settings() | dict(settings or {}), hurried=hurried) as server:
+            server.wait_for_samples()
             yield server
 
     def step(self, arrivals: int, starts: int | None = None, payload: str | None = None) -> None:
@@ -161,11 +190,6 @@ class Stage:
     def flush_statistics(self) -> None:
         """A session may keep what it has read to itself for some seconds."""
         self._sql.execute("SELECT pg_stat_force_next_flush()")
-
-    def statements(self) -> int:
-        """How many n8n-vitals has run."""
-        query = "SELECT sum(calls) FROM pg_stat_statements WHERE userid = %s::regrole AND query !~ '^SET'"
-        return int(self.postgres.execute(query, [vitals.USER])[0][0] or 0)
 
     def sessions(self) -> list[int]:
         """The process ids of n8n-vitals' sessions."""

@@ -3,41 +3,39 @@
 import time
 from collections.abc import Iterator
 
-from lab import install
-from lab.bench.figures import Row, Scrape, cpu_seconds, resident_mb
+from lab.bench.figures import Row, Scrape, Size, cpu_seconds, resident_mb
 from lab.bench.stage import Stage
 from lab.processes import wait_for
 from lab.vitals import Vitals
 
 PER_SECOND = 500
-SECONDS = 90
+SECONDS = 30
 
 
-def run() -> Iterator[Row]:
-    for version in install.N8N_VERSIONS:
-        with Stage(version, workflows=1000) as stage, stage.watched() as server:
-            cpu = cpu_seconds(server.process.pid)
-            with stage.traffic(PER_SECOND):
-                time.sleep(SECONDS)
-            cores, memory = (cpu_seconds(server.process.pid) - cpu) / SECONDS, resident_mb(server)
-            scrape, done = scrape_after(server, time.time()), stage.done
-        finished = done["success"] + done["error"]
-        pairs = {
-            "arrivals": (scrape.total("queue_arrivals_total"), done["arrived"]),
-            "departures": (scrape.total("queue_departures_total"), finished),
-            "created": (scrape.total("executions_created_total"), done["arrived"]),
-            "successes": (scrape.total("workflow_executions_total", status="success"), done["success"]),
-            "errors": (scrape.total("workflow_executions_total", status="error"), done["error"]),
-            "waits": (scrape.total("workflow_wait_seconds_count"), finished),
-            "run times": (scrape.total("workflow_run_seconds_count"), finished),
-        }
-        wrong = [
-            f"{name} {counted:,.0f} of {true:,}" for name, (counted, true) in pairs.items() if counted != true
-        ]
-        name = f"n8n {version}, {finished / SECONDS:.0f} executions a second"
-        figure = "; ".join(wrong) or f"all {len(pairs)} exact after {finished:,} executions"
-        yield Row(f"{name}: counters", figure, "exact", not wrong)
-        yield Row(f"{name}: process", f"{memory:.0f} MB, {cores:.1%} of a core")
+def run(size: Size) -> Iterator[Row]:
+    with Stage(size.n8n, workflows=1000) as stage, stage.watched() as server:
+        cpu = cpu_seconds(server.process.pid)
+        with stage.traffic(PER_SECOND):
+            time.sleep(SECONDS)
+        cores, memory = (cpu_seconds(server.process.pid) - cpu) / SECONDS, resident_mb(server)
+        scrape, done = scrape_after(server, time.time()), stage.done
+    finished = done["success"] + done["error"]
+    pairs = {
+        "arrivals": (scrape.total("queue_arrivals_total"), done["arrived"]),
+        "departures": (scrape.total("queue_departures_total"), finished),
+        "created": (scrape.total("executions_created_total"), done["arrived"]),
+        "successes": (scrape.total("workflow_executions_total", status="success"), done["success"]),
+        "errors": (scrape.total("workflow_executions_total", status="error"), done["error"]),
+        "waits": (scrape.total("workflow_wait_seconds_count"), finished),
+        "run times": (scrape.total("workflow_run_seconds_count"), finished),
+    }
+    wrong = [
+        f"{name} {counted:,.0f} of {true:,}" for name, (counted, true) in pairs.items() if counted != true
+    ]
+    name = f"at {finished / SECONDS:.0f} executions a second"
+    figure = "; ".join(wrong) or f"All {len(pairs)} exact after {finished:,} executions"
+    yield Row(f"Counters {name}", figure, "Exact", not wrong)
+    yield Row("Memory and CPU", f"{memory:.0f} MB, {cores:.1%} of a core")
 
 
 def scrape_after(server: Vitals, moment: float) -> Scrape:

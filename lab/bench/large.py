@@ -1,0 +1,39 @@
+"""Memory with twenty thousand workflows, all of which run, while six people browse."""
+
+import time
+from collections.abc import Iterator
+
+from lab.bench import visits
+from lab.bench.figures import Client, Row, Scrape, Size, peak_resident_mb, resident_mb, under
+from lab.bench.stage import Stage
+
+WORKFLOWS = 20_000
+SECONDS = 100
+"""In which each workflow runs once."""
+PEOPLE = 6
+MAX_MIB = 200
+MIB_PER_MB = 1e6 / 2**20
+
+
+def run(size: Size) -> Iterator[Row]:
+    workflows, seconds = size.of(WORKFLOWS, 500), size.of(SECONDS, 10)
+    with (
+        Stage(size.n8n, workflows=workflows, executions=2 * workflows) as stage,
+        stage.watched({"VITALS_INTERVAL_SECONDS": "2"}, hurried=True) as server,
+    ):
+        with stage.traffic(workflows / seconds):
+            time.sleep(seconds)
+        server.wait_for_backfill()
+        steady = resident_mb(server)
+        with stage.traffic(20):
+            paths = list(visits.find_pages(server).values())
+            past = [
+                f"{path}?at={round(time.time()) - seconds // 2}" for path in paths if path.count("/") == 1
+            ]
+            with visits.people_browsing(server, [*paths, *past], PEOPLE):
+                time.sleep(size.of(15, 5))
+        with Client(server) as client:
+            series = len(Scrape(client.text_of("/metrics")).samples)
+        yield Row(f"Memory with {workflows:,} workflows, before any page", f"{steady * MIB_PER_MB:.0f} MiB")
+        yield under("Highest memory, pages included", peak_resident_mb(server) * MIB_PER_MB, MAX_MIB, "MiB")
+        yield Row("Series in `/metrics`", f"{series:,}")
