@@ -17,8 +17,8 @@ from n8n_vitals.model.snapshot import Snapshot
 
 WORKFLOWS_PER_TICK = 25
 EXECUTIONS_PER_ROW = 100
-MAX_REMEMBERED = 10_000
-"""Workflows whose last turn is known. The others count as never having had one."""
+TURN_SECONDS = 6 * 3600
+"""A workflow whose last turn is older counts as never having had one."""
 
 
 class RunPicker:
@@ -47,8 +47,8 @@ class RunPicker:
         turn = sorted(
             {*executions, *traces}, key=lambda id: (id not in prominent, self._picked_at.get(id, 0), id)
         )
-        if len(self._picked_at) > MAX_REMEMBERED:
-            self._picked_at = dict(list(self._picked_at.items())[-MAX_REMEMBERED // 2 :])
+        while self._picked_at and next(iter(self._picked_at.values())) < now - TURN_SECONDS:
+            del self._picked_at[next(iter(self._picked_at))]
         for id in turn[:WORKFLOWS_PER_TICK]:
             self._picked_at.pop(id, None)
             self._picked_at[id] = now

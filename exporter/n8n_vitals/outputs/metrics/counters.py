@@ -36,6 +36,9 @@ class Counters:
             for step in added
             if step.tally.last_success_at
         )
+        if 0 < len(snapshot.workflows.workflows) < len(self._last_success):
+            existing = snapshot.workflow_names()
+            self._last_success = {id: at for id, at in self._last_success.items() if id in existing}
         self._choose_workflows(added, snapshot)
         for step in added:
             account = self.workflows.get(step.tally.workflow_id)
