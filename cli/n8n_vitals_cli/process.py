@@ -1,7 +1,10 @@
 """What a command that runs threads needs of its process: a log, and a prompt end."""
 
+import ctypes
+import gc
 import logging
 import os
+import platform
 import signal
 import threading
 import time
@@ -9,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 EXIT_GRACE_SECONDS = 0.5
+_M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
 
 
 def start_logging(level: int = logging.INFO) -> None:
@@ -19,6 +23,25 @@ def start_logging(level: int = logging.INFO) -> None:
     # One reports every request that waits for a thread, the other every connection that broke.
     for noisy in ("waitress.queue", "psycopg"):
         logging.getLogger(noisy).setLevel(logging.ERROR)
+
+
+def keep_memory_low() -> None:
+    """Call it before any thread starts.
+
+    glibc keeps what a thread has freed for that thread alone, and after one large block it stops giving
+    such blocks back to the system. Each thread would hold its own highest use for good.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_ARENA_MAX, 1)
+        mallopt(_M_MMAP_THRESHOLD, 128 * 1024)
+
+
+def keep_pauses_short() -> None:
+    """The garbage collector stops all threads, a scrape's too. It need not look at the loaded code again."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(5000)
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from n8n_vitals.settings import (
 )
 from n8n_vitals_cli import web
 from n8n_vitals_cli.options import data_dir_option, env_file_option, listen_option, refusing
-from n8n_vitals_cli.process import exit_soon, start_logging, until_stopped
+from n8n_vitals_cli.process import exit_soon, keep_memory_low, start_logging, until_stopped
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 def serve(listen: str | None, env_file: Path | None, data_dir: Path | None) -> None:
     """Watch n8n; serve the dashboard, /metrics and the API."""
     start_logging()
+    keep_memory_low()
     with until_stopped():
         _serve(listen, env_file, data_dir)
     log.info("Stopped")

@@ -5,6 +5,7 @@ import socket
 
 from n8n_vitals.model.data_source import DataSource
 from n8n_vitals.settings import Serving, SettingsError
+from n8n_vitals_cli.process import keep_pauses_short
 from n8n_vitals_cli.server import Server
 
 log = logging.getLogger(__name__)
@@ -42,4 +43,5 @@ def run(source: DataSource, serving: Serving, listener: socket.socket) -> None:
     log.info(
         "Dashboard at http://%s:%d%s/%s", address, listener.getsockname()[1], serving.path_prefix, everywhere
     )
+    keep_pauses_short()
     server.run()

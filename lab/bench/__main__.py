@@ -14,7 +14,7 @@ from lab.bench.parts import ONLY_ON_REQUEST, PARTS, measure
 
 
 def main() -> None:
-    summaries = (f"  {name:11} {part.__doc__}" for name, part in PARTS.items())
+    summaries = (f"  {name:11} {str(part.__doc__).splitlines()[0]}" for name, part in PARTS.items())
     parser = argparse.ArgumentParser(
         prog="python -m lab.bench",
         description=__doc__,

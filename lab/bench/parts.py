@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from functools import partial
 
 from lab import install
-from lab.bench import browsing, fortnight, history, large, page, payloads, peers, scale, throughput
+from lab.bench import browsing, fortnight, history, large, page, payloads, peers, scale, sqlite, throughput
 from lab.bench.figures import Row, Size
 from lab.processes import scratch_folder
 
@@ -21,8 +21,9 @@ PARTS = {
     "throughput": throughput,
     "payloads": payloads,
     "fortnight": fortnight,
+    "sqlite": sqlite,
 }
-ONLY_ON_REQUEST = ("fortnight",)
+ONLY_ON_REQUEST = ("fortnight", "sqlite")
 UNTIMED = ("scale", "large", "fortnight", "throughput", "payloads")
 """They measure CPU time, memory and counts, which a busy machine hardly changes. So they run side by side."""
 
@@ -57,4 +58,6 @@ def measure(names: list[str], size: Size) -> dict[str, list[Row]]:
             results["peers"] = rows_of("peers", watch.compare)
     if filled:
         results["browsing"] = rows_of("browsing", lambda: browsing.run(size, filled.result()))
+    if "sqlite" in names:
+        results["sqlite"] = rows_of("sqlite", partial(sqlite.run, [size.n8n]))
     return results

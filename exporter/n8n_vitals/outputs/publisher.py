@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from n8n_vitals import __version__
 from n8n_vitals.model.snapshot import HistoryHealth, Publication, Snapshot
 from n8n_vitals.outputs.metrics.counters import Counters
-from n8n_vitals.outputs.metrics.exposition import Exposition
+from n8n_vitals.outputs.metrics.exposition import Exposition, Written
 from n8n_vitals.outputs.metrics.measurements import add_measurements
 from n8n_vitals.outputs.metrics.verdict import add_figures, add_sources, add_verdict
 from n8n_vitals.outputs.status import status_json
@@ -18,6 +18,7 @@ class Publisher:
     path_prefix: str = ""
     public_url: str | None = None
     counters: Counters = field(default_factory=Counters)
+    written: Written = field(default_factory=dict)
 
     def publish(
         self, snapshot: Snapshot, history: HistoryHealth, notifications: Mapping[str, int]
@@ -34,6 +35,6 @@ class Publisher:
             out.set("notifications_total", count, result)
         if self.public_url:
             out.set("dashboard_info", 1, self.public_url)
-        metrics = out.render()
+        metrics = out.render(self.written)
         status = status_json(snapshot.report, history, self.path_prefix)
         return Publication(snapshot, history, status, metrics, gzip.compress(metrics, 4, mtime=0))
