@@ -1,9 +1,4 @@
-"""A real n8n on a SQLite file of a million executions, at full load, with and without n8n-vitals.
-
-n8n-vitals is frozen for every other second, at a moment when it has the file closed. It catches up when it is
-thawed, so it does all its usual work, and the frozen seconds show what n8n manages alone. Seconds that follow
-each other share the machine's mood, which two long runs would not.
-"""
+"""A real n8n on a SQLite file of a million executions, at full load, with and without n8n-vitals."""
 
 import random
 import sqlite3
@@ -65,7 +60,11 @@ def run(versions: Sequence[str] = install.N8N_VERSIONS) -> Iterator[Row]:
 
 
 def _measure(name: str, lab: SqliteLab, vitals: Vitals) -> Iterator[Row]:
-    """It begins with the start of n8n-vitals, so its one pass through the table is included."""
+    """n8n-vitals is frozen for every other second, at a moment when it has the file closed.
+
+    It catches up when it is thawed, so it does all its usual work, its first pass through the table included.
+    The frozen seconds show what n8n manages alone. Whatever else the machine does hits both kinds alike.
+    """
     began, cpu = time.monotonic(), cpu_seconds(vitals.process.pid)
     pairs = []
     for _ in range(PAIRS):

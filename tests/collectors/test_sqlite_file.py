@@ -1,5 +1,7 @@
 """What is particular to SQLite: locks, the WAL, missing indexes, and leaving the file as it was."""
 
+import json
+import os
 import shutil
 import subprocess
 import sys
@@ -8,6 +10,7 @@ from importlib import resources
 
 import pytest
 
+from lab.vitals import COMMAND
 from n8n_vitals.collectors.runner import CollectionError
 from n8n_vitals.collectors.sqlite import indexes, link
 from n8n_vitals.collectors.tables import tracker
@@ -105,6 +108,29 @@ def test_a_killed_n8n_shows_and_its_wal_is_still_read(database, n8n_with_wal, wa
     assert (len(reading.open), reading.n8n_running, files(database) == before) == (2, False, True)
     # Having never seen a lock, we cannot tell this from a file system that shows none.
     assert watch(database.env()).executions().n8n_running is None
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("mounted", ["folder", "folder after a stop", "file"])
+def test_a_read_only_mount_is_enough_if_it_is_of_the_folder(
+    database, n8n_with_wal, tmp_path_factory, mounted
+):
+    if mounted == "folder after a stop":
+        n8n_with_wal.close()
+    source, target = database.path.parent, tmp_path_factory.mktemp("mount")
+    path = target / database.path.name
+    if mounted == "file":
+        source, target = database.path, path
+        path.touch()
+    script = 'mount --bind -o ro "$1" "$2" && ! touch "$2" && exec "$3" check --json --observe 0'
+    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh", source, target, COMMAND]
+    environment = {"PATH": os.environ["PATH"], "VITALS_SQLITE_PATH": str(path)}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    errors = {state["error"] for state in json.loads(done.stdout)["collectors"].values()}
+    if mounted == "file":
+        assert ["mount the whole folder" in error for error in errors] == [True]
+    else:
+        assert errors == {None}
 
 
 def test_a_read_that_would_hold_n8n_up_is_interrupted(database):

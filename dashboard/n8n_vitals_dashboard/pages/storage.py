@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from flask import Blueprint, render_template
 
 from n8n_vitals.diagnosis.evidence.growth import pruning_lags, total_bytes
+from n8n_vitals.diagnosis.evidence.sqlite import sqlite_load
 from n8n_vitals.history.points import SERIES
 from n8n_vitals.model.history import Series
 from n8n_vitals.model.readings.storage import StorageReading
@@ -14,7 +15,7 @@ from n8n_vitals_dashboard.context import look
 
 routes = Blueprint("storage", __name__)
 
-CONCERNS = ("storage_growing", "oversized_payloads", "pruning_behind", "vacuum_behind")
+CONCERNS = ("storage_growing", "oversized_payloads", "pruning_behind", "vacuum_behind", "sqlite_bloated")
 FORECAST_DAYS = (7, 30, 90)
 WORKFLOWS_SHOWN = 10
 
@@ -28,6 +29,12 @@ def page() -> str:
         Line("execution_entity_bytes", "execution_entity", "orange", "dot"),
         Line("binary_data_bytes", "binary_data", "teal", "dashdot"),
     ]
+    if moment.deployment.database_type == "sqlite":
+        sizes = [
+            Line("all_bytes", "Data"),
+            Line("database_bytes", "On disk", "orange", "dot"),
+            Line("sqlite_wal_bytes", "Write-ahead log", "teal", "dashdot"),
+        ]
     plotter = Plotter(moment, *(line.series for line in sizes), "dead_rows", "pruning_lag_seconds")
     stored = total_bytes(storage) if storage and storage.tables else None
     lags = pruning_lags(storage, moment.deployment.retention) if storage else {}
@@ -39,6 +46,8 @@ def page() -> str:
         concerns=CONCERNS,
         storage=storage,
         stored=stored,
+        disk=moment.deployment.disk_bytes or (storage.disk_bytes if storage else None),
+        sqlite_load=sqlite_load(storage) if storage else None,
         growth=growth,
         lags=lags,
         grown={t.name: _change(plotter.series, f"{t.name}_bytes") for t in storage.tables} if storage else {},
@@ -46,7 +55,7 @@ def page() -> str:
         written_in_all=sum(written.values()),
         names=moment.snapshot.workflow_names(),
         forecast=forecast(stored, growth, levels_off) if growth and stored is not None else [],
-        sizes=plotter.chart("sizes", "How large are the execution tables?", "bytes", *sizes),
+        sizes=plotter.chart("sizes", "How much does n8n store?", "bytes", *sizes),
         pruning_lag=plotter.chart(
             "lag", "How far behind is pruning?", "seconds", Line("pruning_lag_seconds", "Lag", "purple")
         ),
