@@ -13,7 +13,7 @@ from n8n_vitals.collectors.tables.timeouts import Timeouts
 from n8n_vitals.model.readings import Gap
 from n8n_vitals.model.readings.executions import Workflow, WorkflowsReading
 
-MAX_WORKFLOWS = 10_000
+MAX_WORKFLOWS = 20_000
 DEFINITIONS_A_READING = 500
 DEFINITIONS_A_QUERY = 50
 MAX_DEFINITION_BYTES = 1_000_000
