@@ -21,6 +21,7 @@ _NAMES: dict[str | tuple[str, str], str] = {
     "type": "type",
     "host": "host",
     "host_limits": "host",
+    "service": "host",
     "model": "model",
     "models": "model",
     "model_prices": "model",
@@ -66,9 +67,15 @@ _VOCABULARY = {
         "outcome",
         "category",
     ),
-    *("cron", "listener", "timezone_origin"),
+    *("cron", "listener", "timezone_origin", "database_type", "worker"),
 }
 """Keys that hold our own words or an id. Every other text is searched for names."""
+
+_VOCABULARY_PLACES = {
+    *(("traces", "error"), ("failures", "error")),
+    *(("finding", "reason"), ("findings", "reason")),
+}
+"""The same, for keys that hold other text elsewhere."""
 
 _HARMLESS = re.compile(
     r"|n8n|n8n-vitals|postgres|public|bull|jobs|regular|local|localhost|127\.0\.0\.1|::1"
@@ -155,11 +162,13 @@ def _walk(value: Any, parent: str, key: str, visit: Visitor) -> Any:
     if isinstance(value, dict):
         if key in _KEYED_BY_NAME:
             return {visit(_NAMES[key], name): item for name, item in value.items()}
+        if key == "recovered_at":
+            return {_walk(name, parent, "key", visit): item for name, item in value.items()}
         return {name: _walk(item, key, name, visit) for name, item in value.items()}
     if not isinstance(value, str):
         return value
     kind = _NAMES.get((parent, key)) or _NAMES.get(key)
-    if (kind is None and key in _VOCABULARY) or (parent, key) == ("traces", "error"):
+    if (kind is None and key in _VOCABULARY) or (parent, key) in _VOCABULARY_PLACES:
         return value
     if key in ("key", "limit"):
         ours, colon, subject = value.partition(":")
