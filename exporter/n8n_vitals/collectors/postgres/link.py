@@ -16,6 +16,7 @@ from psycopg import sql
 from psycopg.rows import namedtuple_row
 
 from n8n_vitals.collectors.failover import on_replica
+from n8n_vitals.collectors.postgres.rights import all_grants
 from n8n_vitals.collectors.runner import CollectionError
 from n8n_vitals.collectors.tables.base import sql_file
 from n8n_vitals.model.readings import FailureKind
@@ -205,7 +206,8 @@ class PostgresLink:
         elif re.search('database ".*" does not exist|no such database', text):
             kind, message = "missing", f"{server}: {reason}. Check {names.database}."
         elif "permission denied for database" in text:
-            kind, message = "denied", f"{server}: {reason}. Grant CONNECT, or check {names.credentials}."
+            advice = f"Check {names.credentials}, or run this in that database: {all_grants(self.target)}"
+            kind, message = "denied", f"{server}: {reason}. {advice}"
         elif re.search(_AUTH, text):
             kind, message = "auth", f"{server} rejected the login. Check {names.credentials}."
         elif isinstance(error, OSError) or re.search(_TLS, text):

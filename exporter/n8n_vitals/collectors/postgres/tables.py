@@ -7,6 +7,7 @@ from typing import Any
 from psycopg import sql
 
 from n8n_vitals.collectors.postgres.link import PostgresLink, query_text
+from n8n_vitals.collectors.postgres.rights import missing_grants
 from n8n_vitals.collectors.tables.base import NAMES, Relation, Sql, Tables, identifier
 from n8n_vitals.model.readings.storage import StorageReading, Table
 
@@ -17,6 +18,7 @@ class PostgresTables(Tables):
         self._target = target = link.target
         self._role = target.parameters["user"]
         self._schema_usable = True
+        self._other_rights: dict[str, Any] = {}
         super().__init__(__package__, {n: identifier(target.schema, target.table_prefix + n) for n in NAMES})
 
     def measure(self, tables: Iterable[str]) -> StorageReading:
@@ -30,6 +32,9 @@ class PostgresTables(Tables):
         )
 
     def grant(self, table: str, columns: Iterable[str] = ()) -> str:
+        if table == "execution_entity":
+            # Without that table no other is tried, so each further gap would take a round of its own.
+            return missing_grants(self._target, self._role, self._relations, **self._other_rights)
         role, schema = identifier(self._role), identifier(self._target.schema)
         listed = ", ".join(identifier(column) for column in columns if self.has(table, column))
         what = f"SELECT ({listed})" if listed else "SELECT"
@@ -43,6 +48,11 @@ class PostgresTables(Tables):
             if names[row.name] == "execution_entity":
                 self._role, self._schema_usable = row.role, row.schema_usable
                 self._placeholders["sequence"] = row.sequence_oid
+                self._other_rights = {
+                    "schema_usable": row.schema_usable,
+                    "denied_sequence": None if row.sequence_oid else row.sequence_name,
+                    "sees_sessions": row.is_monitor or row.role == self._target.n8n_user,
+                }
         return {
             names[row.name]: Relation(
                 row.oid,

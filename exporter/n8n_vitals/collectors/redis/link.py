@@ -9,6 +9,7 @@ import socket
 import ssl
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import redis
@@ -17,6 +18,7 @@ from redis.crc import key_slot
 from redis.retry import Retry
 
 from n8n_vitals.collectors.failover import on_replica
+from n8n_vitals.collectors.redis.rights import Exchange, missing_rules
 from n8n_vitals.collectors.runner import CollectionError
 from n8n_vitals.model.readings import FailureKind, Gap
 from n8n_vitals.settings import RedisTarget
@@ -34,6 +36,8 @@ class _TlsConnection(redis.Connection):
 
     def _connect(self) -> socket.socket:
         context = ssl.create_default_context()
+        # Python 3.13 turns this on, and it rejects a home-made CA without keyUsage, which Node accepts.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if self.target.ca_file:
             context.load_verify_locations(self.target.ca_file)
         if self.target.cert_file:
@@ -142,8 +146,7 @@ class RedisLink:
         held = address in self._connections
         try:
             connection = self._connections.get(address) or self._connect(address)
-            connection.send_packed_command(connection.pack_commands(commands), check_health=False)
-            return [_reply(connection) for _ in commands]
+            return _send(connection, commands)
         # Closing a connection from another thread surfaces as either of the last two.
         except (redis.RedisError, OSError, ValueError, AttributeError) as error:
             self._drop(address)
@@ -186,7 +189,12 @@ class RedisLink:
                     raise redis.AuthenticationError(str(error)) from None
         if self.db:
             connection.send_command("SELECT", self.db)
-            connection.read_response()
+            try:
+                connection.read_response()
+            except redis.exceptions.NoPermissionError:
+                raise redis.exceptions.NoPermissionError(
+                    self._grant_all(partial(_send, connection))
+                ) from None
         connection.send_command("CLIENT", "SETNAME", "n8n-vitals")
         _reply(connection)
 
@@ -208,7 +216,7 @@ class RedisLink:
         elif text.startswith("BUSY"):
             kind, message = "timeout", f"{server} is busy running a script, and serves nobody meanwhile."
         elif isinstance(error, redis.exceptions.NoPermissionError):
-            kind, message = "denied", f"{server} denied SELECT. Run: {self.grant('+select')}"
+            kind, message = "denied", f"{server} denied SELECT. Run: {text}"
         elif isinstance(error, redis.ResponseError):
             kind, message = "missing", f"{server} has no database {self.db}. Check {names.database}."
         elif isinstance(error, redis.TimeoutError | TimeoutError):
@@ -222,6 +230,10 @@ class RedisLink:
             kind, message = "unreachable", f"Cannot reach {server}: {reason}. Check {self._suspects()}."
         return CollectionError(kind, message, disconnected=True)
 
+    def _grant_all(self, exchange: Exchange) -> str:
+        # A user who may read our trial key, and yet was denied, has a pattern that is too narrow.
+        return self.grant(*missing_rules(exchange, self.target, self.prefix) or [f"~{self.prefix}:*"])
+
     def _suspects(self) -> str:
         names = self.target.names
         return names.address if names.tls == names.address else f"{names.address}, then {names.tls}"
@@ -231,17 +243,23 @@ class RedisLink:
             return
         name = str(command[0])
         if isinstance(reply, redis.exceptions.NoPermissionError):
-            if "key" in str(reply):
-                advice = f"Check QUEUE_BULL_PREFIX, or run: {self.grant(f'~{self.prefix}:*')}"
+            # Not by the queue's key, since a cluster that denies CLUSTER SLOTS does not say who holds it.
+            grant = self._grant_all(partial(self._exchange, self._nodes[0]))
+            if "to access" in str(reply):
+                advice = f"Check QUEUE_BULL_PREFIX, or run: {grant}"
                 raise CollectionError("denied", f"Redis denied the keys under {self.prefix}. {advice}")
-            rule = "+" + name.lower().replace(" ", "|")
-            raise CollectionError("denied", f"Redis denied {name}. Run: {self.grant(rule)}")
+            raise CollectionError("denied", f"Redis denied {name}. Run: {grant}")
         from_cluster = isinstance(reply, redis.exceptions.AskError | redis.exceptions.ClusterCrossSlotError)
         if from_cluster and not self.clustered:
             raise CollectionError("error", "This Redis is a cluster. Set QUEUE_BULL_REDIS_CLUSTER_NODES.")
         if "cluster support disabled" in str(reply):
             raise CollectionError("error", "This Redis is no cluster. Check QUEUE_BULL_REDIS_CLUSTER_NODES.")
         raise CollectionError("error", f"Redis refused {name}: {str(reply)[:120]}")
+
+
+def _send(connection: Any, commands: Sequence[Command]) -> list[Any]:
+    connection.send_packed_command(connection.pack_commands(commands), check_health=False)
+    return [_reply(connection) for _ in commands]
 
 
 def _reply(connection: Any) -> Any:

@@ -12,13 +12,17 @@ SELECT c.relname::text AS name,
            FROM pg_index i
            WHERE i.indrelid = c.oid AND i.indisvalid AND i.indexprs IS NULL
        ) AS indexes,
-       (SELECT min(s.seqrelid::bigint)
-        FROM pg_depend d
-        JOIN pg_sequence s ON s.seqrelid = d.objid
-        WHERE d.classid = 'pg_class'::regclass AND d.refclassid = 'pg_class'::regclass AND d.refobjid = c.oid
-          AND has_sequence_privilege(s.seqrelid, 'SELECT')) AS sequence_oid
+       CASE WHEN has_sequence_privilege(q.oid, 'SELECT') THEN q.oid::bigint END AS sequence_oid,
+       q.relname::text AS sequence_name,
+       pg_has_role('pg_read_all_stats', 'USAGE') AS is_monitor
 FROM pg_class c
 JOIN pg_namespace n ON n.oid = c.relnamespace
+LEFT JOIN pg_class q ON q.oid = (
+    SELECT min(s.seqrelid)
+    FROM pg_depend d
+    JOIN pg_sequence s ON s.seqrelid = d.objid
+    WHERE d.classid = 'pg_class'::regclass AND d.refclassid = 'pg_class'::regclass AND d.refobjid = c.oid
+)
 CROSS JOIN LATERAL (
     SELECT array_agg(attname::text) AS columns,
            array_agg(attname::text) FILTER (WHERE has_column_privilege(c.oid, attnum, 'SELECT')) AS readable
