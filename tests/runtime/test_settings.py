@@ -189,7 +189,7 @@ def test_an_env_file_may_be_written_as_people_write_them(tmp_path, monkeypatch):
         "# DB_POSTGRESDB_HOST=old",
         "export DB_POSTGRESDB_HOST = db  # the primary",
         "DB_POSTGRESDB_PASSWORD='a #b ${HOME} @c'",
-        "QUEUE_BULL_REDIS_PASSWORD=x#y$z${HOME}",
+        "QUEUE_BULL_REDIS_PASSWORD=x#y$z",
         "DB_POSTGRESDB_PORT=",
         'DB_POSTGRESDB_SSL_CA="-----BEGIN CERTIFICATE-----',
         'abc"',
@@ -205,7 +205,7 @@ def test_an_env_file_may_be_written_as_people_write_them(tmp_path, monkeypatch):
 
     assert (settings.postgres.address, settings.postgres.n8n_user) == ("db:5432", "from-environment")
     assert settings.postgres.parameters["password"] == "a #b ${HOME} @c"
-    assert settings.redis.password == "x#y$z${HOME}"
+    assert settings.redis.password == "x#y$z"
     assert settings.postgres.ca_pem == "-----BEGIN CERTIFICATE-----\nabc\n"
     assert load_serving(environment).port == 10678
 

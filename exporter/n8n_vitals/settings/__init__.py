@@ -15,8 +15,9 @@ from typing import Literal
 from urllib.parse import quote
 
 from n8n_vitals.model.deployment import Deployment, Figure, Retention
+from n8n_vitals.settings.env_file import read_env_file
 from n8n_vitals.settings.errors import SettingsError
-from n8n_vitals.settings.files import read_env_file
+from n8n_vitals.settings.files import expand_home
 from n8n_vitals.settings.policy import ROLES, Policy, read_policy, size_bytes, zone_name
 from n8n_vitals.settings.serving import Serving, serving
 from n8n_vitals.settings.sqlite import SqliteTarget, sqlite_target
@@ -67,7 +68,7 @@ class Settings:
 
 def read_environment(env_file: Path | None) -> dict[str, str]:
     """The process's environment over the file's, as with dotenv and Compose."""
-    from_file = read_env_file(env_file) if env_file else {}
+    from_file = read_env_file(env_file, os.environ) if env_file else {}
     # In n8n's file, PORT is the port that a platform gave to n8n.
     from_file.pop("PORT", None)
     return from_file | dict(os.environ)
@@ -76,7 +77,7 @@ def read_environment(env_file: Path | None) -> dict[str, str]:
 def load_settings(environment: Mapping[str, str]) -> Settings:
     n8n, vitals = N8nVariables.read(environment), VitalsVariables.read(environment)
     sqlite = sqlite_target(n8n, vitals, environment.get("HOME") or "~")
-    postgres = None if sqlite else postgres_target(n8n, vitals.vitals_postgres_url)
+    postgres = None if sqlite else postgres_target(n8n, vitals)
     mode = (n8n.executions_mode or "regular") if sqlite else _mode(n8n, vitals)
     redis = redis_target(n8n, vitals.vitals_redis_url) if mode == "queue" else None
     pgbouncer = (
@@ -159,14 +160,16 @@ def load_settings(environment: Mapping[str, str]) -> Settings:
 
 
 def load_serving(environment: Mapping[str, str], listen: str | None = None) -> Serving:
-    return serving(VitalsVariables.read(environment), listen, environment.get("PORT"))
+    vitals = VitalsVariables.read(environment)
+    if environment.get("VITALS_PASSWORD_FILE") and not vitals.vitals_password:
+        raise SettingsError("VITALS_PASSWORD_FILE names an empty file: put the dashboard's password in it")
+    return serving(vitals, listen, environment.get("PORT"))
 
 
 def load_data_dir(environment: Mapping[str, str], data_dir: Path | None = None) -> Path:
     state = environment.get("XDG_STATE_HOME") or "~/.local/state"
     chosen = data_dir or VitalsVariables.read(environment).vitals_data_dir or Path(state, "n8n-vitals")
-    # Path.expanduser raises for a user who has no home, as in many containers.
-    return Path(os.path.expanduser(chosen))  # noqa: PTH111
+    return expand_home(chosen, "--data-dir" if data_dir else "VITALS_DATA_DIR")
 
 
 def unknown_variables(environment: Mapping[str, str]) -> list[str]:

@@ -190,12 +190,14 @@ def read_policy(path: Path) -> Policy:
         raise SettingsError(f"VITALS_CONFIG: {path} is nested too deeply") from None
     except ValidationError as error:
         raise SettingsError(f"VITALS_CONFIG: in {path}, {_describe(error)}") from None
+    except ValueError:
+        raise SettingsError(f"VITALS_CONFIG: {path} has a number with far too many digits") from None
 
 
 def _describe(error: ValidationError) -> str:
     # A misspelt key is also a missing one, and the misspelling is the more useful of the two.
     first = min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
-    place = [part for part in first["loc"] if part != "[key]"]
+    place = [first["loc"][0], *(part for part in first["loc"][1:] if part != "[key]")]
     key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
     hint = ""
     if first["type"] == "extra_forbidden":

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from n8n_vitals.settings.errors import SettingsError
+from n8n_vitals.settings.files import expand_home
 from n8n_vitals.settings.variables import N8nVariables, VitalsVariables
 
 
@@ -20,7 +21,7 @@ def sqlite_target(n8n: N8nVariables, vitals: VitalsVariables, home: str) -> Sqli
     if vitals.vitals_sqlite_path and vitals.vitals_postgres_url:
         raise SettingsError("Set VITALS_SQLITE_PATH or VITALS_POSTGRES_URL, not both: n8n has one database")
     if vitals.vitals_sqlite_path:
-        path = _absolute(vitals.vitals_sqlite_path)
+        path = expand_home(vitals.vitals_sqlite_path, "VITALS_SQLITE_PATH").absolute()
         is_folder = os.path.isdir(path) or vitals.vitals_sqlite_path.endswith("/")  # noqa: PTH112
         file = path / Path(n8n.db_sqlite_database).name if is_folder else path
         return SqliteTarget(file, n8n.db_table_prefix)
@@ -35,17 +36,14 @@ def sqlite_target(n8n: N8nVariables, vitals: VitalsVariables, home: str) -> Sqli
     if n8n.db_type is None and (queued or n8n.given("DB_POSTGRESDB_")):
         return None
 
-    path = _absolute(n8n.n8n_user_folder or home) / ".n8n" / n8n.db_sqlite_database
+    folder = expand_home(n8n.n8n_user_folder or home, "N8N_USER_FOLDER").absolute()
+    path = folder / ".n8n" / n8n.db_sqlite_database
     # Path.exists raises for a folder that we may not enter.
     if not n8n.given("DB_TYPE", "DB_SQLITE_", "N8N_USER_FOLDER") and not os.path.exists(path):  # noqa: PTH110
         raise SettingsError(
             f"Found no n8n to watch: no database is set, and n8n's default SQLite file is not at {path}. "
-            "If n8n runs on SQLite, set VITALS_SQLITE_PATH. If it runs on PostgreSQL, pass its variables "
+            "If n8n runs in Docker Compose, run `n8n-vitals init` in the project's folder. "
+            "If it runs on SQLite, set VITALS_SQLITE_PATH. If it runs on PostgreSQL, pass its variables "
             "with --env-file, or set VITALS_POSTGRES_URL and, in queue mode, VITALS_REDIS_URL"
         )
     return SqliteTarget(path, n8n.db_table_prefix)
-
-
-def _absolute(text: str) -> Path:
-    # Path.expanduser raises for a user who has no home.
-    return Path(os.path.expanduser(text)).absolute()  # noqa: PTH111

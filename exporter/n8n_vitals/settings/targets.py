@@ -10,7 +10,7 @@ from psycopg.conninfo import conninfo_to_dict
 from redis.connection import parse_url
 
 from n8n_vitals.settings.errors import SettingsError
-from n8n_vitals.settings.variables import N8nVariables
+from n8n_vitals.settings.variables import N8nVariables, VitalsVariables
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +41,7 @@ class PostgresTarget:
     table_prefix: str = ""
     n8n_user: str | None = None
     """None when it was not given and we connect as someone else."""
+    reads_payloads: bool = True
 
     @property
     def address(self) -> str:
@@ -80,7 +81,8 @@ def _address(host: str, port: int | str) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def postgres_target(n8n: N8nVariables, url: str) -> PostgresTarget:
+def postgres_target(n8n: N8nVariables, vitals: VitalsVariables) -> PostgresTarget:
+    url = vitals.vitals_postgres_url
     given = _libpq_parameters(url, "VITALS_POSTGRES_URL") if url else {}
     same_server = given.get("host", n8n.db_postgresdb_host) == n8n.db_postgresdb_host
     inherited = {
@@ -114,6 +116,7 @@ def postgres_target(n8n: N8nVariables, url: str) -> PostgresTarget:
         schema=n8n.db_postgresdb_schema,
         table_prefix=n8n.db_table_prefix,
         n8n_user=n8n.db_postgresdb_user if n8n.given("DB_POSTGRESDB_USER") or "user" not in given else None,
+        reads_payloads=vitals.vitals_read_payloads,
     )
 
 
