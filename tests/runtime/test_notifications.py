@@ -1,8 +1,10 @@
 """Messages reach a real HTTP receiver, and one that fails holds nothing up."""
 
+import re
 import sys
 
 import pytest
+import requests
 
 from lab.processes import wait_for
 from n8n_vitals.history.incidents import IncidentTracker
@@ -73,6 +75,57 @@ def test_a_failed_message_is_tried_again_and_then_given_up(new_receiver, monkeyp
     notifier.close()
     assert receiver.titles() == ["n8n: Resolved: There are too few slots"]
     assert caplog.messages == ["A notification to JSON failed; check VITALS_NOTIFY_URLS"]
+
+
+@pytest.fixture
+def posted(monkeypatch):
+    """What is sent to on-call services, whose addresses are fixed. Nothing leaves the process."""
+    sent = []
+
+    def accept(adapter, request, **options):
+        sent.append(f"{request.url} {request.body}")
+        answer = requests.Response()
+        answer.status_code, answer._content, answer.request = 200, b'{"requestId": "1"}', request
+        return answer
+
+    monkeypatch.setattr(requests.adapters.HTTPAdapter, "send", accept)
+    monkeypatch.setattr(notifications, "RETRY_SECONDS", ())
+    return sent
+
+
+@pytest.mark.parametrize(
+    ("url", "resolution"),
+    [
+        ("pagerduty://routing@key", '"event_action": "resolve"'),
+        ("pagerduty://routing@key?region=eu&dedup=mine&action=trigger", "events.eu.pagerduty.com"),
+        ("opsgenie://key?region=eu", "api.eu.opsgenie.com/v2/alerts/KEY/close?identifierType=alias"),
+        ("jira://key", "api.atlassian.com/jsm/ops/integration/v2/alerts/KEY/close?identifierType=alias"),
+        ("victorops://routing@key", '"message_type": "RECOVERY"'),
+        ("pagertree://int_0123456789ab", '"event_type": "resolve"'),
+    ],
+)
+def test_an_on_call_service_resolves_the_alert_that_was_opened_also_after_a_restart(posted, url, resolution):
+    tracker = IncidentTracker(T0)
+    slow, stopped = finding("downstream_slow"), finding("no_workers", "critical")
+    for one in (report(T0, slow), report(T0 + 5, slow, stopped), report(T0 + 90, stopped)):
+        notifier = Notifier(url, watched="production")
+        for event in tracker.update(one)[1]:
+            notifier.send(event, one)
+        notifier.close(60)
+        assert notifier.counts() == {"sent": 1, "failed": 0}
+    other = Notifier(url, watched="staging")
+    notify(other, report(T0, slow))
+    other.close(60)
+
+    first, second, resolved, elsewhere = (re.search(r"n8n-\w{8}-\w+-\w+", request)[0] for request in posted)
+    assert first == resolved and len({first, second, elsewhere}) == 3
+    assert resolution.replace("KEY", first) in posted[2]
+    assert [bool(re.search(r'"resolve"|/close|RECOVERY', sent)) for sent in posted] == [
+        False,
+        False,
+        True,
+        False,
+    ]
 
 
 def test_a_url_that_apprise_does_not_know_is_refused_without_being_quoted(new_receiver):

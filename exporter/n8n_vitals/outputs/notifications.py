@@ -1,5 +1,6 @@
 """Sends a message through Apprise when a finding opens, escalates or resolves."""
 
+import hashlib
 import logging
 import queue
 import threading
@@ -11,6 +12,7 @@ from n8n_vitals.history.incidents import Event
 from n8n_vitals.model.report import Report
 from n8n_vitals.model.units import duration
 from n8n_vitals.outputs.event_log import printable
+from n8n_vitals.outputs.pagers import is_pager, page
 from n8n_vitals.settings import SettingsError
 
 log = logging.getLogger(__name__)
@@ -25,6 +27,7 @@ class Message:
     body: str
     type: str
     """Apprise's: `warning`, `failure`, `success` or `info`."""
+    incident_id: str = ""
 
 
 def compose(event: Event, report: Report, public_url: str | None) -> Message:
@@ -53,7 +56,7 @@ def compose(event: Event, report: Report, public_url: str | None) -> Message:
     lines = [_without_mentions(printable(line)) for line in lines]
     if public_url:
         lines += [f"{public_url}/incidents/{incident.id}", f"Runbook: {public_url}/runbooks/{finding.id}"]
-    return Message(f"n8n: {label}: {title}", "\n".join(lines), kind)
+    return Message(f"n8n: {label}: {title}", "\n".join(lines), kind, incident.id)
 
 
 def _without_mentions(text: str) -> str:
@@ -64,9 +67,11 @@ def _without_mentions(text: str) -> str:
 class Notifier:
     """Each receiver has its own thread, so one that fails delays neither samples nor the others."""
 
-    def __init__(self, urls: str, public_url: str | None = None) -> None:
+    def __init__(self, urls: str, public_url: str | None = None, watched: str = "") -> None:
+        """`watched` tells this n8n from others whose alerts go to the same on-call service."""
+        key_prefix = f"n8n-{hashlib.sha256(watched.encode()).hexdigest()[:8]}-"
         self._public_url = public_url
-        self._receivers = [_Receiver(service) for service in _services(urls)] if urls else []
+        self._receivers = [_Receiver(service, key_prefix) for service in _services(urls)] if urls else []
 
     def send(self, event: Event, report: Report) -> None:
         for receiver in self._receivers:
@@ -103,15 +108,20 @@ def _services(urls: str) -> list[Any]:
 
 
 class _Receiver:
-    def __init__(self, service: Any) -> None:
+    def __init__(self, service: Any, key_prefix: str) -> None:
         self.sent = self.failed = 0
         self._service = service
+        self._key_prefix = key_prefix
+        self._is_pager = is_pager(service[0])
         self._pending = queue.SimpleQueue[Message | None]()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name="notifications", daemon=True)
         self._thread.start()
 
     def submit(self, message: Message) -> None:
+        # Neither a report nor "we can no longer tell" is a reason to page, or to resolve an alert.
+        if self._is_pager and (message.type == "info" or not message.incident_id):
+            return
         if self._pending.qsize() < MAX_PENDING:
             self._pending.put(message)
         else:
@@ -141,5 +151,8 @@ class _Receiver:
             )
 
     def _deliver(self, message: Message) -> bool:
+        if self._is_pager:
+            key = self._key_prefix + message.incident_id
+            return page(self._service[0], key, message.title, message.body, message.type)
         # As `text`, Apprise escapes it for services that take HTML or Markdown.
         return bool(self._service.notify(message.body, message.title, message.type, body_format="text"))
