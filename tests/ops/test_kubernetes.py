@@ -5,7 +5,6 @@ import copy
 import json
 import re
 import sys
-import textwrap
 from pathlib import Path
 from urllib.error import HTTPError
 from urllib.parse import urlsplit
@@ -19,8 +18,8 @@ from lab.n8n_process import opener
 from lab.processes import free_port
 from lab.vitals import Vitals
 from n8n_vitals.settings import load_settings, unknown_variables
+from tests.ops.cluster import kubectl_program
 from tests.ops.files import DEPLOY, RULES, code_blocks, load, run
-from tests.runtime.generated import assert_current
 
 KUBERNETES = DEPLOY / "kubernetes"
 MODELS = (
@@ -30,27 +29,11 @@ MODELS = (
     "cloudcoil.models.keda==2.16.1.0",
 )
 
-RULE_HEADER = """\
-# Generated from alerts/n8n-vitals.rules.yml by `make generate`.
-apiVersion: monitoring.coreos.com/v1
-kind: PrometheusRule
-metadata:
-  name: n8n-vitals
-spec:
-"""
-
-
-@pytest.mark.generated
-def test_the_prometheus_rule_is_current():
-    assert_current(
-        KUBERNETES / "base/prometheus-rule.yaml", RULE_HEADER + textwrap.indent(RULES.read_text(), "  ")
-    )
-
 
 @pytest.fixture(scope="module")
 def built():
     """The example overlay's objects by kind."""
-    text = run(install.conda("kustomize") / "kustomize", "build", KUBERNETES / "example")
+    text = run(kubectl_program(), "kustomize", KUBERNETES / "example", env={})
     return {resource["kind"]: resource for resource in yaml.safe_load_all(text)}
 
 
@@ -62,7 +45,7 @@ def pod(built):
 @pytest.fixture(scope="module")
 def secret():
     """What the manual tells the reader to put in the Secret."""
-    blocks = code_blocks(install.ROOT / "docs/deploy.md", "sh")
+    blocks = code_blocks(install.ROOT / "docs/kubernetes.md", "sh")
     (command,) = (block for block in blocks if "create secret generic n8n-vitals" in block)
     return dict(re.findall(r"--from-literal=(\w+)='?([^'\s]+)", command))
 

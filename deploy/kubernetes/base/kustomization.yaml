@@ -1,4 +1,4 @@
-# Needs a Secret named n8n-vitals, and an image built from the Dockerfile: see docs/deploy.md.
+# Needs a Secret named n8n-vitals, and an image built from the Dockerfile: see docs/kubernetes.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
