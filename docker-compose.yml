@@ -1,4 +1,4 @@
-# n8n in queue mode, watched by n8n-vitals, Prometheus, Alertmanager and Grafana. docs/deploy.md has more.
+# n8n in queue mode, watched by n8n-vitals, Prometheus, Alertmanager and Grafana. docs/compose.md has more.
 #
 #   sh deploy/compose/new-env.sh && docker compose up --detach
 name: n8n-vitals
@@ -39,8 +39,31 @@ x-n8n: &n8n
   healthcheck:
     <<: *check
     test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:5678/healthz/readiness"]
-  depends_on:
+  depends_on: &after-main
     n8n: {condition: service_healthy}  # Main runs the migrations.
+
+x-runner-settings: &runner-settings
+  N8N_RUNNERS_AUTH_TOKEN: ${N8N_RUNNERS_AUTH_TOKEN:?run sh deploy/compose/new-env.sh}
+
+x-worker: &worker
+  <<: *n8n
+  command: [worker]
+  environment:
+    <<: [*n8n-settings, *runner-settings]
+    PGAPPNAME: n8n-worker
+    QUEUE_HEALTH_CHECK_ACTIVE: "true"
+    N8N_RUNNERS_MODE: external
+    N8N_RUNNERS_BROKER_LISTEN_ADDRESS: 0.0.0.0
+    # n8n 2.x does not requeue the job of a worker that is killed, so let the longest one finish.
+    N8N_GRACEFUL_SHUTDOWN_TIMEOUT: "900"
+  stop_grace_period: 910s
+  networks: [default, runners]
+
+# Runs the Code nodes of one worker. Main needs none, since it hands manual runs to the workers too.
+x-runner: &runner
+  <<: *service
+  image: n8nio/runners:2.40.7  # Always the same version as n8n.
+  networks: [runners]
 
 services:
   n8n:
@@ -63,18 +86,22 @@ services:
       PGAPPNAME: n8n-webhook
     ports: ["127.0.0.1:5679:5678"]
 
+  # For another worker, copy a pair and add it to VITALS_N8N_URLS. `--scale` would leave it without a runner.
   n8n-worker:
-    <<: *n8n
-    command: [worker]
-    environment:
-      <<: *n8n-settings
-      PGAPPNAME: n8n-worker
-      QUEUE_HEALTH_CHECK_ACTIVE: "true"
-      # n8n 2.x does not requeue the job of a worker that is killed, so let the longest one finish.
-      N8N_GRACEFUL_SHUTDOWN_TIMEOUT: "900"
-    stop_grace_period: 910s
-    deploy:
-      replicas: 2
+    <<: *worker
+    container_name: ${COMPOSE_PROJECT_NAME}-worker-1
+    depends_on: {<<: *after-main, n8n-runner: {condition: service_started}}  # So the runner stops last.
+  n8n-runner:
+    <<: *runner
+    environment: {<<: *runner-settings, N8N_RUNNERS_TASK_BROKER_URI: "http://n8n-worker:5679"}
+
+  n8n-worker-2:
+    <<: *worker
+    container_name: ${COMPOSE_PROJECT_NAME}-worker-2
+    depends_on: {<<: *after-main, n8n-runner-2: {condition: service_started}}
+  n8n-runner-2:
+    <<: *runner
+    environment: {<<: *runner-settings, N8N_RUNNERS_TASK_BROKER_URI: "http://n8n-worker-2:5679"}
 
   postgres:
     <<: *service
@@ -138,7 +165,7 @@ services:
       <<: *n8n-facts
       VITALS_POSTGRES_URL: postgresql://n8n_vitals:${READER_POSTGRES_PASSWORD:?run sh deploy/compose/new-env.sh}@postgres:5432/n8n
       VITALS_REDIS_URL: redis://n8n-vitals:${READER_REDIS_PASSWORD:?run sh deploy/compose/new-env.sh}@redis:6379
-      VITALS_N8N_URLS: http://n8n:5678,http://n8n-webhook:5678
+      VITALS_N8N_URLS: http://n8n:5678,http://n8n-webhook:5678,http://n8n-worker:5678,http://n8n-worker-2:5678
       VITALS_PASSWORD: ${VITALS_PASSWORD:?run sh deploy/compose/new-env.sh}
       VITALS_PUBLIC_URL: ${VITALS_PUBLIC_URL:-http://localhost:10678}
       VITALS_EDITOR_URL: ${VITALS_EDITOR_URL:-http://localhost:5678}
@@ -204,6 +231,8 @@ services:
 networks:
   # Prometheus and Alertmanager ask for no password, so they are kept off the network that workflows run on.
   monitoring:
+  # Code nodes run here, away from PostgreSQL and Redis.
+  runners:
 
 secrets:
   vitals_password:

@@ -5,13 +5,15 @@ import click
 from n8n_vitals import __version__
 from n8n_vitals_cli.check import check
 from n8n_vitals_cli.export import export
+from n8n_vitals_cli.init import init
 from n8n_vitals_cli.plan import plan
 from n8n_vitals_cli.replay import replay
 from n8n_vitals_cli.serve import serve
 
 
 @click.group(
-    commands=[serve, check, plan, export, replay], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[init, serve, check, plan, export, replay],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="n8n-vitals")
 def main() -> None:

@@ -1,18 +1,16 @@
 #!/bin/sh
-# Writes .env for docker-compose.yml, with a random value for each secret in .env.example.
+# Gives .env a random value for each secret of .env.example that it lacks. It never replaces one, since
+# a new encryption key would lock n8n out of its credentials.
 set -eu
 cd "$(dirname "$0")/../.."
 
-if [ -e .env ]; then
-    echo ".env exists and was left as it is: a new encryption key would lock n8n out of its credentials." >&2
-    exit 1
-fi
-
 umask 077
-while IFS= read -r line; do
-    case $line in
-        [A-Z]*=) line=$line$(od -An -N24 -tx1 /dev/urandom | tr -d ' \n') ;;
-    esac
-    printf '%s\n' "$line"
-done < .env.example > .env
-echo "Wrote .env. It holds the passwords for n8n-vitals and Grafana."
+added=0
+for name in $(sed -n 's/^\([A-Z][A-Z0-9_]*\)=$/\1/p' .env.example); do
+    if ! grep -Eqs "^[^#]*\b$name *=" .env; then
+        # The first line break is for a file that was saved without a last one.
+        printf '\n%s=%s\n' "$name" "$(od -An -N24 -tx1 /dev/urandom | tr -d ' \n')" >> .env
+        added=$((added + 1))
+    fi
+done
+echo "Added $added secrets to .env, and changed none. .env.example says what each is for."

@@ -9,21 +9,21 @@ import subprocess
 from contextlib import ExitStack
 from pathlib import Path
 from urllib.parse import urlsplit
+from urllib.request import Request
 
 import psycopg
 import pytest
 import redis
-import yaml
 
 from lab import install
 from lab.install import ROOT
-from lab.n8n_process import N8nProcess
+from lab.n8n_process import N8nProcess, opener
 from lab.processes import Process, free_port, wait_for
 from lab.schema import load_n8n_schema
 from lab.servers import Postgres
 from lab.vitals import Vitals
-from n8n_vitals.settings import load_serving, load_settings, unknown_variables
-from tests.ops.files import code_blocks, load, run
+from n8n_vitals.settings import unknown_variables
+from tests.ops.files import load, run
 
 pytestmark = pytest.mark.servers
 
@@ -85,18 +85,41 @@ def test_no_password_is_shipped_and_none_may_be_left_out(tmp_path):
     assert set(re.findall(r"\$\{(\w+):\?", shipped)) == set(
         re.findall(r"^(\w+)=$", (ROOT / ".env.example").read_text(), re.MULTILINE)
     )
-    values = re.findall(r"^ *\w*(?:PASSWORD|KEY|AUTH): (.*)", shipped, re.MULTILINE)
+    values = re.findall(r"^ *\w*(?:PASSWORD|KEY|AUTH|TOKEN): (.*)", shipped, re.MULTILINE)
     assert values and all(re.fullmatch(r"\$\{\w+:\?.*\}", value) for value in values)
 
 
 def test_secrets_are_random_private_and_never_overwritten(clone, secrets):
     before = (clone / ".env").read_text()
-    again = subprocess.run(["sh", clone / "deploy/compose/new-env.sh"], capture_output=True, check=False)
+    run("sh", clone / "deploy/compose/new-env.sh")
 
     assert len(set(secrets.values())) == len(secrets) > 0
     assert all(re.fullmatch(r"[0-9a-f]{48}", secret) for secret in secrets.values())
     assert stat.S_IMODE((clone / ".env").stat().st_mode) == 0o600
-    assert (again.returncode, (clone / ".env").read_text()) == (1, before)
+    assert (clone / ".env").read_text() == before
+
+
+def test_an_older_env_file_gains_only_the_secrets_that_it_lacks(tmp_path):
+    older = "# N8N_RUNNERS_AUTH_TOKEN=\nexport N8N_ENCRYPTION_KEY = mine"
+    (clone_into(tmp_path) / ".env").write_text(older)
+    run("sh", tmp_path / "deploy/compose/new-env.sh")
+
+    worker = resolved(tmp_path)["services"]["n8n-worker"]["environment"]
+    assert (worker["N8N_ENCRYPTION_KEY"], len(worker["N8N_RUNNERS_AUTH_TOKEN"])) == ("mine", 48)
+
+
+def test_each_worker_has_a_runner_of_its_version_that_cannot_reach_the_servers(services):
+    runners = [service for service in services.values() if "/runners:" in service.get("image", "")]
+    served = {urlsplit(r["environment"]["N8N_RUNNERS_TASK_BROKER_URI"]).hostname: r for r in runners}
+
+    assert served.keys() == {name for name in services if services[name]["command"] == ["worker"]} != set()
+    for name, runner in served.items():
+        worker, token = services[name], "N8N_RUNNERS_AUTH_TOKEN"
+        assert runner["image"].partition(":")[2] == worker["image"].partition(":")[2]
+        assert runner["environment"][token] == worker["environment"][token]
+        assert (
+            runner["networks"].keys() <= worker["networks"].keys() - services["postgres"]["networks"].keys()
+        )
 
 
 def test_services_are_pinned_checked_and_on_loopback(services):
@@ -105,8 +128,9 @@ def test_services_are_pinned_checked_and_on_loopback(services):
         assert "build" in service or re.search(r":v?\d+\.\d+", service["image"]), name
         assert all(port["host_ip"] == "127.0.0.1" for port in service.get("ports", ())), name
         assert all(source.exists() for source in mounts(service).values()), name
-    # One has its check in the Dockerfile, and the other exits.
-    assert {name for name in services if "healthcheck" not in services[name]} == {"n8n-vitals", "grants"}
+    # One has its check in the Dockerfile, one exits, and nothing waits for the runners.
+    unchecked = {name for name in services if "healthcheck" not in services[name]}
+    assert unchecked == {"n8n-vitals", "grants", "n8n-runner", "n8n-runner-2"}
 
 
 def test_n8n_vitals_gets_only_its_own_secrets_and_the_workers_facts(services, secrets):
@@ -131,7 +155,8 @@ def test_each_service_can_reach_the_addresses_that_it_is_given(services):
     for caller, urls in addresses.items():
         for url in map(urlsplit, urls):
             assert services[caller]["networks"].keys() & services[url.hostname]["networks"].keys()
-            assert services[url.hostname]["ports"][0]["target"] == url.port
+            listens = json.dumps([services[url.hostname].get(key) for key in ("ports", "healthcheck")])
+            assert re.search(rf'("target": |127.0.0.1:){url.port}\b', listens)
     assert datasource["jsonData"]["timeInterval"] == prometheus["global"]["scrape_interval"]
 
 
@@ -235,29 +260,21 @@ def test_its_own_commands_give_n8n_vitals_working_read_only_logins(its_vitals):
 @pytest.mark.n8n
 @pytest.mark.full
 def test_n8n_starts_with_its_settings_and_is_found_healthy(services, its_postgres, its_redis, its_vitals):
-    places = {}
+    places = {"N8N_RUNNERS_BROKER_LISTEN_ADDRESS": "127.0.0.1"}
     for prefix, address in (("DB_POSTGRESDB", its_postgres), ("QUEUE_BULL_REDIS", its_redis)):
         places[f"{prefix}_HOST"], places[f"{prefix}_PORT"] = address.split(":")
     with ExitStack() as stack:
         for name in ("n8n", "n8n-webhook", "n8n-worker"):
             (role,) = services[name]["command"] or ["main"]
+            places["N8N_RUNNERS_BROKER_PORT"] = str(free_port())
             stack.enter_context(N8nProcess(install.DEFAULT_N8N, role, services[name]["environment"] | places))
+        # This is the first thing that a runner asks of its worker.
+        token = {"token": services["n8n-runner"]["environment"]["N8N_RUNNERS_AUTH_TOKEN"]}
+        broker = f"http://127.0.0.1:{places['N8N_RUNNERS_BROKER_PORT']}/runners/auth"
+        request = Request(broker, json.dumps(token).encode(), {"Content-Type": "application/json"})
+        with opener.open(request, timeout=30) as answer:
+            assert json.load(answer)["data"]["token"]
         stack.enter_context(its_vitals)
 
         status = wait_for(lambda: (now := its_vitals.status())["status"] == "ok" and now, "ok", every=1)
     assert (status["findings"], status["queues"][0]["slots"]) == ([], 10)
-
-
-def test_the_manuals_lines_add_it_to_an_existing_compose_file(tmp_path):
-    (added,) = (block for block in code_blocks(ROOT / "docs/deploy.md", "yaml") if "n8n-vitals:" in block)
-    (tmp_path / "compose.yaml").write_text(added)
-    names = set(re.findall(r"\$\{(\w+)", added))
-    (tmp_path / ".env").write_text("".join(f"{name}=x\n" for name in (*names, "N8N_ENCRYPTION_KEY")))
-    service = resolved(tmp_path)["services"]["n8n-vitals"]
-    environment = service["environment"] | {"PORT": "10678"}
-
-    assert "env_file" not in yaml.safe_load(added)["services"]["n8n-vitals"]
-    assert "N8N_ENCRYPTION_KEY" not in environment
-    assert [(volume["type"], volume["target"]) for volume in service["volumes"]] == [("volume", "/data")]
-    assert load_settings(environment).redis is not None
-    assert load_serving(environment, None).password

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,8 @@ from lab.install import DEFAULT_N8N, ROOT
 from lab.n8n_process import opener
 from lab.processes import Process, free_port, wait_for
 from n8n_vitals.diagnosis.findings import FINDING_TITLES
+from n8n_vitals_cli.compose.image import build_context
+from tests.ops.compose_projects import copy_of, started, with_compose
 from tests.ops.files import run
 
 pytestmark = pytest.mark.servers
@@ -52,6 +55,10 @@ def install_as_the_dockerfile_does(prefix):
     context.mkdir()
     for name in re.findall(r"^!(.*)$", (ROOT / ".dockerignore").read_text(), re.MULTILINE):
         (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, context / name)
+    run_the_dockerfiles_install(context, prefix)
+
+
+def run_the_dockerfiles_install(context, prefix):
     path = {"PATH": f"{Path(sys.executable).parent}:{os.defpath}"}
     command = instructions("RUN")[0].replace(IMAGE_PREFIX, str(prefix))
     run("sh", "-ec", command, cwd=context, env=PIP_ENVIRONMENT | path)
@@ -114,6 +121,48 @@ def test_serve_check_and_replay_have_their_sql_pages_and_recording(
     with serving([command, "replay", "--listen", f"127.0.0.1:{port}"], plain, tmp_path, port) as get:
         leading = json.loads(get("/api/v1/status"))["findings"][0]
         assert f"/runbooks/{leading['id']}" in get("/")
+
+
+def build_context_from(prefix, folder):
+    """Where the service that this installation's `init` adds to a project is built from."""
+    project = copy_of("anchor", folder)
+    said = run(prefix / "bin/n8n-vitals", "init", cwd=project, env=with_compose())
+    (service,) = started(project, said)[0].values()
+    return Path(service["build"]["context"])
+
+
+@pytest.mark.parametrize("way", ["wheel", "git"])
+def test_without_a_clone_init_builds_from_a_copy_of_the_installed_files(prefixes, way, tmp_path):
+    context = build_context_from(prefixes[way], tmp_path)
+
+    assert context == tmp_path / "anchor/.n8n-vitals"
+    assert {f"!{path.name}" for path in context.iterdir()} == set(
+        re.findall(r"^!.*", (ROOT / ".dockerignore").read_text(), re.MULTILINE)
+    )
+    assert 'install --no-cache-dir ".[notify]"' in (context / "Dockerfile").read_text()
+
+
+def test_installed_from_a_clone_init_builds_from_that_clone(prefixes, tmp_path):
+    assert build_context_from(prefixes["image"], tmp_path) == prefixes["image"].with_name("context")
+
+
+@pytest.mark.full
+def test_the_dockerfile_installs_that_copy_whole(prefixes, tmp_path):
+    run_the_dockerfiles_install(build_context_from(prefixes["wheel"], tmp_path), tmp_path / "image")
+
+    port = free_port()
+    command = [tmp_path / "image/bin/n8n-vitals", "replay", "--listen", f"127.0.0.1:{port}"]
+    with serving(command, {"PATH": os.defpath}, tmp_path, port) as get:
+        assert_pages_are_whole(get)
+
+
+@pytest.mark.parametrize(
+    "url", ["https://git.example.com/n8n-vitals", "https://git.example.com/n8n-vitals.git"]
+)
+def test_installed_from_a_git_server_init_builds_that_commit(monkeypatch, url):
+    origin = json.dumps({"url": url, "vcs_info": {"vcs": "git", "commit_id": "abc123"}})
+    monkeypatch.setattr(metadata.PathDistribution, "read_text", lambda self, name: origin)
+    assert build_context() == "https://git.example.com/n8n-vitals.git#abc123"
 
 
 def test_the_image_starts_on_a_platforms_port_over_ipv4_and_ipv6(prefixes, tmp_path):

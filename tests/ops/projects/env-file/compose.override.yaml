@@ -1,0 +1,4 @@
+services:
+  jobs:
+    environment:
+      EXECUTIONS_TIMEOUT: 600
