@@ -43,7 +43,11 @@ FROM (VALUES
     ('workflow_history', ARRAY['versionId', 'nodes']),
     ('workflow_publish_history', ARRAY['workflowId', 'createdAt']),
     ('workflow_statistics', NULL),
-    ('workflow_statistics_delta', NULL)
+    ('workflow_statistics_delta', NULL),
+    ('workflows_tags', ARRAY['workflowId', 'tagId']),
+    ('tag_entity', ARRAY['id', 'name']),
+    ('shared_workflow', ARRAY['workflowId', 'projectId', 'role']),
+    ('project', ARRAY['id', 'name', 'type'])
 ) wanted (name, columns),
 to_regclass(format('%I.%I', :'schema', :'prefix' || name)) relation
 WHERE relation IS NOT NULL AND (name <> 'execution_data' OR :'payloads'::bool) \gexec

@@ -8,11 +8,12 @@ from n8n_vitals_cli.export import export
 from n8n_vitals_cli.init import init
 from n8n_vitals_cli.plan import plan
 from n8n_vitals_cli.replay import replay
+from n8n_vitals_cli.report import report
 from n8n_vitals_cli.serve import serve
 
 
 @click.group(
-    commands=[init, serve, check, plan, export, replay],
+    commands=[init, serve, check, plan, report, export, replay],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="n8n-vitals")

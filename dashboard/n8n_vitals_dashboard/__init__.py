@@ -1,4 +1,4 @@
-"""The dashboard and the HTTP API: a Flask application that reads from a DataSource and never from n8n."""
+"""The dashboard and the HTTP API: a Flask application that reads from a DataSource."""
 
 from flask import Flask
 
@@ -7,10 +7,13 @@ from n8n_vitals_dashboard import api, assets, rendering, silences
 from n8n_vitals_dashboard.access import Access, guard
 from n8n_vitals_dashboard.pages import (
     connections,
+    executions,
+    failures,
     incidents,
     now,
     plan,
     queue,
+    report,
     runbooks,
     setup,
     storage,
@@ -32,6 +35,9 @@ def create_app(source: DataSource, access: Access) -> Flask:
         now,
         queue,
         workflows,
+        failures,
+        executions,
+        report,
         connections,
         storage,
         incidents,

@@ -69,8 +69,11 @@ class Moment:
         return self.is_live and self.age_seconds > stale_after_seconds(self.deployment)
 
 
-def look(default_range: str = "1h", then: Snapshot | None = None) -> Moment:
-    """The moment that `?at=` and `?range=` ask for. The frame of the page is drawn from it too."""
+def look(default_range: str = "1h", then: Snapshot | None = None, *, reaches_back: bool = False) -> Moment:
+    """The moment that `?at=` and `?range=` ask for. The frame of the page is drawn from it too.
+
+    A page that `reaches_back` also shows the runs that n8n had stored before n8n-vitals first started.
+    """
     name = request.args.get("range", "").strip() or default_range
     seconds = parse_duration(name)
     if not seconds or seconds > LONGEST_DAYS * 86400:
@@ -80,6 +83,8 @@ def look(default_range: str = "1h", then: Snapshot | None = None) -> Moment:
         then, until = _stored_at(asked), min(asked, until)
     end = then.report.sampled_at if then else until
     first, _ = source().history.span() or (end, end)
+    if reaches_back:
+        first = min(first, source().history.run_log.begins_at() or first)
     start = min(max(until - seconds, first), end - SHORTEST_SECONDS)
     snapshot = then or source().latest().snapshot
     moment = g.moment = Moment(snapshot, name, seconds, start, end, max(end, until), then is not None, first)
@@ -134,5 +139,6 @@ def here(**changes: Any) -> str:
 
 def shifted(moment: Moment, direction: int) -> str | None:
     """The `at` of the range before or after this one. None is the present."""
-    at = max(moment.until + direction * moment.range_seconds, moment.history_start + SHORTEST_SECONDS)
+    first_report_at, _ = source().history.span() or (moment.history_start, 0)
+    at = max(moment.until + direction * moment.range_seconds, first_report_at + SHORTEST_SECONDS)
     return at_parameter(at) if at < source().now() else None

@@ -7,19 +7,9 @@ from n8n_vitals.diagnosis.findings import FINDING_TITLES
 from n8n_vitals.model.history import Incident
 from n8n_vitals.model.report import Finding, Report
 from n8n_vitals.model.units import counted, duration, rate
+from n8n_vitals.outputs.markdown import plain
 from n8n_vitals.outputs.status import iso
 from n8n_vitals_dashboard import words
-
-# An underscore inside a word is no emphasis, and is left alone so that settings' names can still be pasted.
-_MARKUP = re.compile(r"[\\`*\[\]<>&~|$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=\bwww)\.|^[#+=-]")
-_LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")
-_MENTION = re.compile(r"(?<!\w)@")
-
-
-def plain(text: str) -> str:
-    """One line that renders as the text itself, links nowhere and mentions nobody."""
-    escaped = _MARKUP.sub(r"\\\g<0>", " ".join(text.split()))
-    return _MENTION.sub("@\N{WORD JOINER}", _LIST_NUMBER.sub(r"\1\\\2", escaped))
 
 
 def markdown(report: Report, *, is_past: bool = False) -> str:

@@ -17,8 +17,10 @@ from n8n_vitals.history.writer import Tick
 from n8n_vitals.model.history import Change, History
 from n8n_vitals.model.readings import Sample
 from n8n_vitals.model.snapshot import Publication, Snapshot
+from n8n_vitals.model.timeline import NotFetched, Timeline
 from n8n_vitals.outputs.event_log import EventLog
 from n8n_vitals.outputs.notifications import Notifier
+from n8n_vitals.outputs.period_report.sending import ReportSender
 from n8n_vitals.outputs.publisher import Publisher
 from n8n_vitals.settings import Settings
 
@@ -48,7 +50,16 @@ class Monitor:
         self._news: tuple[str, ...] = (f"n8n-vitals {__version__} started",)
         self._remembered: tuple[float, set[tuple[str, str]]] = self.now(), set()
 
-        self._collectors = build_collectors(settings)
+        self._reports = settings.report_schedule and ReportSender(
+            settings.report_schedule,
+            self.history,
+            self._notifier.send_message,
+            public_url,
+            self.now(),
+            handover.last.report.sampled_at if handover.last else None,
+        )
+
+        self._collectors = build_collectors(settings, handover.counted)
         self._sampler = Sampler(self._collectors.runners, deployment.interval_seconds, self.tick)
         self._ticking = threading.Lock()
         self._publication = self._unknown("Just started: waiting for the first samples.")
@@ -67,6 +78,9 @@ class Monitor:
                 "n8n-vitals has stopped working out verdicts; restart it.", self._publication
             )
         return self._publication
+
+    def fetch_execution(self, execution_id: int) -> Timeline | NotFetched:
+        return self._collectors.fetcher.fetch(execution_id)
 
     def start(self) -> None:
         self._store.start()
@@ -118,6 +132,8 @@ class Monitor:
         self._event_log.note_events(events)
         for event in events:
             self._notifier.send(event, snapshot.report)
+        if self._reports:
+            self._reports.tick(snapshot)
 
     def _unknown(self, why: str, since: Publication | None = None) -> Publication:
         at = since.snapshot.report.sampled_at if since else self.now()

@@ -15,6 +15,7 @@ from n8n_vitals.model.history import Change, History, Incident
 from n8n_vitals.model.readings.executions import WorkflowsReading
 from n8n_vitals.model.run_log import FailureRecord
 from n8n_vitals.model.snapshot import HistoryHealth, Publication, Snapshot
+from n8n_vitals.model.timeline import NotFetched
 from n8n_vitals.outputs.publisher import Publisher
 
 
@@ -30,6 +31,9 @@ class Replay:
 
     def latest(self) -> Publication:
         return self.publication
+
+    def fetch_execution(self, execution_id: int) -> NotFetched:
+        return NotFetched("missing", "A recording holds a summary of some of the runs, and no more.")
 
 
 def open_replay(path: Path, at: float | None = None, path_prefix: str = "") -> Replay:

@@ -63,8 +63,12 @@ def _shared_client():
     return client_of(None)
 
 
-def read(source, path, **query):
+def shared_client_of(source):
     _shared_client().application.extensions["source"] = source
-    response = _shared_client().get(path, query_string=query or None)
+    return _shared_client()
+
+
+def read(source, path, **query):
+    response = shared_client_of(source).get(path, query_string=query or None)
     assert response.status_code == 200, path
     return Document(response.text)

@@ -44,6 +44,9 @@ class Playback:
     def latest(self):
         return self.replay.latest()
 
+    def fetch_execution(self, execution_id):
+        return self.replay.fetch_execution(execution_id)
+
 
 @cache
 def _reports(path):
@@ -115,12 +118,21 @@ def hostile():
     return replay_of([_renamed(everything(T0 + 5 * step)) for step in range(12)])
 
 
+def _slowest_runs(source):
+    workflows = source.latest().snapshot.workflow_names()
+    return [
+        run for id in workflows for run in source.history.run_log.notable_runs(id, 0, source.now()).slowest
+    ]
+
+
 def pages_of(source):
     """The path of every kind of page, where this source has one."""
     report = source.latest().snapshot.report
     incidents = sorted(source.history.incidents(0, source.now()), key=lambda it: not it.finding.bottleneck)
     return [
         *("/", "/queue", "/workflows", "/connections", "/storage", "/incidents", "/plan", "/setup"),
+        *("/failures", "/report", "/executions"),
+        *(f"/executions/{run.id}" for run in _slowest_runs(source)[:1]),
         *("/runbooks/", "/runbooks/server_connections_exhausted"),
         *(f"/workflows/{load.workflow_id}" for load in report.workflows[:1]),
         *(f"/incidents/{incident.id}" for incident in incidents[:1]),

@@ -103,6 +103,7 @@ def test_an_incident_is_opened_from_the_timeline_under_a_prefix_and_a_password(s
         page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
     assert refreshed.value.ok
     page.get_by_role("link", name="Incidents").click()
+    expect(page.locator("#plot-timeline")).to_be_attached()
     drawn(page)
     bar = page.evaluate(
         "document.getElementById('plot-timeline').data.findIndex((it) => /throttling/.test(it.meta?.href))"

@@ -17,7 +17,7 @@ def client():
 
 
 def every_route(client):
-    return [re.sub("<.*?>", "x", rule.rule) for rule in client.application.url_map.iter_rules()]
+    return [re.sub("<.*?>", "1", rule.rule) for rule in client.application.url_map.iter_rules()]
 
 
 @pytest.mark.parametrize("auth", [None, ("ops", "wrong"), ("other", PASSWORD), ("ops", ""), ("", "")])

@@ -16,10 +16,11 @@ from n8n_vitals.model.readings.executions import Execution, ExecutionsReading, N
 from n8n_vitals.model.readings.queue import Job, Queue, QueueReading
 from n8n_vitals.model.report import Growth
 from n8n_vitals.model.snapshot import HistoryHealth
+from n8n_vitals.outputs.markdown import plain
 from n8n_vitals.outputs.status import iso
 from n8n_vitals_dashboard.pages import job_path, runs, storage
 from n8n_vitals_dashboard.pages.totals import BUCKET_LABELS, bucket_of
-from n8n_vitals_dashboard.report_text import markdown, plain
+from n8n_vitals_dashboard.report_text import markdown
 from tests.dashboard.documents import Document, client_of, read
 from tests.dashboard.sources import HOSTILE, Playback, before, during, hostile, pages_of, replay_of
 from tests.runtime.builders import T0, finding, many_workflows, outcomes, tick

@@ -9,21 +9,8 @@ from statistics import fmean
 from n8n_vitals.diagnosis.stats import quantile
 from n8n_vitals.model.readings.executions import Execution, NodeTrace, Trace
 from n8n_vitals.model.units import duration, percent
+from n8n_vitals.outputs.failure_text import ERROR_CATEGORIES
 from n8n_vitals_dashboard.charts import Chart, Json, Key, layout, scale, value_axis
-
-ERROR_CATEGORIES = {
-    "node": "The node failed",
-    "stalled": "The job lost its worker",
-    "enqueue": "The execution could not be queued",
-    "pool_timeout": "n8n's connection pool timed out",
-    "server_full": "PostgreSQL refused a connection",
-    "database": "n8n's database access failed",
-    "encryption_key": "Credentials could not be decrypted",
-    "task_runner": "The task runner failed",
-    "out_of_memory": "Out of memory",
-    "timeout": "The execution timed out",
-    "other": "Another error",
-}
 
 CRASHED = "The execution crashed"
 

@@ -25,6 +25,11 @@ COLLECTORS = {
     "workflows": ("postgres", "Workflows", "Names, edits and the hosts they call"),
     "payloads": ("postgres", "Execution data", "The time, host and error code of each node"),
     "backfill": ("postgres", "Past executions", "Baselines from before n8n-vitals started"),
+    "stored_runs": (
+        "postgres",
+        "Stored runs",
+        "Causes of failures, and runs from before this start",
+    ),
     "storage": ("postgres", "Storage", "Table sizes, pruning and vacuum"),
     "probes": ("n8n", "Health and metrics", "Whether each process is ready, its pool and its memory"),
     "pooler": ("pgbouncer", "The admin console", "Clients that wait in PgBouncer"),

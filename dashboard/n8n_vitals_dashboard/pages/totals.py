@@ -94,6 +94,8 @@ def workflow_rows(moment: Moment, totals: Totals | None = None, only: str | None
             row.runs, row.failed = (total.succeeded + total.failed, total.failed) if total else (0, 0)
             row.per_second = row.runs / totals.observed_seconds
             row.failed_ratio = row.failed / row.runs if row.runs else None
+            if totals.misses_unsaved_runs and not moment.snapshot.saves_successes(workflow):
+                row.per_second = row.failed_ratio = None
             stored = total.stored_bytes if total else 0
             row.stored_bytes = stored if stored or sizes_known else None
         rows.append(row)

@@ -42,7 +42,7 @@ def page() -> str:
     if sort.removeprefix("-") not in SORTS:
         abort(400, f"sort should be one of {', '.join(SORTS)}, with a minus before it for highest first.")
 
-    moment = look()
+    moment = look(reaches_back=True)
     totals = source().history.workflow_totals(moment.start, moment.end)
     everything = workflow_rows(moment, totals)
     terms = search.casefold().split()
@@ -78,7 +78,7 @@ def _sorted(rows: list[Row], sort: str) -> list[Row]:
 
 @routes.get("/workflows/<path:workflow_id>")
 def one(workflow_id: str) -> str:
-    moment = look()
+    moment = look(reaches_back=True)
     sample = source().history.workflow_runs(workflow_id, moment.start, moment.end)
     totals = source().history.workflow_totals(moment.start, moment.end)
     row = next(iter(workflow_rows(moment, totals, only=workflow_id)), None)

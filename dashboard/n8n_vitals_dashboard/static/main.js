@@ -1,4 +1,5 @@
 import { drawCharts } from "./charts.js";
+import { enhanceRunPages } from "./runs.js";
 import { keepFresh, refresh } from "./refresh.js";
 import { localiseTimes, withZone } from "./times.js";
 
@@ -83,6 +84,7 @@ document.addEventListener("input", ({ target }) => {
 prefersDark.addEventListener("change", drawCharts);
 addEventListener("pageshow", ({ persisted }) => persisted && drawCharts());
 localiseTimes(document);
+enhanceRunPages();
 keepFresh(drawCharts);
 // The chart library is large: let the verdict be painted first.
 requestAnimationFrame(() => setTimeout(drawCharts));

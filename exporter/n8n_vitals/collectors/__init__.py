@@ -1,5 +1,6 @@
 """Everything that reads Redis, n8n's database, PgBouncer and n8n. Building them opens no connection."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from n8n_vitals.collectors.clock import N8nClock
@@ -18,11 +19,13 @@ from n8n_vitals.collectors.runner import Collector, CollectorRunner
 from n8n_vitals.collectors.tables.backfill import BackfillCollector
 from n8n_vitals.collectors.tables.base import Tables
 from n8n_vitals.collectors.tables.executions import ExecutionsCollector
+from n8n_vitals.collectors.tables.on_demand import ExecutionFetcher
 from n8n_vitals.collectors.tables.payloads import PayloadsCollector, Tracer
 from n8n_vitals.collectors.tables.storage import StorageCollector
+from n8n_vitals.collectors.tables.stored_runs import StoredRunsCollector
 from n8n_vitals.collectors.tables.timeouts import Timeouts
 from n8n_vitals.collectors.tables.workflows import WorkflowsCollector
-from n8n_vitals.model.deployment import Deployment
+from n8n_vitals.model.run_log import Interval
 from n8n_vitals.settings import Settings, SqliteTarget
 
 __all__ = ["CollectorRunner", "Collectors", "build_collectors"]
@@ -32,13 +35,15 @@ __all__ = ["CollectorRunner", "Collectors", "build_collectors"]
 class Collectors:
     runners: list[CollectorRunner]
     """Each is to be run on a thread of its own."""
+    fetcher: ExecutionFetcher
 
     def close(self) -> None:
         for runner in self.runners:
             runner.close()
 
 
-def build_collectors(settings: Settings) -> Collectors:
+def build_collectors(settings: Settings, counted: Sequence[Interval] | None = None) -> Collectors:
+    """Given the times whose runs history has `counted`, the other times are read from n8n's stored runs."""
     deployment = settings.deployment
     interval = deployment.interval_seconds
     queued = QueuedExecutions()
@@ -58,11 +63,14 @@ def build_collectors(settings: Settings) -> Collectors:
         server = PostgresLink(settings.postgres)
         link = PostgresLink(settings.postgres, senior=server)
         on_server = [SessionsCollector(server, interval)]
-        on_tables = _on_tables(PostgresTables(link), deployment, queued)
         runners.append(CollectorRunner("server", "postgres", on_server, interval, server.close))
-        runners.append(CollectorRunner("tables", "postgres", on_tables, interval, link.close))
-    if settings.sqlite is not None:
-        runners.append(_sqlite_runner(settings.sqlite, deployment, queued))
+        tables: Tables = PostgresTables(link)
+        on_tables = CollectorRunner("tables", "postgres", [], interval, link.close)
+    else:
+        assert settings.sqlite is not None
+        tables, on_tables = _sqlite_tables(settings.sqlite, interval)
+    fetcher = _read_tables(tables, on_tables, settings, queued, counted)
+    runners.append(on_tables)
 
     if settings.n8n_urls:
         probes = ProbesCollector(
@@ -73,29 +81,37 @@ def build_collectors(settings: Settings) -> Collectors:
         console = PostgresLink(settings.pgbouncer, product="PgBouncer")
         pooler = PoolerCollector(console, deployment.database, settings.postgres.n8n_user)
         runners.append(CollectorRunner("pgbouncer", "pgbouncer", [pooler], interval, console.close))
-    return Collectors(runners)
+    return Collectors(runners, fetcher)
 
 
-def _sqlite_runner(target: SqliteTarget, deployment: Deployment, queued: QueuedExecutions) -> CollectorRunner:
+def _sqlite_tables(target: SqliteTarget, interval_seconds: float) -> tuple[Tables, CollectorRunner]:
     # Imported here, so that a second copy of SQLite takes up memory only where it is used.
     from n8n_vitals.collectors.sqlite.link import SqliteLink
     from n8n_vitals.collectors.sqlite.tables import SqliteTables
 
     link = SqliteLink(target)
-    collectors = _on_tables(SqliteTables(link), deployment, queued)
-    return CollectorRunner(
-        "tables", "sqlite", collectors, deployment.interval_seconds, link.close, link.release
+    return SqliteTables(link), CollectorRunner(
+        "tables", "sqlite", [], interval_seconds, link.close, link.release
     )
 
 
-def _on_tables(tables: Tables, deployment: Deployment, queued: QueuedExecutions) -> list[Collector]:
-    clock, latest = N8nClock(), LatestExecutions()
+def _read_tables(
+    tables: Tables,
+    runner: CollectorRunner,
+    settings: Settings,
+    queued: QueuedExecutions,
+    counted: Sequence[Interval] | None,
+) -> ExecutionFetcher:
+    """Gives the runner its collectors. The fetcher shares their connection."""
+    deployment, clock, latest = settings.deployment, N8nClock(), LatestExecutions()
     tracer = Tracer(tables) if deployment.read_payloads else None
     timeouts = Timeouts(deployment.execution_timeout_seconds, tracer)
-    return [
+    runner.collectors += [
         WorkflowsCollector(tables, timeouts),
         ExecutionsCollector(tables, clock, queued, latest, timeouts, read_payloads=deployment.read_payloads),
         *([PayloadsCollector(tables, tracer, latest)] if tracer else []),
         BackfillCollector(tables, tracer, clock, latest),
+        StoredRunsCollector(tables, tracer, clock, latest, counted, settings.history_days * 86400),
         StorageCollector(tables, clock, deployment),
     ]
+    return ExecutionFetcher(tables, runner, clock, latest, deployment.read_payloads)

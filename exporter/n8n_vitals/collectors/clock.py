@@ -1,5 +1,9 @@
 """Turns the stamps that n8n writes into ages, although its clock may be minutes from any other."""
 
+import time
+
+AGREEING_SECONDS = 5.0
+
 MAX_SKEW_SECONDS = 900.0
 """A stamp further off than this is taken as written: a restored or imported row, not a wrong clock."""
 
@@ -12,6 +16,7 @@ class N8nClock:
 
     def __init__(self) -> None:
         self._server_now = 0.0
+        self._ahead_seconds = 0.0
         self.offset = 0.0
         self.calibrated = False
 
@@ -20,8 +25,14 @@ class N8nClock:
         """As of the last `tick`."""
         return self._server_now + self.offset
 
+    @property
+    def shift_seconds(self) -> float:
+        """Added to a stamp, it gives the time on our own clock. Zero unless the two clearly differ."""
+        return self._ahead_seconds if abs(self._ahead_seconds) > AGREEING_SECONDS else 0.0
+
     def tick(self, server_now: float) -> None:
         self._server_now = server_now
+        self._ahead_seconds = float(round(time.time() - self.now))
 
     def age(self, stamp: float) -> float:
         return round(max(0.0, self.now - stamp), 3)

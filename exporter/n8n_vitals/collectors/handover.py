@@ -31,6 +31,8 @@ class LatestExecutions:
     """From the executions collector to those that follow it in its runner."""
 
     finished: list[StoredRun] = field(default_factory=list)
+    unread: list[StoredRun] = field(default_factory=list)
+    """Those of `finished` that the sample of payloads left out."""
     busy_workflows: list[str] = field(default_factory=list)
     """Those with open executions, the most first."""
     last_ran: dict[str, float] = field(default_factory=dict)

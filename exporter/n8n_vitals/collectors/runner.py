@@ -55,7 +55,7 @@ class CollectorRunner:
         self.close = close
         self.lock = threading.Lock()
         """Held while a collector uses the connection. Another thread that uses it must hold it too."""
-        self._after_round = after_round
+        self.after_round = after_round
         self._interval_seconds = interval_seconds
         self._due_at: dict[str, float] = {}
         self._done: set[str] = set()
@@ -66,7 +66,7 @@ class CollectorRunner:
             yield from self._round()
         finally:
             with self.lock:
-                self._after_round()
+                self.after_round()
 
     def _round(self) -> Iterator[Sample]:
         lost: Failure | None = None

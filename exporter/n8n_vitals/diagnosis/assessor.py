@@ -8,6 +8,7 @@ from n8n_vitals.diagnosis.findings import FINDING_TITLES
 from n8n_vitals.model.deployment import Deployment
 from n8n_vitals.model.readings import Reading, Sample
 from n8n_vitals.model.readings.executions import ExecutionsReading, WorkflowsReading
+from n8n_vitals.model.readings.stored_runs import StoredRunsReading
 from n8n_vitals.model.report import Report
 from n8n_vitals.model.silences import Silence
 from n8n_vitals.model.snapshot import Snapshot
@@ -19,6 +20,8 @@ def unknown_report(now: float, why: str) -> Report:
 
 def _without_histograms(sample: Sample) -> Sample:
     """Only metrics and history use them. In the window, those of 1,000 busy workflows would hold 30 MB."""
+    if isinstance(sample.reading, StoredRunsReading):
+        return replace(sample, reading=StoredRunsReading(catching_up=sample.reading.catching_up))
     if not isinstance(sample.reading, ExecutionsReading):
         return sample
     none: dict[int, int] = {}

@@ -15,6 +15,8 @@ _NAMES: dict[str | tuple[str, str], str] = {
     ("workflows", "name"): "workflow",
     ("backlog_windows", "workflows"): "workflow",
     "max_wait_by_workflow": "workflow",
+    "tags": "tag",
+    "project": "project",
     "node": "node",
     ("nodes", "name"): "node",
     ("steps", "name"): "node",

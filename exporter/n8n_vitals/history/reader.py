@@ -19,6 +19,7 @@ from n8n_vitals.history.schema import COARSE, FINE, TICK
 from n8n_vitals.history.writer import Writer
 from n8n_vitals.model.history import Change, Incident, Runs, Series, Totals
 from n8n_vitals.model.readings.executions import Execution, Trace
+from n8n_vitals.model.run_log import Interval
 from n8n_vitals.model.snapshot import Snapshot
 
 T = TypeVar("T")
@@ -39,6 +40,8 @@ class Handover:
     memory: str | None
     open_incidents: list[Incident]
     last: Snapshot | None
+    counted: tuple[Interval, ...]
+    """The times whose runs are in the run log."""
 
 
 class Reader:
@@ -213,5 +216,8 @@ class Reader:
         still_open = self._values(codec.INCIDENT.unpack, "SELECT data FROM incidents WHERE ended_at IS NULL")
         span = self.span()
         return Handover(
-            memory[0].decode() if memory else None, still_open, self.at(span[1]) if span else None
+            memory[0].decode() if memory else None,
+            still_open,
+            self.at(span[1]) if span else None,
+            self.run_log.coverage().counted,
         )

@@ -6,7 +6,7 @@ from enum import IntEnum
 from pathlib import Path
 
 from n8n_vitals.history.points import SERIES
-from n8n_vitals.history.run_log.tables import TABLES as RUN_LOG_TABLES
+from n8n_vitals.history.run_log import tables as run_log
 
 FILE_NAME = "history.sqlite3"
 FORMAT_VERSION = 2
@@ -87,6 +87,8 @@ def open_for_reading(path: Path) -> sqlite3.Connection:
             raise NewerFormatError(f"it has format {version}, and this version reads up to {FORMAT_VERSION}")
         if version:
             db.executescript(f"PRAGMA temp_store = MEMORY; {_migrations_after(version, temporary='TEMP')}")
+            if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'failures'").fetchone():
+                db.executescript(run_log.EMPTY_TABLES)
     except BaseException:
         db.close()
         raise
@@ -137,7 +139,7 @@ def _prepared(name: str) -> sqlite3.Connection:
         columns = "".join(
             f"ALTER TABLE points ADD COLUMN {name} REAL;" for name in SERIES if name not in present
         )
-        db.executescript(f"BEGIN; {columns} {RUN_LOG_TABLES} COMMIT;")
+        db.executescript(f"BEGIN; {columns} {run_log.TABLES} COMMIT;")
     except BaseException:
         db.close()
         raise

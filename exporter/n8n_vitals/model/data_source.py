@@ -5,6 +5,7 @@ from typing import Protocol
 from n8n_vitals.model.history import History
 from n8n_vitals.model.silences import Silences
 from n8n_vitals.model.snapshot import Publication
+from n8n_vitals.model.timeline import NotFetched, Timeline
 
 
 class DataSource(Protocol):
@@ -23,3 +24,6 @@ class DataSource(Protocol):
 
     def latest(self) -> Publication:
         """There is always one: before the first samples, its status is `unknown`."""
+
+    def fetch_execution(self, execution_id: int) -> Timeline | NotFetched:
+        """The one question that reaches n8n's database. It is bounded and rate-limited."""

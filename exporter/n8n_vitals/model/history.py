@@ -57,6 +57,11 @@ class Totals:
     stored_seconds: float = 0.0
     """The part of `observed_seconds` that was counted afterwards, and so lacks runs that n8n did not save."""
 
+    @property
+    def misses_unsaved_runs(self) -> bool:
+        """By more than a restart or two would."""
+        return self.stored_seconds > 0.02 * self.observed_seconds
+
 
 @dataclass(frozen=True, slots=True)
 class Runs:

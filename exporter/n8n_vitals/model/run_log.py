@@ -1,6 +1,6 @@
 """What history knows of single runs: failures by cause, and the runs that are worth a second look."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol
 
@@ -16,6 +16,16 @@ UNCOUNTED_MODES = ("manual", "chat")
 Interval = tuple[float, float]
 
 
+def gaps_between(intervals: Iterable[Interval], since: float, until: float) -> list[Interval]:
+    """The parts of a time that some intervals, which are in order, leave out. The latest is first."""
+    found = []
+    for start, end in (*intervals, (until, until)):
+        if since < min(start, until):
+            found.append((since, min(start, until)))
+        since = max(since, end)
+    return found[::-1]
+
+
 @dataclass(frozen=True, slots=True)
 class Cause:
     """What the runs of one group have in common."""
@@ -29,6 +39,7 @@ class Cause:
     error_kind: NodeError | None = None
     code: str | None = None
     host: str | None = None
+    credential: str | None = None
     error_digest: str | None = None
     assorted: bool = False
     """The node has failed in too many different ways to give each its own group."""
@@ -42,7 +53,7 @@ def causes_of(trace: Trace) -> Iterator[Cause]:
     """At most one that ended the run, or else one for each node that the run went on past."""
     run = trace.execution
     culprit = next((node for node in trace.nodes if node.failed), None)
-    timed_out = trace.error == "timeout" or bool(culprit and culprit.error_kind == "execution_timeout")
+    timed_out = run.timed_out or trace.error == "timeout"
     if run.status == "success":
         went_on = Cause(run.workflow_id, "continued", "node")
         yield from (_at_node(went_on, node) for node in trace.nodes if node.error_kind)
@@ -55,7 +66,7 @@ def causes_of(trace: Trace) -> Iterator[Cause]:
 def _at_node(cause: Cause, node: NodeTrace) -> Cause:
     # A service's error text varies with the request, and its status already says what went wrong.
     digest = node.error_digest if node.error_kind == "own" else None
-    found = replace(cause, node=node.name, type=node.type, host=node.host)
+    found = replace(cause, node=node.name, type=node.type, host=node.host, credential=node.credential)
     return replace(found, error_kind=node.error_kind, code=node.code, error_digest=digest)
 
 
@@ -79,7 +90,7 @@ class FailureGroup:
 @dataclass(frozen=True, slots=True)
 class Failures:
     groups: tuple[FailureGroup, ...] = ()
-    """Those that were asked for. New ones are first, and then the most frequent."""
+    """Those that were asked for, the most frequent first."""
     group_count: int = 0
     new_count: int | None = None
     workflow_count: int = 0
@@ -122,6 +133,8 @@ class RunLog(Protocol):
         workflow_ids: frozenset[str] | None = None,
         offset: int = 0,
         limit: int = 50,
+        *,
+        new_first: bool = True,
     ) -> Failures: ...
 
     def trace(self, execution_id: int) -> tuple[float, Trace] | None:

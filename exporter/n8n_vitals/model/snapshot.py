@@ -5,7 +5,7 @@ from typing import Literal, TypeVar
 
 from n8n_vitals.model.deployment import Deployment
 from n8n_vitals.model.readings import Reading
-from n8n_vitals.model.readings.executions import WorkflowsReading
+from n8n_vitals.model.readings.executions import Workflow, WorkflowsReading
 from n8n_vitals.model.report import Report
 
 R = TypeVar("R", bound=Reading)
@@ -26,6 +26,10 @@ class Snapshot:
 
     def reading(self, kind: type[R]) -> R | None:
         return next((reading for reading in self.readings.values() if isinstance(reading, kind)), None)
+
+    def saves_successes(self, workflow: Workflow | None) -> bool:
+        own = workflow.saves_successes if workflow else None
+        return self.deployment.saves_successes if own is None else own
 
     def workflow_names(self) -> dict[str, str]:
         return {workflow.id: workflow.name for workflow in self.workflows.workflows}

@@ -53,15 +53,15 @@ def compose(event: Event, report: Report, public_url: str | None) -> Message:
             *(f"Do: {step}" for step in finding.do[:2]),
             *(f"Avoid: {step}" for step in finding.avoid[:1]),
         ]
-    lines = [_without_mentions(printable(line)) for line in lines]
+    lines = list(map(safe_line, lines))
     if public_url:
         lines += [f"{public_url}/incidents/{incident.id}", f"Runbook: {public_url}/runbooks/{finding.id}"]
     return Message(f"n8n: {label}: {title}", "\n".join(lines), kind, incident.id)
 
 
-def _without_mentions(text: str) -> str:
+def safe_line(text: str) -> str:
     """A workflow called `@everyone` or `<!channel>` must not wake a whole chat."""
-    return text.replace("@", "@\u200b").replace("<!", "<\u200b!")
+    return printable(text).replace("@", "@\u200b").replace("<!", "<\u200b!")
 
 
 class Notifier:
@@ -74,8 +74,11 @@ class Notifier:
         self._receivers = [_Receiver(service, key_prefix) for service in _services(urls)] if urls else []
 
     def send(self, event: Event, report: Report) -> None:
+        self.send_message(compose(event, report, self._public_url))
+
+    def send_message(self, message: Message) -> None:
         for receiver in self._receivers:
-            receiver.submit(compose(event, report, self._public_url))
+            receiver.submit(message)
 
     def counts(self) -> dict[str, int]:
         sent, failed = sum(r.sent for r in self._receivers), sum(r.failed for r in self._receivers)

@@ -19,6 +19,7 @@ from n8n_vitals.settings.env_file import read_env_file
 from n8n_vitals.settings.errors import SettingsError
 from n8n_vitals.settings.files import expand_home
 from n8n_vitals.settings.policy import ROLES, Policy, read_policy, size_bytes, zone_name
+from n8n_vitals.settings.report_schedule import ReportSchedule, report_schedule
 from n8n_vitals.settings.serving import Serving, serving
 from n8n_vitals.settings.sqlite import SqliteTarget, sqlite_target
 from n8n_vitals.settings.targets import (
@@ -64,6 +65,7 @@ class Settings:
     sqlite: SqliteTarget | None = None
     n8n_health_path: str = "/healthz"
     read_n8n_metrics: bool = True
+    report_schedule: ReportSchedule | None = None
 
 
 def read_environment(env_file: Path | None) -> dict[str, str]:
@@ -156,6 +158,7 @@ def load_settings(environment: Mapping[str, str]) -> Settings:
         sqlite,
         n8n_health_path="/" + quote(n8n.n8n_endpoint_health.strip("/")),
         read_n8n_metrics=vitals.vitals_read_n8n_metrics,
+        report_schedule=report_schedule(vitals),
     )
 
 

@@ -216,3 +216,10 @@ class VitalsVariables(Variables):
         description="Where history is kept. If unset: `n8n-vitals` in `$XDG_STATE_HOME` or `~/.local/state`.",
     )
     vitals_history_days: float = Field(14, ge=1, le=90, description="Days of history to keep, 1 to 90.")
+    vitals_report_schedule: str = Field(
+        "",
+        description="When to send [the report](report.md) to `VITALS_NOTIFY_URLS`, such as "
+        "`mon 08:00 Europe/Berlin` or `daily 07:30`.",
+    )
+    vitals_report_tag: str = Field("", description="Limits that report to the workflows with this tag.")
+    vitals_report_project: str = Field("", description="Limits that report to the workflows in this project.")

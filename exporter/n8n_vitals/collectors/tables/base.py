@@ -23,6 +23,10 @@ NAMES = (
     "workflow_publish_history",
     "workflow_statistics",
     "workflow_statistics_delta",
+    "workflows_tags",
+    "tag_entity",
+    "shared_workflow",
+    "project",
 )
 REFRESH_SECONDS = 20.0
 

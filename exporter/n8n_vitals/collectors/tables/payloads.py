@@ -109,6 +109,7 @@ class PayloadsCollector:
 
         small = [run.execution for run in stored if (run.payload_bytes or 0) <= MAX_PAYLOAD_BYTES]
         traced = self._tracer.trace(_shared_out(small)[:MAX_TRACES], BUDGET_BYTES)
+        self._latest.unread = [run for run in stored if run.execution.id not in traced.traces]
         return PayloadsReading(
             traces=tuple(trace for _, trace in sorted(traced.traces.items())),
             sizes=sizes,

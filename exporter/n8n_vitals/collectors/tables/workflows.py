@@ -9,6 +9,7 @@ from n8n_vitals.collectors.payloads.flatted import UndecodableError, Value, pars
 from n8n_vitals.collectors.payloads.schedules import timezone_of
 from n8n_vitals.collectors.payloads.steps import Definition, definition_of
 from n8n_vitals.collectors.tables.base import Sql, Tables, identifier
+from n8n_vitals.collectors.tables.labels import with_labels
 from n8n_vitals.collectors.tables.timeouts import Timeouts
 from n8n_vitals.model.readings import Gap
 from n8n_vitals.model.readings.executions import Workflow, WorkflowsReading
@@ -66,7 +67,7 @@ class WorkflowsCollector:
             _workflow(row, definitions.get(row.id), workflow_by_path, published.get(row.id)) for row in rows
         )
         self._timeouts.note(workflows)
-        return WorkflowsReading(workflows)
+        return WorkflowsReading(with_labels(tables, workflows))
 
     def _running_definitions(self, rows: list[Any], gaps: list[Gap]) -> dict[str, Definition]:
         """What runs is the published version. workflow_entity holds the draft, which may be newer."""

@@ -1,6 +1,5 @@
 """The times for which runs have been counted, so that none is counted twice and gaps can be filled."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pydantic import TypeAdapter
@@ -32,13 +31,3 @@ class Coverage:
 
 
 COVERAGE = TypeAdapter(Coverage)
-
-
-def gaps(intervals: Iterable[Interval], since: float, until: float) -> list[Interval]:
-    """The parts of a time that some intervals, which are in order, leave out. The latest is first."""
-    found = []
-    for start, end in (*intervals, (until, until)):
-        if since < min(start, until):
-            found.append((since, min(start, until)))
-        since = max(since, end)
-    return found[::-1]

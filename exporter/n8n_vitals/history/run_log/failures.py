@@ -46,26 +46,28 @@ class FailureWriter:
 
     def identify(self, run: Execution, at: float) -> None:
         """A failed run that has been counted already."""
-        if run.status in FAILED_STATUSES:
+        if run.failed:
             self.explain(Trace(run), at)
 
     def explain(self, trace: Trace, at: float) -> None:
         """Giving the same run twice changes nothing."""
         run = trace.execution
         for cause in causes_of(trace) if run.mode not in UNCOUNTED_MODES else ():
-            if run.status in FAILED_STATUSES:
-                self._move(run.id, cause, at)
-            elif (id := self._id_of(cause, at)) and not self._holds(id, run.id, at):
+            # A stored run that timed out was not counted: its row says only that it was canceled.
+            if (run.failed and self._move(run.id, cause, at)) or run.status in FAILED_STATUSES:
+                continue
+            if (id := self._id_of(cause, at)) and not self._holds(id, run.id, at):
                 self._insert(id, at, run.id)
 
-    def _move(self, execution_id: int, cause: Cause, at: float) -> None:
+    def _move(self, execution_id: int, cause: Cause, at: float) -> bool:
+        """False if the run is not among those that were counted."""
         own = self._db.execute(
             "SELECT cause, at, execution_id, is_read FROM failures JOIN failure_causes ON id = cause "
             "WHERE execution_id = ? AND execution_id > 0 AND workflow_id = ?",
             (execution_id, cause.workflow_id),
         ).fetchone()
         if own and (own[3] or (not cause.is_read and cause.outcome == "failed")):
-            return
+            return True
         source = (
             own
             or self._db.execute(
@@ -77,7 +79,7 @@ class FailureWriter:
             ).fetchone()
         )
         if not source:
-            return
+            return False
         key = "cause = ? AND at = ? AND execution_id = ?"
         [first_at] = self._db.execute(f"SELECT first_at FROM failures WHERE {key}", source[:3]).fetchone()
         at = min(max(at, first_at), source[1])
@@ -85,6 +87,7 @@ class FailureWriter:
             self._db.execute(f"UPDATE failures SET count = count - 1 WHERE {key}", source[:3])
             self._db.execute(f"DELETE FROM failures WHERE {key} AND count <= 0", source[:3])
             self._insert(id, at, execution_id)
+        return True
 
     def _holds(self, cause_id: int, execution_id: int, at: float) -> bool:
         """A merged row no longer lists its runs, so it is taken to hold any run from its time."""
@@ -168,9 +171,7 @@ class FailureWriter:
 
 
 def records(db: sqlite3.Connection, start: float, end: float) -> Iterator[bytes]:
-    """Each as JSON. The file of an earlier release has none."""
-    if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'failures'").fetchone():
-        return
+    """Each as JSON."""
     for id, first_at, data in db.execute("SELECT id, first_at, data FROM failure_causes").fetchall():
         rows = db.execute(
             "SELECT first_at, at, count, execution_id FROM failures WHERE cause = ? AND at BETWEEN ? AND ?",

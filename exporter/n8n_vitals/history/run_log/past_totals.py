@@ -128,7 +128,8 @@ def added_to(totals: Totals, start: float, end: float, rows: Callable[..., list[
 
 def _sums_since(at: float, origin: float, rows: Callable[..., list[Any]]) -> Sums:
     query = (
-        "SELECT since, runs, sums FROM past_totals WHERE origin = ? AND since <= ? ORDER BY 1 DESC LIMIT 1"
+        "SELECT since, runs, sums FROM past_totals WHERE id = "
+        "(SELECT id FROM past_totals WHERE origin = ? AND since <= ? ORDER BY since DESC LIMIT 1)"
     )
     sums: Sums = {}
     for since, runs, stored in rows(query, origin, at):

@@ -52,6 +52,8 @@ class RunLogReader:
         workflow_ids: frozenset[str] | None = None,
         offset: int = 0,
         limit: int = 50,
+        *,
+        new_first: bool = True,
     ) -> Failures:
         end += SLACK_SECONDS
         rows = self._rows(
@@ -68,9 +70,17 @@ class RunLogReader:
         knows_before = (self.begins_at() or end) < start
 
         def is_new(it: _Sum) -> bool:
-            return knows_before and it.first_at >= start and (bool(it.is_read) or it.outcome == "crashed")
+            return knows_before and it.first_at >= start and (bool(it.is_read) or it.outcome != "failed")
 
-        sums.sort(key=lambda it: (not is_new(it), it.outcome == "continued", -it.runs, -it.last_at, it.id))
+        sums.sort(
+            key=lambda it: (
+                new_first and not is_new(it),
+                it.outcome == "continued",
+                -it.runs,
+                -it.last_at,
+                it.id,
+            )
+        )
         groups = [
             FailureGroup(
                 cause,

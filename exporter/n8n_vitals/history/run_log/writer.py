@@ -4,7 +4,7 @@ import heapq
 import sqlite3
 
 from n8n_vitals.history.run_log import kept_runs, past_totals
-from n8n_vitals.history.run_log.coverage import COVERAGE, Coverage, gaps
+from n8n_vitals.history.run_log.coverage import COVERAGE, Coverage
 from n8n_vitals.history.run_log.failures import FailureWriter
 from n8n_vitals.model.readings import Sample
 from n8n_vitals.model.readings.executions import (
@@ -15,7 +15,7 @@ from n8n_vitals.model.readings.executions import (
     Trace,
 )
 from n8n_vitals.model.readings.stored_runs import StoredRunsReading, StoredStretch
-from n8n_vitals.model.run_log import FAILED_STATUSES, UNCOUNTED_MODES
+from n8n_vitals.model.run_log import FAILED_STATUSES, UNCOUNTED_MODES, gaps_between
 from n8n_vitals.model.snapshot import Snapshot
 
 FULL_HISTORY_BYTES = 150_000_000
@@ -103,8 +103,8 @@ class RunLogWriter:
             for workflow in snapshot.workflows.workflows
             if any(step.kind == "sleep" for step in workflow.steps or ())
         }
-        for since, until in gaps(self.coverage.counted, stretch.since_at, stretch.until_at):
-            for part in gaps(self.coverage.totalled, since, until):
+        for since, until in gaps_between(self.coverage.counted, stretch.since_at, stretch.until_at):
+            for part in gaps_between(self.coverage.totalled, since, until):
                 past_totals.write(self._db, stretch, *part, pausing)
             runs = [run for run in stretch.runs if since <= stopped_at(run) <= until]
             for run in runs:

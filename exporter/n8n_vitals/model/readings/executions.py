@@ -274,6 +274,9 @@ class Workflow:
     """None: the deployment's applies."""
     published_stamp: float | None = None
     """When it was last activated or published. Read only for a workflow with `schedules`."""
+    tags: tuple[str, ...] | None = None
+    project: str | None = None
+    """Both: None where their tables cannot be read."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,99 @@
+"""A period's figures, for each workflow and for all together."""
+
+from bisect import bisect_right
+from dataclasses import dataclass
+
+from n8n_vitals.model.history import Totals
+from n8n_vitals.model.readings.executions import BUCKETS_SECONDS
+from n8n_vitals.model.snapshot import Snapshot
+
+
+@dataclass(slots=True)
+class WorkflowRow:
+    id: str
+    name: str
+    succeeded: int
+    failed: int
+    timed_runs: int
+    """Those whose run time is known."""
+    run_seconds: float
+    timed_waits: int
+    started_in_time: int
+    maybe_in_time: int
+    """Their wait is known only to a histogram bucket that the limit falls in."""
+    input_tokens: int
+    output_tokens: int
+    tokens_estimated: bool
+    lacks_successes: bool
+    """Part of the period was counted from stored runs, and n8n does not save this workflow's successes."""
+
+    @property
+    def runs(self) -> int:
+        return self.succeeded + self.failed
+
+    @property
+    def mean_run_seconds(self) -> float | None:
+        return self.run_seconds / self.timed_runs if self.timed_runs else None
+
+
+@dataclass(frozen=True, slots=True)
+class Figures:
+    counted_seconds: float
+    runs: int
+    succeeded: int
+    failed: int
+    success_ratio: float | None
+    started_in_time_ratio: float | None
+    started_in_time_is_exact: bool
+    """If not, the ratio is a lower bound."""
+    input_tokens: int
+    output_tokens: int
+    tokens_estimated: bool
+
+
+def workflow_rows(
+    totals: Totals, snapshot: Snapshot, names: dict[str, str], chosen: frozenset[str] | None
+) -> dict[str, WorkflowRow]:
+    deployment = snapshot.deployment
+    known = {workflow.id: workflow for workflow in snapshot.workflows.workflows}
+    rows = {}
+    for id, total in totals.workflows.items():
+        if (chosen is not None and id not in chosen) or not total.succeeded + total.failed:
+            continue
+        limit = deployment.wait_limit_seconds(id, names.get(id))
+        within = bisect_right(BUCKETS_SECONDS, limit)
+        rows[id] = WorkflowRow(
+            id,
+            names.get(id) or id,
+            total.succeeded,
+            total.failed,
+            sum(total.run_buckets),
+            total.run_sum_seconds,
+            sum(total.wait_buckets),
+            sum(total.wait_buckets[:within]),
+            0 if limit in BUCKETS_SECONDS else total.wait_buckets[within],
+            round(sum(use.input_tokens for use in total.models.values())),
+            round(sum(use.output_tokens for use in total.models.values())),
+            any(use.estimated_calls for use in total.models.values()),
+            lacks_successes=totals.misses_unsaved_runs and not snapshot.saves_successes(known.get(id)),
+        )
+    return rows
+
+
+def summed(by_id: dict[str, WorkflowRow], totals: Totals) -> Figures:
+    rows = by_id.values()
+    whole = [row for row in rows if not row.lacks_successes]
+    judged, timed = sum(row.runs for row in whole), sum(row.timed_waits for row in rows)
+    succeeded, failed = sum(row.succeeded for row in rows), sum(row.failed for row in rows)
+    return Figures(
+        totals.observed_seconds,
+        succeeded + failed,
+        succeeded,
+        failed,
+        sum(row.succeeded for row in whole) / judged if judged else None,
+        sum(row.started_in_time for row in rows) / timed if timed else None,
+        not any(row.maybe_in_time for row in rows),
+        sum(row.input_tokens for row in rows),
+        sum(row.output_tokens for row in rows),
+        any(row.tokens_estimated for row in rows),
+    )

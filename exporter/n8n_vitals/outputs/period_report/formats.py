@@ -1,0 +1,172 @@
+"""A period's report as Markdown, plain text, CSV and JSON."""
+
+import csv
+import io
+import json
+import math
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, fields
+from datetime import UTC, datetime, tzinfo
+from typing import Any
+
+from n8n_vitals.model.units import counted, duration, number
+from n8n_vitals.outputs.markdown import plain
+from n8n_vitals.outputs.period_report import FailureRow, PeriodReport
+from n8n_vitals.outputs.period_report.figures import WorkflowRow
+from n8n_vitals.outputs.status import iso
+
+_NOT_TEXT = re.compile(
+    r"[\W\d]|(true|false)$|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W*\d", re.IGNORECASE
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Headline:
+    label: str
+    value: str
+    note: str = ""
+
+
+def fine_percent(ratio: float | None) -> str:
+    """Rounded down, and with the digits that tell 99.9% from 99.99%."""
+    if ratio is None:
+        return "unknown"
+    digits = 2 if ratio > 0.99 else 1
+    return f"{math.floor(round(ratio * 100 * 10**digits, 6)) / 10**digits:g}%"
+
+
+def day(at: float, zone: tzinfo = UTC) -> str:
+    return f"{datetime.fromtimestamp(at, zone):%Y-%m-%d}"
+
+
+def headlines(report: PeriodReport) -> Iterator[Headline]:
+    now, before = report.figures, report.before
+
+    def against(text: str) -> str:
+        return f"{text} in the period before"
+
+    if now is None:
+        yield Headline("Runs", "unknown", "n8n's executions were not read in this period")
+    else:
+        yield Headline("Runs", number(now.runs), against(number(before.runs)) if before else "")
+    if now and now.runs:
+        notes = [f"{number(now.failed)} failed"]
+        notes += [against(fine_percent(before.success_ratio))] if before and before.runs else []
+        yield Headline("Succeeded", fine_percent(now.success_ratio), "; ".join(notes))
+        at_least = "" if now.started_in_time_is_exact else "at least "
+        notes = [f"the limit is {duration(report.wait_limit_seconds)}, unless a workflow has its own"]
+        notes += [against(fine_percent(before.started_in_time_ratio))] if before and before.runs else []
+        in_time = at_least + fine_percent(now.started_in_time_ratio)
+        yield Headline("Started within the wait limit", in_time, "; ".join(notes))
+    open_for = f"open for {duration(report.incident_seconds)} in all" if report.incident_count else ""
+    yield Headline("Incidents", number(report.incident_count), open_for)
+    if now and (tokens := now.input_tokens + now.output_tokens):
+        notes = [f"{number(now.input_tokens)} input and {number(now.output_tokens)} output"]
+        notes += [against(number(before.input_tokens + before.output_tokens))] if before else []
+        yield Headline(
+            "AI tokens", ("about " if now.tokens_estimated else "") + number(tokens), "; ".join(notes)
+        )
+
+
+def no_shifts(report: PeriodReport) -> str:
+    if report.before is None:
+        return "History is too short to compare this period with the one before."
+    return "No workflow's runs, failures or run time changed clearly."
+
+
+def _sections(report: PeriodReport, zone: tzinfo) -> Iterator[tuple[str, list[str]]]:
+    def when(at: float) -> str:
+        return f"{datetime.fromtimestamp(at, zone):%a %Y-%m-%d %H:%M}"
+
+    zone_name = f"{datetime.fromtimestamp(report.end, zone):%Z}"
+    yield (
+        f"{report.selection.text}, {when(report.start)} to {when(report.end)} {zone_name}",
+        [f"{it.label}: {it.value}{f' ({it.note})' if it.note else ''}" for it in headlines(report)],
+    )
+    more = report.incident_count - len(report.incidents)
+    yield (
+        "Incidents",
+        [
+            f"{when(it.started_at)}, {it.severity}, {'for' if it.ended_at else 'still open after'} "
+            f"{duration(it.seconds)}: {it.summary}"
+            for it in report.incidents
+        ]
+        + ([f"And {counted(more, 'shorter one')}."] if more else []),
+    )
+    yield "Most frequent failures", [_failure(row) for row in report.failures]
+    yield (
+        "Workflows that changed most",
+        [f"{shift.workflow}: {shift.text}" for shift in report.shifts] or [no_shifts(report)],
+    )
+    if limit := report.limit:
+        date = f", reached around {day(limit.reached_at, zone)}" if limit.reached_at else ""
+        yield "Nearest limit", [f"{limit.name}{date}: {limit.text}"]
+    yield "Notes", list(report.notes)
+
+
+def _failure(row: FailureRow) -> str:
+    runs = f"{'' if row.is_exact else 'at least '}{counted(row.count, 'run')}{', new' if row.is_new else ''}"
+    return f"{row.workflow}{f', node {row.node}' if row.node else ''}: {row.cause} ({runs})"
+
+
+def _written(report: PeriodReport, zone: tzinfo, heading: str, safe: Callable[[str], str]) -> str:
+    return "\n\n".join(
+        "\n".join([heading.format(safe(title)), *(f"- {safe(line)}" for line in lines)])
+        for title, lines in _sections(report, zone)
+        if lines
+    )
+
+
+def as_markdown(report: PeriodReport, zone: tzinfo = UTC) -> str:
+    """Without tables or headings, which chat tools do not all show."""
+    return f"**n8n report**\n\n{_written(report, zone, '**{}**', plain)}\n"
+
+
+def as_text(report: PeriodReport, zone: tzinfo, safe: Callable[[str], str]) -> str:
+    return _written(report, zone, "{}", safe)
+
+
+_COLUMNS = (
+    *("workflow_id", "workflow", "runs", "succeeded", "failed", "success_ratio", "started_in_time_ratio"),
+    *("mean_run_seconds", "input_tokens", "output_tokens"),
+)
+
+
+def _cells(row: WorkflowRow) -> tuple[Any, ...]:
+    return (
+        *(row.id, row.name, row.runs, row.succeeded, row.failed),
+        None if row.lacks_successes else round(row.succeeded / row.runs, 6),
+        round(row.started_in_time / row.timed_waits, 6) if row.timed_waits else None,
+        None if row.mean_run_seconds is None else round(row.mean_run_seconds, 3),
+        *(row.input_tokens, row.output_tokens),
+    )
+
+
+def as_csv(report: PeriodReport) -> bytes:
+    """One row for each workflow. Excel needs the byte order mark to read it as UTF-8."""
+    out = io.StringIO()
+    writer = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(_COLUMNS)
+    for id, name, *figures in map(_cells, report.workflows):
+        writer.writerow([_as_cell_text(id), _as_cell_text(name), *figures])
+    return out.getvalue().encode("utf-8-sig")
+
+
+def _as_cell_text(text: str) -> str:
+    """A spreadsheet takes `=…` for a formula, `007` for a number, and `May 1` for a date."""
+    text = " ".join(text.split())
+    return f"'{text}" if _NOT_TEXT.match(text) else text
+
+
+def as_json(report: PeriodReport) -> bytes:
+    """docs/report.md lists the keys."""
+    whole = {field.name: getattr(report, field.name) for field in fields(report)}
+    whole["workflows"] = [dict(zip(_COLUMNS, _cells(row), strict=True)) for row in report.workflows]
+    whole |= {"start": iso(report.start), "end": iso(report.end)}
+    return json.dumps(whole, default=with_iso_times).encode()
+
+
+def with_iso_times(value: Any) -> dict[str, Any]:
+    """A dataclass as JSON has it."""
+    return {name: iso(it) if name.endswith("_at") and it else it for name, it in asdict(value).items()}

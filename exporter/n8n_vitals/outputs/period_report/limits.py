@@ -1,0 +1,96 @@
+"""The limit that n8n will reach first, and when."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from statistics import StatisticsError, correlation, linear_regression
+
+from n8n_vitals.model.history import History
+from n8n_vitals.model.snapshot import Snapshot
+from n8n_vitals.model.units import percent
+
+DAY = 86400
+TREND_DAYS = 14
+FEWEST_DAYS = 7
+"""Less than a week would take Monday's rise over Sunday for growth."""
+STEADY = 0.8
+"""The correlation of daily peaks with time that counts as growth."""
+HORIZON_DAYS = 365
+
+_CHARTED = {
+    "slots": ("active", "slots", "Worker slots", "the slots (a slot runs one execution at a time)"),
+    "connections": ("connections_used", "connections_limit", "Database connections", "the connections"),
+    "redis_memory": ("redis_used_bytes", "redis_max_bytes", "Redis memory", "Redis's memory limit"),
+}
+"""By limit: the series of its use and of its size, its name, and what a share is of."""
+
+
+@dataclass(frozen=True, slots=True)
+class NearestLimit:
+    limit: str
+    """As in `Headroom`."""
+    name: str
+    used_ratio: float
+    reached_at: float | None
+    """If use goes on growing as it has."""
+    text: str
+
+
+def nearest_limit(history: History, snapshot: Snapshot, start: float, end: float) -> NearestLimit | None:
+    """The one with the earliest date. Where none has a date, the one that is most used."""
+    found = {it.limit: it for it in (*_present(snapshot, end), *_charted(history, start, end))}
+    return min(found.values(), key=lambda it: (it.reached_at or float("inf"), -it.used_ratio), default=None)
+
+
+def _present(snapshot: Snapshot, end: float) -> Iterator[NearestLimit]:
+    growth = snapshot.report.growth
+    for room in snapshot.report.headroom:
+        name = _CHARTED[room.limit][2] if room.limit in _CHARTED else room.limit.removeprefix("host:")
+        if room.limit != "disk":
+            yield NearestLimit(room.limit, name, room.used_ratio, None, f"{room.text.rstrip('.')}.")
+            continue
+        left = growth.seconds_until_full if growth else None
+        full_at = None if left is None or left > HORIZON_DAYS * DAY else end + left
+        yield NearestLimit("disk", "Disk", room.used_ratio, full_at, f"{room.text.rstrip('.')}.")
+
+
+def _charted(history: History, start: float, end: float) -> Iterator[NearestLimit]:
+    names = [name for used, size, *_ in _CHARTED.values() for name in (used, size)]
+    series = history.series(names, min(start, end - TREND_DAYS * DAY), end)
+    for limit, (used, size, name, whole) in _CHARTED.items():
+        points = [
+            (at, use / room)
+            for at, use, room in zip(series.times, series.values[used], series.values[size], strict=True)
+            if use is not None and room
+        ]
+        within = [ratio for at, ratio in points if at + series.step_seconds > start]
+        if not within:
+            continue
+        peaks: dict[int, float] = {}
+        for at, ratio in points:
+            days_ago = int((end - at) // DAY)
+            peaks[days_ago] = max(peaks.get(days_ago, 0.0), ratio)
+        days_left = _days_until_full(peaks)
+        if days_left is not None:
+            outlook = "The daily peak is rising steadily."
+        elif len(peaks) < FEWEST_DAYS:
+            outlook = f"A date needs {FEWEST_DAYS} days of history."
+        else:
+            outlook = "The daily peak is not rising steadily enough to reach it within a year."
+        text = f"In the busiest hour, use reached {percent(max(within))} of {whole}. {outlook}"
+        yield NearestLimit(
+            limit, name, max(within), None if days_left is None else end + days_left * DAY, text
+        )
+
+
+def _days_until_full(peaks: dict[int, float]) -> float | None:
+    if len(peaks) < FEWEST_DAYS:
+        return None
+    days, ratios = [-ago - 0.5 for ago in peaks], list(peaks.values())
+    try:
+        if correlation(days, ratios) < STEADY:
+            return None
+    except StatisticsError:  # The peaks are all the same.
+        return None
+    slope, today = linear_regression(days, ratios)
+    left = max(0.0, (1 - today) / slope)
+    return left if left <= HORIZON_DAYS else None
