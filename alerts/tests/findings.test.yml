@@ -386,7 +386,7 @@ tests:
         values: 1+60x30
       - series: n8n_vitals_finding_severity{job="prod", instance="a:10678", finding="connection_budget_exceeded"}
         values: 0 1 2x16 3 0
-      - series: n8n_vitals_finding_info{job="prod", instance="a:10678", finding="connection_budget_exceeded", severity="warning", muted="false", title="The fleet can outgrow the connection limit"}
+      - series: n8n_vitals_finding_info{job="prod", instance="a:10678", finding="connection_budget_exceeded", severity="warning", muted="false", title="n8n can need more connections than PostgreSQL allows"}
         values: _ _ 1x17 stale
     alert_rule_test:
       - {eval_time: 16m30s, alertname: N8nConnectionBudgetExceeded, exp_alerts: []}
@@ -396,7 +396,7 @@ tests:
           - exp_labels: {job: prod, finding: connection_budget_exceeded, severity: warning}
             exp_annotations: &N8nConnectionBudgetExceeded
               summary: n8n's pools can outgrow PostgreSQL's connection limit
-              description: The fleet can outgrow the connection limit.
+              description: n8n can need more connections than PostgreSQL allows.
               runbook_url: http://a:10678/runbooks/connection_budget_exceeded
               dashboard_url: http://a:10678/
       - eval_time: 19m

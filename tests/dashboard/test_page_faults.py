@@ -27,12 +27,12 @@ from n8n_vitals.model.readings.executions import (
 )
 from n8n_vitals.model.readings.queue import Job, Queue, QueueReading
 from n8n_vitals.model.readings.storage import SqliteSpace, StorageReading, Table
-from n8n_vitals.model.report import SlotAccount, SlotTerm
+from n8n_vitals.model.report import CollectorState, SlotAccount, SlotTerm
 from n8n_vitals.replay import open_replay
 from n8n_vitals.settings import load_settings
 from tests.dashboard.documents import read
 from tests.dashboard.sources import RECORDINGS, Playback, during, pages_of, replay_of
-from tests.diagnosis.watch import Watch, n8n_client, sessions
+from tests.diagnosis.watch import DAY, Watch, n8n_client, sessions
 from tests.runtime.builders import T0, finding, outcomes, tick
 
 ORDERS, REFUNDS = (
@@ -195,6 +195,35 @@ def test_totals_state_the_span_that_they_cover():
     assert read(source, "/workflows", range="2m").find("covered") is None
 
 
+def storage_page(disk_bytes, **fields):
+    """100 MB are stored, and 10 MB more each day, which retention would stop at 141 MB."""
+    tables = (Table("execution_data", 10**8),)
+    reading = StorageReading(tables, 10**8, 10 * DAY, last_day_bytes={"w1": 10**7}, **fields)
+    watch = Watch(disk_bytes=disk_bytes)
+    report = watch.see(reading)
+    figures = {"growth": report.growth, "pruning_lag_seconds": report.pruning_lag_seconds}
+    return read(replay_of([tick(T0, reading, deployment=watch.deployment, **figures)]), "/storage")
+
+
+def test_the_forecast_levels_off_only_while_pruning_works():
+    assert storage_page(None).rows("forecast")[-1] == ["90 days", "141 MB"]
+    assert storage_page(None, oldest_prunable_seconds=20 * DAY).rows("forecast")[-1] == ["90 days", "1 GB"]
+
+
+def test_no_forecast_is_larger_than_the_disk_and_it_says_what_it_counts():
+    roomy, tight = storage_page(239 * 10**6), storage_page(239 * 10**6, wal_bytes=119 * 10**6)
+    assert "Not expected" in roomy.text("figures")
+    assert "does not count the write-ahead log, other databases" in roomy.text("counted")
+    assert "Disk full in 2 days 219 MB of 239 MB" in tight.text("figures")
+    assert {row[1] for row in tight.rows("forecast")} == {"The disk is full"}
+    assert "room for only 120 MB" in tight.text("forecast")
+
+
+def test_storage_names_the_lock_that_keeps_it_from_reading():
+    locked = {"storage": CollectorState("postgres", False, error="Session 7 (migration) holds a lock.")}
+    assert "Session 7" in read(replay_of([tick(T0, collectors=locked)]), "/storage").text("storage-error")
+
+
 def test_a_setting_that_is_given_with_its_default_value_is_configured():
     given = {
         "VITALS_POSTGRES_URL": "postgresql://127.0.0.1/n8n",
@@ -213,12 +242,12 @@ def test_on_sqlite_no_page_speaks_of_what_it_does_not_have():
     deployment = Deployment("regular", ("sqlite",), database_type="sqlite")
     storage = StorageReading((Table("all", 10**6),), 2 * 10**6, sqlite=SqliteSpace(2 * 10**6, 10**6))
     source = replay_of([tick(T0, storage, ExecutionsReading(), deployment=deployment)])
-    for path in ("/", "/queue", "/workflows", "/incidents", "/setup"):
+    for path in ("/", "/queue", "/workflows", "/storage", "/incidents", "/setup"):
         page = read(source, path)
         assert "/connections" not in page.values("href")
-        assert [
-            word for word in ("PostgreSQL", "Redis", "PgBouncer", "TOAST") if word in page.text()
-        ] == [], path
+        # Storage says when to move to PostgreSQL.
+        foreign = ["Redis", "PgBouncer", "TOAST", *["PostgreSQL"] * (path != "/storage")]
+        assert [word for word in foreign if word in page.text()] == [], path
 
 
 def test_in_regular_mode_the_checks_of_queue_mode_are_not_listed_as_skipped():

@@ -14,11 +14,10 @@ from n8n_vitals.model.deployment import Deployment
 from n8n_vitals.model.readings.connections import Client, Limit, Session, SessionsReading
 from n8n_vitals.model.readings.executions import Execution, ExecutionsReading, NodeTrace, Trace
 from n8n_vitals.model.readings.queue import Job, Queue, QueueReading
-from n8n_vitals.model.report import Growth
 from n8n_vitals.model.snapshot import HistoryHealth
 from n8n_vitals.outputs.markdown import plain
 from n8n_vitals.outputs.status import iso
-from n8n_vitals_dashboard.pages import job_path, runs, storage
+from n8n_vitals_dashboard.pages import job_path, runs
 from n8n_vitals_dashboard.pages.totals import BUCKET_LABELS, bucket_of
 from n8n_vitals_dashboard.report_text import markdown
 from tests.dashboard.documents import Document, client_of, read
@@ -321,16 +320,6 @@ def test_hidden_session_states_are_unknown():
     page = read(replay_of([tick(T0, sessions)]), "/connections")
     assert page.rows("holders")[0][2:] == ["4", *["unknown"] * 4]
     assert "Connections free" not in page.text("pools")
-
-
-def test_the_forecast_levels_off_only_while_pruning_works():
-    def in_90_days(stored, levels_off=True):
-        outlook = storage.forecast(stored, Growth(10.0, True, plateau_bytes=300.0), levels_off)[-1]
-        return outlook.unchecked_bytes, outlook.retained_bytes
-
-    assert in_90_days(100) == (1000, 300)
-    assert in_90_days(100, levels_off=False) == (1000, None)
-    assert in_90_days(400) == (1300, None)
 
 
 def test_storage_lists_tables_with_their_parts():

@@ -27,6 +27,18 @@ def test_storage_that_fills_the_disk_names_the_workflow_and_the_time_left():
     assert finding.subject["workflow"] == "sync"
 
 
+def test_the_wal_and_other_databases_take_room_on_the_disk():
+    watch = Watch(disk_bytes=30 * GB, retention=Retention(max_age_hours=72))
+    alone = storage(
+        Table("execution_data", toast_bytes=10 * GB),
+        oldest_execution_seconds=2 * DAY,
+        last_day_bytes={"w1": 5 * GB},
+    )
+    assert watch.see(alone).growth.levels_off
+    growth = watch.see(replace(alone, wal_bytes=5 * GB, other_databases_bytes=10 * GB)).growth
+    assert (growth.levels_off, growth.seconds_until_full) == (False, DAY)
+
+
 def test_storage_that_retention_stops_in_time_is_no_finding():
     assert loud(filling(disk_bytes=30 * GB, retention=Retention(max_age_hours=72))) == []
 
@@ -60,7 +72,7 @@ def test_dead_rows_get_time_for_autovacuum_unless_it_is_off():
     dead = Table("execution_data", live_rows=1000, dead_rows=10, toast_live_rows=9000, toast_dead_rows=90_000)
     watch = Watch()
     assert loud(watch.see(storage(dead), seconds=300)) == []
-    assert "TOAST of execution_data" in watch.see(storage(dead), seconds=310).summary
+    assert "TOAST table of execution_data" in watch.see(storage(dead), seconds=310).summary
     assert loud(Watch().see(storage(replace(dead, autovacuum=False)))) == ["vacuum_behind"]
 
 

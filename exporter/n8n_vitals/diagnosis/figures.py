@@ -5,7 +5,6 @@ from collections import Counter
 from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.diagnosis.evidence.backlog import Backlog
 from n8n_vitals.diagnosis.evidence.connections import tightest_limit
-from n8n_vitals.diagnosis.evidence.growth import pruning_lags, total_bytes
 from n8n_vitals.diagnosis.evidence.load import Load
 from n8n_vitals.model.report import Finding, Flow, Headroom, NodeLoad, Pool, WorkflowLoad
 from n8n_vitals.model.units import number, percent, size
@@ -88,7 +87,7 @@ def _workflow_load(load: Load) -> WorkflowLoad:
 
 def pruning_lag_seconds(context: DiagnosisContext) -> float | None:
     return (
-        max(pruning_lags(context.storage, context.deployment.retention).values()) if context.storage else None
+        max(context.storage.pruning_lags(context.deployment.retention).values()) if context.storage else None
     )
 
 
@@ -115,8 +114,8 @@ def headroom(context: DiagnosisContext, flows: tuple[Flow, ...]) -> tuple[Headro
             Headroom("redis_memory", used, f"Redis uses {percent(used)} of {size(context.redis.max_bytes)}")
         )
     if context.storage and (disk := context.disk_bytes):
-        stored = max(total_bytes(context.storage), context.storage.database_bytes or 0)
-        found.append(Headroom("disk", stored / disk, f"The database takes {size(stored)} of {size(disk)}"))
+        stored = context.storage.used_bytes
+        found.append(Headroom("disk", stored / disk, f"{size(stored)} of {size(disk)} is in use"))
     return tuple(sorted([*found, *_host_headroom(context)], key=lambda entry: -entry.used_ratio))
 
 

@@ -204,6 +204,8 @@ class Growth:
     plateau_bytes: float | None = None
     """Where retention should level it off."""
     seconds_until_full: float | None = None
+    levels_off: bool | None = None
+    """Pruning works, and stops the growth at the plateau before the disk is full. None in older reports."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,8 +8,11 @@ from psycopg import sql
 
 from n8n_vitals.collectors.postgres.link import PostgresLink, query_text
 from n8n_vitals.collectors.postgres.rights import missing_grants
+from n8n_vitals.collectors.runner import CollectionError
 from n8n_vitals.collectors.tables.base import NAMES, Relation, Sql, Tables, identifier
 from n8n_vitals.model.readings.storage import StorageReading, Table
+
+OTHER_SIZES_RETRY_SECONDS = 3600
 
 
 class PostgresTables(Tables):
@@ -19,6 +22,7 @@ class PostgresTables(Tables):
         self._role = target.parameters["user"]
         self._schema_usable = True
         self._other_rights: dict[str, Any] = {}
+        self._other_sizes_after = 0.0
         super().__init__(__package__, {n: identifier(target.schema, target.table_prefix + n) for n in NAMES})
 
     def measure(self, tables: Iterable[str]) -> StorageReading:
@@ -29,7 +33,41 @@ class PostgresTables(Tables):
             tables=tuple(_table(name, sizes[oid]) for oid, name in names.items() if oid in sizes),
             database_bytes=server.database_bytes,
             vacuum_held_by=server.held_by,
+            **(self._other_sizes() if server.is_monitor else {}),
         )
+
+    def _other_sizes(self) -> dict[str, Any]:
+        """Some managed servers cannot list their WAL. The sizes of n8n's tables do not depend on it."""
+        if time.monotonic() < self._other_sizes_after:
+            return {}
+        try:
+            return dict(self.query("other_sizes")[0]._asdict())
+        except CollectionError as error:
+            if error.disconnected:
+                raise
+            self._other_sizes_after = time.monotonic() + OTHER_SIZES_RETRY_SECONDS
+            return {}
+
+    def query(self, name: str, **values: Any) -> list[Any]:
+        try:
+            return super().query(name, **values)
+        except CollectionError as error:
+            if error.failure.kind == "locked" and (lock := self._describe_lock()):
+                raise CollectionError("locked", lock) from None
+            raise
+
+    def _describe_lock(self) -> str | None:
+        oids = [relation.identity for name in NAMES if (relation := self.relation(name))]
+        for row in super().query("lock_holder", oids=oids):
+            who = (
+                ", ".join(filter(None, [row.application_name, row.user and f"user {row.user}"]))
+                or "autovacuum"
+            )
+            return (
+                f"Session {row.pid} ({who}) {'holds' if row.granted else 'is waiting for'} an ACCESS"
+                f" EXCLUSIVE lock on {row.table_name}, which keeps the table from being read."
+            )
+        return None
 
     def grant(self, table: str, columns: Iterable[str] = ()) -> str:
         if table == "execution_entity":

@@ -1,4 +1,4 @@
-"""The fleet can outgrow the connection limit."""
+"""PostgreSQL would refuse connections if every n8n process filled its pool."""
 
 from collections.abc import Iterator
 
@@ -13,61 +13,76 @@ from n8n_vitals.diagnosis.findings.server_connections_exhausted import (
     ways_to_fit,
 )
 from n8n_vitals.diagnosis.state import Detection
-from n8n_vitals.model.report import Evidence, Finding
+from n8n_vitals.model.report import Budget, Evidence, Finding
 from n8n_vitals.model.units import counted
 
 PGBOUNCER = (
-    "PgBouncer lets many processes share few connections. In transaction mode n8n's per-connection SET "
-    "commands are lost, so set search_path and statement_timeout on its role."
+    "Or put PgBouncer in front of PostgreSQL, so that many processes share a few connections. The runbook "
+    "has the settings that n8n needs for it."
 )
+
+_PROCESSES = {"main": ("main",), "webhook": ("webhook process", "webhook processes"), "worker": ("worker",)}
+_LIMITS = {"server": "max_connections", "database": "the CONNECTION LIMIT of n8n's database"}
 
 
 def detect(context: DiagnosisContext) -> Iterator[Detection]:
     need_sessions(context)
-    budget = need(context.budget, "The processes, or the pooler's size (VITALS_PGBOUNCER_URL), are not known")
+    budget = need(
+        context.budget,
+        "The number of n8n processes, or PgBouncer's pool size (VITALS_PGBOUNCER_URL), is not known",
+    )
     slack = 2 if context.open_finding("connection_budget_exceeded") else 0
-    if budget.needed <= budget.limit - slack:
-        return
-    sizes = budget.pool_sizes
-    terms = [
-        f"{counted(count, role)} × {sizes[role].value}" for role, count in budget.processes.items() if count
-    ]
-    pools = f"a pooler of {budget.pooler_size}" if budget.pooler_size else " + ".join(terms)
-    assumed = not budget.pooler_size and any(size.origin == "assumed" for size in sizes.values())
-    finding = Finding(
+    if budget.needed > budget.limit - slack:
+        yield Detection(_finding(budget), confirm_seconds=18)
+
+
+def _finding(budget: Budget) -> Finding:
+    assumed = not budget.pooler_size and any(size.origin == "assumed" for size in budget.pool_sizes.values())
+    limit = _LIMITS.get(budget.scope, "the CONNECTION LIMIT of n8n's role")
+    return Finding(
         id="connection_budget_exceeded",
         confidence="medium" if assumed else "high",
-        summary=f"With full pools this deployment needs {budget.needed} connections, and the {budget.scope} "
-        f"allows {budget.limit}",
+        summary=f"If every pool fills, {budget.needed} connections are needed, and PostgreSQL allows "
+        f"{budget.limit}",
         evidence=(
-            Evidence(
-                f"{pools} + {budget.others} others + {budget.headroom} headroom = {budget.needed}",
-                "connections_needed",
-                budget.needed,
-            ),
-            Evidence(
-                f"The {budget.scope} has {budget.limit} usable connections", "connection_limit", budget.limit
-            ),
+            Evidence(f"{' + '.join(_terms(budget))} = {budget.needed}", "connections_needed", budget.needed),
+            Evidence(f"The limit of {budget.limit} comes from {limit}", "connection_limit", budget.limit),
         ),
         do=(
             *(["Lower PgBouncer's default_pool_size."] if budget.pooler_size else ways_to_fit(budget)),
-            f"To keep the fleet as it is, raise the {budget.scope}'s limit by "
-            f"{max(1, budget.needed - budget.limit)}.",
+            f"To keep n8n as it is, raise {limit} by at least {max(1, budget.needed - budget.limit)}.",
             *([] if budget.pooler_size else [PGBOUNCER]),
         ),
-        avoid=("Pools fill under load, so more workers or a larger pool would fail at the peak.",),
-        confirm=("Give the monitor n8n's DB_POSTGRESDB_POOL_SIZE; it assumes the default.",)
+        avoid=(
+            "Do not add workers or enlarge the pools. Pools fill under load, so connections would be refused "
+            "at the busiest time.",
+        ),
+        confirm=(
+            "n8n-vitals assumes the default pool size. Give it the same DB_POSTGRESDB_POOL_SIZE as n8n.",
+        )
         if assumed
         else (),
     )
-    yield Detection(finding, confirm_seconds=18)
+
+
+def _terms(budget: Budget) -> Iterator[str]:
+    if budget.pooler_size:
+        yield f"{budget.pooler_size} for PgBouncer"
+    for role, count in budget.processes.items():
+        if count and not budget.pooler_size:
+            yield f"{counted(count, *_PROCESSES[role])} × a pool of {budget.pool_sizes[role].value}"
+    if budget.beyond_pools:
+        yield f"{budget.beyond_pools} more that n8n holds now"
+    yield f"{budget.others} for other clients"
+    yield f"{budget.headroom} kept free"
 
 
 FINDING = FindingType(
     id="connection_budget_exceeded",
-    title="The fleet can outgrow the connection limit",
+    title="n8n can need more connections than PostgreSQL allows",
     stage="database",
-    when="Processes × pool + others + headroom is over the limit.",
+    when="The pools of all n8n processes, the connections of other clients and those kept free add up to more"
+    " than the limit.",
     detect=detect,
     alert=alerts.CONNECTION_BUDGET_EXCEEDED,
 )

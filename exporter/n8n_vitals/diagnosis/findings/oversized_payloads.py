@@ -1,4 +1,4 @@
-"""A workflow stores very large payloads."""
+"""One workflow keeps saving executions of a megabyte or more, which strains the disk and the workers."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -22,34 +22,39 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
         gap = max((later - earlier for earlier, later in pairwise(starts[-3:])), default=0.0)
         if not starts or context.now - starts[-1] > max(75.0, 1.5 * gap):
             continue
-        name, stored = context.name_of(workflow_id), baseline.payload_bytes
-        finding = Finding(
-            id="oversized_payloads",
-            key=f"oversized_payloads:{workflow_id}",
-            summary=f"{name} stores up to {size(stored)} a run",
-            subject=context.subject(workflow_id),
-            evidence=(
-                Evidence(
-                    f"n8n saves every node's output, which came to {size(stored)} before compression",
-                    "payload_bytes",
-                    stored,
-                    "bytes",
-                ),
+        stored = baseline.payload_bytes
+        yield Detection(_finding(context, workflow_id, stored), weight=stored)
+
+
+def _finding(context: DiagnosisContext, workflow_id: str, stored: float) -> Finding:
+    name = context.name_of(workflow_id)
+    return Finding(
+        id="oversized_payloads",
+        key=f"oversized_payloads:{workflow_id}",
+        summary=f"{name} stores up to {size(stored)} for each execution",
+        subject=context.subject(workflow_id),
+        evidence=(
+            Evidence(
+                f"n8n saves the output of every node, which added up to {size(stored)} before compression",
+                "payload_bytes",
+                stored,
+                "bytes",
             ),
-            do=(
-                f"Stop saving the successful executions of {name}, in its settings.",
-                "Drop the fields that it does not need at the first node, and pass files by reference.",
-            ),
-            avoid=("A higher concurrency holds more of these in one worker's memory at once.",),
-        )
-        yield Detection(finding, weight=stored)
+        ),
+        do=(
+            f"In the settings of {name}, stop saving successful production executions.",
+            "Remove the fields that the workflow does not need right after the node that fetches them. Pass "
+            "files as binary data or as links, not as text.",
+        ),
+        avoid=("Do not raise the concurrency. Each running execution holds all of its data in memory.",),
+    )
 
 
 FINDING = FindingType(
     id="oversized_payloads",
     title="A workflow stores very large payloads",
     stage="database",
-    when="A workflow keeps storing 1 MB or more a run.",
+    when="A workflow repeatedly stores 1 MB or more for one execution.",
     detect=detect,
     alert=alerts.STORAGE_RUNNING_OUT,
 )

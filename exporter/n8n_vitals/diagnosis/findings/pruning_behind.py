@@ -1,90 +1,116 @@
-"""Pruning is behind."""
+"""n8n does not delete old executions as its settings say it should, or is set never to delete them."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from n8n_vitals.diagnosis.advice import table
 from n8n_vitals.diagnosis.context import DiagnosisContext
-from n8n_vitals.diagnosis.evidence.growth import pruning_lags
 from n8n_vitals.diagnosis.findings import alerts
 from n8n_vitals.diagnosis.findings.base import FindingType
 from n8n_vitals.diagnosis.findings.storage_growing import NO_PARTITIONS, NO_SQLITE_EDITS, need_storage
 from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.model.deployment import Retention
+from n8n_vitals.model.readings.storage import StorageReading
 from n8n_vitals.model.report import Evidence, Finding
-from n8n_vitals.model.units import duration, number
+from n8n_vitals.model.units import counted, duration
 
 PRUNING_GRACE_SECONDS = 1800.0
+
+ONE_LARGE_DELETE = (
+    "Do not delete everything in one statement. It holds its locks for minutes, and can fill the disk with "
+    "its write-ahead log."
+)
 
 
 def detect(context: DiagnosisContext) -> Iterator[Detection]:
     storage, retention = need_storage(context), context.deployment.retention
-    step, lag = max(pruning_lags(storage, retention).items(), key=lambda entry: entry[1])
-    if retention.prune and lag < PRUNING_GRACE_SECONDS:
-        return
-    oldest = storage.oldest_prunable_seconds or 0.0
-    if not retention.prune:
-        summary = "Pruning is switched off, so executions are kept for ever"
-        text, value = (
-            f"EXECUTIONS_DATA_PRUNE is false; the oldest execution is {duration(oldest)} old",
-            oldest,
-        )
-        first = "Set EXECUTIONS_DATA_PRUNE=true on main and restart it."
+    step, lag = max(storage.pruning_lags(retention).items(), key=lambda entry: entry[1])
+    if not retention.prune or lag >= PRUNING_GRACE_SECONDS:
+        yield Detection(_finding(context, storage, step if retention.prune else "off", lag), linger_seconds=0)
+
+
+def _finding(context: DiagnosisContext, storage: StorageReading, step: str, lag: float) -> Finding:
+    retention, oldest = context.deployment.retention, storage.oldest_prunable_seconds or 0.0
+    if step == "off":
+        summary, lag = "Pruning is switched off, so executions are kept forever", oldest
+        evidence = f"EXECUTIONS_DATA_PRUNE is false, and the oldest execution is {duration(oldest)} old"
+        fix = "Set EXECUTIONS_DATA_PRUNE=true on the main process, and restart it."
     elif step == "delete":
-        summary = f"Executions marked for deletion are not being deleted: it is {duration(lag)} late"
-        text, value = f"At least {number(storage.soft_deleted)} rows wait to be deleted", lag
-        first = (
-            "Read main's log for pruning errors. It deletes under 100 rows a second: above that, save fewer "
-            "executions, and catch up with the batched delete."
+        summary = f"n8n is {duration(lag)} late in deleting the executions that it has marked for deletion"
+        marked = counted(storage.soft_deleted, "execution is", "executions are")
+        evidence = f"At least {marked} waiting to be deleted"
+        fix = (
+            "Look for pruning errors in the log of the main process. n8n deletes fewer than 100 executions a "
+            "second. If more than that arrive, save fewer of them."
         )
     else:
         summary = f"Pruning is {duration(lag)} behind"
-        limit = f"{retention.max_age_hours} hours" if step == "age" else f"{retention.max_count:,} executions"
-        text, value = (
-            f"The oldest finished execution is {duration(oldest)} old, beyond the limit of {limit}",
-            lag,
+        evidence = (
+            f"The oldest finished execution is {duration(oldest)} old, and the limit is "
+            f"{duration(retention.max_age_hours * 3600)}"
+            if step == "age"
+            else f"More than the limit of {retention.max_count:,} executions are stored, and the oldest is "
+            f"{duration(oldest)} old"
         )
-        first = (
-            "Check that main is running with EXECUTIONS_DATA_PRUNE=true, and read its log for pruning errors."
+        fix = (
+            "Check that the main process is running with EXECUTIONS_DATA_PRUNE=true, and look for pruning "
+            "errors in its log."
         )
-    entity = table(context, "execution_entity")
-    due = (
-        "\"deletedAt\" < now() - interval '1 hour'"
-        if step == "delete" and retention.prune
-        else f'"stoppedAt" < now() - interval \'{retention.max_age_hours} hours\' AND "deletedAt" IS NULL '
-        "AND status NOT IN ('new', 'running', 'waiting') AND NOT EXISTS "
-        f'(SELECT FROM {table(context, "execution_annotations")} a WHERE a."executionId" = e.id)'
-    )
-    assumed = retention.prune and step != "delete" and retention.origin == "assumed"
-    finding = Finding(
+    by_hand = not storage.sqlite
+    assumed = step in ("age", "count") and retention.origin == "assumed"
+    return Finding(
         id="pruning_behind",
         confidence="medium" if assumed else "high",
         summary=summary,
         subject={"table": "execution_entity"},
-        evidence=(Evidence(text, "pruning_lag_seconds", value, "seconds"),),
-        do=(
-            first,
-            "To catch up by hand, repeat the batched delete until it deletes nothing. It leaves binary "
-            "data behind.",
-        ),
-        avoid=("One large DELETE holds its locks for minutes and floods the write-ahead log.", NO_PARTITIONS),
-        commands=(f"DELETE FROM {entity} WHERE id IN (SELECT id FROM {entity} e WHERE {due} LIMIT 1000);",),
+        evidence=(Evidence(evidence, "pruning_lag_seconds", lag, "seconds"),),
+        do=(fix, _how_to_catch_up(retention, step)) if by_hand else (fix,),
+        avoid=(ONE_LARGE_DELETE, NO_PARTITIONS) if by_hand else (NO_SQLITE_EDITS,),
+        commands=(_batched_delete(context, step),) if by_hand else (),
         confirm=(
-            "If main keeps executions longer on purpose, give the monitor its EXECUTIONS_DATA_* settings.",
+            "n8n-vitals assumes n8n's default retention. If yours is longer, delete nothing, and give "
+            "n8n-vitals the same EXECUTIONS_DATA_MAX_AGE and EXECUTIONS_DATA_PRUNE_MAX_COUNT as n8n.",
         )
         if assumed
         else (),
     )
-    if storage.sqlite:
-        do = first.replace(", and catch up with the batched delete", "")
-        finding = replace(finding, do=(do,), avoid=(NO_SQLITE_EDITS,), commands=())
-    yield Detection(finding, linger_seconds=0)
+
+
+def _how_to_catch_up(retention: Retention, step: str) -> str:
+    which = f"finished executions that are older than {duration(retention.max_age_hours * 3600)}"
+    if step == "delete":
+        which = "the executions that n8n has marked"
+    elif retention.max_count:
+        which += f" or not among the newest {retention.max_count:,}"
+    return (
+        f"To catch up by hand, take a backup and repeat the DELETE below until it deletes no rows. "
+        f"It deletes {which}, but not their binary data."
+    )
+
+
+def _batched_delete(context: DiagnosisContext, step: str) -> str:
+    """The conditions are those of n8n's softDeletePrunableExecutions and findSoftDeletedExecutions."""
+    retention, entity = context.deployment.retention, table(context, "execution_entity")
+    due = f"\"deletedAt\" < now() - interval '{retention.hard_delete_buffer_hours} hours'"
+    if step != "delete":
+        annotations = table(context, "execution_annotations")
+        kept = (
+            f'"deletedAt" IS NULL AND NOT EXISTS (SELECT FROM {annotations} a WHERE a."executionId" = e.id)'
+        )
+        limits = f"\"stoppedAt\" < now() - interval '{retention.max_age_hours} hours'"
+        if retention.max_count:
+            limits += (
+                f"\n      OR id <= (SELECT id FROM {entity} e\n        WHERE {kept}"
+                f"\n        ORDER BY id DESC OFFSET {retention.max_count} LIMIT 1)"
+            )
+        due = f"{kept}\n    AND status NOT IN ('new', 'running', 'waiting')\n    AND ({limits})"
+    return f"DELETE FROM {entity} WHERE id IN (\n  SELECT id FROM {entity} e\n  WHERE {due}\n  LIMIT 1000);"
 
 
 FINDING = FindingType(
     id="pruning_behind",
     title="Pruning is behind",
     stage="database",
-    when="Pruning is off, or 30 minutes behind its own schedule.",
+    when="Pruning is switched off, or is 30 minutes behind its own schedule.",
     detect=detect,
     alert=alerts.CLEANUP_BEHIND,
 )

@@ -1,17 +1,17 @@
-"""A setting invites trouble."""
+"""Advice about settings that do no harm now, but make an incident more likely or worse."""
 
 from collections.abc import Iterator
 
 from n8n_vitals.diagnosis.advice import set_concurrency
 from n8n_vitals.diagnosis.context import DiagnosisContext
-from n8n_vitals.diagnosis.evidence.sqlite import sqlite_load
 from n8n_vitals.diagnosis.findings.base import (
     FindingType,
     need_backlogs,
 )
 from n8n_vitals.diagnosis.state import Detection
 from n8n_vitals.model.report import Evidence, Finding
-from n8n_vitals.model.units import duration, rate
+from n8n_vitals.model.sqlite_load import sqlite_load
+from n8n_vitals.model.units import counted, duration, rate
 
 HEAVY_WEBHOOKS_PER_SECOND = 20.0
 
@@ -40,10 +40,14 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
         yield _advice(
             "concurrency",
             f"Workers run with a concurrency of only {concurrency.value}",
-            Evidence("Each worker brings a pool of its own for few slots", "concurrency", concurrency.value),
-            f"Unless it protects a service or the CPU, "
+            Evidence(
+                "Each worker has its own connection pool, but runs few executions",
+                "concurrency",
+                concurrency.value,
+            ),
+            "Unless you keep it low to protect a service or the CPU, "
             f"run fewer workers with {set_concurrency(context, 10)}.",
-            "Many small workers use up PostgreSQL's connections.",
+            "Do not add many more of these small workers. They use up PostgreSQL's connections.",
         )
     on_sqlite = sqlite_load(context.storage) if context.storage else None
     if on_sqlite and (reason := on_sqlite.reason_to_move):
@@ -59,20 +63,27 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
     if context.deployment.execution_timeout_seconds is None and unlimited:
         yield _advice(
             "EXECUTIONS_TIMEOUT",
-            "Executions have no timeout, so a hung one keeps its slot for ever",
+            "Executions have no timeout, so one that hangs will never be stopped",
             Evidence(
-                f"{len(unlimited)} of the active workflows set none either", "workflows", len(unlimited)
+                "EXECUTIONS_TIMEOUT is not set, and "
+                f"{counted(len(unlimited), 'active workflow has', 'active workflows have')} none either",
+                "workflows",
+                len(unlimited),
             ),
-            "Set EXECUTIONS_TIMEOUT, in seconds, a little above the longest run that you expect.",
-            "A timeout below a normal run's length cancels good work.",
+            "Set EXECUTIONS_TIMEOUT, in seconds, a little above the longest execution that you expect.",
+            "Do not set it lower than a normal execution takes. n8n would cancel good executions.",
         )
     versions = sorted({i.version for i in context.fleet.instances if i.version}) if context.fleet else []
     if len(versions) > 1:
         yield _advice(
             "version",
             f"n8n's processes run different versions: {', '.join(versions)}",
-            Evidence("They share one database schema and one job format", "versions", len(versions)),
-            "Bring them to one version, main first, and pin the image tag.",
+            Evidence(
+                "All processes must agree on the database schema and the job format",
+                "versions",
+                len(versions),
+            ),
+            "Upgrade them all to one version, starting with the main process, and pin the image tag.",
             "Do not leave an upgrade half done.",
         )
     webhooks = [run for run in context.rows.values() if run.mode == "webhook"]
@@ -81,12 +92,12 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
     if context.fleet and context.fleet.webhooks == 0 and per_second >= HEAVY_WEBHOOKS_PER_SECOND:
         yield _advice(
             "webhook_processes",
-            "Main takes a heavy webhook load alone",
+            "The main process handles a heavy webhook load alone",
             Evidence(
                 f"Webhooks arrive at {rate(per_second)}", "webhooks_per_second", per_second, "per_second"
             ),
-            "Run n8n webhook processes, and route /webhook/ to them.",
-            "More workers take no load off main.",
+            "Start separate webhook processes (n8n webhook), and route /webhook/ to them.",
+            "Do not add workers for this. They take no webhook load off the main process.",
         )
     for load in context.loads:
         workflow = context.workflows.get(load.workflow_id)
@@ -96,8 +107,8 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
                 "response_mode",
                 f"{load.name} keeps its callers waiting for minutes",
                 Evidence(f"A run usually takes {duration(seconds)}", "run_seconds", seconds, "seconds"),
-                "Have its webhook respond at once, and deliver the result by a callback.",
-                "Callers that time out and try again run it twice.",
+                "Set its Webhook node to respond immediately, and send the result with a callback.",
+                "Do not let callers retry after a timeout. The workflow would run twice.",
                 **context.subject(load.workflow_id),
             )
             break
@@ -105,10 +116,10 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
 
 FINDING = FindingType(
     id="risky_settings",
-    title="A setting invites trouble",
+    title="Risky n8n setting",
     stage="workers",
-    when="`info`: concurrency under 5, no execution timeout, mixed versions, 20 webhooks a second on "
-    "main alone, callers kept waiting for minutes, "
-    "SQLite with an execution a second or 5 GB of data.",
+    when="Advice only. The concurrency is under 5, executions have no timeout, processes run different"
+    " versions, the main process alone takes 20 webhooks a second, webhook callers wait for minutes, or"
+    " SQLite has an execution a second or 5 GB of data.",
     detect=detect,
 )

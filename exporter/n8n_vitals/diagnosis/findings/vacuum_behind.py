@@ -1,6 +1,7 @@
-"""Vacuum is behind."""
+"""Dead rows pile up in n8n's execution tables, because autovacuum is off, held back or too slow."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from n8n_vitals.diagnosis.advice import table, who
 from n8n_vitals.diagnosis.context import DiagnosisContext
@@ -18,62 +19,90 @@ DEAD_RATIO = 0.3
 """Of all rows. Autovacuum starts when the dead ones are a sixth."""
 
 
-def _dead(entry: Table) -> tuple[int, float, str]:
-    parts = [
-        (entry.dead_rows or 0, entry.live_rows or 0, entry.name),
-        (entry.toast_dead_rows or 0, entry.toast_live_rows or 0, f"the TOAST of {entry.name}"),
-    ]
-    return max(
-        ((dead, dead / max(1, dead + live), part) for dead, live, part in parts),
-        key=lambda p: (p[0] >= DEAD_ROWS) * p[1],
+@dataclass(frozen=True, slots=True)
+class DeadRows:
+    table: Table
+    part: str
+    """The table itself, or its TOAST table."""
+    count: int
+    share: float
+
+
+def _dead_rows(entry: Table) -> DeadRows | None:
+    parts = (
+        (entry.name, entry.dead_rows or 0, entry.live_rows or 0),
+        (f"the TOAST table of {entry.name}", entry.toast_dead_rows or 0, entry.toast_live_rows or 0),
     )
+    many = [
+        DeadRows(entry, part, dead, dead / (dead + live)) for part, dead, live in parts if dead >= DEAD_ROWS
+    ]
+    return max((rows for rows in many if rows.share >= DEAD_RATIO), key=lambda rows: rows.share, default=None)
 
 
 def detect(context: DiagnosisContext) -> Iterator[Detection]:
     need_postgres(context)
     storage = need_storage(context)
-    behind = [(entry, *_dead(entry)) for entry in storage.tables]
-    behind = [found for found in behind if found[1] >= DEAD_ROWS and found[2] >= DEAD_RATIO]
+    behind = [rows for entry in storage.tables if (rows := _dead_rows(entry))]
     if not behind:
         return
-    entry, dead, share, part = max(behind, key=lambda found: (not found[0].autovacuum, found[1]))
+    behind.sort(key=lambda rows: (rows.table.autovacuum, -rows.count))
     sessions = context.sessions.notable if context.sessions else ()
     holders = [s for s in sessions if s.holds_snapshot and (s.transaction_seconds or 0) >= 60]
     holder = storage.vacuum_held_by or (
-        f"a transaction of {who(holders[0])}, pid {holders[0].pid}" if holders else None
+        f"a transaction of {who(holders[0])}, PID {holders[0].pid}" if holders else None
     )
-    name = table(context, entry.name)
-    ago = f"{duration(context.now - entry.last_vacuum_at)} ago" if entry.last_vacuum_at else "never"
-    finding = Finding(
+    # After a pruning pass most rows are dead for a moment. Autovacuum looks once a minute, and needs time.
+    is_certain = holder or not behind[0].table.autovacuum
+    yield Detection(
+        _finding(context, behind, holder), confirm_seconds=0 if is_certain else 600, linger_seconds=0
+    )
+
+
+def _finding(context: DiagnosisContext, behind: list[DeadRows], holder: str | None) -> Finding:
+    worst, names = behind[0], [table(context, rows.table.name) for rows in behind]
+    listed = " and ".join(rows.table.name for rows in behind)
+    return Finding(
         id="vacuum_behind",
-        summary=f"{percent(share)} of the rows in {part} are dead, and vacuum is not clearing them",
-        subject={"table": entry.name},
+        summary=f"{percent(worst.share)} of the rows in {worst.part} are dead, "
+        "and vacuum is not removing them",
+        subject={"table": worst.table.name},
         evidence=present(
-            Evidence(f"{number(dead)} dead rows; last vacuumed {ago}", "dead_rows", dead),
-            None if entry.autovacuum else Evidence("Autovacuum is off for it", "autovacuum", 0),
+            *(item for rows in behind for item in _evidence(rows, context.now)),
             Evidence(f"Vacuum is held back by {holder}", "held_back", 1) if holder else None,
         ),
         do=present(
-            f"End {holder}: until then no vacuum can remove them." if holder else None,
-            f"Have autovacuum visit {entry.name} and its TOAST sooner, and vacuum it once now.",
+            f"End {holder}. Until then, vacuum cannot remove the dead rows." if holder else None,
+            f"Run the SQL below. It makes autovacuum start sooner on {listed}, and vacuums once now. "
+            "n8n can keep running.",
         ),
         avoid=(NO_VACUUM_FULL,),
         commands=(
-            f"ALTER TABLE {name} SET (autovacuum_enabled = true, autovacuum_vacuum_scale_factor = 0.02, "
-            "toast.autovacuum_enabled = true, toast.autovacuum_vacuum_scale_factor = 0.02);",
-            f"VACUUM (ANALYZE) {name};",
+            *(
+                f"ALTER TABLE {name} SET (autovacuum_enabled = true, autovacuum_vacuum_scale_factor = 0.02, "
+                "toast.autovacuum_enabled = true, toast.autovacuum_vacuum_scale_factor = 0.02);"
+                for name in names
+            ),
+            # Giving empty pages back at the end would take a lock that stops n8n.
+            f"VACUUM (ANALYZE, TRUNCATE false) {', '.join(names)};",
         ),
     )
-    # After a pruning pass most rows are dead for a moment. Autovacuum looks once a minute, and needs time.
-    yield Detection(finding, confirm_seconds=0 if holder or not entry.autovacuum else 600, linger_seconds=0)
+
+
+def _evidence(rows: DeadRows, now: float) -> Iterator[Evidence]:
+    at = rows.table.last_vacuum_at
+    last = f"was last vacuumed {duration(now - at)} ago" if at else "has never been vacuumed"
+    text = f"There are {number(rows.count)} dead (deleted or replaced) rows in {rows.part}, which {last}"
+    yield Evidence(text, "dead_rows", rows.count)
+    if not rows.table.autovacuum:
+        yield Evidence(f"Autovacuum is switched off for {rows.table.name}", "autovacuum", 0)
 
 
 FINDING = FindingType(
     id="vacuum_behind",
     title="Vacuum is behind",
     stage="database",
-    when="30% of a table's or its TOAST's rows, and at least 5,000, stay dead for ten minutes; at once"
-    " if autovacuum is off or held back.",
+    when="At least 5,000 rows, and 30% of all rows, of a table or its TOAST table stay dead for ten minutes."
+    " If autovacuum is off or held back, it opens at once.",
     detect=detect,
     alert=alerts.CLEANUP_BEHIND,
 )

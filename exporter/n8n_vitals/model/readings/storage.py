@@ -3,6 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from n8n_vitals.model.deployment import Retention
+
+PRUNING_STALLED_SECONDS = 3600
+"""Pruning that is this far behind is not counted on to stop the growth."""
+
 
 @dataclass(frozen=True, slots=True)
 class Table:
@@ -57,7 +62,35 @@ class StorageReading:
     vacuum_held_by: str | None = None
     """A replication slot or prepared transaction that holds back vacuum, in words."""
     sqlite: SqliteSpace | None = None
+    wal_bytes: int | None = None
+    other_databases_bytes: int | None = None
+    """Both: of the PostgreSQL server, where we may read them."""
     kind: Literal["storage"] = "storage"
+
+    @property
+    def tables_bytes(self) -> int:
+        return sum(table.total_bytes for table in self.tables)
+
+    @property
+    def used_bytes(self) -> int:
+        """All that is known to take room on the database's disk."""
+        own = max(self.tables_bytes, self.database_bytes or 0)
+        return own + (self.wal_bytes or 0) + (self.other_databases_bytes or 0)
+
+    def room_bytes(self, disk_bytes: int) -> int:
+        """How much the tables can still grow on a disk of this size."""
+        return max(0, disk_bytes - self.used_bytes) + (self.sqlite.free_bytes if self.sqlite else 0)
+
+    def pruning_lags(self, retention: Retention) -> dict[str, float]:
+        """Seconds past the time by which each step of pruning should have dealt with the oldest row."""
+        marking = retention.soft_delete_interval_minutes * 60
+        deleting = retention.hard_delete_buffer_hours * 3600 + retention.hard_delete_interval_minutes * 60
+        ages = {
+            "age": (self.oldest_prunable_seconds, retention.max_age_hours * 3600 + marking),
+            "count": (self.over_count_seconds, marking),
+            "delete": (self.oldest_soft_deleted_seconds, deleting),
+        }
+        return {step: max(0.0, (age or 0.0) - allowed) for step, (age, allowed) in ages.items()}
 
     @property
     def disk_bytes(self) -> int | None:
