@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from n8n_vitals.diagnosis.stats import quantile
 from n8n_vitals.model.readings.executions import Execution, NodeTrace, Trace
 from n8n_vitals.model.units import duration, percent
 from n8n_vitals.outputs.failure_text import ERROR_CATEGORIES
@@ -24,7 +23,7 @@ class NodeTime:
     host: str | None
     mean_seconds: float
     """For a run of the workflow, whether or not it reached this node."""
-    p95_seconds: float | None
+    p95_seconds: float
     share: float
 
 
@@ -41,7 +40,7 @@ def time_by_node(traces: Sequence[Trace]) -> list[NodeTime]:
             nodes[-1].kind,
             next((node.host for node in reversed(nodes) if node.host), None),
             sum(node.seconds for node in nodes) / len(traced),
-            quantile((node.seconds for node in nodes), 0.95),
+            sorted(node.seconds for node in nodes)[round(0.95 * (len(nodes) - 1))],
             sum(node.seconds for node in nodes) / whole if whole else 0.0,
         )
         for name, nodes in by_name.items()
