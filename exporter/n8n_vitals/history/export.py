@@ -16,12 +16,17 @@ from n8n_vitals.history.masking import Mask
 from n8n_vitals.history.reader import UNREADABLE
 from n8n_vitals.history.recording import FORMAT, VERSION, RecordingError
 from n8n_vitals.history.run_log import failures
-from n8n_vitals.history.workflow_lists import CHANGES, WorkflowChanges, WorkflowLists
+from n8n_vitals.history.workflow_lists import (
+    CHANGES,
+    WORKFLOWS_PER_LINE,
+    WorkflowChanges,
+    WorkflowLists,
+    in_lines,
+)
 from n8n_vitals.model.readings.executions import Workflow, WorkflowsReading
 from n8n_vitals.outputs.status import iso
 
 DEFAULT_SECONDS = 2 * 3600
-WORKFLOWS_PER_LINE = 1000
 LINGER_SECONDS = 600
 """Longer than a report can rest on a reading that is no longer the latest."""
 
@@ -183,8 +188,6 @@ def _workflows(db: sqlite3.Connection, tick: _StoredTick, previous: _StoredTick 
         )
         yield from (_line("workflow_changes", blob) for (blob,) in changes)
         return
-    workflows = WorkflowLists(db).read(tick.workflows, tick.id).workflows
-    yield b'{"workflows":%s}' % codec.WORKFLOWS.to_json(WorkflowsReading(workflows[:WORKFLOWS_PER_LINE]))
-    for first in range(WORKFLOWS_PER_LINE, len(workflows), WORKFLOWS_PER_LINE):
-        more = WorkflowChanges(workflows[first : first + WORKFLOWS_PER_LINE])
-        yield b'{"workflow_changes":%s}' % CHANGES.to_json(more)
+    first, *others = in_lines(WorkflowLists(db).read(tick.workflows, tick.id))
+    yield b'{"workflows":%s}' % codec.WORKFLOWS.to_json(WorkflowsReading(first))
+    yield from (b'{"workflow_changes":%s}' % CHANGES.to_json(WorkflowChanges(more)) for more in others)

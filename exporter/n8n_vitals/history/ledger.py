@@ -5,6 +5,7 @@ copies, which costs the same for a minute as for two weeks, and stays exact when
 """
 
 import operator
+import sys
 from dataclasses import dataclass, field
 
 from n8n_vitals.model.deployment import Deployment
@@ -12,9 +13,7 @@ from n8n_vitals.model.history import Totals, WorkflowTotal
 from n8n_vitals.model.model_use import ModelUse
 from n8n_vitals.model.readings import Sample
 from n8n_vitals.model.readings.executions import ExecutionsReading
-from n8n_vitals.model.running_totals import RunningTotals, increments
-
-_NO_RUNS = tuple(RunningTotals().run_buckets)
+from n8n_vitals.model.running_totals import NO_RUNS, RunningTotals, increments, shared
 
 
 @dataclass(slots=True)
@@ -30,7 +29,7 @@ class Ledger:
                 self.observed_seconds += sample.reading.elapsed_seconds
             for step in increments(sample.reading, deployment):
                 if step.tally.workflow_id not in self.accounts:
-                    self.accounts[step.tally.workflow_id] = RunningTotals()
+                    self.accounts[sys.intern(step.tally.workflow_id)] = RunningTotals()
                 self.accounts[step.tally.workflow_id].add(step, self.at)
 
     def forget(self, idle_since: float, existing: set[str]) -> None:
@@ -42,17 +41,18 @@ class Ledger:
         }
 
     def since(self, earlier: "Ledger") -> Totals:
+        """It empties `earlier`, so that the result can take its place in memory."""
         nothing = RunningTotals()
         workflows = {
-            id: _difference(id, it, earlier.accounts.get(id, nothing)) for id, it in self.accounts.items()
+            id: _difference(id, it, earlier.accounts.pop(id, nothing)) for id, it in self.accounts.items()
         }
         return Totals(
             earlier.at, self.at, max(0, self.observed_seconds - earlier.observed_seconds), workflows
         )
 
 
-def _subtracted(now: list[int], then: list[int]) -> tuple[int, ...]:
-    return _NO_RUNS if now == then else tuple(map(operator.sub, now, then))
+def _subtracted(now: tuple[int, ...], then: tuple[int, ...]) -> tuple[int, ...]:
+    return NO_RUNS if now == then else shared(tuple(map(operator.sub, now, then)))
 
 
 def _difference(workflow_id: str, now: RunningTotals, then: RunningTotals) -> WorkflowTotal:

@@ -5,14 +5,16 @@ A copy is stored once a minute. For a tick between two copies, the samples since
 
 import json
 import sqlite3
+import sys
 import zlib
 from dataclasses import fields
 from itertools import groupby
+from typing import Any
 
 from n8n_vitals.history import codec
 from n8n_vitals.history.ledger import Ledger
 from n8n_vitals.history.schema import Keep
-from n8n_vitals.model.running_totals import RunningTotals
+from n8n_vitals.model.running_totals import RunningTotals, shared
 
 MAX_TICKS_ADDED = 400
 PEAK_WEIGHT = 16
@@ -37,13 +39,18 @@ def unpack(blob: bytes) -> Ledger:
     if not lines:
         return codec.LEDGER.from_json(first)  # Format 1 has one object for each workflow.
     head = json.loads(first)
-    stored = dict(zip(head["figures"], map(json.loads, lines), strict=True))
+    stored = {name: _column(name, line) for name, line in zip(head["figures"], lines, strict=True)}
     columns = [
         stored[name] if name in stored else [getattr(RunningTotals(), name) for _ in head["ids"]]
         for name in _FIGURES
     ]
-    accounts = dict(zip(head["ids"], map(RunningTotals, *columns), strict=True))
+    accounts = dict(zip(map(sys.intern, head["ids"]), map(RunningTotals, *columns), strict=True))
     return Ledger(head["at"], head["observed_seconds"], accounts)
+
+
+def _column(name: str, line: bytes) -> Any:
+    values = json.loads(line)
+    return list(map(shared, map(tuple, values))) if name.endswith("_buckets") else values
 
 
 def ledger_at(db: sqlite3.Connection, time: float, *, nearest: bool = False) -> Ledger | None:

@@ -4,8 +4,10 @@ A report's row names a whole list in `documents`. The list at that report is thi
 `workflow_changes` applied, up to the report's id. The order of a list is not kept.
 """
 
+import io
 import sqlite3
-from collections.abc import Iterable
+import zlib
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from n8n_vitals.history.codec import WORKFLOWS, Codec
@@ -20,6 +22,9 @@ class WorkflowChanges:
 
 
 CHANGES = Codec(WorkflowChanges)
+
+WORKFLOWS_PER_LINE = 1000
+"""A whole list is stored as lines of so many, since decoding one takes several times its size in memory."""
 
 ListKey = tuple[int, int]
 """The id of the whole list, and of the last report that changed it (0 if none did)."""
@@ -40,6 +45,27 @@ def with_changes(reading: WorkflowsReading, changes: Iterable[WorkflowChanges]) 
     return WorkflowsReading(tuple(by_id.values()))
 
 
+def in_lines(reading: WorkflowsReading) -> Iterator[tuple[Workflow, ...]]:
+    """At least one, which may be empty."""
+    for first in range(0, len(reading.workflows) or 1, WORKFLOWS_PER_LINE):
+        yield reading.workflows[first : first + WORKFLOWS_PER_LINE]
+
+
+def _pack(reading: WorkflowsReading) -> bytes:
+    packer = zlib.compressobj()
+    parts = [packer.compress(WORKFLOWS.to_json(WorkflowsReading(line)) + b"\n") for line in in_lines(reading)]
+    return b"".join([*parts, packer.flush()])
+
+
+def _unpack(blob: bytes, present: WorkflowsReading) -> WorkflowsReading:
+    """A workflow that is the same in `present` is not held twice."""
+    known = {workflow.id: workflow for workflow in present.workflows}
+    stored = (
+        one for line in io.BytesIO(zlib.decompress(blob)) for one in WORKFLOWS.from_json(line).workflows
+    )
+    return WorkflowsReading(tuple(known[one.id] if known.get(one.id) == one else one for one in stored))
+
+
 class WorkflowLists:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
@@ -57,7 +83,8 @@ class WorkflowLists:
         changes = self._db.execute(
             "SELECT data FROM workflow_changes WHERE document = ? AND report <= ? ORDER BY report", key
         )
-        reading = with_changes(WORKFLOWS.unpack(whole), (CHANGES.unpack(blob) for (blob,) in changes))
+        present = self._written[1] if self._written else WorkflowsReading()
+        reading = with_changes(_unpack(whole, present), (CHANGES.unpack(blob) for (blob,) in changes))
         self._last_read = key, reading
         return reading
 
@@ -72,14 +99,14 @@ class WorkflowLists:
         changes = changes_between(before, reading)
         if changes != WorkflowChanges():
             self._note_deletions(changes, before, at)
-        blob = CHANGES.pack(changes)
+        blob = CHANGES.pack(changes) if 2 * len(changes.workflows) <= len(reading.workflows) else None
         # Once the changes outweigh the list, a new whole one costs no more than they did.
         room = self._db.execute(
             "SELECT length(data) - (SELECT total(length(data)) FROM workflow_changes WHERE document = ?1) "
             "FROM documents WHERE id = ?1",
             [key[0]],
         ).fetchone()
-        if room is None or (changes != WorkflowChanges() and len(blob) > room[0]):
+        if room is None or blob is None or (changes != WorkflowChanges() and len(blob) > room[0]):
             key = self._write_whole(reading, b"workflows of report %d at %f" % (report_id, at)), 0
         elif changes != WorkflowChanges():
             key = key[0], report_id
@@ -108,7 +135,7 @@ class WorkflowLists:
     def _write_whole(self, reading: WorkflowsReading, name: bytes) -> int:
         found = self._db.execute("SELECT id FROM documents WHERE digest = ?", [name]).fetchone()
         sql = "INSERT INTO documents (digest, data) VALUES (?, ?) RETURNING id"
-        return int((found or self._db.execute(sql, (name, WORKFLOWS.pack(reading))).fetchall()[0])[0])
+        return int((found or self._db.execute(sql, (name, _pack(reading))).fetchall()[0])[0])
 
     def _note_deletions(self, changes: WorkflowChanges, before: WorkflowsReading, at: float) -> None:
         removed = set(changes.removed_ids)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from n8n_vitals.model.deployment import Deployment
 from n8n_vitals.model.model_use import OTHER_MODELS, ModelUse, model_uses
@@ -13,10 +14,20 @@ MAX_MODELS = 10
 """For one workflow. An expression can choose any number of them."""
 
 _NO_USE = ModelUse()
+NO_RUNS = (0,) * (len(BUCKETS_SECONDS) + 1)
 
 
-def _empty_buckets() -> list[int]:
-    return [0] * (len(BUCKETS_SECONDS) + 1)
+@lru_cache(maxsize=2048)
+def shared(buckets: tuple[int, ...]) -> tuple[int, ...]:
+    """One copy of equal histograms. Most of a large deployment's workflows run seldom or never."""
+    return buckets
+
+
+def _with_counts(buckets: tuple[int, ...], counts: dict[int, int]) -> tuple[int, ...]:
+    added = list(buckets)
+    for index, count in counts.items():
+        added[index] += count
+    return shared(tuple(added))
 
 
 @dataclass(slots=True)
@@ -29,8 +40,8 @@ class RunningTotals:
     stored_bytes: int = 0
     wait_sum_seconds: float = 0.0
     run_sum_seconds: float = 0.0
-    wait_buckets: list[int] = field(default_factory=_empty_buckets)
-    run_buckets: list[int] = field(default_factory=_empty_buckets)
+    wait_buckets: tuple[int, ...] = NO_RUNS
+    run_buckets: tuple[int, ...] = NO_RUNS
     last_success_at: float | None = None
     changed_at: float | None = None
     """When any total last rose; None while all are zero."""
@@ -48,10 +59,8 @@ class RunningTotals:
         self.slot_seconds = round(self.slot_seconds + increment.slot_seconds, 3)
         self.wait_sum_seconds = round(self.wait_sum_seconds + tally.wait_sum_seconds, 3)
         self.run_sum_seconds = round(self.run_sum_seconds + tally.run_sum_seconds, 3)
-        for index, count in tally.wait_buckets.items():
-            self.wait_buckets[index] += count
-        for index, count in tally.run_buckets.items():
-            self.run_buckets[index] += count
+        self.wait_buckets = _with_counts(self.wait_buckets, tally.wait_buckets)
+        self.run_buckets = _with_counts(self.run_buckets, tally.run_buckets)
         if tally.last_success_at is not None:
             self.last_success_at = max(self.last_success_at or 0, round(tally.last_success_at, 3))
         if increment.model is not None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from sys import intern
 
 from n8n_vitals.collectors.payloads.flatted import Value, label
 from n8n_vitals.collectors.payloads.nodes import AI, CODE_TYPES, CORE, MAX_NODES, describe, url_of
@@ -53,10 +54,10 @@ def definition_of(nodes: Value) -> Definition:
         if about.kind in ("call", "sleep", "subworkflow") or about.type in CODE_TYPES:
             target = _sub_workflow(parameters) if about.kind == "subworkflow" else None
             step = Step(
-                label(node["name"].text),
-                about.type,
+                intern(label(node["name"].text)),
+                intern(about.type),
                 about.kind,
-                about.host,
+                about.host and intern(about.host),
                 about.retries,
                 target_workflow_id=target,
                 credential=about.credential,

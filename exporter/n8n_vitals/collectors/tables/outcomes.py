@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from sys import intern
 
 from n8n_vitals.collectors.tables.base import Sql, Tables, identifier
 from n8n_vitals.model.readings import Gap
@@ -60,10 +61,13 @@ class Outcomes:
         error_count = identifier("rootCount" if errors == "root_only" else "count")
         rows = tables.query("statistics", error_count=error_count, unfolded=unfolded)
         now = time.time()
-        last_ran = {row.workflow_id: now - row.age for row in sorted(rows, key=lambda row: -row.age)}
+        # Interned, since the same ids are held in many places.
+        last_ran = {intern(row.workflow_id): now - row.age for row in sorted(rows, key=lambda row: -row.age)}
         return Statistics(
-            counts={(row.workflow_id, row.succeeded): row.count for row in rows},
-            last_success_at={r.workflow_id: round(now - r.age, 3) for r in rows if r.succeeded and r.count},
+            counts={(intern(row.workflow_id), row.succeeded): row.count for row in rows},
+            last_success_at={
+                intern(r.workflow_id): round(now - r.age, 3) for r in rows if r.succeeded and r.count
+            },
             last_ran_at=last_ran,
             errors=errors,
         )

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from sys import intern
 from typing import Any
 
 from n8n_vitals.collectors.payloads.flatted import UndecodableError, Value, parse_json
@@ -33,6 +34,7 @@ class WorkflowsCollector:
         self._timeouts = timeouts
         self._definitions: dict[str, tuple[str | None, Definition | None]] = {}
         """By workflow id, with the version that was read."""
+        self._last = WorkflowsReading()
 
     def collect(self, gaps: list[Gap]) -> WorkflowsReading:
         tables, table = self._tables, "workflow_entity"
@@ -63,18 +65,25 @@ class WorkflowsCollector:
         }
         scheduled = [row.id for row in rows if row.active and row.id in definitions]
         published = self._publications([w for w in scheduled if definitions[w].schedules], gaps)
-        workflows = tuple(
+        read = (
             _workflow(row, definitions.get(row.id), workflow_by_path, published.get(row.id)) for row in rows
         )
+        # The last reading is held in several places, so what has not changed must not be there twice.
+        known = {workflow.id: workflow for workflow in self._last.workflows}
+        workflows = tuple(
+            known[one.id] if known.get(one.id) == one else one for one in with_labels(tables, read)
+        )
         self._timeouts.note(workflows)
-        return WorkflowsReading(with_labels(tables, workflows))
+        if workflows != self._last.workflows:
+            self._last = WorkflowsReading(workflows)
+        return self._last
 
     def _running_definitions(self, rows: list[Any], gaps: list[Gap]) -> dict[str, Definition]:
         """What runs is the published version. workflow_entity holds the draft, which may be newer."""
         tables = self._tables
         edited = {row.id: row.published for row in rows if row.published not in (None, row.version)}
         from_history = edited if tables.can_read("workflow_history", *HISTORY_COLUMNS) else {}
-        versions = {row.id: from_history.get(row.id, row.version) for row in rows}
+        versions = {intern(row.id): from_history.get(row.id, row.version) for row in rows}
         self._definitions = {w: known for w, known in self._definitions.items() if w in versions}
         if tables.can_read("workflow_entity", "nodes"):
             self._read_definitions(versions, from_history)
@@ -104,9 +113,10 @@ class WorkflowsCollector:
                 *self._nodes("workflow_history", "versionId", published),
             ):
                 budget -= len(nodes)
-                known[w] = (versions[w], None)
+                version = (text := versions[w]) and intern(text)
+                known[w] = (version, None)
                 with suppress(UndecodableError):
-                    known[w] = (versions[w], definition_of(parse_json(nodes)))
+                    known[w] = (version, definition_of(parse_json(nodes)))
 
     def _nodes(self, table: str, key: str, workflow_by_key: Mapping[str, str]) -> list[tuple[str, str]]:
         if not workflow_by_key:
@@ -140,10 +150,10 @@ def _workflow(
         settings = parse_json(row.settings or "null")
     timeout = settings["executionTimeout"].number or 0
     return Workflow(
-        id=row.id,
+        id=intern(row.id),
         name=row.name,
         active=row.active,
-        version=row.version,
+        version=row.version and intern(row.version),
         saves_successes={"all": True, "none": False}.get(settings["saveDataSuccessExecution"].text),
         timeout_seconds=int(timeout) if timeout > 0 else None,
         caller_waits=definition is not None and definition.caller_waits,
