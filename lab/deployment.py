@@ -7,7 +7,7 @@ import re
 import tempfile
 import urllib.request
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -37,6 +37,10 @@ OTHER_PASSWORD = f"reporting-{MARKER}"
 _LOCK = Path(tempfile.gettempdir()) / "n8n-vitals-lab.lock"
 
 
+def machine() -> AbstractContextManager[None]:
+    return install.locked(_LOCK, "another lab is running; waiting for it to end")
+
+
 def shape_for(seed: int) -> Shape:
     """Seed 1 is two workers of five slots. Even seeds hide the concurrency from n8n-vitals."""
     workers, concurrency = ((2, 5), (2, 6), (3, 5))[(seed - 1) % 3]
@@ -44,7 +48,16 @@ def shape_for(seed: int) -> Shape:
 
 
 class Lab:
-    def __init__(self, version: str = install.DEFAULT_N8N, seed: int = 1, shape: Shape | None = None) -> None:
+    def __init__(
+        self,
+        version: str = install.DEFAULT_N8N,
+        seed: int = 1,
+        shape: Shape | None = None,
+        *,
+        alone: bool = True,
+    ) -> None:
+        """Unless it is `alone`, the caller holds the `machine()`."""
+        self._alone = alone
         self.version = version
         self.seed = seed
         self.usual_shape = shape or shape_for(seed)
@@ -53,7 +66,8 @@ class Lab:
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            stack.enter_context(install.locked(_LOCK, "another lab is running; waiting for it to end"))
+            if self._alone:
+                stack.enter_context(machine())
             dump = furnished_dump(self.version)
             install.say(f"starting n8n {self.version}, PostgreSQL and Redis")
             self.postgres = stack.enter_context(Postgres())

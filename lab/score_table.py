@@ -1,4 +1,4 @@
-"""Keeps the latest result of each incident on each n8n release, and writes them into docs/scorecard.md."""
+"""Says which results miss their targets, and writes the results of one run into docs/scorecard.md."""
 
 import json
 import re
@@ -11,6 +11,7 @@ from lab.trial import Outcome
 
 RESULTS = ROOT / "lab" / "scorecard.json"
 PAGE = ROOT / "docs" / "scorecard.md"
+BUSY_PERCENT = 80
 _START, _END = "<!-- scorecard -->", "<!-- /scorecard -->"
 
 
@@ -25,6 +26,8 @@ def summarise(outcome: Outcome) -> dict[str, Any]:
 def misses(name: str, result: dict[str, Any]) -> list[str]:
     """How a result falls short of the targets; empty if it does not."""
     expect = INCIDENTS[name].expect
+    if result.get("broken"):
+        return ["the lab could not play it"]
     if expect.finding is None:
         short = result["watched_seconds"] < expect.within_seconds
         return [f"raised `{stray}`" for stray in result["strays"]] + ["too short"] * short
@@ -43,6 +46,8 @@ def misses(name: str, result: dict[str, Any]) -> list[str]:
 def cell(name: str, result: dict[str, Any] | None) -> str:
     if result is None:
         return "not run"
+    if result.get("broken"):
+        return f"**miss:** {misses(name, result)[0]}"
     parts = []
     if INCIDENTS[name].expect.finding is None:
         parts.append(f"watched for {result['watched_seconds']} s")
@@ -54,6 +59,8 @@ def cell(name: str, result: dict[str, Any] | None) -> str:
         parts += [f"also `{stray}`" for stray in result["strays"]]
     if missed := misses(name, result):
         parts.append(f"**miss:** {', '.join(missed)}")
+        if result.get("cpu_percent", 0) >= BUSY_PERCENT:
+            parts.append(f"the machine was {result['cpu_percent']}% busy")
     return f"{'; '.join(parts)} (seed {result['seed']})"
 
 
@@ -73,27 +80,41 @@ def table(results: dict[str, dict[str, Any]]) -> str:
                 *(cell(name, results.get(version, {}).get(name)) for version in N8N_VERSIONS),
             ]
         )
-    totals = []
+    return "\n".join(
+        [_origin(results), "", *totals(results), "", *(f"| {' | '.join(row)} |" for row in rows)]
+    )
+
+
+def _origin(results: dict[str, dict[str, Any]]) -> str:
+    cells = [result for by_name in results.values() for result in by_name.values()]
+    revisions = {result["revision"] for result in cells}
+    if len(revisions) > 1:
+        return (
+            f"These cells are not from one run: each is the latest of its incident, from {len(revisions)} "
+            "commits in all. `lab/scorecard.json` names them."
+        )
+    labs = "one lab" if cells[0]["labs"] == 1 else f"{cells[0]['labs']} labs side by side"
+    return f"One run of commit `{cells[0]['revision']}`, with {labs} on {cells[0]['cores']} cores."
+
+
+def totals(results: dict[str, dict[str, Any]]) -> list[str]:
+    lines = []
     for version in N8N_VERSIONS:
         run = {name: result for name, result in results.get(version, {}).items() if name in INCIDENTS}
-        met = sum(not misses(name, result) for name, result in run.items())
-        totals.append(
-            f"- n8n {version}: {len(run)} of {len(INCIDENTS)} incidents run, and {met} of those on target."
+        missed = [f"`{name}`" for name, result in run.items() if misses(name, result)]
+        lines.append(
+            f"- n8n {version}: {len(run) - len(missed)} on target, {len(missed)} missed and "
+            f"{len(INCIDENTS) - len(run)} not run, of {len(INCIDENTS)} incidents."
+            + (f" Missed: {', '.join(missed)}." if missed else "")
         )
-    return "\n".join([*totals, "", *(f"| {' | '.join(row)} |" for row in rows)])
+    return lines
 
 
 def load() -> dict[str, dict[str, Any]]:
     return json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
 
 
-def record(outcome: Outcome) -> None:
-    results = load()
-    results.setdefault(outcome.n8n_version, {})[outcome.incident] = summarise(outcome)
-    RESULTS.write_text(json.dumps(results, indent=1, sort_keys=True) + "\n")
-    publish(results)
-
-
 def publish(results: dict[str, dict[str, Any]]) -> None:
+    RESULTS.write_text(json.dumps(results, indent=1, sort_keys=True) + "\n")
     block = f"{_START}\n{table(results)}\n{_END}"
     PAGE.write_text(re.sub(f"{_START}.*{_END}", lambda _: block, PAGE.read_text(), flags=re.DOTALL))

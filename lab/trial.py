@@ -18,6 +18,13 @@ CURE_SECONDS = 180
 _OVERTIME_SECONDS = 10
 
 
+def longest_seconds(incident: Incident) -> float:
+    """The most that a trial waits, setting up aside."""
+    before = incident.normal_seconds + (incident.head_start_seconds or 0)
+    cure = CURE_SECONDS + HOLD_SECONDS if incident.cure else 0
+    return before + incident.expect.within_seconds + _OVERTIME_SECONDS + HOLD_SECONDS + cure
+
+
 @dataclass
 class Outcome:
     incident: str
@@ -150,7 +157,7 @@ class Trial:
             outcome.judge(status, scale, incident_began=bool(outcome.onset_at))
         if verdict := outcome.note(time.time(), status, scale):
             when = f"{time.time() - outcome.onset_at:+5.0f} s" if outcome.onset_at else " before"
-            say(f"  {when}  {verdict}")
+            say(f"  {outcome.incident} {when}  {verdict}")
         return status
 
     def _truth(self) -> dict[str, Any]:
