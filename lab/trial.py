@@ -157,7 +157,7 @@ class Trial:
             outcome.judge(status, scale, incident_began=bool(outcome.onset_at))
         if verdict := outcome.note(time.time(), status, scale):
             when = f"{time.time() - outcome.onset_at:+5.0f} s" if outcome.onset_at else " before"
-            say(f"  {outcome.incident} {when}  {verdict}")
+            say(f"  {outcome.incident} on {outcome.n8n_version} {when}  {verdict}")
         return status
 
     def _truth(self) -> dict[str, Any]:

@@ -41,6 +41,7 @@ def trace_of(run, now):
                 error_kind=error and error.kind,
                 error_digest=error and f"{error.kind}{error.code or ''}",
                 retry_pause_seconds=pause_seconds,
+                failed_calls=int(error is not None),
             )
         )
     error = "node" if run.status == "error" else None
