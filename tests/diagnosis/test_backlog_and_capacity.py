@@ -76,7 +76,7 @@ def test_lost_worker_is_named_as_the_reason():
 def test_worker_advice_and_signal_stop_at_the_connection_budget():
     crowded = sessions(stranger(9), usable=27)
     report = seasoned().traffic(crowded, seconds=45, per_second=20)
-    assert "room for only 3" in advice(report.findings[0])
+    assert "free connections for only 3 workers" in advice(report.findings[0])
     assert desired(report) == 3
 
 

@@ -30,14 +30,22 @@ def test_throttling_needs_no_backlog_and_holds_the_scaling_signal():
 def test_throttling_advice_uses_the_configured_limit():
     watch = seasoned(host_limits={"api.example": HostLimit(concurrent_calls=4)})
     report = watch.traffic(seconds=20, code="429", bad=0.5)
-    assert "n8n worker --concurrency=2 on 2 workers holds them to 4" in advice(report.findings[0])
+    assert "n8n worker --concurrency=2 on 2 workers allows only 4 runs at once" in advice(report.findings[0])
 
 
 @pytest.mark.parametrize(("code", "bad"), [("404", 0.15), ("500", 0.05), ("429", 0.05)])
-def test_a_few_errors_are_no_finding(code, bad):
-    watch = seasoned()
-    watch.traffic(seconds=120, per_second=4, code=code, bad=bad)
+def test_errors_that_were_always_there_are_no_finding(code, bad):
+    watch = Watch()
+    watch.traffic(seconds=300, per_second=4, code=code, bad=bad)
     assert watch.ever() == set()
+
+
+@pytest.mark.parametrize(("code", "expected"), [("404", "workflow_failing"), ("500", "downstream_failing")])
+def test_a_rise_from_no_errors_to_one_in_ten_is_a_finding(code, expected):
+    watch = Watch()
+    watch.traffic(seconds=300, per_second=4)
+    report = watch.traffic(seconds=25, per_second=4, code=code, bad=0.1)
+    assert (report.status, loud(report)) == ("warning", [expected])
 
 
 def test_error_codes_are_unjudged_without_payloads():

@@ -1,6 +1,7 @@
 """What is derived from one report after another: incidents, changes and log lines."""
 
 import logging
+from dataclasses import replace
 
 from n8n_vitals.history.changes import ChangeDetector
 from n8n_vitals.history.incidents import IncidentTracker
@@ -41,7 +42,14 @@ def test_a_backlog_is_at_its_worst_when_the_wait_is_longest():
         return report(at, finding("backlog_growing"), flows=(Flow("jobs", 9, 1, Figure(1), seconds),))
 
     course = (waiting(T0 + n, seconds) for n, seconds in enumerate([10, 40, 90, 92, 30]))
-    assert follow(IncidentTracker(T0), *course)[1][0].peak_at == T0 + 2
+    assert follow(IncidentTracker(T0), *course)[1][0].peak_at == T0 + 3
+
+
+def test_an_incident_lasts_from_its_onset_to_its_recovery():
+    began = replace(WARNING, since=T0 - 40)
+    closed = replace(report(T0 + 300), recovered_at={began.key or began.id: T0 + 120})
+    [incident] = follow(IncidentTracker(T0), report(T0, began), report(T0 + 295, began), closed)[1]
+    assert (incident.started_at, incident.ended_at) == (T0 - 40, T0 + 120)
 
 
 def test_info_and_muted_findings_are_recorded_but_tell_nobody():

@@ -2,11 +2,10 @@
 
 import logging
 
-from pydantic import TypeAdapter, ValidationError
-
 from n8n_vitals.diagnosis import learning
+from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.diagnosis.engine import diagnose
-from n8n_vitals.diagnosis.memory import Memory
+from n8n_vitals.diagnosis.memory import Memory, dump, load
 from n8n_vitals.diagnosis.window import Window
 from n8n_vitals.model.deployment import Deployment
 from n8n_vitals.model.readings import Sample
@@ -15,30 +14,29 @@ from n8n_vitals.model.report import Report
 log = logging.getLogger(__name__)
 
 
-_MEMORY = TypeAdapter(Memory)
-
-
 class Analyst:
     """Keeps the window, the baselines and the state between ticks. Use it from one thread."""
 
     def __init__(self, deployment: Deployment, memory: str | None = None) -> None:
         self.window = Window(deployment)
+        self._unlearned: list[Sample] = []
         try:
-            self._memory = _MEMORY.validate_json(memory or "{}")
-        except ValidationError:
+            self._memory = load(memory or "{}")
+        except ValueError:
             log.warning("The stored baselines cannot be read, so they are learned anew")
             self._memory = Memory()
 
     def observe(self, sample: Sample) -> None:
         self.window.add(sample)
-        learning.note(self._memory.baselines, sample)
+        self._unlearned.append(sample)
 
     def tick(self, now: float) -> Report:
-        memory = self._memory
-        report, memory.state = diagnose(self.window, memory, now)
-        learning.learn(memory.baselines, self.window, memory.state, now)
+        context, samples = DiagnosisContext(self.window, self._memory, now), self._unlearned
+        self._unlearned = []
+        learning.learn(context, samples)
+        report, self._memory.state = diagnose(context)
         return report
 
     def memory(self) -> str:
         """What a later Analyst needs to carry on: baselines, open findings and the scaling signal."""
-        return _MEMORY.dump_json(self._memory, exclude_defaults=True).decode()
+        return dump(self._memory)

@@ -1,18 +1,11 @@
-"""Pieces of advice that several rules give, and the quoting of SQL and shell commands meant for pasting."""
+"""Advice that several findings give, and the quoting of SQL and shell commands meant for pasting."""
 
-import math
 import shlex
 
 from n8n_vitals.diagnosis.context import DiagnosisContext
-from n8n_vitals.diagnosis.evidence.backlog import Backlog
 from n8n_vitals.model.readings.connections import Client, Session
-from n8n_vitals.model.units import counted
-
-TARGET_UTILISATION = 0.8
-"""Waits rise steeply above this, even when the mean load still fits."""
-
-DRAIN_SECONDS = 300.0
-"""The time within which advice and the scaling signal aim to clear a backlog."""
+from n8n_vitals.model.report import Evidence
+from n8n_vitals.model.units import duration
 
 
 def identifier(name: str) -> str:
@@ -69,60 +62,30 @@ def restart_cost(context: DiagnosisContext) -> str:
     return "n8n 2.x does not requeue a job whose worker is killed: it fails, and has to be retried."
 
 
-def slots_needed(backlog: Backlog) -> float | None:
-    """Arrival rate × mean time in a slot, with room to spare or to drain the backlog, whichever is more."""
-    rates = backlog.rates
-    if rates is None or (rates.mean_active and backlog.slot_seconds is None):
-        return None
-    draining = rates.arrivals + backlog.queue.waiting / DRAIN_SECONDS
-    return max(rates.arrivals / TARGET_UTILISATION, draining) * (backlog.slot_seconds or 0.0)
-
-
-def workers_needed(backlog: Backlog) -> int | None:
-    slots = slots_needed(backlog)
-    return None if slots is None else math.ceil(slots / max(1, backlog.concurrency.value))
-
-
-def room_for_workers(context: DiagnosisContext, backlog: Backlog) -> int | None:
-    """How many workers this queue may have within the connection budget; never fewer than it has."""
-    budget, workers = context.budget, backlog.queue.workers or 0
-    if budget is None or budget.workers_that_fit is None:
-        return None
-    return workers + max(0, budget.workers_that_fit - budget.processes["worker"])
-
-
-def more_workers(context: DiagnosisContext, backlog: Backlog) -> list[str]:
-    """How to get the slots that the load needs, checked against the connection budget."""
-    slots, workers = slots_needed(backlog), backlog.queue.workers or 0
-    concurrency = backlog.concurrency.value
-    if slots is None:
-        return ["Add slots; too little has finished yet to say how many."]
-    if context.regular:
-        limit = max(concurrency + 1, math.ceil(slots))
-        return [
-            f"Raise the limit from {concurrency} to {limit} ({set_concurrency(context, limit)}) and "
-            "restart n8n.",
-            "If the one process is short of CPU or memory at that limit, move to queue mode with workers.",
-        ]
-    needed = max(workers + 1, math.ceil(slots / max(1, concurrency)))
-    # Rates wander across a rounding step, and the scaling signal keeps the higher count. So does the advice.
-    if (aim := context.state.aims.get(backlog.name)) and aim.workers == needed + 1:
-        needed = aim.workers
-    room = room_for_workers(context, backlog)
-    order = (
-        f"Run {counted(needed, 'worker')} in place of {workers}, each with a concurrency of {concurrency}."
-    )
-    if room is None:
-        pooled = context.budget is not None
+def more_evidence(context: DiagnosisContext, workflow_id: str) -> str | None:
+    """What would let us see a workflow's time by node, if something keeps us from it."""
+    if not context.deployment.read_payloads:
+        return "Set VITALS_READ_PAYLOADS=true to see the time of each node."
+    if context.failures("payloads") or any(s.gaps for s in context.window.samples("payloads")[-1:]):
         return (
-            [order] if pooled else [order, "The connection budget is not known: check max_connections first."]
+            "Let n8n-vitals read execution_data, and keep it in the database, to see the time of each node."
         )
-    if needed <= room:
-        return [f"{order} The connection budget has room for {room}."]
-    raised = math.ceil(slots / max(1, room))
-    return [
-        f"The load needs {counted(needed, 'worker')}, but the connection budget has room for only {room}. "
-        f"Run {max(1, room)} with a concurrency of {raised} ({set_concurrency(context, raised)}), if "
-        "they have the CPU and memory for it.",
-        "To go further, raise max_connections or put PgBouncer in front of PostgreSQL.",
-    ]
+    if not context.saves_successes(workflow_id) or not context.baselines.of(workflow_id).has_rows:
+        return (
+            f"Save the successful executions of {context.name_of(workflow_id)} to see the time of each node."
+        )
+    return None
+
+
+def recent_edit(context: DiagnosisContext, workflow_id: str, since: float) -> Evidence | None:
+    """An edit is a suspect if trouble follows it within a few runs or an hour."""
+    baseline = context.baselines.of(workflow_id)
+    if (edited_at := baseline.edited_at) is None or edited_at > since + context.paced(60):
+        return None
+    starts = baseline.rhythm.starts_at
+    if since - edited_at > 3600 and (
+        not starts or starts[0] > edited_at or sum(edited_at < at < since for at in starts) > 3
+    ):
+        return None
+    when = f"{duration(since - edited_at)} before" if since - edited_at >= 60 else "just as"
+    return Evidence(f"{context.name_of(workflow_id)} was edited {when} this began", "edited_at", edited_at)

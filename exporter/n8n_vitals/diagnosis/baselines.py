@@ -2,10 +2,19 @@
 
 from dataclasses import dataclass, field
 
-from n8n_vitals.diagnosis.stats import Spread
-from n8n_vitals.model.readings.executions import NodeTrace
+from n8n_vitals.diagnosis.evidence.changes import FailureTest, SlownessTest, Timing
+from n8n_vitals.diagnosis.evidence.queue_log import QueueLog
+from n8n_vitals.diagnosis.stats import PRIOR_VARIANCE, Durations, log_seconds
+from n8n_vitals.model.readings.executions import NodeKind, NodeTrace
 
 HOURS_KEPT = 15 * 24
+STARTS_KEPT = 30
+
+OVERHEAD_SECONDS = 0.08
+"""About how long a job holds its slot beyond its run, while n8n loads and saves it."""
+
+UNSEEN_RUNS = 3
+"""After this many successes in a row without a row, or without a payload, none is expected."""
 
 
 def node_key(node: NodeTrace) -> str:
@@ -14,8 +23,10 @@ def node_key(node: NodeTrace) -> str:
 
 
 @dataclass(slots=True)
-class NodeBaseline:
-    seconds: Spread = field(default_factory=Spread)
+class NodeBaseline(Timing):
+    kind: NodeKind | None = None
+    host: str | None = None
+    """The last one seen. Where a URL is an expression, only a failed call shows its host."""
     items: float = 1.0
 
 
@@ -28,6 +39,10 @@ class Rhythm:
     last_hour: int = 0
     hours: int = 0
     """Bit n is set if it ran n hours before `last_hour`."""
+
+    def mark(self, at: float) -> None:
+        self.starts_at = [*self.starts_at, at][-STARTS_KEPT:]
+        self.mark_hour(int(at // 3600))
 
     def mark_hour(self, hour: int) -> None:
         if hour > self.last_hour:
@@ -55,33 +70,121 @@ class Occupancy:
 
 @dataclass(slots=True)
 class WorkflowBaseline:
-    run: Spread = field(default_factory=Spread)
+    run: Timing = field(default_factory=Timing)
     nodes: dict[str, NodeBaseline] = field(default_factory=dict)
+    failures: FailureTest = field(default_factory=FailureTest)
     occupancy: Occupancy = field(default_factory=Occupancy)
-    succeeded: float = 0.0
-    failed: float = 0.0
-    failures_running: int = 0
-    """Failures since its last success."""
+    extra_seconds: float = 0.0
+    """What more items than usual, or longer pauses, have added to its last runs. That is no slowdown."""
+    without_row: int = 0
+    without_trace: int = 0
+    """Both: its latest successes in a row."""
+    queue: str | None = None
+    """Where its jobs were last seen."""
+    nested: bool = False
+    """It last ran as a sub-workflow, in its parent's slot."""
+    version: str | None = None
+    active: bool = False
+    edited_at: float | None = None
     large_payloads_running: int = 0
     """Readings in a row in which it stored a large payload."""
     payload_bytes: int = 0
     rhythm: Rhythm = field(default_factory=Rhythm)
-    run_learned_at: float = 0.0
-    nodes_learned_at: float = 0.0
+
+    @property
+    def has_rows(self) -> bool:
+        return self.without_row < UNSEEN_RUNS
+
+    @property
+    def has_traces(self) -> bool:
+        return bool(self.nodes) and self.without_trace < UNSEEN_RUNS
+
+    @property
+    def usual(self) -> Durations:
+        """Of whole runs. Where few were seen, the upper end of what its sightings allow stands in."""
+        seen = self.occupancy
+        if self.has_rows or self.run.usual.count >= 4 or seen.finished < 3:
+            return self.run.usual
+        seconds = seen.job_seconds / seen.finished
+        return Durations(
+            min(seen.finished, seen.sightings + 2), log_seconds(seconds), PRIOR_VARIANCE, seconds
+        )
+
+    @property
+    def slot_seconds(self) -> float | None:
+        """For how long a job holds a slot at its usual pace."""
+        seen = self.occupancy
+        if not self.has_rows and seen.finished >= 3:
+            return max(OVERHEAD_SECONDS, seen.job_seconds / seen.finished)
+        usual = self.run.usual
+        return usual.mean_seconds + self.extra_seconds + OVERHEAD_SECONDS if usual.count else None
+
+    @property
+    def has_changed(self) -> bool:
+        return any(test.confirmed for test in (self.failures, self.run, *self.nodes.values()))
+
+    def forget_durations(self) -> None:
+        self.run, self.nodes, self.occupancy, self.extra_seconds = Timing(), {}, Occupancy(), 0.0
+
+
+@dataclass(slots=True)
+class Service:
+    """The calls of all workflows to one host, or through one type of node where no host is known."""
+
+    failures: FailureTest = field(default_factory=FailureTest)
+    slowness: SlownessTest = field(default_factory=SlownessTest)
+    calm_runs: float = 0.0
+    calm_seconds: float = 0.0
+    """The last few hundred runs that called it before any change, and the time that they cover."""
+    changed_runs: float = 0.0
+    """Those that have finished since a change began."""
+    counted_at: float = 0.0
+
+
+@dataclass(slots=True)
+class Sighting:
+    """A job as it was last seen in a slot."""
+
+    workflow_id: str
+    at: float
+    age_seconds: float
+    evidence: float = 0.0
+    """What its age has already added to the tests of its services."""
+    ended: bool = False
 
 
 @dataclass(slots=True)
 class Baselines:
     workflows: dict[str, WorkflowBaseline] = field(default_factory=dict)
+    services: dict[str, Service] = field(default_factory=dict)
+    failures: FailureTest = field(default_factory=FailureTest)
+    """Of all the workflows that seldom fail, together."""
+    changed: set[str] = field(default_factory=set)
+    """The workflows with a confirmed change of their own."""
+    queues: dict[str, QueueLog] = field(default_factory=dict)
+    running: dict[int, Sighting] = field(default_factory=dict)
+    """By execution id."""
+    startups: list[tuple[float, float]] = field(default_factory=list)
+    """When the latest traces were read, and how long each run took to reach its first node."""
+    startup: Timing = field(default_factory=Timing)
+    disturbed_at: float = 0.0
+    """When the workers or the database last held up every run, whatever it called."""
     sizes: list[tuple[float, int]] = field(default_factory=list)
     """Bytes in the execution tables over the last days, oldest first."""
-    learned_until: float = 0.0
 
-    def of(self, workflow_id: str) -> WorkflowBaseline:
-        """An empty baseline, not kept, for a workflow that has none."""
-        return self.workflows.get(workflow_id) or WorkflowBaseline()
+    def of(self, workflow_id: str | None) -> WorkflowBaseline:
+        """An empty baseline, not to be changed, for a workflow that has none."""
+        return self.workflows.get(workflow_id or "", _EMPTY)
 
     def entry(self, workflow_id: str) -> WorkflowBaseline:
         if workflow_id not in self.workflows:
             self.workflows[workflow_id] = WorkflowBaseline()
         return self.workflows[workflow_id]
+
+    def service(self, name: str) -> Service:
+        if name not in self.services:
+            self.services[name] = Service()
+        return self.services[name]
+
+
+_EMPTY = WorkflowBaseline()

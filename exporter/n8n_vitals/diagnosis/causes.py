@@ -1,21 +1,23 @@
-"""From suspicions to one verdict: which finding is the cause, and which are only its consequences."""
+"""From detections to one verdict: which finding is the cause, and which are only its consequences."""
 
 from dataclasses import dataclass, replace
 
 from n8n_vitals.diagnosis.context import DiagnosisContext
-from n8n_vitals.diagnosis.findings import FINDING_TITLES, FINDINGS
+from n8n_vitals.diagnosis.findings import FINDINGS
 from n8n_vitals.diagnosis.findings.backlog_growing import unexplained
-from n8n_vitals.diagnosis.findings.base import MORE_SLOTS, POOLS
+from n8n_vitals.diagnosis.findings.base import MORE_SLOTS, POOLS, SLOWNESS
 from n8n_vitals.diagnosis.state import Track
 from n8n_vitals.diagnosis.tracking import is_confirmed
 from n8n_vitals.model.report import SEVERITY_LEVELS, Bottleneck, Evidence, Finding
 
 CAUSES = tuple(kind.id for kind in FINDINGS.values() if kind.bottleneck)
+_PLACES = {finding_id: place for place, finding_id in enumerate(FINDINGS)}
 
-HARMS = frozenset({"jobs_stalled", "executions_lost", "workflow_failing", "waits_overdue"})
-"""Consequences worth a line in their cause's evidence. The others would only mislead."""
+HARMS = frozenset({"jobs_stalled", "executions_lost", "workflow_failing", "waits_overdue", "workflow_silent"})
+"""Consequences that have many other causes, and that are true whatever their cause."""
 
-DOWNSTREAM_ERRORS = frozenset({"downstream_throttling", "downstream_failing"})
+SAME_TIME_SECONDS = 60.0
+"""A cause can be noticed this much later than its consequence."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,44 +25,6 @@ class Verdict:
     findings: tuple[Finding, ...]
     bottleneck: Bottleneck
     tracks: dict[str, Track]
-
-
-def _follows_from(effect: Track, cause: Track) -> bool:
-    ours, theirs = effect.suspicion.finding, cause.suspicion.finding
-    if ours.subject.get("queue", "") != theirs.subject.get("queue", ours.subject.get("queue", "")) and (
-        "queue" in ours.subject
-    ):
-        return False
-    if ours.id == "worker_cpu_bound" and effect.suspicion.weight and theirs.id in POOLS:
-        return False  # Waiting for a connection slows no node that computes.
-    if ours.id in FINDINGS[theirs.id].explains:
-        return True
-    lever = cause.suspicion.lever
-    if theirs.id == "idle_in_transaction" and cause.suspicion.weight:  # The leak is what crowds the server.
-        return ours.id in POOLS | {"server_connections_exhausted", "connection_budget_exceeded"} or (
-            lever is not None and ours.id in MORE_SLOTS
-        )
-    if lever and theirs.id not in MORE_SLOTS and ours.id in MORE_SLOTS:
-        return True
-    same_workflow = "workflow_id" in ours.subject and ours.subject["workflow_id"] == theirs.subject.get(
-        "workflow_id"
-    )
-    same_service = ours.key.partition(":")[2] == theirs.key.partition(":")[2]
-    if theirs.id in DOWNSTREAM_ERRORS:
-        lesser = ours.id == "downstream_slow" or (ours.id, theirs.id) == (
-            "downstream_failing",
-            "downstream_throttling",
-        )
-        return (lesser and same_service) or (same_workflow and ours.id in ("workflow_failing", "slots_hung"))
-    return theirs.id == "downstream_slow" and same_workflow and ours.id == "slots_hung"
-
-
-def _rank(track: Track) -> tuple[int, float]:
-    suspicion = track.suspicion
-    finding_id = suspicion.finding.id
-    # Among services, the one that explains most leads, whatever its kind of trouble.
-    place = "downstream_throttling" if finding_id.startswith("downstream_") else finding_id
-    return (CAUSES.index(place) if place in CAUSES else len(CAUSES)), -suspicion.weight
 
 
 def _muted(context: DiagnosisContext, finding: Finding) -> str | None:
@@ -72,75 +36,147 @@ def _muted(context: DiagnosisContext, finding: Finding) -> str | None:
     return finding.muted
 
 
+def _follows_from(context: DiagnosisContext, effect: Track, cause: Track) -> bool:
+    ours, theirs, lever = effect.detection.finding, cause.detection.finding, cause.detection.lever
+    if (
+        "queue" in ours.subject
+        and theirs.subject.get("queue", ours.subject["queue"]) != ours.subject["queue"]
+    ):
+        return False
+    if ours.id in MORE_SLOTS and lever and theirs.id not in MORE_SLOTS:
+        return True
+    if cause.recovering_since and ours.id not in HARMS:
+        return False
+    # A muted cause gives back its consequences, except those whose advice would be wrong.
+    if ours.id not in SLOWNESS and _muted(context, theirs) is not None:
+        return False
+    if ours.id in HARMS:
+        only_slows = lever == "database" and theirs.severity != "critical"
+        if only_slows or effect.since < cause.since - context.paced(SAME_TIME_SECONDS):
+            return False
+    if ours.id == "worker_cpu_bound" and effect.detection.weight and theirs.id in POOLS:
+        return False  # Waiting for a connection slows no node that computes.
+    if theirs.id == "idle_in_transaction" and cause.detection.weight:  # The leak is what crowds the server.
+        return ours.id in POOLS | {"server_connections_exhausted", "connection_budget_exceeded"}
+    if ours.id not in FINDINGS[theirs.id].explains:
+        return False
+    if theirs.id == "slots_hung":
+        return ours.confidence != "high" or ours.subject.get("host") == theirs.subject.get("host")
+    if theirs.id.startswith("downstream_"):
+        same_host = "host" in ours.subject and ours.subject["host"] == theirs.subject.get("host")
+        return same_host or ours.key.partition(":")[2] == theirs.key.partition(":")[2]
+    return True
+
+
+def _rank(track: Track) -> tuple[bool, int, float]:
+    finding_id = track.detection.finding.id
+    # Among services, the one that explains most leads, whatever its kind of trouble.
+    place = _PLACES["downstream_throttling" if finding_id.startswith("downstream_") else finding_id]
+    return bool(track.recovering_since), place, -track.detection.weight
+
+
 def decide(context: DiagnosisContext, tracks: dict[str, Track]) -> Verdict:
-    ranked = sorted(tracks.values(), key=_rank)
+    now = context.now
+    ranked = {t.detection.finding.key: t for t in sorted(tracks.values(), key=_rank)}
+    order = list(ranked)
+    possible = {
+        key: t
+        for key, t in ranked.items()
+        if t.detection.lever or FINDINGS[t.detection.finding.id].explains or t.detection.finding.id in CAUSES
+    }
     # A cause that is still being confirmed keeps its consequences from opening, but closes none.
     causes = {
         key: [
-            cause
-            for cause in ranked
-            if cause is not track
-            and _follows_from(track, cause)
-            and (is_confirmed(cause, context.now) or not track.open)
-            and not (_follows_from(cause, track) and ranked.index(track) < ranked.index(cause))
+            other
+            for other, cause in possible.items()
+            if other != key
+            and _follows_from(context, track, cause)
+            and (is_confirmed(cause, now) or not track.open)
+            and not (_follows_from(context, cause, track) and order.index(key) < order.index(other))
         ]
-        for key, track in tracks.items()
+        for key, track in ranked.items()
     }
-    shown = [t for t in ranked if is_confirmed(t, context.now) and not causes[t.suspicion.finding.key]]
-    open_keys = {track.suspicion.finding.key for track in shown}
     findings = {
-        finding.key: replace(finding, since=track.first_seen_at, muted=_muted(context, finding))
-        for track in shown
-        if (finding := track.suspicion.finding)
+        key: _as_shown(context, track)
+        for key, track in ranked.items()
+        if is_confirmed(track, now) and not causes[key]
     }
-    for key, track in tracks.items():
-        harm = track.suspicion.finding
-        cause_key = next((c.suspicion.finding.key for c in causes[key] if c in shown), None)
-        if cause_key and harm.id in HARMS and is_confirmed(track, context.now):
-            cause = findings[cause_key]
-            if not cause.id.startswith("downstream_") and len(cause.evidence) < 7:
-                also = Evidence(f"As a result: {harm.summary}", harm.id)
-                findings[cause_key] = replace(cause, evidence=(*cause.evidence, also))
+    for key, track in ranked.items():
+        root = next(
+            (cause for near in causes[key] for cause in (near, *causes[near]) if cause in findings), None
+        )
+        if root and is_confirmed(track, now) and not track.recovering_since:
+            findings[root] = _absorbing(findings[root], _as_shown(context, track))
+    advanced = {key: replace(track, open=key in findings) for key, track in tracks.items()}
 
-    levers = [track.suspicion for track in shown if track.suspicion.lever]
-    leading = min(levers, key=lambda s: findings[s.finding.key].muted is not None, default=None)
-    backlogs = [finding for finding in findings.values() if finding.id == "backlog_growing"]
+    levers = [key for key in findings if ranked[key].detection.lever]
+    leading = min(levers, key=lambda key: findings[key].muted is not None, default=None)
+    backlogs = [findings.pop(key) for key in list(findings) if findings[key].id == "backlog_growing"]
     bottleneck: Bottleneck = "unknown" if backlogs else "none"
     first: list[Finding] = []
-    if leading and leading.lever:
-        bottleneck = leading.lever
-        first = [_as_cause(findings.pop(leading.finding.key), bottleneck, backlogs)]
-    for backlog in backlogs:
-        del findings[backlog.key]
+    if leading and (lever := ranked[leading].detection.lever):
+        bottleneck, first = lever, [_as_cause(context, findings.pop(leading), lever, backlogs)]
     symptoms = [_as_symptom(context, backlog, first[0] if first else None) for backlog in backlogs]
-    order = list(FINDING_TITLES)
     rest = sorted(
         [*findings.values(), *([] if first else symptoms)],
-        key=lambda f: (f.muted is not None, -SEVERITY_LEVELS[f.severity], order.index(f.id)),
+        key=lambda f: (f.muted is not None, -SEVERITY_LEVELS[f.severity], _PLACES[f.id]),
     )
-    return Verdict(
-        findings=(*first, *(symptoms if first else []), *rest),
-        bottleneck=bottleneck,
-        tracks={key: replace(track, open=key in open_keys) for key, track in tracks.items()},
+    return Verdict((*first, *(symptoms if first else []), *rest), bottleneck, advanced)
+
+
+def _as_shown(context: DiagnosisContext, track: Track) -> Finding:
+    finding = replace(
+        track.detection.finding, since=track.since, muted=_muted(context, track.detection.finding)
+    )
+    if not track.recovering_since:
+        return finding
+    return replace(
+        finding,
+        recovering=True,
+        severity="warning",
+        summary=f"This is no longer seen, and its backlog has not drained yet: {FINDINGS[finding.id].title}",
+        evidence=(Evidence(f"Earlier: {finding.summary}", "earlier"),),
+        do=("Wait for the backlog to drain, and check that it does.",),
+        commands=(),
+        confirm=(),
     )
 
 
-def _as_cause(finding: Finding, bottleneck: Bottleneck, backlogs: list[Finding]) -> Finding:
+def _absorbing(cause: Finding, effect: Finding) -> Finding:
+    """A cause is as severe as the worst of what it explains."""
+    if effect.muted is None and SEVERITY_LEVELS[effect.severity] > SEVERITY_LEVELS[cause.severity]:
+        cause = replace(cause, severity=effect.severity)
+    if effect.id in HARMS and len(cause.evidence) < 7:
+        also = Evidence(f"As a result: {effect.summary}", effect.id)
+        cause = replace(cause, evidence=(*cause.evidence, also))
+    return cause
+
+
+def _as_cause(
+    context: DiagnosisContext, finding: Finding, lever: Bottleneck, backlogs: list[Finding]
+) -> Finding:
     """A cause is as severe as its backlog, and a shortage of slots is expected when its backlog is."""
     loud = [backlog for backlog in backlogs if backlog.muted is None]
     severity = "critical" if any(backlog.severity == "critical" for backlog in loud) else finding.severity
     muted = finding.muted
     if backlogs and not loud and finding.id in MORE_SLOTS | {"worker_cpu_bound"}:
         muted = muted or backlogs[0].muted
-    return replace(finding, bottleneck=bottleneck, severity=severity, muted=muted)
+    began = [b.since for b in backlogs if finding.since - b.since <= context.paced(SAME_TIME_SECONDS)]
+    return replace(
+        finding, bottleneck=lever, severity=severity, muted=muted, since=min([finding.since, *began])
+    )
 
 
 def _as_symptom(context: DiagnosisContext, backlog: Finding, cause: Finding | None) -> Finding:
+    if cause and cause.recovering:
+        return replace(backlog, do=("Wait for the backlog to drain.",), avoid=cause.avoid[:1])
     if cause:
         return replace(backlog, do=(f"Deal with its cause: {cause.summary}.",), avoid=cause.avoid[:1])
     return replace(
         backlog,
-        do=("Find the cause before changing anything: the evidence does not settle it yet.",),
-        avoid=("Adding workers on a guess makes it worse if a service or the database is the limit.",),
+        do=("Find the cause before you change anything. The evidence does not show it yet.",),
+        avoid=(
+            "Do not add workers on a guess: if a service or the database is the limit, they make it worse.",
+        ),
         confirm=unexplained(context),
     )

@@ -1,12 +1,15 @@
-"""All that a rule may look at: the view, and each measure, worked out once a tick when first needed."""
+"""All that a check may look at. Each piece of evidence is worked out once a tick, when first needed."""
 
 from functools import cached_property
 
 from n8n_vitals.diagnosis.evidence import connections
 from n8n_vitals.diagnosis.evidence.backlog import Backlog, queue_series
 from n8n_vitals.diagnosis.evidence.consumers import Consumers, measure_consumers
+from n8n_vitals.diagnosis.evidence.failures import Failures, measure_failures
 from n8n_vitals.diagnosis.evidence.growth import measure_growth
-from n8n_vitals.diagnosis.evidence.load import Load, Responsiveness, measure_loads, measure_responsiveness
+from n8n_vitals.diagnosis.evidence.responsiveness import Responsiveness, measure_responsiveness
+from n8n_vitals.diagnosis.evidence.slot_account import SlotUse
+from n8n_vitals.diagnosis.evidence.slowdowns import Slowdown, measure_slowdowns
 from n8n_vitals.diagnosis.evidence.waits import Waits, measure_waits
 from n8n_vitals.diagnosis.view import View
 from n8n_vitals.model.deployment import Figure
@@ -30,9 +33,7 @@ class DiagnosisContext(View):
         """One for each queue that can be read now."""
         names = {"regular"} if self.regular and self.executions else {queue.name for queue in self.queues}
         return [
-            Backlog(series, self.deployment, self.baselines, self.state.concurrency.get(name))
-            for name, series in queue_series(self.window, 0, float("inf")).items()
-            if name in names
+            Backlog(self, series) for name, series in queue_series(self.window, 0).items() if name in names
         ]
 
     @property
@@ -48,16 +49,20 @@ class DiagnosisContext(View):
         return {backlog.name: measure_consumers(backlog, self.deployment) for backlog in self.backlogs}
 
     @cached_property
-    def loads(self) -> list[Load]:
-        return measure_loads(self, self.backlogs)
+    def rising_failures(self) -> list[Failures]:
+        return measure_failures(self)
 
-    def loads_of(self, backlog: Backlog) -> list[Load]:
-        """Those that hold this queue's slots, with shares that add up to 1."""
-        return self.loads if len(self.backlogs) == 1 else measure_loads(self, [backlog])
+    @cached_property
+    def slowdowns(self) -> list[Slowdown]:
+        return measure_slowdowns(self)
+
+    @cached_property
+    def slot_use(self) -> dict[str, SlotUse]:
+        return {backlog.name: SlotUse(self, backlog, self.slowdowns) for backlog in self.backlogs}
 
     @cached_property
     def responsiveness(self) -> Responsiveness:
-        return measure_responsiveness(self, self.backlogs)
+        return measure_responsiveness(self)
 
     @cached_property
     def processes(self) -> dict[str, int] | None:

@@ -1,11 +1,14 @@
 """The measures of a tick, in the form in which the report shows them."""
 
 from collections import Counter
+from heapq import nlargest
+from statistics import fmean
 
+from n8n_vitals.diagnosis.baselines import WorkflowBaseline
 from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.diagnosis.evidence.backlog import Backlog
 from n8n_vitals.diagnosis.evidence.connections import tightest_limit
-from n8n_vitals.diagnosis.evidence.load import Load
+from n8n_vitals.diagnosis.stats import ratio
 from n8n_vitals.model.report import Finding, Flow, Headroom, NodeLoad, Pool, WorkflowLoad
 from n8n_vitals.model.units import number, percent, size
 
@@ -31,7 +34,7 @@ def flow(context: DiagnosisContext, backlog: Backlog, findings: tuple[Finding, .
         oldest_wait_seconds=queue.oldest_wait_seconds,
         workers=queue.workers,
         slots=backlog.slots,
-        arrivals_per_second=rates.arrivals if rates else None,
+        arrivals_per_second=backlog.arrivals if rates else None,
         departures_per_second=rates.departures if rates else None,
         slot_seconds=backlog.slot_seconds,
         utilisation=min(1.0, rates.mean_active / backlog.slots) if rates and backlog.slots else None,
@@ -56,33 +59,64 @@ def pools(context: DiagnosisContext, findings: tuple[Finding, ...]) -> tuple[Poo
     )
 
 
-def workflow_loads(context: DiagnosisContext) -> tuple[WorkflowLoad, ...]:
-    busy = [load for load in context.loads if load.share or load.per_second]
-    return tuple(_workflow_load(load) for load in busy[:WORKFLOWS_SHOWN])
-
-
-def _workflow_load(load: Load) -> WorkflowLoad:
-    nodes = tuple(
-        NodeLoad(
-            name=node.last.name,
-            kind=node.last.kind,
-            host=node.host,
-            mean_seconds=round(node.seconds_per_run, 3),
-            baseline_seconds=round(node.usual.seconds.mean_seconds, 3) if node.usual else None,
-            calls_per_run=round(sum(run.items for run in node.runs) / node.traces, 2),
+def _rates(context: DiagnosisContext) -> dict[str, float]:
+    """Runs a second, of the workflows that have just run. That of a rare one comes from its last runs."""
+    succeeded, failed, seconds = context.outcomes(30)
+    recent = succeeded + failed
+    if len(recent) < WORKFLOWS_SHOWN:
+        recent.update(dict.fromkeys(sum(context.outcomes(300)[:2], Counter[str]()), 0))
+    rates = {}
+    for workflow_id, count in recent.items():
+        starts = context.baselines.of(workflow_id).rhythm.starts_at[-10:]
+        rare = count < 5 and len(starts) > 1
+        rates[workflow_id] = (
+            ratio(len(starts) - 1, context.now - starts[0]) if rare else ratio(count, seconds)
         )
-        for node in load.nodes[:NODES_SHOWN]
+    return rates
+
+
+def workflow_loads(context: DiagnosisContext) -> tuple[WorkflowLoad, ...]:
+    active: Counter[str] = Counter()
+    for backlog in context.backlogs:
+        busy = fmean(queue.active for _, queue in backlog.series[-4:])
+        active.update({workflow_id: share * busy for workflow_id, share in backlog.holders.items()})
+    total, rates = active.total(), _rates(context)
+    loads = []
+    for workflow_id in nlargest(
+        WORKFLOWS_SHOWN, sorted({*active, *rates} - {""}), lambda w: (active[w], rates.get(w, 0))
+    ):
+        baseline, per_second = context.baselines.of(workflow_id), rates.get(workflow_id, 0.0)
+        # A sub-workflow's share is the part of its parents' slot time that it accounts for.
+        held = per_second * baseline.run.recent_seconds if baseline.nested else active[workflow_id]
+        loads.append(
+            WorkflowLoad(
+                workflow_id=workflow_id,
+                name=context.name_of(workflow_id),
+                slot_share=round(min(1.0, ratio(held, total)), 3),
+                mean_active=round(active[workflow_id], 2),
+                per_second=round(per_second, 4),
+                run_seconds=baseline.run.recent_seconds or None,
+                baseline_seconds=baseline.usual.mean_seconds if baseline.usual.count else None,
+                nodes=_node_loads(baseline)[:NODES_SHOWN],
+            )
+        )
+    return tuple(sorted(loads, key=lambda load: -load.slot_share))
+
+
+def _node_loads(baseline: WorkflowBaseline) -> tuple[NodeLoad, ...]:
+    loads = (
+        NodeLoad(
+            name=key.rpartition("\n")[0],
+            kind=node.kind,
+            host=node.host,
+            mean_seconds=round(node.recent_seconds or node.usual.mean_seconds, 3),
+            baseline_seconds=round(node.usual.mean_seconds, 3) if node.usual.count else None,
+            calls_per_run=round(node.items, 2),
+        )
+        for key, node in baseline.nodes.items()
+        if node.kind
     )
-    return WorkflowLoad(
-        workflow_id=load.workflow_id,
-        name=load.name,
-        slot_share=round(load.share, 3),
-        mean_active=round(load.mean_active, 2),
-        per_second=round(load.per_second, 4),
-        run_seconds=load.run_spread.mean_seconds if load.representative else load.slot_seconds,
-        baseline_seconds=load.usual_seconds,
-        nodes=nodes,
-    )
+    return tuple(sorted(loads, key=lambda load: -load.mean_seconds))
 
 
 def pruning_lag_seconds(context: DiagnosisContext) -> float | None:
@@ -122,11 +156,10 @@ def headroom(context: DiagnosisContext, flows: tuple[Flow, ...]) -> tuple[Headro
 def _host_headroom(context: DiagnosisContext) -> list[Headroom]:
     at_once: Counter[str] = Counter()
     per_second: Counter[str] = Counter()
-    for load in context.loads if context.deployment.host_limits else ():
-        for node in load.nodes:
-            calls = sum(run.items for run in node.runs) / node.traces
-            at_once.update({node.host or "": load.per_second * node.seconds_per_run})
-            per_second.update({node.host or "": load.per_second * calls})
+    for workflow_id, rate in _rates(context).items() if context.deployment.host_limits else ():
+        for node in _node_loads(context.baselines.of(workflow_id)):
+            at_once.update({node.host or "": rate * node.mean_seconds})
+            per_second.update({node.host or "": rate * node.calls_per_run})
     found = []
     for host, limit in context.deployment.host_limits.items():
         measures = (

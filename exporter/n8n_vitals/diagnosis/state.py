@@ -7,26 +7,40 @@ from n8n_vitals.model.report import Bottleneck, Finding
 
 @dataclass(frozen=True, slots=True)
 class Detection:
-    """What a rule sees in one tick. It becomes a finding once it has lasted for `confirm_seconds`."""
+    """What a check sees in one tick. It becomes a finding once it has lasted for `confirm_seconds`."""
 
     finding: Finding
+    """Its `since` is set where the check can estimate the onset."""
     lever: Bottleneck | None = None
     """Set when it explains the backlog's slot time or the refused work."""
     weight: float = 0.0
-    """Orders suspicions of one id: the larger explains more."""
+    """Orders detections of one id: the larger explains more."""
     confirm_seconds: float = 0.0
     linger_seconds: float = 15.0
-    """How long it stays open after the rule last saw it."""
+    """How long it stays open after the check last saw it."""
+    last_bad_at: float | None = None
+    """Where a finding waits for good runs before it closes: when its trouble was last seen."""
 
 
 @dataclass(frozen=True, slots=True)
 class Track:
-    suspicion: Detection
+    detection: Detection
     first_seen_at: float
     last_seen_at: float
     open: bool = False
     calmer_since: float | None = None
-    """When the rule began to report less than the severity, or the lever, that is still shown."""
+    """When the check began to report less than the severity, or the lever, that is still shown."""
+    recovering_since: float | None = None
+    """When the check stopped seeing it, if the backlog that it caused is still there."""
+
+    @property
+    def since(self) -> float:
+        return self.detection.finding.since or self.first_seen_at
+
+    @property
+    def ended_at(self) -> float:
+        """If it closes now."""
+        return max(self.since, self.detection.last_bad_at or self.last_seen_at)
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,5 +61,5 @@ class State:
     concurrency: dict[str, int] = field(default_factory=dict)
     """By queue, as last seen on a full worker."""
     usual_workers: dict[str, int] = field(default_factory=dict)
-    """By queue: the worker count in the minutes before the present backlog."""
+    """By queue: the worker count before the present backlog."""
     aims: dict[str, Aim] = field(default_factory=dict)

@@ -1,6 +1,6 @@
 """The window as one tick sees it: the fresh readings, names, and the findings that are already open."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from functools import cached_property
 
 from n8n_vitals.diagnosis.memory import Memory
@@ -14,7 +14,6 @@ from n8n_vitals.model.readings.executions import (
     Step,
     Trace,
     Workflow,
-    WorkflowsReading,
 )
 from n8n_vitals.model.readings.queue import FleetReading, Job, QueueReading, RedisReading
 from n8n_vitals.model.readings.storage import StorageReading
@@ -41,11 +40,15 @@ class View:
         self.probes = window.latest(ProbesReading, now)
         self.pooler = window.latest(PoolerReading, now)
         self._outcomes: dict[float, Outcomes] = {}
+        self.service_shares: dict[str, dict[str, float]] = {}
+        """What `time_by_service` has worked out in this tick."""
+
+    def paced(self, seconds: float) -> float:
+        """At a slow sampling interval, a stretch grows to hold as many readings as it would at 5 s."""
+        return seconds * max(1.0, self.deployment.interval_seconds / 5)
 
     def recent(self, kind: type[R], seconds: float) -> list[R]:
-        """At a slow sampling interval, the stretch grows to hold as many readings as it would at 5 s."""
-        stretch = max(1.0, self.deployment.interval_seconds / 5)
-        return [reading for _, reading in self.window.series(kind, self.now - seconds * stretch)]
+        return [reading for _, reading in self.window.series(kind, self.now - self.paced(seconds))]
 
     def failures(self, collector: str) -> list[Failure]:
         """The collector's failures since it last succeeded, newest first."""
@@ -78,12 +81,11 @@ class View:
     def open_finding(self, key: str) -> Finding | None:
         """A rule holds an open finding to a lower threshold than a new one, so that it does not flap."""
         track = self.state.tracks.get(key)
-        return track.suspicion.finding if track and track.open else None
+        return track.detection.finding if track and track.open else None
 
-    @cached_property
+    @property
     def workflows(self) -> dict[str, Workflow]:
-        reading = self.window.last_known(WorkflowsReading)
-        return {workflow.id: workflow for workflow in reading.workflows} if reading else {}
+        return self.window.workflows
 
     def name_of(self, workflow_id: str | None) -> str:
         workflow = self.workflows.get(workflow_id or "")
@@ -96,7 +98,7 @@ class View:
         return workflow.steps or () if workflow else ()
 
     def usual_run_seconds(self, workflow_id: str) -> float | None:
-        run = self.baselines.of(workflow_id).run
+        run = self.baselines.of(workflow_id).usual
         return run.typical_seconds if run.count else None
 
     def saves_successes(self, workflow_id: str) -> bool:
@@ -121,27 +123,12 @@ class View:
         readings = self.recent(ExecutionsReading, 120)
         return {run.id: run for reading in readings for run in (*reading.open, *reading.finished)}
 
-    @cached_property
-    def traces(self) -> dict[str, list[tuple[float, Trace]]]:
-        """By workflow, with the time of the reading, in the order in which they finished."""
-        by_workflow: defaultdict[str, list[tuple[float, Trace]]] = defaultdict(list)
-        for at, reading in self.window.series(PayloadsReading, self.now - 300):
-            for trace in sorted(reading.traces, key=lambda trace: trace.execution.stopped_stamp or 0):
-                by_workflow[trace.execution.workflow_id].append((at, trace))
-        return dict(by_workflow)
-
     def traces_within(self, seconds: float) -> list[Trace]:
         return [trace for reading in self.recent(PayloadsReading, seconds) for trace in reading.traces]
 
     @cached_property
-    def runs(self) -> dict[str, list[tuple[float, Execution]]]:
-        """The last two minutes' runs of known duration, by workflow, with the time of the reading."""
-        by_workflow: defaultdict[str, list[tuple[float, Execution]]] = defaultdict(list)
-        for at, reading in self.window.series(ExecutionsReading, self.now - 120):
-            for run in reading.finished:
-                if run.run_seconds is not None:
-                    by_workflow[run.workflow_id].append((at, run))
-        return dict(by_workflow)
+    def rows_finished(self) -> set[int]:
+        return {run.id for reading in self.recent(ExecutionsReading, 7) for run in reading.finished}
 
     def outcomes(self, seconds: float) -> Outcomes:
         if seconds not in self._outcomes:

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from n8n_vitals.model.deployment import Deployment
 from n8n_vitals.model.readings import SLOW_INTERVALS_SECONDS, Reading, Sample
+from n8n_vitals.model.readings.executions import Workflow, WorkflowsReading
 
 R = TypeVar("R", bound=Reading)
 
@@ -21,6 +22,8 @@ class Window:
         self.started_at: float | None = None
         self._samples: defaultdict[str, deque[Sample]] = defaultdict(deque)
         self._last_success: dict[str, Sample] = {}
+        self.workflows: dict[str, Workflow] = {}
+        """By id, as last read."""
 
     def add(self, sample: Sample) -> None:
         if self.started_at is None:
@@ -32,6 +35,8 @@ class Window:
             samples.popleft()
         if sample.reading is not None:
             self._last_success[sample.collector] = sample
+        if isinstance(sample.reading, WorkflowsReading):
+            self.workflows = {workflow.id: workflow for workflow in sample.reading.workflows}
 
     def interval_of(self, sample: Sample) -> float:
         return max(self.deployment.interval_seconds, SLOW_INTERVALS_SECONDS.get(sample.collector, 0.0))

@@ -59,17 +59,18 @@ class IncidentTracker:
             report.sampled_at,
             max((flow.oldest_wait_seconds or 0 for flow in report.flows), default=0),
         )
-        # Each peak keeps a tick for good, so the wait must have grown by a good step to make a new one.
         peak_wait = self._peak_wait_seconds.setdefault(incident.id, wait)
-        deeper = (bool(finding.bottleneck) or finding.id == "backlog_growing") and wait > 1.25 * peak_wait + 5
-        worse = (_rank(finding), deeper) > (_rank(incident.finding), False)
+        deeper = (bool(finding.bottleneck) or finding.id == "backlog_growing") and wait > peak_wait
+        worse = deeper or _rank(finding) > _rank(incident.finding)
         if worse:
-            self._peak_wait_seconds[incident.id] = wait
+            self._peak_wait_seconds[incident.id] = max(wait, peak_wait)
+            # The longest wait can come while the cause is already recovering.
+            worst = max(finding, incident.finding, key=_rank)
         ids = tuple(dict.fromkeys(incident.finding.execution_ids + finding.execution_ids))
         level = SEVERITY_LEVELS[finding.severity] if finding.muted is None else 0
         return replace(
             incident,
-            finding=replace(finding if worse else incident.finding, execution_ids=ids[:MAX_EXECUTION_IDS]),
+            finding=replace(worst if worse else incident.finding, execution_ids=ids[:MAX_EXECUTION_IDS]),
             peak_at=now if worse else incident.peak_at,
             last_seen_at=now,
             alert_level=max(incident.alert_level, level),
@@ -88,7 +89,7 @@ class IncidentTracker:
             lost = now - max(incident.last_seen_at, self._started_at) >= LOST_SECONDS
             return ("lost", incident.last_seen_at) if lost else None
         if key not in self._unseen:
-            return "resolved", now
+            return "resolved", max(incident.started_at, report.recovered_at.get(key, now))
         return ("resolved", incident.last_seen_at) if now - self._unseen[key] >= SETTLE_SECONDS else None
 
 
@@ -99,6 +100,7 @@ def _key(finding: Finding) -> str:
 def _rank(finding: Finding) -> tuple[int, ...]:
     return (
         finding.muted is None,
+        not finding.recovering or finding.id == "backlog_growing",
         SEVERITY_LEVELS[finding.severity],
         bool(finding.bottleneck),
         _CONFIDENCE[finding.confidence],

@@ -17,7 +17,7 @@ TICK, FINE, COARSE = 0, 15, 300
 
 
 class Keep(IntEnum):
-    """Why a row is kept, which decides for how long. A row's reason only ever rises."""
+    """Why a row is kept, which decides for how long."""
 
     RECENT = 0
     DAY = 1

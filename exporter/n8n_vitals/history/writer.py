@@ -47,6 +47,7 @@ class Writer:
         self._deployment: tuple[Deployment, int] | None = None
         self._previous_at = 0.0
         self._onset_until = 0.0
+        self._last_peak: tuple[float, Keep] | None = None
         self._onsets: set[str] = set()
 
     def write(self, tick: Tick, ledger: Ledger | None = None) -> None:
@@ -56,6 +57,7 @@ class Writer:
             self._keep_onsets(tick)
             keep = self._reason_to_keep(tick)
             self._write_samples(tick.samples, at, keep)
+            self._release_passed_peak(tick, keep)
             self._write_report(snapshot, keep)
             self.write_point(TICK, at, point_of(snapshot))
             self.roll_up(TICK, FINE, at, at)
@@ -131,8 +133,17 @@ class Writer:
 
     def _reason_to_keep(self, tick: Tick) -> Keep:
         at = tick.snapshot.report.sampled_at
-        if any(incident.peak_at == at for incident in tick.incidents):
-            return Keep.PEAK
+        return Keep.PEAK if any(incident.peak_at == at for incident in tick.incidents) else self._by_time(at)
+
+    def _release_passed_peak(self, tick: Tick, keep: Keep) -> None:
+        """While a wait grows, every tick is the worst so far. Only the last of them is kept for good."""
+        passed, at = self._last_peak, tick.snapshot.report.sampled_at
+        self._last_peak = (at, self._by_time(at)) if keep == Keep.PEAK else None
+        if passed and keep == Keep.PEAK and all(incident.peak_at != passed[0] for incident in tick.incidents):
+            for table in ("reports", "totals", "samples"):
+                self.db.execute(f"UPDATE {table} SET keep = ?2 WHERE at = ?1", passed)
+
+    def _by_time(self, at: float) -> Keep:
         if at // 1800 != self._previous_at // 1800:
             return Keep.SPARSE
         if at <= self._onset_until:

@@ -30,6 +30,7 @@ def status_json(report: Report, history: HistoryHealth | None = None, path_prefi
         "findings": [_finding(finding, path_prefix) for finding in report.findings],
         "unjudged": report.unjudged,
         "queues": [_queue(flow, desired.get(flow.queue)) for flow in report.flows],
+        "slot_accounts": report.slot_accounts,
         "headroom": [
             {"limit": room.limit, "used_ratio": _rounded(room.used_ratio), "text": room.text}
             for room in report.headroom
@@ -65,6 +66,8 @@ def _finding(finding: Finding, path_prefix: str) -> dict[str, Any]:
     return {
         "id": finding.id,
         "key": finding.key or finding.id,
+        "reason": finding.reason,
+        "recovering": finding.recovering,
         "severity": finding.severity,
         "confidence": finding.confidence,
         "since": iso(finding.since),

@@ -2,14 +2,16 @@
 
 import math
 from collections import Counter, defaultdict
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from statistics import fmean, linear_regression, stdev
+from statistics import fmean
 
-from n8n_vitals.diagnosis.baselines import Baselines
+from n8n_vitals.diagnosis.evidence.changes import threshold
+from n8n_vitals.diagnosis.evidence.queue_log import ENOUGH_JOBS, QueueLog, Rates, Totals
+from n8n_vitals.diagnosis.stats import ratio
+from n8n_vitals.diagnosis.view import View
 from n8n_vitals.diagnosis.window import Window
-from n8n_vitals.model.deployment import Deployment, Figure
+from n8n_vitals.model.deployment import Figure
 from n8n_vitals.model.readings.executions import ExecutionsReading
 from n8n_vitals.model.readings.queue import Job, Queue, QueueReading
 
@@ -19,25 +21,23 @@ REGULAR = "regular"
 OUTSIDE_THE_QUEUE = frozenset({"integrated", "manual", "cli", "internal", "evaluation", "agent"})
 """Execution modes that take no slot of their own."""
 
-RATE_SECONDS = 30.0
-ENOUGH_JOBS = 15
-"""A rate from fewer is mostly chance."""
-GROWTH_SECONDS = 27.0
+RATE_SECONDS = 27.0
 """A little under half a minute, so that six intervals of 5 s count despite jitter."""
+CALM_RATE_SECONDS = 900.0
+"""With no backlog, a rate reaches back no further than this to find enough jobs."""
 
 
-def queue_series(window: Window, since: float, until: float) -> dict[str, Series]:
+def queue_series(window: Window, since: float) -> dict[str, Series]:
     """By queue name. In regular mode, the executions held back by the concurrency limit stand in for one."""
     by_name: defaultdict[str, Series] = defaultdict(list)
     if window.deployment.mode == "regular":
         previous: Queue | None = None
         for at, executions in window.series(ExecutionsReading, since):
-            if at <= until:
-                previous = _held_back(executions, previous)
-                by_name[REGULAR].append((at, previous))
+            previous = _held_back(executions, previous)
+            by_name[REGULAR].append((at, previous))
         return by_name
     for at, reading in window.series(QueueReading, since):
-        for queue in reading.queues if at <= until else ():
+        for queue in reading.queues:
             by_name[queue.name].append((at, queue))
     return by_name
 
@@ -52,7 +52,9 @@ def _held_back(reading: ExecutionsReading, previous: Queue | None) -> Queue:
     )
     waiting = [Job(r.id, r.id, r.workflow_id, age_seconds=r.age_seconds) for r in runs if r.status == "new"]
     active = [
-        Job(r.id, r.id, r.workflow_id, run_seconds=r.age_seconds) for r in runs if r.status == "running"
+        Job(r.id, r.id, r.workflow_id, run_seconds=None if r.resumed else r.age_seconds)
+        for r in runs
+        if r.status == "running"
     ]
     change = counts["new"] + counts["running"] - previous.waiting - previous.active if previous else 0
     outside = sum(run.mode in OUTSIDE_THE_QUEUE for run in reading.finished)
@@ -71,86 +73,34 @@ def _held_back(reading: ExecutionsReading, previous: Queue | None) -> Queue:
     )
 
 
-def _beyond_chance(series: Series) -> bool:
-    """A busy queue wanders up and down by about the square root of its arrivals. A smaller rise counts
-    only if it is even, as it is under callers that keep time."""
-    rise = series[-1][1].waiting - series[0][1].waiting
-    steps = [after.waiting - before.waiting for (_, before), (_, after) in pairwise(series)]
-    arrived = sum(queue.arrived for _, queue in series[1:])
-    return rise >= 4 and rise >= min(2 * math.sqrt(arrived), 2.5 * stdev(steps) * math.sqrt(len(steps)))
-
-
-@dataclass(frozen=True, slots=True)
-class Rates:
-    seconds: float
-    arrived: int
-    departed: int
-    mean_active: float
-
-    @property
-    def arrivals(self) -> float:
-        return self.arrived / self.seconds
-
-    @property
-    def departures(self) -> float:
-        return self.departed / self.seconds
-
-    @property
-    def slot_seconds(self) -> float | None:
-        return self.mean_active / self.departures if self.departed and self.mean_active else None
-
-
 class Backlog:
-    def __init__(
-        self, series: Series, deployment: Deployment, baselines: Baselines, concurrency: int | None
-    ) -> None:
-        self.series = series
+    def __init__(self, view: View, series: Series) -> None:
+        self._view, self.series = view, series
         self.at, self.queue = series[-1]
         self.name = self.queue.name
-        self._deployment, self._baselines, self._remembered = deployment, baselines, concurrency
+        self.log = view.baselines.queues.get(self.name) or QueueLog()
 
     def last(self, seconds: float) -> Series:
         """The readings of the last stretch, reaching back just far enough to cover it if there are enough."""
-        earlier = [index for index, (at, _) in enumerate(self.series) if self.at - at >= seconds]
-        return self.series[earlier[-1] if earlier else 0 :]
+        start = len(self.series) - 1
+        while start and self.at - self.series[start][0] < seconds:
+            start -= 1
+        return self.series[start:]
 
     def covers(self, seconds: float) -> bool:
         return self.at - self.series[0][0] >= seconds
 
     def rates_over(self, seconds: float) -> Rates | None:
-        steps = [(a, b) for (_, a), (_, b) in pairwise(self.last(seconds)) if b.elapsed_seconds > 0]
-        if not steps:
-            return None
-        return Rates(
-            seconds=sum(queue.elapsed_seconds for _, queue in steps),
-            arrived=sum(queue.arrived for _, queue in steps),
-            departed=sum(queue.departed for _, queue in steps),
-            mean_active=fmean((before.active + queue.active) / 2 for before, queue in steps),
-        )
-
-    @cached_property
-    def rates(self) -> Rates | None:
-        """Over half a minute, or longer where few jobs finish, but not from before the backlog."""
-        rates = None
-        for seconds in (RATE_SECONDS, 2 * RATE_SECONDS, 4 * RATE_SECONDS, 10 * RATE_SECONDS):
-            rates = self.rates_over(min(seconds, self.seconds) if self.seconds >= 15 else seconds)
-            if rates is None or rates.departed >= ENOUGH_JOBS:
-                break
-        return rates
+        return self.log.rates(lambda rates: rates.seconds >= seconds)
 
     @property
     def oldest_seconds(self) -> float:
         return self.queue.oldest_wait_seconds or 0.0
 
-    @cached_property
+    @property
     def seconds(self) -> float:
         """For how long jobs have been waiting without a break."""
-        began_at = self.at
-        for at, queue in reversed(self.series):
-            if not queue.waiting:
-                break
-            began_at = min(began_at, at - (queue.oldest_wait_seconds or 0.0))
-        return self.at - began_at
+        return self.at - (self.log.waiting_since or self.at)
 
     @property
     def present(self) -> bool:
@@ -160,20 +110,19 @@ class Backlog:
     @cached_property
     def concurrency(self) -> Figure:
         """A worker is full when jobs wait, so the jobs under one lock value then reveal its concurrency."""
-        told = self._deployment.concurrency
+        told = self._view.deployment.concurrency
         if self.name == REGULAR:
             return told
         fullest = [
             (max(Counter(job.worker for job in queue.active_jobs if job.worker).values(), default=0), queue)
-            for _, queue in self.last(60)
+            for _, queue in self.last(self._view.paced(60))
             if len(queue.active_jobs) == queue.active
         ]
         full = [count for count, queue in fullest if queue.waiting and (queue.oldest_wait_seconds or 0) > 1]
         if full and full[-6:].count(max(full[-6:])) >= 2 and max(full[-6:]):
             return Figure(max(full[-6:]), "observed")
-        known = (
-            Figure(self._remembered, "observed") if self._remembered and told.origin == "assumed" else told
-        )
+        seen = self._view.state.concurrency.get(self.name)
+        known = Figure(seen, "observed") if seen and told.origin == "assumed" else told
         at_least = max((count for count, _ in fullest), default=0)
         return known if at_least <= known.value else Figure(at_least, "assumed")
 
@@ -197,77 +146,122 @@ class Backlog:
         return self.queue.workers * self.concurrency.value
 
     @cached_property
-    def _usual_slot_seconds(self) -> float | None:
-        """While the slots have hardly turned over, departures say little. If the running jobs are on time,
-        the waiting ones will take what their workflows usually do."""
-        queue = self.queue
-        if self.rates is None or not queue.active_jobs or self.rates.departed >= 2 * queue.active:
-            return None
-        runs = {job: self._baselines.of(job.workflow_id or "").run for job in queue.active_jobs}
-        if not all(run.count and (job.run_seconds or 0) <= run.long_seconds for job, run in runs.items()):
-            return None
-        if fmean(run.mean_seconds for run in runs.values()) < self.rates.seconds / 3:
-            return None
-        coming = [self._baselines.of(job.workflow_id or "").run for job in queue.waiting_jobs]
-        known = [run.mean_seconds for run in coming if run.count]
-        return max(0.001, fmean(known or [run.mean_seconds for run in runs.values()]))
-
-    @property
-    def slot_seconds(self) -> float | None:
-        """The mean time for which a job holds a slot."""
-        return self._usual_slot_seconds or (self.rates.slot_seconds if self.rates else None)
+    def holders(self) -> dict[str, float]:
+        """Each workflow's part of the slot time in the last few readings, the largest first."""
+        held: defaultdict[str, float] = defaultdict(float)
+        for _, queue in self.series[-4:]:
+            for job in queue.active_jobs:
+                held[self._view.workflow_of(job) or ""] += queue.active / len(queue.active_jobs)
+        total = sum(held.values())
+        return {key: held[key] / total for key in sorted(held, key=lambda key: -held[key])}
 
     @cached_property
-    def throughput(self) -> float | None:
-        """Departures a second with full slots."""
-        if self._usual_slot_seconds:
-            return self.queue.active / self._usual_slot_seconds
-        return self.rates.departures if self.rates else None
+    def _turnover_seconds(self) -> float:
+        """For how long the jobs that hold the slots usually run."""
+        usual = self._view.baselines.of
+        return sum(share * (usual(key).slot_seconds or 0.0) for key, share in self.holders.items())
+
+    @cached_property
+    def rates(self) -> Rates | None:
+        """Over half a minute, or as long as it takes for enough jobs, but not from before the backlog."""
+        least = max(self._view.paced(RATE_SECONDS), 2 * self._turnover_seconds)
+        most = (
+            self.seconds
+            if self.seconds >= self._view.paced(15)
+            else max(least, self._view.paced(CALM_RATE_SECONDS))
+        )
+        return self.log.rates(
+            lambda rates: (
+                rates.seconds >= most - 1
+                or (rates.seconds >= least and rates.arrived + rates.departed >= 3 * ENOUGH_JOBS)
+            )
+        )
+
+    @property
+    def turned_over(self) -> bool:
+        """Whether the rates describe the jobs that hold the slots now."""
+        rates = self.rates
+        return bool(rates and rates.departed >= rates.mean_active and rates.seconds >= self._turnover_seconds)
+
+    @cached_property
+    def arrivals(self) -> float:
+        """Jobs a second, without a single burst, which is in the queue already and will not come again."""
+        if self.rates is None:
+            return 0.0
+        points = [point for point in self.log.points if point.seconds >= self.rates.first.seconds]
+        burst = max(after.arrived - before.arrived for before, after in pairwise(points))
+        is_burst = len(points) > 4 and burst >= max(5, self.rates.arrived / 2)
+        return (self.rates.arrived - burst * is_burst) / self.rates.seconds
+
+    @cached_property
+    def slot_seconds(self) -> float | None:
+        """The mean time for which a job holds a slot. Until enough have left, the running ones tell."""
+        measured = self.rates.slot_seconds if self.rates else None
+        usual = [self._usual_seconds(job) for job in self.queue.active_jobs]
+        if (self.turned_over and measured) or not usual or not all(usual):
+            return measured or (self.rates.usual_seconds if self.rates else None)
+        return fmean(
+            max(u or 0.0, j.run_seconds or 0.0) for u, j in zip(usual, self.queue.active_jobs, strict=True)
+        )
+
+    def _usual_seconds(self, job: Job) -> float | None:
+        return self._view.baselines.of(self._view.workflow_of(job)).slot_seconds
+
+    @cached_property
+    def waiting_slot_seconds(self) -> float | None:
+        """The slot time that all waiting jobs will take."""
+        return None if self.slot_seconds is None else self.queue.waiting * self.slot_seconds
+
+    @property
+    def _is_moving(self) -> bool:
+        return bool(
+            self.queue.active
+            and self.rates
+            and (self.rates.departed or self.seconds < 2 * self._turnover_seconds)
+        )
 
     @cached_property
     def drain_seconds(self) -> float | None:
-        recent = None
-        for seconds in (15, 30, 60, 120):
-            recent = self.rates_over(seconds)
-            if recent is None or recent.arrived + recent.departed >= ENOUGH_JOBS:
-                break
-        if not self.queue.waiting or recent is None or self.throughput is None:
+        """None when nothing waits, or when the backlog does not shrink."""
+        spare = self.queue.active - self.arrivals * (self.slot_seconds or 0.0)
+        if not self.waiting_slot_seconds or not self._is_moving or spare <= 0:
             return None
-        departures = self.throughput if self._usual_slot_seconds else max(self.throughput, recent.departures)
-        spare = departures - recent.arrivals
-        return self.queue.waiting / spare if spare > 0 else None
+        return self.waiting_slot_seconds / spare
 
     @property
     def next_wait_seconds(self) -> float | None:
         """The wait of a job that joins the end of the queue now; None while nothing leaves it."""
-        return self.queue.waiting / self.throughput if self.throughput else None
+        return ratio(self.waiting_slot_seconds or 0.0, self.queue.active) if self._is_moving else None
 
-    @cached_property
-    def rising(self) -> bool:
-        """Depth and oldest age have kept rising, and were still rising at the end.
+    def rises(self, seconds: float) -> bool:
+        """Whether it has grown for this long, or for longer, to a depth that chance does not explain.
 
         After a start, the oldest job's age vouches for the time that we did not see."""
-        if not self.present or self.seconds < GROWTH_SECONDS:
+        if not self.present or self.seconds < seconds or self.queue.waiting < self._unlikely_depth:
             return False
-        # Slow traffic needs a longer look before its depth has risen by more than chance.
-        return any(self._rose(self.last(seconds)) for seconds in (GROWTH_SECONDS, 60, 150))
+        spans = (seconds, min(self.seconds, 3 * seconds), min(self.seconds, 10 * seconds), self.seconds)
+        return any(_rose([p for p in self.log.points if self.at - p.at <= 1.2 * span]) for span in spans)
 
-    def _rose(self, series: Series) -> bool:
-        began_at, last = series[0][0], self.queue
-        seconds = self.at - began_at
-        if len(series) < 3 or (seconds < GROWTH_SECONDS and (seconds < 9 or self.oldest_seconds < 20)):
-            return False
-        if not all(queue.waiting for _, queue in series[1:]):
-            return False
-        late = series[(len(series) - 1) // 2 :]
-        arrived = sum(queue.arrived for _, queue in late[1:])
-        peak = max(queue.waiting for _, queue in series)
-        depth_rose = last.waiting > late[0][1].waiting and _beyond_chance(series)
-        steady = sum(queue.arrived > 0 for _, queue in late[1:]) >= 2 and last.waiting >= 0.9 * peak
-        ages = [queue.oldest_wait_seconds or 0.0 for _, queue in series]
-        age_rose = linear_regression([at - began_at for at, _ in series], ages).slope * seconds >= 2
-        outruns = arrived / (self.at - late[0][0]) > (self.throughput or 0) or not self._is_drainable()
-        return depth_rose and steady and age_rose and outruns
+    @property
+    def _unlikely_depth(self) -> float:
+        """At a utilisation of u, a queue reaches a depth of d about once in 1/u^d jobs."""
+        slots = (self.slots or 0) + self.concurrency.value * max(
+            0, self.log.workers_before - (self.queue.workers or 0)
+        )
+        utilisation = min(0.9, max(0.5, ratio(self.log.usual_slots(self.at) or 0.0, slots)))
+        return threshold(self.log.weekly_jobs, 1) / -math.log(utilisation)
 
-    def _is_drainable(self) -> bool:
-        return self.drain_seconds is not None and self.drain_seconds < self._deployment.max_wait_seconds
+
+def _rose(points: list[Totals]) -> bool:
+    """Depth and oldest age rose in both halves, and jobs kept coming: it is no single burst."""
+    if len(points) < 3:
+        return False
+    first, last = points[0], points[-1]
+    middle = min(points[1:-1], key=lambda point: abs(2 * point.at - first.at - last.at))
+    late = [point for point in points if point.at >= middle.at]
+    kept_coming = sum(after.arrived > before.arrived for before, after in pairwise(late)) >= min(
+        2, len(late) - 1
+    )
+    at_its_peak = last.waiting >= 0.9 * max(point.waiting for point in points)
+    deeper = first.waiting < middle.waiting < last.waiting
+    return deeper and kept_coming and at_its_peak and last.oldest_seconds > first.oldest_seconds

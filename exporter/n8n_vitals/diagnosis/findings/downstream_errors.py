@@ -1,161 +1,136 @@
-"""Services that throttle or fail the calls that workflows make."""
+"""Services that throttle or fail the calls that workflows make. One finding covers all callers of one."""
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-from n8n_vitals.diagnosis.baselines import node_key
 from n8n_vitals.diagnosis.context import DiagnosisContext
-from n8n_vitals.diagnosis.evidence.load import Load, latest
-from n8n_vitals.diagnosis.findings import alerts
-from n8n_vitals.diagnosis.findings.base import (
-    CannotJudge,
-    FindingType,
-    need_executions,
-    present,
-)
-from n8n_vitals.diagnosis.findings.services import (
-    MORE_CALLS,
-    Trouble,
-    calls_own_instance,
-    ease_off,
-    service_key,
-    service_name,
-    slot_share_of,
-    slowdown,
-    trouble_of,
-    with_levers,
-)
+from n8n_vitals.diagnosis.evidence.failures import Failures
+from n8n_vitals.diagnosis.evidence.slot_account import EXPLAINS
+from n8n_vitals.diagnosis.findings import alerts, service_wording
+from n8n_vitals.diagnosis.findings.base import CannotJudge, FindingType, need_executions, present
+from n8n_vitals.diagnosis.findings.service_wording import MORE_CALLS
 from n8n_vitals.diagnosis.state import Detection
-from n8n_vitals.model.readings.executions import NodeTrace, PayloadsReading, Trace
+from n8n_vitals.model.readings.executions import PayloadsReading
 from n8n_vitals.model.report import Evidence, Finding
+from n8n_vitals.model.units import percent
 
-TIMEOUT_CODES = frozenset({"ETIMEDOUT", "ECONNABORTED", "ESOCKETTIMEDOUT"})
-
-ERROR_RATIOS: dict[Trouble, float] = {"throttling": 0.1, "failing": 0.2}
-
-
-@dataclass(frozen=True, slots=True)
-class Errors:
-    """One node's recent calls to one host."""
-
-    load: Load
-    calls: list[tuple[Trace, NodeTrace]]
-    runs: int
-    """The workflow's runs that these stand for: more than were traced, if only failures are saved."""
-
-    def of(self, trouble: Trouble) -> list[tuple[Trace, NodeTrace]]:
-        return [call for call in self.calls if trouble_of(call[1].code) == trouble]
+FINDING_OF_ERROR = {
+    "rate_limit": "downstream_throttling",
+    "quota": "downstream_throttling",
+    "server": "downstream_failing",
+    "network": "downstream_failing",
+    "credentials": "workflow_failing",
+}
 
 
-def _errors(context: DiagnosisContext) -> Iterator[Errors]:
+def failing_services(context: DiagnosisContext, finding_id: str) -> Iterator[Failures]:
+    """A service that gives errors of several kinds keeps its finding until another kind is clearly ahead."""
+    for failures in context.rising_failures:
+        votes = Counter(FINDING_OF_ERROR[e.error] for e in failures.examples if e.error in FINDING_OF_ERROR)
+        if failures.service and votes:
+            was_open = {kind for kind in votes if context.open_finding(f"{kind}:{failures.service}")}
+            if max(votes, key=lambda kind: votes[kind] * (3 if kind in was_open else 1)) == finding_id:
+                yield failures
+
+
+def _detect(context: DiagnosisContext, finding_id: str) -> Iterator[Detection]:
     need_executions(context)
     if context.window.latest(PayloadsReading, context.now) is None:
-        raise CannotJudge("Error codes are in the payloads, which are not being read")
-    succeeded, failed, _ = context.outcomes(30)
-    for load in context.loads:
-        timed = context.traces.get(load.workflow_id, [])
-        last_error_at = max((at for at, t in timed if any(trouble_of(n.code) for n in t.nodes)), default=None)
-        if last_error_at is None or context.now - last_error_at > 90:
-            continue
-        traces = latest(timed, context.now, 30, 8)
-        unseen = 0.0
-        if not any(trace.execution.status == "success" for trace in traces):
-            if succeeded[load.workflow_id] and context.now - last_error_at > 30:
-                continue
-            unseen = succeeded[load.workflow_id] / max(1, failed[load.workflow_id]) * len(traces)
-        calls = [(trace, node) for trace in traces for node in trace.nodes if node.kind == "call"]
-        for name, host in {(node.name, node.host) for _, node in calls if trouble_of(node.code)}:
-            own = [call for call in calls if call[1].name == name and call[1].host in (host, None)]
-            if not calls_own_instance(context, load.workflow_id, name):
-                yield Errors(load, own, len(own) + round(unseen))
+        raise CannotJudge("Error codes are in the executions' data, which is not being read")
+    for failures in failing_services(context, finding_id):
+        share, lost = _slot_share(context, failures), sum(example.failed for example in failures.examples)
+        yield Detection(
+            _finding(context, finding_id, failures),
+            lever="downstream" if share >= EXPLAINS or not context.backlogged else None,
+            weight=share if context.backlogged else lost,
+            last_bad_at=failures.change.ended_at,
+        )
 
 
-def downstream_throttling(context: DiagnosisContext) -> Iterator[Detection]:
-    return with_levers(
-        context, list(present(*(_refusing(context, e, "throttling") for e in _errors(context))))
-    )
+def _slot_share(context: DiagnosisContext, failures: Failures) -> float:
+    return max((use.share_of(failures.service or "") for use in context.slot_use.values()), default=0.0)
 
 
-def downstream_failing(context: DiagnosisContext) -> Iterator[Detection]:
-    return with_levers(context, list(present(*(_refusing(context, e, "failing") for e in _errors(context)))))
-
-
-def _refusing(context: DiagnosisContext, errors: Errors, trouble: Trouble) -> Detection | None:
-    load, bad = errors.load, errors.of(trouble)
-    if not bad:
-        return None
-    node = bad[-1][1]
-    key = service_key(f"downstream_{trouble}", node.host, load.workflow_id, node.name)
-    share = len(bad) / errors.runs
-    at_least, least_share = (
-        (1, ERROR_RATIOS[trouble] / 2) if context.open_finding(key) else (3, ERROR_RATIOS[trouble])
-    )
-    if len(bad) < at_least or share < least_share:
-        return None
-    codes = Counter(call.code or "" for _, call in bad)
-    if codes.keys() <= TIMEOUT_CODES and (context.responsiveness.delay_seconds or 0) > node.seconds / 3:
-        return None  # The worker's own event loop let the timeout run out.
-    code = codes.most_common(1)[0][0]
-    lost = [trace.execution.id for trace, call in bad if call.failed]
-    service = service_name(node.host, node.name)
-    measured = next((n for n in load.nodes if n.key == node_key(node)), None)
-    slot_share = load.share_of(measured.seconds_per_run) if measured else 0.0
-    verb = "is rejecting" if trouble == "throttling" else "is failing"
-    outcome = "ended in" if lost else "went on past"
-    finding = Finding(
-        id=f"downstream_{trouble}",
+def _finding(context: DiagnosisContext, finding_id: str, failures: Failures) -> Finding:
+    change, key, service = failures.change, f"{finding_id}:{failures.service}", failures.service or ""
+    examples = [e for e in failures.examples if FINDING_OF_ERROR.get(e.error or "") == finding_id]
+    run = service_wording.typical(context, key, examples)
+    kind = Counter(example.error for example in examples).most_common(1)[0][0]
+    code = Counter(example.code for example in examples).most_common(1)[0][0]
+    answer = "an error" if code is None else f"HTTP {code}" if code.isdigit() else code
+    lost = [example for example in examples if example.failed]
+    name = service_wording.service_name(run.host, run.node, {example.model for example in examples})
+    callers, throttling = service_wording.callers(context, change, run), finding_id == "downstream_throttling"
+    share = _slot_share(context, failures)
+    do: tuple[str, ...]
+    if kind == "quota":
+        summary = f"{name} refuses calls from {callers}: the account's quota or credit is used up"
+        do = ("Add credit or raise the quota at the provider. Fewer calls or more retries do not cure this.",)
+    elif throttling:
+        summary = f"{name} is rate limiting calls from {callers}"
+        do = service_wording.ease_off(context, service, run, 1 - change.bad / change.runs)
+    else:
+        summary = f"{name} is failing calls from {callers}"
+        do = (f"Check {run.host or 'that service'} and the network path to it, and tell its owner.",)
+    many_lost = change.bad * len(lost) / len(examples) >= max(5, 0.2 * change.runs)
+    return Finding(
+        id=finding_id,
         key=key,
-        severity="critical" if len(lost) >= max(5, 0.2 * errors.runs) else "warning",
-        confidence="high" if len(bad) >= 5 else "medium",
-        summary=f"{service} {verb} calls from {load.name}",
-        subject=context.subject(load.workflow_id, node=node.name, host=node.host),
+        reason=kind if throttling else None,
+        severity="critical" if many_lost else "warning",
+        confidence="high" if change.bad >= 5 else "medium",
+        since=change.since,
+        summary=summary,
+        subject=context.subject(run.workflow_id, node=run.node, host=run.host, model=run.model),
         evidence=present(
-            Evidence(
-                f"{len(bad)} of {errors.runs} recent runs {outcome} {'HTTP ' * code.isdigit()}{code} at "
-                f"{node.name}",
-                "throttled_ratio" if trouble == "throttling" else "failed_ratio",
-                share,
-                "ratio",
+            service_wording.failure_ratio(
+                failures, f"got {answer}", "throttled_ratio" if throttling else "failed_ratio"
             ),
             None
             if lost
-            else Evidence("The node continues on error, so n8n counts them as successes", "hidden", 1),
-            slowdown(measured) if measured and measured.slower else None,
-            slot_share_of(node.name, slot_share) if context.backlogged else None,
+            else Evidence("The node continues on error, so n8n counts these runs as successes", "hidden", 1),
+            service_wording.other_workflows(context, change, run),
+            Evidence(
+                f"The workflows that call it take {percent(share)} of all slot time",
+                "slot_share",
+                share,
+                "ratio",
+            )
+            if context.backlogged
+            else None,
+            service_wording.evidence_age(context, change),
         ),
-        do=ease_off(context, load, node.host, node.name, trouble)
-        if trouble == "throttling"
-        else (
-            f"Check {node.host or 'that service'} and the path to it, and tell its owner.",
-            f"Once it is back, retry the failed executions of {load.name} a few at a time.",
+        do=(*do, *["When it works again, retry the failed executions, a few at a time."] * bool(lost)),
+        avoid=(
+            MORE_CALLS,
+            "Do not retry quickly: that multiplies the calls, and each retry keeps its slot while it waits.",
         ),
-        avoid=(MORE_CALLS, "Quick retries multiply the calls, and each one keeps its slot while it waits."),
-        execution_ids=tuple(lost[-20:] or [trace.execution.id for trace, _ in bad[-20:]]),
+        execution_ids=tuple(e.execution_id for e in (lost or examples)[-20:] if e.execution_id),
     )
-    return Detection(finding, "downstream", slot_share if context.backlogged else len(bad), confirm_seconds=4)
 
 
 THROTTLING = FindingType(
     id="downstream_throttling",
     title="A downstream service is throttling",
     stage="downstream",
-    when="10% of a node's runs, and at least three, get HTTP 429, 420, 509 or 529, also under "
-    "continue-on-error.",
-    detect=downstream_throttling,
+    when="More calls to a service than usual get HTTP 429, 420, 509 or 529, also under continue-on-error.",
+    detect=lambda context: _detect(context, "downstream_throttling"),
     alert=alerts.DOWNSTREAM_TROUBLE,
     bottleneck="`downstream`",
-    avoid="Do not add workers or raise concurrency: that sends the service more calls at once.",
+    avoid=MORE_CALLS,
+    explains={"downstream_slow", "slots_hung"},
+    reasons=("rate_limit", "quota"),
 )
-
 
 FAILING = FindingType(
     id="downstream_failing",
     title="A downstream service is failing",
     stage="downstream",
-    when="20% get a 5xx, a 408 or a network error.",
-    detect=downstream_failing,
+    when="More calls to a service than usual get a 5xx, a 408 or a network error. The service can be an API, "
+    "a model provider, a database or a mail server.",
+    detect=lambda context: _detect(context, "downstream_failing"),
     alert=alerts.DOWNSTREAM_TROUBLE,
     bottleneck="`downstream`",
-    avoid="Do not add workers or raise concurrency: that sends the service more calls at once.",
+    avoid=MORE_CALLS,
+    explains={"downstream_slow", "slots_hung"},
 )

@@ -1,203 +1,187 @@
-"""A downstream service is slow."""
+"""Services that have become slow. One finding covers all callers of one."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from n8n_vitals.diagnosis.baselines import node_key
+from n8n_vitals.diagnosis.advice import more_evidence, recent_edit
 from n8n_vitals.diagnosis.context import DiagnosisContext
-from n8n_vitals.diagnosis.evidence.load import Load, Node
-from n8n_vitals.diagnosis.evidence.overlap import Overlap, overlaps
-from n8n_vitals.diagnosis.findings import alerts
-from n8n_vitals.diagnosis.findings.backlog_growing import more_evidence
-from n8n_vitals.diagnosis.findings.base import (
-    FindingType,
-    need_executions,
-    present,
-)
-from n8n_vitals.diagnosis.findings.services import (
-    MORE_CALLS,
-    calls_own_instance,
-    ease_off,
-    service_key,
-    service_name,
-    slot_share_of,
-    slowdown,
-    with_levers,
-)
+from n8n_vitals.diagnosis.evidence.changes import YOUNG_RUNS, Example
+from n8n_vitals.diagnosis.evidence.services import COMPUTE, service_of
+from n8n_vitals.diagnosis.evidence.slot_account import EXPLAINS
+from n8n_vitals.diagnosis.evidence.slowdowns import Slowdown
+from n8n_vitals.diagnosis.findings import alerts, service_wording
+from n8n_vitals.diagnosis.findings.backlog_growing import account_evidence
+from n8n_vitals.diagnosis.findings.base import FindingType, need_executions, present
+from n8n_vitals.diagnosis.findings.service_wording import MORE_CALLS
+from n8n_vitals.diagnosis.findings.slots_hung import HUNG_FACTOR, HUNG_SECONDS
 from n8n_vitals.diagnosis.state import Detection
-from n8n_vitals.diagnosis.stats import elasticity, quantile
-from n8n_vitals.model.readings.executions import Step
-from n8n_vitals.model.report import Evidence, Finding
+from n8n_vitals.diagnosis.stats import quantile
+from n8n_vitals.model.report import Confidence, Evidence, Finding, Severity
 from n8n_vitals.model.units import duration, number
+
+NOTABLE_FACTOR = 2.5
+NOTABLE_SECONDS = 1.0
+"""With no backlog, a smaller slowdown is not worth a person's time."""
 
 
 def detect(context: DiagnosisContext) -> Iterator[Detection]:
     need_executions(context)
-    found: list[Detection | None] = []
-    for load in context.loads:
-        if load.traces and load.representative:
-            found += [_slow_node(context, load, node) for node in load.nodes if node.last.kind == "call"]
-        else:
-            found.append(_slow_workflow(context, load))
-    return with_levers(context, list(present(*found)))
+    slowdowns = [s for s in context.slowdowns if s.service != COMPUTE and s.change.confirmed]
+    shares = {
+        slowdown.service: max(
+            (
+                context.slot_use[b.name].added_shares.get(slowdown.service, 0.0)
+                for b in context.backlogs
+                if b.present
+            ),
+            default=0.0,
+        )
+        for slowdown in slowdowns
+    }
+    for slowdown in slowdowns:
+        was_open, share = context.open_finding(_key(slowdown)), shares[slowdown.service]
+        # Several services may explain a backlog together. One that did keeps its place while it recovers.
+        track = context.state.tracks.get(_key(slowdown))
+        explained = bool(track and track.open and track.detection.lever and context.backlogged)
+        explains = explained or (share >= EXPLAINS / 3 and sum(shares.values()) >= EXPLAINS)
+        notable = slowdown.factor >= NOTABLE_FACTOR and slowdown.added_seconds >= NOTABLE_SECONDS / 5
+        if not (was_open or ((explains or notable) and not _may_be_something_else(context, slowdown))):
+            continue
+        known = sum(context.baselines.of(key).usual.count for key in slowdown.change.workflows) >= YOUNG_RUNS
+        loud = explains or (known and slowdown.added_seconds >= NOTABLE_SECONDS)
+        loud = loud or (was_open is not None and was_open.severity != "info")
+        yield Detection(
+            _finding(context, slowdown, "warning" if loud else "info"),
+            lever="downstream" if explains else None,
+            weight=share,
+            confirm_seconds=0 if slowdown.traced else 4,
+            last_bad_at=slowdown.change.ended_at,
+        )
 
 
-def _is_own_delay(context: DiagnosisContext, added_seconds: float) -> bool:
-    """A busy event loop adds to a call about what it adds to a start-up."""
-    return added_seconds < 3 * (context.responsiveness.delay_seconds or 0.0)
+def _key(slowdown: Slowdown) -> str:
+    return f"downstream_slow:{slowdown.service}"
 
 
-def _matters(context: DiagnosisContext, key: str, factor: float, added_seconds: float) -> bool:
-    """Without a backlog a slowdown harms little, so it takes a larger one to be worth a person's time."""
-    if context.backlogged or context.open_finding(key):
-        return added_seconds >= 0.1
-    return factor >= 2.5 and added_seconds >= 1.0
-
-
-def _slow_node(context: DiagnosisContext, load: Load, node: Node) -> Detection | None:
-    name = node.last.name
-    if node.usual is None or not node.slower or len(node.runs) < 3:
-        return None
-    key = service_key("downstream_slow", node.host, load.workflow_id, name)
-    added = node.spread.mean_seconds - node.usual.seconds.mean_seconds
-    if not _matters(context, key, node.spread.factor_over(node.usual.seconds), added):
-        return None
-    if _is_own_delay(context, added / max(1, node.last.runs)) or calls_own_instance(
-        context, load.workflow_id, name
+def _may_be_something_else(context: DiagnosisContext, slowdown: Slowdown) -> bool:
+    change = slowdown.change
+    listed = context.window.last_success("workflows")
+    if len(change.workflows) == 1 and not context.backlogged and listed and listed.at <= change.since:
+        return True  # The workflow may have been edited.
+    if slowdown.traced:
+        return False
+    if (
+        all(context.baselines.of(key).failures.confirmed for key in change.workflows)
+        and not context.backlogged
     ):
-        return None
-    shape = _shape(context, load, node, key)
-    congested = shape is not None and (shape.value or 0) >= 0.5
-    share, startup = load.share_of(node.excess_seconds), context.responsiveness.startup_seconds
-    service = service_name(node.host, name)
-    finding = Finding(
+        return True  # Its runs are long because they end in a timeout or in retries.
+    if not slowdown.none_finished:
+        return False
+    # So far this looks the same as a frozen worker, and perhaps as a hang.
+    oldest = max(change.examples, key=lambda example: example.seconds)
+    age = oldest.seconds + context.now - oldest.at
+    hangs = age >= HUNG_FACTOR * oldest.usual_seconds
+    holds_slots = any(use.share_of(slowdown.service) >= EXPLAINS for use in context.slot_use.values())
+    return age < HUNG_SECONDS or (hangs and holds_slots and age < 3 * context.paced(HUNG_SECONDS))
+
+
+def _with_step(context: DiagnosisContext, service: str, run: Example) -> Example:
+    """For a run that was seen only as a whole: the node and host, from what is known of its workflow."""
+    known = [(key, node.kind, node.host) for key, node in context.baselines.of(run.workflow_id).nodes.items()]
+    steps = [
+        (f"{step.name}\n{step.type}", step.kind, step.host) for step in context.steps_of(run.workflow_id)
+    ]
+    own = {
+        key: host
+        for key, kind, host in (*steps, *known)
+        if service_of(context, run.workflow_id, key, kind, host) == service
+    }
+    node = next(iter(own)).rpartition("\n")[0] if len(own) == 1 else None
+    is_host = service in own.values() or (not own and "/" not in service and "n8n-nodes" not in service)
+    return replace(run, node=node, host=service if is_host else None)
+
+
+def _finding(context: DiagnosisContext, slowdown: Slowdown, severity: Severity) -> Finding:
+    change, traced, service = slowdown.change, bool(slowdown.traced), slowdown.service
+    run = service_wording.typical(context, _key(slowdown), slowdown.examples)
+    alike = [e for e in slowdown.examples if (e.workflow_id, e.node) == (run.workflow_id, run.node)][-5:]
+    seconds = quantile((example.seconds for example in alike), 0.5) or run.seconds
+    run = run if traced else _with_step(context, service, run)
+    name = service_wording.service_name(run.host, run.node, {example.model for example in slowdown.examples})
+    callers, workflow = service_wording.callers(context, change, run), context.name_of(run.workflow_id)
+    more_calls = slowdown.more_calls(context.baselines.service(service), context.now)
+    startup = context.responsiveness.startup_seconds
+    what = f"The node {run.node} in {workflow} takes" if traced else f"A run of {workflow} takes"
+    confidence: Confidence = "high" if len(slowdown.traced) >= 3 else "low" if slowdown.rivals else "medium"
+    rivals = [rival if rival != COMPUTE else "the workflow's own code" for rival in slowdown.rivals]
+    return Finding(
         id="downstream_slow",
-        key=key,
-        confidence="high" if node.usual.seconds.count >= 3 and startup is not None else "medium",
-        summary=f"{service} slows down the more calls {load.name} makes at once"
-        if congested
-        else f"{service} has become slow to answer {load.name}",
-        subject=context.subject(load.workflow_id, node=name, host=node.host),
+        key=_key(slowdown),
+        severity=severity,
+        confidence=confidence,
+        since=change.since,
+        summary=f"{name} {'has' if traced else 'seems to have'} become slow to answer {callers}"
+        + (", after the calls to it increased" if more_calls else ""),
+        subject=context.subject(run.workflow_id, node=run.node, host=run.host, model=run.model),
         evidence=present(
-            slowdown(node),
-            shape,
-            slot_share_of(name, load.share_of(node.seconds_per_run)) if context.backlogged else None,
+            Evidence(
+                f"{what} {'at least ' * run.running}{duration(seconds)}, against "
+                f"{duration(run.usual_seconds)} usually",
+                "node_seconds" if traced else "run_seconds",
+                seconds,
+                "seconds",
+            ),
+            Evidence(
+                f"It gets {number(more_calls)} times its usual number of calls", "calls_ratio", more_calls
+            )
+            if more_calls
+            else None,
+            service_wording.other_workflows(context, change, run),
+            *(account_evidence(context, backlog) for backlog in context.backlogs if backlog.present),
             Evidence(
                 f"Workers are responsive: they start an execution within {duration(startup)}",
                 "startup_seconds",
                 startup,
                 "seconds",
             )
-            if startup is not None
+            if startup is not None and startup < slowdown.added_seconds / 10
             else None,
+            recent_edit(context, run.workflow_id, change.since),
+            service_wording.evidence_age(context, change),
         ),
-        do=ease_off(context, load, node.host, name, "slow")
-        if congested
+        do=service_wording.ease_off(context, service, run, 1 / max(1.0, slowdown.factor))
+        if more_calls
         else (
-            f"Check {node.host or 'that service'} and tell its owner: the delay is theirs, or on the way "
-            "to them.",
-            f"Set a timeout on {name}, so that it cannot hold slots that other workflows need.",
+            f"Check {run.host or 'that service'} and the network path to it, and tell its owner.",
+            f"Set a timeout on {f'the node {run.node}' if run.node else 'the nodes that call it'}, so that "
+            "slow "
+            "calls cannot hold the slots that other workflows need.",
         ),
-        avoid=(
-            "Adding workers or concurrency makes each call slower still, and finishes no more of them."
-            if congested
-            else "Adding workers or concurrency piles more calls on a service that is already struggling.",
-        ),
-        confirm=present(
-            f"{name} retries on failure, and a retry that succeeds leaves no trace: this may be hidden "
-            "throttling. Look for 429s in the service's log."
-            if node.last.retries
-            else None
-        ),
-        execution_ids=tuple(trace.execution.id for trace in load.traces[-10:]),
-    )
-    return Detection(finding, weight=share, confirm_seconds=4 if context.backlogged else 14)
-
-
-def _shape(context: DiagnosisContext, load: Load, node: Node, key: str) -> Evidence | None:
-    """Whether the time rises with concurrency. Any slowdown raises concurrency in its turn, so only the runs
-    since it began can tell; and once the slots are full, only what was seen before they were."""
-    usual = node.usual.seconds if node.usual else None
-    points: list[tuple[float, float]] = []
-    for overlap in overlaps(context, load):
-        seconds = _seconds_in(overlap, node.key)
-        if seconds is not None and usual and (points or seconds > 1.5 * usual.typical_seconds + 0.05):
-            points.append((overlap.in_flight, seconds))
-    low, high = min(points, default=(0, 0)), max(points, default=(0, 0))
-    if len(points) < 5 or high[0] < 2 * low[0]:
-        before = context.open_finding(key)
-        return next((e for e in before.evidence if e.name == "concurrency_slope"), None) if before else None
-    slope = elasticity(points)
-    at_high = quantile((seconds for count, seconds in points if count >= 0.8 * high[0]), 0.5) or high[1]
-    verdict = "It rises with concurrency" if slope >= 0.5 else "It is slow at any concurrency"
-    text = (
-        f"{verdict}: {duration(low[1])} with {number(low[0])} at once, "
-        f"{duration(at_high)} with {number(high[0])}"
-    )
-    return Evidence(text, "concurrency_slope", round(slope, 2), "ratio") if not 0.25 < slope < 0.5 else None
-
-
-def _seconds_in(overlap: Overlap, key: str) -> float | None:
-    return next((node.seconds for node in overlap.trace.nodes if node_key(node) == key), None)
-
-
-def _slow_workflow(context: DiagnosisContext, load: Load) -> Detection | None:
-    """With no payloads to read: the workflow is slower, it calls out, and the workers are not at fault."""
-    steps = context.steps_of(load.workflow_id)
-    calls = [step for step in steps if step.kind == "call" and not step.calls_webhook]
-    now = load.run_spread.mean_seconds if load.representative else load.slot_seconds
-    if load.pace != "slower" or not calls or now is None or load.usual_seconds is None:
-        return None
-    usual = max(load.usual_seconds, 0.05)
-    step = calls[0] if len(calls) == 1 else None
-    host = calls[0].host if len({call.host for call in calls}) == 1 else None
-    key = service_key("downstream_slow", host, load.workflow_id, step.name if step else "")
-    if (
-        now < 1.6 * usual
-        or not _matters(context, key, now / usual, now - usual)
-        or _is_own_delay(context, now - usual)
-    ):
-        return None
-    if not load.representative and load.per_second * 20 < 3:
-        return None
-    if now - usual < 3 * max(other.untraced_compute_seconds for other in context.loads):
-        return None  # Workflows that call nothing have slowed as well.
-    rivals = [step for step in steps if step.kind != "call"]
-    finding = Finding(
-        id="downstream_slow",
-        key=key,
-        confidence="low" if rivals or context.responsiveness.delay_seconds is None else "medium",
-        summary=f"{load.name} has become slow, most likely waiting on {host or 'a service that it calls'}",
-        subject=context.subject(load.workflow_id, node=step.name if step else None, host=host),
-        evidence=(
-            Evidence(
-                f"A run takes {duration(now)}, against about {duration(usual)}", "run_seconds", now, "seconds"
-            ),
-            Evidence(f"It calls out in {_names(calls)}", "calling_nodes", len(calls)),
-        ),
-        do=(f"Check {host or 'the services behind ' + _names(calls)} for slow answers or a rate limit.",),
         avoid=(MORE_CALLS,),
         confirm=present(
-            f"The time could also be in {_names(rivals)}: check the workers' CPU." if rivals else None,
-            more_evidence(context, load.workflow_id),
+            f"The time could also be spent in {', '.join(rivals[:4])}." if rivals else None,
+            None
+            if traced
+            else more_evidence(context, run.workflow_id)
+            or "The first of these runs to finish will show which node is slow.",
+            f"{run.node} retries on failure, and a retry that succeeds leaves no error. So this may be "
+            "hidden "
+            "throttling: look for HTTP 429 in the service's log."
+            if run.retries
+            else None,
         ),
+        execution_ids=tuple(e.execution_id for e in slowdown.examples[-10:] if e.execution_id),
     )
-    return Detection(
-        finding, weight=load.share * (1 - usual / now), confirm_seconds=4 if context.backlogged else 19
-    )
-
-
-def _names(steps: list[Step]) -> str:
-    return ", ".join(step.name for step in steps[:4])
 
 
 FINDING = FindingType(
     id="downstream_slow",
     title="A downstream service is slow",
     stage="downstream",
-    when="A node that calls out takes 1.6 times its usual time, while workers are responsive. With no "
-    "backlog: 2.5 times, and a second more.",
+    when="Calls to a service take longer than usual, finished or not, while workers are responsive. With no "
+    "backlog, they must take 2.5 times as long, and it is `info` if that adds less than a second.",
     detect=detect,
     alert=alerts.DOWNSTREAM_TROUBLE,
     bottleneck="`downstream`, in a backlog",
-    avoid="Do not add workers or raise concurrency: that sends the service more calls at once.",
+    avoid=MORE_CALLS,
 )

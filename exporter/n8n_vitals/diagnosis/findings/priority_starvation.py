@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from n8n_vitals.diagnosis.advice import more_workers
 from n8n_vitals.diagnosis.context import DiagnosisContext, key_of
 from n8n_vitals.diagnosis.evidence.backlog import Backlog
 from n8n_vitals.diagnosis.findings import alerts
@@ -15,7 +14,6 @@ from n8n_vitals.diagnosis.findings.base import (
     need_executions,
     need_queues,
 )
-from n8n_vitals.diagnosis.findings.capacity_exhausted import pace_shares
 from n8n_vitals.diagnosis.state import Detection
 from n8n_vitals.diagnosis.stats import ratio
 from n8n_vitals.model.readings.queue import CALLER_WAITING
@@ -61,8 +59,7 @@ def _is_starved(context: DiagnosisContext, backlog: Backlog) -> bool:
 def detect(context: DiagnosisContext) -> Iterator[Detection]:
     need_executions(context)
     for backlog in need_queues(context):
-        normal, _ = pace_shares(context, backlog)
-        if not _is_starved(context, backlog) or normal < 0.6:
+        if not _is_starved(context, backlog) or not context.slot_use[backlog.name].at_usual_pace:
             continue
         background, callers = _side_by_side(backlog)
         queue = backlog.queue
@@ -96,7 +93,6 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
             do=(
                 f"If its callers need no result, set the webhook of {winner} to respond immediately: its "
                 "jobs then take their turn.",
-                *more_workers(context, backlog),
             ),
             avoid=(
                 "Do not judge by the next job in line, which is young. Running the starved ones again "

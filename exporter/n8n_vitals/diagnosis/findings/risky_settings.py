@@ -99,17 +99,17 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
             "Start separate webhook processes (n8n webhook), and route /webhook/ to them.",
             "Do not add workers for this. They take no webhook load off the main process.",
         )
-    for load in context.loads:
-        workflow = context.workflows.get(load.workflow_id)
-        seconds = load.baseline.run.typical_seconds
+    for workflow_id in {key: None for backlog in backlogs for key in backlog.holders}:
+        workflow = context.workflows.get(workflow_id)
+        seconds = context.usual_run_seconds(workflow_id) or 0.0
         if workflow and workflow.caller_waits and seconds >= CALLER_PATIENCE_SECONDS:
             yield _advice(
                 "response_mode",
-                f"{load.name} keeps its callers waiting for minutes",
+                f"{workflow.name} keeps its callers waiting for minutes",
                 Evidence(f"A run usually takes {duration(seconds)}", "run_seconds", seconds, "seconds"),
                 "Set its Webhook node to respond immediately, and send the result with a callback.",
                 "Do not let callers retry after a timeout. The workflow would run twice.",
-                **context.subject(load.workflow_id),
+                **context.subject(workflow_id),
             )
             break
 

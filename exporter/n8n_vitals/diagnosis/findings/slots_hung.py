@@ -1,113 +1,156 @@
-"""Hung executions hold the slots."""
+"""Executions that are far older than usual, do not finish, and hold the slots."""
 
+from collections import Counter
 from collections.abc import Iterator
 
-from n8n_vitals.diagnosis.advice import restart_cost
+from n8n_vitals.diagnosis.advice import recent_edit, restart_cost
 from n8n_vitals.diagnosis.context import DiagnosisContext, key_of
 from n8n_vitals.diagnosis.evidence.backlog import Backlog
-from n8n_vitals.diagnosis.evidence.load import Load
+from n8n_vitals.diagnosis.evidence.services import COMPUTE, time_by_service
 from n8n_vitals.diagnosis.findings import alerts
 from n8n_vitals.diagnosis.findings.backlog_growing import flow_evidence
-from n8n_vitals.diagnosis.findings.base import (
-    FindingType,
-    need_backlogs,
-    need_executions,
-    present,
-)
+from n8n_vitals.diagnosis.findings.base import FindingType, need_backlogs, need_executions, present
 from n8n_vitals.diagnosis.state import Detection
 from n8n_vitals.model.readings.queue import Job
 from n8n_vitals.model.report import Bottleneck, Evidence, Finding
 from n8n_vitals.model.units import duration
 
 HUNG_SECONDS = 28.0
-
-HUNG_WITHOUT_BASELINE_SECONDS = 60.0
-
-
-def _hung_jobs(context: DiagnosisContext, backlog: Backlog, load: Load) -> list[Job]:
-    usual = load.usual_long_seconds
-    if usual is None and not backlog.present:
-        return []
-    after = HUNG_WITHOUT_BASELINE_SECONDS if usual is None else max(HUNG_SECONDS, 3 * usual)
-    # Runs that do finish after about as long are slow, not hung.
-    finished = [run.run_seconds or 0.0 for run in load.runs if run.status == "success"]
-    after = max(after, 1.5 * max(finished, default=0.0))
-    abandoned = context.consumers[backlog.name].abandoned
-    return [job for job in load.jobs if (job.run_seconds or 0) >= after and job not in abandoned]
+"""A frozen worker shows by its locks within this time, and looks the same until then."""
+HUNG_FACTOR = 25
+"""Times the usual duration. Below it, runs that wait for a service count as slow."""
+HOLDS_THE_SLOTS = 0.4
 
 
 def detect(context: DiagnosisContext) -> Iterator[Detection]:
     need_executions(context)
     for backlog in need_backlogs(context):
-        hung = {
-            load: jobs for load in context.loads_of(backlog) if (jobs := _hung_jobs(context, backlog, load))
-        }
+        abandoned = context.consumers[backlog.name].abandoned
+        hung = [
+            job
+            for job in backlog.queue.active_jobs
+            if _is_hung(context, backlog, job) and job not in abandoned
+        ]
         slots = backlog.slots or backlog.queue.active
-        count = sum(map(len, hung.values()))
-        if not hung or count < max(2 if slots > 1 else 1, slots * (0.4 if backlog.present else 0.6)):
-            continue
-        load = max(hung, key=lambda load: len(hung[load]))
-        jobs, steps = hung[load], context.steps_of(load.workflow_id)
-        longest = max(job.run_seconds or 0.0 for job in jobs)
-        loop = next((step for step in steps if step.calls_webhook), None) if backlog.present else None
-        calls = [step for step in steps if step.kind == "call"]
-        step = loop or (calls[0] if len(calls) == 1 and len(steps) == 1 else None)
-        host = calls[0].host if not loop and len({call.host for call in calls}) == 1 else None
-        usual = load.usual_seconds
-        timeout = max(60, round(3 * (load.usual_long_seconds or 100), -1))
-        finding = Finding(
-            id="slots_hung",
-            key=key_of("slots_hung", backlog),
-            severity="critical" if count >= slots and backlog.present else "warning",
-            confidence="high" if usual is not None or loop else "low",
-            summary=f"{load.name} holds {len(jobs)} of {slots} slots, waiting for its own n8n"
+        was_open = context.open_finding(key_of("slots_hung", backlog))
+        share = HOLDS_THE_SLOTS * (0.5 if was_open else 1 if backlog.present else 1.5)
+        if hung and len(hung) >= max(min(2, slots), share * slots):
+            finding, lever = _finding(context, backlog, hung, slots)
+            yield Detection(finding, lever if backlog.present else None)
+
+
+def _is_hung(context: DiagnosisContext, backlog: Backlog, job: Job) -> bool:
+    age = job.run_seconds or 0.0
+    if age < context.paced(HUNG_SECONDS):
+        return False
+    workflow_id = context.workflow_of(job) or ""
+    baseline, services = context.baselines.of(workflow_id), time_by_service(context, workflow_id)
+    # Runs that do finish after about as long are slow, not hung.
+    finished = (
+        e for s in context.slowdowns if s.service in services for e in s.change.examples if not e.running
+    )
+    if age <= 1.5 * max(baseline.run.recent_seconds, *(example.seconds for example in finished), 0.0):
+        return False
+    if not baseline.usual.count:
+        return backlog.present and age >= context.deployment.max_wait_seconds / 2
+    factor = HUNG_FACTOR if services.keys() - {COMPUTE} else HUNG_FACTOR / 3
+    return age >= max(factor * baseline.usual.typical_seconds, 2 * baseline.usual.long_seconds)
+
+
+def _finding(
+    context: DiagnosisContext, backlog: Backlog, hung: list[Job], slots: int
+) -> tuple[Finding, Bottleneck]:
+    counts = Counter(context.workflow_of(job) or "" for job in hung)
+    workflow_id = counts.most_common(1)[0][0]
+    name, steps, usual = (
+        context.name_of(workflow_id),
+        context.steps_of(workflow_id),
+        context.baselines.of(workflow_id).usual,
+    )
+    whose = name if len(counts) == 1 else f"{len(counts)} workflows, such as {name},"
+    longest = max(job.run_seconds or 0.0 for job in hung)
+    loop = next((step for step in steps if step.calls_webhook), None) if backlog.present else None
+    step = loop or (steps[0] if len(steps) == 1 and steps[0].kind == "call" else None)
+    # The host that every hung run calls, if there is only one.
+    shared = set.intersection(*(set(time_by_service(context, key)) for key in counts)) - {COMPUTE}
+    hosts = {s.host for s in steps} | {node.host for node in context.baselines.of(workflow_id).nodes.values()}
+    host = next(iter(shared)) if len(shared) == 1 and shared <= hosts and not loop else None
+    calls_out = not loop and bool(time_by_service(context, workflow_id).keys() - {COMPUTE})
+    timeout = max(60, round(3 * (usual.long_seconds if usual.count else 100), -1))
+    finding = Finding(
+        id="slots_hung",
+        key=key_of("slots_hung", backlog),
+        severity="critical" if len(hung) >= slots and backlog.present else "warning",
+        confidence="high" if usual.count or loop else "low",
+        since=backlog.at - longest,
+        summary=f"{name} holds {counts[workflow_id]} of {slots} slots while it waits for its own n8n"
+        if loop
+        else f"Hung executions of {whose} hold {len(hung)} of {slots} slots",
+        subject=context.subject(workflow_id, node=step.name if step else None, host=host),
+        evidence=present(
+            Evidence(
+                f"They have run for up to {duration(longest)}"
+                + (f". A run of {name} usually takes {duration(usual.mean_seconds)}" if usual.count else ""),
+                "longest_run_seconds",
+                longest,
+                "seconds",
+            ),
+            Evidence(
+                f"{loop.name} calls a webhook of this n8n, whose job needs a slot too", "calls_itself", 1
+            )
             if loop
-            else f"Hung executions of {load.name} hold {len(jobs)} of {slots} slots",
-            subject=context.subject(load.workflow_id, node=step.name if step else None, host=host),
-            evidence=present(
-                Evidence(
-                    f"They have run for up to {duration(longest)}"
-                    + (f", against about {duration(usual)} usually" if usual else ""),
-                    "longest_run_seconds",
-                    longest,
-                    "seconds",
-                ),
-                Evidence(
-                    f"{loop.name} calls a webhook of this n8n, whose job needs a slot too", "calls_itself", 1
-                )
-                if loop
-                else None,
-                *flow_evidence(backlog),
-            ),
-            do=(
-                f"Stop those executions in n8n, then replace {loop.name} with an Execute Sub-workflow node, "
-                "which runs in its caller's slot."
-                if loop
-                else f"Stop those executions in n8n, and check {host or 'what they are waiting for'}.",
-                f"Give {load.name} a timeout of about {timeout:.0f} s in its settings, and its calls one "
-                "of their own.",
-            ),
-            avoid=(
-                "New slots fill with the same hung work.",
-                f"Killing the workers has a price: {restart_cost(context)}",
-            ),
-            confirm=()
-            if usual or loop
-            else (f"There is no baseline for {load.name}: is so long a run normal?",),
-            execution_ids=tuple(job.execution_id for job in jobs[:20] if job.execution_id),
-        )
-        lever: Bottleneck = "downstream" if calls and not loop else "self"
-        yield Detection(finding, lever if backlog.present else None)
+            else None,
+            recent_edit(context, workflow_id, backlog.at - longest),
+            flow_evidence(backlog),
+        ),
+        do=(
+            _release(context, host)
+            if not loop
+            else f"Stop those executions in n8n. Then replace {loop.name} with an Execute Sub-workflow node, "
+            "which runs in its caller's slot.",
+            _prevent(context, name, timeout),
+        ),
+        avoid=(
+            "Do not add workers: new slots would fill with the same hung work.",
+            f"Do not kill the workers lightly. {restart_cost(context)}",
+        ),
+        confirm=()
+        if usual.count or loop
+        else (f"The usual duration of {name} is not known. Check whether so long a run is normal.",),
+        execution_ids=tuple(job.execution_id for job in hung[:20] if job.execution_id),
+    )
+    return finding, "downstream" if calls_out else "self"
+
+
+def _keeps_its_slot(context: DiagnosisContext) -> bool:
+    """A 1.x worker ends a run only between two nodes, so neither Stop nor a timeout ends a hung call."""
+    return context.is_1x and not context.regular
+
+
+def _release(context: DiagnosisContext, host: str | None) -> str:
+    check = f"Check {host or 'what they are waiting for'}"
+    if _keeps_its_slot(context):
+        return f"{check}, and stop those executions in n8n. If their slots stay taken, restart the workers."
+    return f"{check}, and stop those executions in n8n."
+
+
+def _prevent(context: DiagnosisContext, name: str, timeout: float) -> str:
+    nodes = f"Set the Timeout option of each node in {name} that calls a service, to {timeout:.0f} s or less."
+    if _keeps_its_slot(context):
+        return f"{nodes} On n8n 1.x in queue mode, a timeout of the whole workflow does not free the slot."
+    return f"{nodes} Where a node has no such option, set a timeout in the workflow's settings."
 
 
 FINDING = FindingType(
     id="slots_hung",
     title="Hung executions hold the slots",
     stage="workers",
-    when="Runs three times older than a long one, and about 30 s or more, hold 40% of the slots; 60% "
-    "with no backlog.",
+    when="Runs that are 25 times older than usual, and do not finish, hold 40% of the slots. With no "
+    "backlog, "
+    "it takes 60%.",
     detect=detect,
     alert=alerts.WORKERS_SATURATED,
     bottleneck="`self` or `downstream`",
     avoid="Do not just add workers: their slots would hang as well.",
+    explains={"downstream_slow"},
 )

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator
 from statistics import fmean, median
 
-from n8n_vitals.diagnosis.advice import TARGET_UTILISATION
 from n8n_vitals.diagnosis.context import DiagnosisContext
+from n8n_vitals.diagnosis.evidence.slot_account import TARGET_UTILISATION
 from n8n_vitals.diagnosis.findings import alerts
 from n8n_vitals.diagnosis.findings.base import SLOWNESS, FindingType, need_executions, need_sqlite, present
 from n8n_vitals.diagnosis.findings.worker_cpu_bound import computes_hard

@@ -1,109 +1,173 @@
-"""A workflow is failing."""
+"""Workflows that fail more often than usual, for a reason that is not a service's outage or rate limit."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator
 
+from n8n_vitals.diagnosis.advice import more_evidence, recent_edit
 from n8n_vitals.diagnosis.context import DiagnosisContext
-from n8n_vitals.diagnosis.findings import alerts
-from n8n_vitals.diagnosis.findings.backlog_growing import more_evidence
-from n8n_vitals.diagnosis.findings.base import (
-    FindingType,
-    need_executions,
-    present,
-)
+from n8n_vitals.diagnosis.evidence.failures import Failures
+from n8n_vitals.diagnosis.findings import alerts, service_wording
+from n8n_vitals.diagnosis.findings.base import FindingType, need_executions, present
+from n8n_vitals.diagnosis.findings.downstream_errors import failing_services
 from n8n_vitals.diagnosis.state import Detection
 from n8n_vitals.model.report import Evidence, Finding
-from n8n_vitals.model.units import duration, percent
+from n8n_vitals.model.units import counted, duration
 
-FAILURES = 5
-
-JUMP = 0.3
-"""Above the usual failure ratio. A few requests for things that do not exist stay under it."""
-
+_NO_RUNNER = (
+    "runner",
+    "no task runner takes its code",
+    "Start a task runner beside each worker, and check that it can reach the worker's broker.",
+)
+_TIMEOUT = (
+    "timeout",
+    "it runs into its timeout",
+    "Find out why that node takes so long before you raise the timeout.",
+)
 REASONS = {
+    "credentials": (
+        "credentials",
+        "the service rejects its credentials",
+        "Open the node's credential in n8n and test it. Renew the key or reconnect the account, and check "
+        "its permissions at the service.",
+    ),
     "encryption_key": (
+        "encryption_key",
         "its credentials cannot be decrypted",
         "Give every n8n process the same N8N_ENCRYPTION_KEY: the one that the credentials were saved with.",
     ),
-    "task_runner": (
-        "no task runner takes its code",
-        "Start a task runner beside each worker, and check that it can reach the worker's broker.",
+    "task_runner": _NO_RUNNER,
+    "runner_wait": _NO_RUNNER,
+    "runner_timeout": (
+        "runner",
+        "its code runs past the task runner's time limit",
+        "Look for an endless loop in the code. If it needs the time, raise N8N_RUNNERS_TASK_TIMEOUT.",
     ),
-    "out_of_memory": ("it runs out of memory", "Give it fewer items at a time, or the workers more memory."),
-    "timeout": (
-        "it runs into the execution timeout",
-        "Find the node that takes the time before raising the limit.",
+    "runner_died": (
+        "runner",
+        "the task runner dies while it runs the code",
+        "Give the node fewer items at a time, or the runner more memory with N8N_RUNNERS_MAX_OLD_SPACE_SIZE.",
     ),
-    "database": ("n8n's own queries fail", "Read the workers' logs and PostgreSQL's."),
+    "timeout": _TIMEOUT,
+    "execution_timeout": _TIMEOUT,
+    "out_of_memory": (
+        "out_of_memory",
+        "it runs out of memory",
+        "Give it fewer items at a time, or the workers more memory.",
+    ),
+    "database": (
+        "database",
+        "n8n's own database queries fail",
+        "Read the logs of the workers and of the database.",
+    ),
 }
+"""By kind of error: the finding's reason, its words, and what to do."""
 
 
 def detect(context: DiagnosisContext) -> Iterator[Detection]:
     need_executions(context)
-    succeeded, failed, seconds = context.outcomes(40)
-    lately = context.outcomes(100)[1]
-    for workflow_id in +lately:
-        usual, key = context.baselines.of(workflow_id), f"workflow_failing:{workflow_id}"
-        known = usual.succeeded + usual.failed
-        usual_ratio = usual.failed / known if known >= 5 else None
-        count, runs = failed[workflow_id], failed[workflow_id] + succeeded[workflow_id]
-        base = usual_ratio or 0.0
-        ease = 0.5 if context.open_finding(key) else 1.0
-        chance = runs * base + 3 * math.sqrt(runs * max(base, 0.05) * (1 - base))
-        least = FAILURES if usual_ratio is not None else 2 * FAILURES
-        jumped = count >= ease * max(least, chance) and count >= runs * (base + ease * JUMP)
-        streak = usual.failures_running >= least and base < 0.5 and usual.succeeded >= 3
-        if not jumped and not streak:
-            continue
-        if not jumped:
-            count = runs = usual.failures_running
-        traces = [trace for _, trace in context.traces.get(workflow_id, [])[-30:] if trace.error]
-        nodes = Counter((node.name, node.code) for trace in traces for node in trace.nodes if node.failed)
-        node, code = nodes.most_common(1)[0][0] if nodes else (None, None)
-        category = Counter(trace.error for trace in traces).most_common(1)[0][0] if traces else None
-        reason, step = REASONS.get(category or "", (None, None))
-        name = context.name_of(workflow_id)
-        span = f"in the last {duration(seconds)}" if jumped else "in a row"
-        finding = Finding(
-            id="workflow_failing",
-            key=key,
-            confidence="high" if usual_ratio is not None else "medium",
-            summary=f"{name} is failing"
-            + (f" at {node}" if node else "")
-            + (f": {reason}" if reason else ""),
-            subject=context.subject(workflow_id, node=node),
-            evidence=present(
-                Evidence(
-                    f"{count} of {runs} runs failed {span}"
-                    + (f", against {percent(usual_ratio)} usually" if usual_ratio is not None else ""),
-                    "failed_ratio",
-                    count / runs,
-                    "ratio",
-                ),
-                Evidence(f"The node's call is answered with {code}", "code") if code else None,
-            ),
-            do=present(
-                step,
-                "Check the credential that the node uses." if code in ("401", "403") else None,
-                "Open a failed execution in n8n for the message, and see whether the workflow or its "
-                "input changed.",
-            ),
-            avoid=(
-                "More workers only fail faster, and retrying before the mend repeats the steps that worked.",
-            ),
-            confirm=() if traces else present(more_evidence(context, workflow_id)),
-            execution_ids=tuple(trace.execution.id for trace in traces[-20:]),
+    own = (failures for failures in context.rising_failures if not failures.service)
+    for failures in (*failing_services(context, "workflow_failing"), *own):
+        yield Detection(
+            _finding(context, failures), weight=failures.change.bad, last_bad_at=failures.change.ended_at
         )
-        yield Detection(finding, weight=count, confirm_seconds=9)
+
+
+def _finding(context: DiagnosisContext, failures: Failures) -> Finding:
+    change, subject = failures.change, failures.service or failures.workflow_id
+    key = f"workflow_failing:{subject}" if subject else "workflow_failing"
+    error = "credentials" if failures.service else failures.error
+    examples = [example for example in failures.examples if example.error == error] or failures.examples
+    run = service_wording.typical(context, key, examples) if examples else None
+    workflow_id = run.workflow_id if run else failures.workflow_id or ""
+    places = Counter(
+        (example.node, example.code) for example in examples if example.workflow_id == workflow_id
+    )
+    node, code = places.most_common(1)[0][0] if places else (None, None)
+    reason, words, step = REASONS.get(error or "", (None, None, None))
+    many = len(change.workflows) > 1
+    if failures.service and run:
+        service = service_wording.service_name(run.host, node, set())
+        summary = f"{service} rejects the credentials of {service_wording.callers(context, change, run)}"
+    elif many:
+        summary = f"Runs of {len(change.workflows)} workflows have begun to fail" + (
+            f": in most, {words}" if words else ""
+        )
+    else:
+        summary = (
+            f"{context.name_of(workflow_id)} is failing"
+            + (f" at the node {node}" if node else "")
+            + (f": {words}" if words else "")
+        )
+    traced = any(example.execution_id for example in examples)
+    return Finding(
+        id="workflow_failing",
+        key=key,
+        reason=reason,
+        severity="critical"
+        if many and change.bad >= max(10, 0.2 * change.runs) and not failures.service
+        else "warning",
+        confidence="high" if failures.test.succeeded >= 5 or change.bad == change.runs else "medium",
+        since=change.since,
+        summary=summary,
+        subject=context.subject(workflow_id, node=node, host=run.host if run else None),
+        evidence=present(
+            service_wording.failure_ratio(
+                failures, "were rejected" if failures.service else "failed", "failed_ratio"
+            ),
+            Evidence(f"The node's call is answered with {code}", "code") if code else None,
+            _held_slots(context, workflow_id) if reason == "timeout" else None,
+            service_wording.other_workflows(context, change, run) if run else None,
+            recent_edit(context, workflow_id, change.since),
+            service_wording.evidence_age(context, change),
+        ),
+        do=present(
+            step,
+            "When many workflows fail at once, look at what they share: a new or changed worker, an upgrade, "
+            "or a sub-workflow."
+            if many and not step
+            else None,
+            "Open a failed execution in n8n to read its error."
+            + ("" if step or many else " Check whether the workflow or its input has changed."),
+        ),
+        avoid=(
+            "Do not add workers: the runs would fail there too.",
+            "Do not retry before the cause is fixed: a new run repeats the steps that worked.",
+        ),
+        confirm=() if traced else present(more_evidence(context, workflow_id)),
+        execution_ids=tuple(example.execution_id for example in examples[-20:] if example.execution_id),
+    )
+
+
+def _held_slots(context: DiagnosisContext, workflow_id: str) -> Evidence | None:
+    """A timeout marks the execution as ended, but a worker that waits in a call may keep the job."""
+    workflow = context.workflows.get(workflow_id)
+    limit = (workflow.timeout_seconds if workflow else None) or context.deployment.execution_timeout_seconds
+    if not limit or not context.backlogs:
+        return None
+    jobs = (
+        job
+        for b in context.backlogs
+        for job in b.queue.active_jobs
+        if context.workflow_of(job) == workflow_id
+    )
+    held = sum((job.run_seconds or 0.0) > limit + 3 for job in jobs)
+    slots = (
+        f"{counted(held, 'run')} past that time still {'holds a slot' if held == 1 else 'hold their slots'}"
+        if held
+        else "No run holds its slot past that time"
+    )
+    return Evidence(f"Its timeout is {duration(limit)}. {slots}", "slots_held", held)
 
 
 FINDING = FindingType(
     id="workflow_failing",
     title="A workflow is failing",
     stage="workers",
-    when="A workflow's failure ratio is 30 points above its usual one, or five runs in a row failed, "
-    "and no service explains it.",
+    when="More runs fail than usual, and no service's outage or rate limit explains it. Three failures in a "
+    "row "
+    "are enough for a workflow that does not usually fail. Workflows that begin to fail together, or whose "
+    "credentials one service rejects, share one finding.",
     detect=detect,
     alert=alerts.WORKFLOW_TROUBLE,
+    reasons=tuple(dict.fromkeys(reason for reason, _, _ in REASONS.values())),
 )

@@ -1,0 +1,49 @@
+"""Which services a workflow spends its time in."""
+
+from collections import defaultdict
+
+from n8n_vitals.diagnosis.view import View
+from n8n_vitals.model.readings.executions import NodeKind
+
+COMPUTE = "(compute)"
+"""Stands for the workers themselves, whose nodes are tested together like the calls to a service."""
+
+CALLS_ANY_HOST = ("httpRequest", "httpRequestTool", "toolHttpRequest", "graphql", "rssFeedRead")
+MAX_DEPTH = 3
+
+
+def service_of(view: View, workflow_id: str, key: str, kind: NodeKind | None, host: str | None) -> str | None:
+    """For a node's key. None for time that is no service's: a pause, a sub-workflow, or this n8n's queue."""
+    name, _, node_type = key.rpartition("\n")
+    if kind != "call":
+        return COMPUTE if kind == "compute" else None
+    if any(step.calls_webhook and step.name == name for step in view.steps_of(workflow_id)):
+        return None
+    shares_nothing = not node_type or node_type.endswith(CALLS_ANY_HOST)
+    return host or (f"{workflow_id}/{name}" if shares_nothing else node_type)
+
+
+def time_by_service(view: View, workflow_id: str, depth: int = 0) -> dict[str, float]:
+    """The parts of a usual run, with those of its sub-workflows. Without traces, each step has the same."""
+    if workflow_id in view.service_shares:
+        return view.service_shares[workflow_id]
+    steps, workflow = view.steps_of(workflow_id), view.workflows.get(workflow_id)
+    known = view.baselines.of(workflow_id).nodes
+    nodes = [
+        (key, n.kind, n.host, n.usual.mean_seconds * n.usual.count) for key, n in known.items() if n.kind
+    ]
+    if not any(seconds for *_, seconds in nodes):
+        nodes = [(f"{step.name}\n{step.type}", step.kind, step.host, 1.0) for step in steps]
+    total = sum(seconds for *_, seconds in nodes)
+    shares: defaultdict[str, float] = defaultdict(float)
+    if not nodes and workflow and workflow.steps is not None:
+        shares[COMPUTE] = 1.0
+    for key, kind, host, seconds in nodes:
+        if service := service_of(view, workflow_id, key, kind, host):
+            shares[service] += seconds / total
+        elif kind == "subworkflow" and depth < MAX_DEPTH:
+            child = next((s.target_workflow_id for s in steps if s.name == key.rpartition("\n")[0]), None)
+            for service, share in time_by_service(view, child, depth + 1).items() if child else ():
+                shares[service] += share * seconds / total
+    view.service_shares[workflow_id] = dict(shares)
+    return view.service_shares[workflow_id]

@@ -1,0 +1,290 @@
+"""Feeds durations to the baselines and their tests: of nodes, of whole runs, and of jobs that still run."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from n8n_vitals.diagnosis.baselines import NodeBaseline, Sighting, WorkflowBaseline, node_key
+from n8n_vitals.diagnosis.context import DiagnosisContext
+from n8n_vitals.diagnosis.evidence.backlog import OUTSIDE_THE_QUEUE
+from n8n_vitals.diagnosis.evidence.changes import YOUNG_RUNS, Example, slowness
+from n8n_vitals.diagnosis.evidence.responsiveness import EFFECT_ON_A_CALL, RECENT_SECONDS
+from n8n_vitals.diagnosis.evidence.services import COMPUTE, service_of, time_by_service
+from n8n_vitals.diagnosis.stats import ratio
+from n8n_vitals.model.readings.executions import Execution, ExecutionsReading, NodeTrace, Trace
+from n8n_vitals.model.readings.queue import Queue
+
+QUEUED_SECONDS = 2.0
+"""A run that waited longer ran beside a backlog, so it is not learned."""
+COLD_START_SECONDS = 0.6
+TRIVIAL_SECONDS = 0.02
+MAX_NODES = 60
+MORE_ITEMS = 1.25
+"""A node that gets more than this many times its usual items may take longer in proportion."""
+FEW_ROWS, FEW_TRACES = 90, 20
+"""A reading with fewer has not met the collectors' caps, so what is not in it was not stored."""
+REMEMBERED_RUNS = 300
+
+
+def did_not_queue(run: Execution) -> bool:
+    if run.run_seconds is None:
+        return False
+    return (run.wait_seconds or 0.0) < max(QUEUED_SECONDS, run.run_seconds / 10)
+
+
+def began_slowly(context: DiagnosisContext, trace: Trace) -> bool:
+    """A worker loads each node on first use, which adds seconds to its first runs but not to their nodes."""
+    usual = context.baselines.startup.usual
+    allowed = usual.long_seconds if usual.count else 0.0
+    return (trace.startup_seconds or 0.0) > max(COLD_START_SECONDS, allowed)
+
+
+def working_seconds(node: NodeTrace) -> float:
+    return max(0.0, node.seconds - node.retry_pause_seconds)
+
+
+def timed_nodes(baseline: WorkflowBaseline, trace: Trace) -> Iterator[NodeTrace]:
+    """Most nodes compute for a moment. They get no baseline until they take longer."""
+    for node in trace.nodes:
+        trivial = node.kind == "compute" and node.seconds < TRIVIAL_SECONDS
+        if (
+            node.kind != "trigger"
+            and not node.error_kind
+            and (not trivial or node_key(node) in baseline.nodes)
+        ):
+            yield node
+
+
+def observe(
+    context: DiagnosisContext,
+    queues: Sequence[tuple[float, Queue]],
+    outcomes: Sequence[tuple[float, ExecutionsReading]],
+    traces: Sequence[tuple[float, Trace]],
+) -> None:
+    _note_startups(context, traces)
+    for _, reading in outcomes:
+        _count_runs(context, reading, traces)
+    for at, trace in traces:
+        _observe_nodes(context, trace, at)
+    scored = len(traces)
+    cold = {trace.execution.id for _, trace in traces if began_slowly(context, trace)}
+    for at, reading in outcomes:
+        for run in reading.finished:
+            if run.status == "success" and run.run_seconds is not None and run.id not in cold:
+                seen = Example(at, run.workflow_id, run.id, seconds=run.run_seconds)
+                scored += _observe_run(context, seen, calm=did_not_queue(run))
+    # Every running job is seen, and only a sample of the finished ones. Both must weigh the same.
+    finished = sum(t.succeeded + t.failed for _, reading in outcomes for t in reading.tallies)
+    weight = min(1.0, ratio(max(scored, FEW_TRACES), finished) or 1.0)
+    for at, queue in queues:
+        _observe_jobs(context, queue, at, weight)
+
+
+def _note_startups(context: DiagnosisContext, traces: Sequence[tuple[float, Trace]]) -> None:
+    baselines = context.baselines
+    for at, trace in traces:
+        if (seconds := trace.startup_seconds) is not None and not trace.execution.resumed:
+            baselines.startups.append((at, seconds))
+            learn = did_not_queue(trace.execution) and not began_slowly(context, trace)
+            run = Example(at, "", seconds=seconds, usual_seconds=baselines.startup.usual.typical_seconds)
+            baselines.startup.observe(0.0, run, 1, seconds, learn=learn)
+    recent = sum(context.now - at <= context.paced(RECENT_SECONDS) for at, _ in baselines.startups)
+    del baselines.startups[: -max(recent, YOUNG_RUNS)]
+
+
+def _count_runs(
+    context: DiagnosisContext, reading: ExecutionsReading, traces: Sequence[tuple[float, Trace]]
+) -> None:
+    """What can be seen of each workflow's runs, the work that they stand for, and the services' traffic."""
+    baselines = context.baselines
+    rows: defaultdict[str, list[Execution]] = defaultdict(list)
+    for run in reading.finished:
+        rows[run.workflow_id].append(run)
+    traced = {t.execution.workflow_id for _, t in traces if t.nodes and t.execution.status == "success"}
+    calls: Counter[str] = Counter()
+    for tally in reading.tallies:
+        if not (count := tally.succeeded + tally.failed):
+            continue
+        baseline, own = baselines.entry(tally.workflow_id), rows[tally.workflow_id]
+        if any(run.status == "success" for run in own):
+            baseline.without_row = 0
+        elif len(reading.finished) < FEW_ROWS or not context.saves_successes(tally.workflow_id):
+            baseline.without_row += tally.succeeded
+        if tally.workflow_id in traced:
+            baseline.without_trace = 0
+        elif len(traces) < FEW_TRACES:
+            baseline.without_trace += tally.succeeded
+        if own:
+            baseline.nested = all(run.mode in OUTSIDE_THE_QUEUE for run in own)
+        if baseline.nested:
+            continue
+        calls.update(dict.fromkeys(time_by_service(context, tally.workflow_id), count))
+        log = baselines.queues.get(baseline.queue or "") or next(iter(baselines.queues.values()), None)
+        if log:
+            usual = baseline.slot_seconds
+            timed = [run.run_seconds for run in own if run.run_seconds is not None]
+            log.add_runs(count if usual else 0, count * (usual or 0.0), len(timed), sum(timed))
+            if log.waiting_since is None and _is_as_usual(context, tally.workflow_id):
+                seen = baseline.occupancy
+                kept = min(1.0, 10 * REMEMBERED_RUNS / (seen.finished + count))
+                seen.sightings, seen.job_seconds = kept * seen.sightings, kept * seen.job_seconds
+                seen.finished = kept * seen.finished + count
+    for name, count in calls.items():
+        service = baselines.service(name)
+        if service.slowness.suspected:
+            service.changed_runs += count
+        elif service.counted_at:
+            kept = min(1.0, max(REMEMBERED_RUNS, 12 * count) / (service.calm_runs + count))
+            service.calm_runs = kept * service.calm_runs + count
+            service.calm_seconds = kept * service.calm_seconds + context.now - service.counted_at
+            service.changed_runs = 0.0
+        service.counted_at = context.now
+
+
+def _is_as_usual(context: DiagnosisContext, workflow_id: str) -> bool:
+    baselines = context.baselines
+    services = (baselines.services.get(name) for name in time_by_service(context, workflow_id))
+    return not baselines.of(workflow_id).run.suspected and not any(
+        service and (service.slowness.confirmed or service.failures.confirmed) for service in services
+    )
+
+
+def _observe_nodes(context: DiagnosisContext, trace: Trace, at: float) -> None:
+    baselines, run = context.baselines, trace.execution
+    baseline = baselines.entry(run.workflow_id)
+    delay = max(trace.startup_seconds or 0.0, context.responsiveness.delay_seconds or 0.0)
+    longest: dict[str, tuple[float, Example]] = {}
+    extra_seconds = 0.0
+    for node in timed_nodes(baseline, trace):
+        # Putting it back keeps the dict in order of last use, so that renamed nodes fall out first.
+        known = baseline.nodes[node_key(node)] = baseline.nodes.pop(node_key(node), NodeBaseline())
+        known.kind, known.host = node.kind, node.host or known.host
+        name = service_of(context, run.workflow_id, node_key(node), node.kind, known.host)
+        seconds, usual = working_seconds(node), known.usual
+        scaled = seconds * min(1.0, MORE_ITEMS * max(1.0, known.items) / max(1, node.items))
+        if usual.count and name is None and node.kind != "subworkflow":
+            extra_seconds += seconds - usual.mean_seconds
+        elif usual.count and scaled < seconds:
+            extra_seconds += max(
+                0.0, min(seconds, usual.mean_seconds * seconds / scaled) - usual.mean_seconds
+            )
+        evidence = slowness(scaled, usual) if name else 0.0
+        own_delay = EFFECT_ON_A_CALL * delay * node.runs > scaled - usual.typical_seconds
+        if evidence > 0 and own_delay and name != COMPUTE:
+            continue
+        seen = Example(
+            *(at, run.workflow_id, run.id, node.name, name, known.host, node.model),
+            retries=node.retries,
+            seconds=scaled,
+            usual_seconds=usual.typical_seconds,
+        )
+        shared = name is not None and baselines.service(name).slowness.confirmed is not None
+        learn = did_not_queue(run) and not (shared and usual.count)
+        known.observe(evidence, seen, 3 * len(baselines.workflows), seconds, learn=learn)
+        if learn and not known.change:
+            known.items += (node.items - known.items) / min(max(1.0, known.usual.count), REMEMBERED_RUNS)
+        if name and usual.count and (name not in longest or scaled > longest[name][1].seconds):
+            longest[name] = evidence, seen
+    for key in list(baseline.nodes)[:-MAX_NODES]:
+        del baseline.nodes[key]
+    if trace.nodes and run.status == "success":
+        baseline.extra_seconds = max(
+            0.0, baseline.extra_seconds + (extra_seconds - baseline.extra_seconds) / 5
+        )
+
+    counted = 0.0
+    if trace.nodes and (sighting := baselines.running.get(run.id)):
+        counted, sighting.evidence, sighting.ended = sighting.evidence, 0.0, True
+    suspects = time_by_service(context, run.workflow_id) if counted else {}
+    for name in longest.keys() | suspects.keys():
+        evidence, seen = longest.get(name, (0.0, Example(at, run.workflow_id, run.id)))
+        _add(context, name, evidence, seen, counted * (name in suspects))
+
+
+def _observe_run(context: DiagnosisContext, seen: Example, *, calm: bool) -> bool:
+    """A whole run stands in for its calls where those cannot be seen. Says whether it did."""
+    baselines = context.baselines
+    baseline, usual = baselines.entry(seen.workflow_id), baselines.of(seen.workflow_id).usual
+    if seen.at - seen.seconds < baselines.disturbed_at and usual.count:
+        return False
+    seen = replace(seen, usual_seconds=usual.typical_seconds)
+    evidence = slowness(seen.seconds - baseline.extra_seconds, usual)
+    learn = calm and (not usual.count or _is_as_usual(context, seen.workflow_id))
+    baseline.run.observe(evidence, seen, 3 * len(baselines.workflows), seen.seconds, learn=learn)
+    if baseline.has_traces or not usual.count:
+        return False
+    sighting = baselines.running.get(seen.execution_id or 0) or Sighting("", 0.0, 0.0)
+    counted, sighting.evidence, sighting.ended = sighting.evidence, 0.0, True
+    for name in _suspects(context, seen) if evidence > 0 else time_by_service(context, seen.workflow_id):
+        _add(context, name, evidence, seen, counted)
+    return True
+
+
+def _suspects(context: DiagnosisContext, run: Example) -> list[str]:
+    """The services that a long run speaks against. None is blamed for what a busy worker explains."""
+    delay = context.responsiveness.delay_seconds or 0.0
+    own_delay = EFFECT_ON_A_CALL * delay > run.seconds - run.usual_seconds
+    return [name for name in time_by_service(context, run.workflow_id) if name == COMPUTE or not own_delay]
+
+
+def _observe_jobs(context: DiagnosisContext, queue: Queue, at: float, weight: float) -> None:
+    """A job's age is a lower bound on its duration. When a service slows, the quick runs finish first."""
+    baselines = context.baselines
+    for job in queue.active_jobs:
+        workflow_id = context.workflow_of(job)
+        if not workflow_id or job.execution_id is None or job.run_seconds is None:
+            continue
+        baseline = baselines.entry(workflow_id)
+        baseline.queue, baseline.nested = queue.name, False
+        if not queue.waiting and _is_as_usual(context, workflow_id):
+            baseline.occupancy.sightings += 1
+            baseline.occupancy.job_seconds += queue.elapsed_seconds
+        sighting = baselines.running.setdefault(job.execution_id, Sighting(workflow_id, at, 0.0))
+        sighting.at, sighting.age_seconds = at, job.run_seconds
+        usual = baseline.usual
+        if (
+            sighting.ended
+            or at - job.run_seconds < baselines.disturbed_at
+            or job.run_seconds < usual.mean_seconds
+        ):
+            continue
+        # A run that takes every branch is long without being slow.
+        whole = sum(node.usual.typical_seconds for node in baseline.nodes.values()) + baseline.extra_seconds
+        evidence = weight * slowness(
+            job.run_seconds * min(1.0, ratio(usual.typical_seconds, whole) or 1.0), usual
+        )
+        if evidence > sighting.evidence:
+            seen = Example(at, workflow_id, job.execution_id, running=True)
+            seen = replace(seen, seconds=job.run_seconds, usual_seconds=usual.typical_seconds)
+            for name in _suspects(context, seen):
+                _add(context, name, evidence, seen, sighting.evidence)
+            sighting.evidence = evidence
+
+    for execution_id, sighting in list(baselines.running.items()):
+        baseline = baselines.of(sighting.workflow_id)
+        if sighting.at == at or baseline.queue != queue.name or len(queue.active_jobs) < queue.active:
+            if abs(at - sighting.at) > context.paced(600):
+                del baselines.running[execution_id]
+            continue
+        if not baseline.has_rows and not sighting.ended and execution_id not in context.rows_finished:
+            # It ended between two readings. A run that is shorter than that is halfway through when seen.
+            seconds = sighting.age_seconds + min(sighting.age_seconds, (at - sighting.at) / 2)
+            _observe_run(
+                context,
+                Example(at, sighting.workflow_id, execution_id, seconds=seconds),
+                calm=not queue.waiting,
+            )
+            sighting.ended = True
+        if sighting.ended or not sighting.evidence or abs(at - sighting.at) > context.paced(RECENT_SECONDS):
+            del baselines.running[execution_id]
+
+
+def _add(context: DiagnosisContext, name: str, evidence: float, run: Example, counted: float) -> None:
+    baselines = context.baselines
+    ended = baselines.service(name).slowness.add(evidence, run, len(baselines.services), counted)
+    # A rare workflow need not show by its own runs that the service has recovered.
+    for workflow_id in ended.workflows.keys() & baselines.workflows.keys() if ended else ():
+        baseline = baselines.workflows[workflow_id]
+        for timing in (baseline.run, *baseline.nodes.values()):
+            if ended and timing.change and timing.change.last_bad_at <= ended.ended_at:
+                timing.end()

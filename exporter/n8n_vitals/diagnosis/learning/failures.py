@@ -1,0 +1,128 @@
+"""Feeds outcomes to the failure tests: of each workflow, of each service, and of all workflows together."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from n8n_vitals.diagnosis.baselines import Baselines, NodeBaseline, node_key
+from n8n_vitals.diagnosis.context import DiagnosisContext
+from n8n_vitals.diagnosis.evidence.changes import Change, Example
+from n8n_vitals.diagnosis.evidence.failures import SERVICE_ERRORS, is_widespread
+from n8n_vitals.diagnosis.evidence.responsiveness import EFFECT_ON_A_CALL
+from n8n_vitals.diagnosis.evidence.services import COMPUTE, service_of, time_by_service
+from n8n_vitals.model.readings.executions import ExecutionsReading, NodeTrace, Trace
+
+TIMEOUT_CODES = frozenset({"ETIMEDOUT", "ECONNABORTED", "ESOCKETTIMEDOUT"})
+
+SELDOM = 0.1
+"""A workflow that usually fails more often would raise the ratio of all runs whenever it is busy."""
+
+
+def observe(
+    context: DiagnosisContext,
+    outcomes: Sequence[tuple[float, ExecutionsReading]],
+    traces: Sequence[tuple[float, Trace]],
+) -> None:
+    baselines, now = context.baselines, context.now
+    succeeded: Counter[str] = Counter()
+    failed: Counter[str] = Counter()
+    for tally in (tally for _, reading in outcomes for tally in reading.tallies):
+        succeeded[tally.workflow_id] += tally.succeeded
+        failed[tally.workflow_id] += tally.failed
+
+    good_calls: Counter[str] = Counter()
+    bad_calls: defaultdict[str, list[Example]] = defaultdict(list)
+    examples: defaultdict[str, list[Example]] = defaultdict(list)
+    for _, trace in traces:
+        calls = calls_of(context, trace, now)
+        for name, error in calls.items():
+            if error:
+                bad_calls[name].append(error)
+            else:
+                good_calls[name] += 1
+        if trace.error or trace.execution.status in ("error", "crashed"):
+            fatal = (error for error in calls.values() if error and error.failed)
+            examples[trace.execution.workflow_id].append(next(fatal, None) or _own_failure(trace, now))
+    for workflow_id, count in (+succeeded).items():
+        if not baselines.of(workflow_id).has_traces:  # Only its failures are saved.
+            good_calls.update(dict.fromkeys(time_by_service(context, workflow_id).keys() - {COMPUTE}, count))
+
+    for name in good_calls.keys() | bad_calls.keys():
+        test = baselines.service(name).failures
+        ended = test.add(len(bad_calls[name]), good_calls[name], now, len(baselines.services))
+        _note(test.change, bad_calls[name])
+        _end_with(baselines, ended)
+
+    together, all_failed, all_succeeded, all_examples = baselines.failures, 0, 0, []
+    widespread = is_widespread(together.confirmed)
+    for workflow_id in (succeeded + failed).keys() | examples.keys():
+        test, count = baselines.entry(workflow_id).failures, failed[workflow_id]
+        untraced = [Example(now, workflow_id, failed=True)] * min(count - len(examples[workflow_id]), 3)
+        if test.usual_ratio < SELDOM and (widespread or not test.confirmed):
+            all_failed, all_succeeded = all_failed + count, all_succeeded + succeeded[workflow_id]
+            all_examples += examples[workflow_id] or untraced
+        test.add(count, succeeded[workflow_id], now, len(baselines.workflows))
+        _note(test.change, examples[workflow_id])
+    if all_failed or all_succeeded:
+        _end_with(baselines, together.add(all_failed, all_succeeded, now, 1))
+    _note(together.change, all_examples)
+
+
+def _note(change: Change | None, examples: list[Example]) -> None:
+    for example in examples:
+        if change:
+            change.note(example)
+
+
+def _end_with(baselines: Baselines, ended: Change | None) -> None:
+    """When a failure that many workflows shared has ended, a rare one need not show that by its own runs."""
+    if ended and len(ended.workflows) >= 3:
+        for workflow_id in ended.workflows.keys() & baselines.workflows.keys():
+            test = baselines.workflows[workflow_id].failures
+            if test.change and test.change.last_bad_at <= ended.ended_at:
+                test.end()
+
+
+def calls_of(context: DiagnosisContext, trace: Trace, at: float) -> dict[str, Example | None]:
+    """The services that a run called, each with its error if it gave one."""
+    run = trace.execution
+    nodes = context.baselines.entry(run.workflow_id).nodes
+    calls: dict[str, Example | None] = {}
+    for node in trace.nodes:
+        if node.kind != "call" or node.error_kind not in (None, "own", *SERVICE_ERRORS):
+            continue
+        known = nodes.get(node_key(node)) or NodeBaseline()
+        host = known.host = node.host or known.host
+        name = service_of(context, run.workflow_id, node_key(node), node.kind, host)
+        if name is None or _is_own_timeout(context, node):
+            continue
+        calls.setdefault(name, None)
+        if node.error_kind in SERVICE_ERRORS:
+            calls[name] = Example(
+                *(at, run.workflow_id, run.id, node.name, name, host, node.model, node.error_kind, node.code),
+                failed=run.status != "success",
+                retries=node.retries,
+            )
+    return calls
+
+
+def _is_own_timeout(context: DiagnosisContext, node: NodeTrace) -> bool:
+    """The worker's event loop was too busy to take the answer in time."""
+    if node.code not in TIMEOUT_CODES:
+        return False
+    return EFFECT_ON_A_CALL * (context.responsiveness.delay_seconds or 0.0) > max(node.seconds, 1.0)
+
+
+def _own_failure(trace: Trace, at: float) -> Example:
+    run, node = trace.execution, next((node for node in trace.nodes if node.failed), None)
+    kind = node.error_kind if node and node.error_kind not in SERVICE_ERRORS else None
+    return Example(
+        at,
+        run.workflow_id,
+        run.id,
+        node=node.name if node else None,
+        host=node.host if node else None,
+        error=kind if kind and kind != "own" else trace.error,
+        code=node.code if node else None,
+        failed=True,
+        seconds=run.run_seconds or 0.0,
+    )

@@ -1,0 +1,119 @@
+"""What ends a baseline or a change, other than good runs: an edit, a deletion, or a long time."""
+
+from heapq import nsmallest
+
+from n8n_vitals.diagnosis.baselines import Baselines
+from n8n_vitals.diagnosis.context import DiagnosisContext
+from n8n_vitals.diagnosis.evidence.changes import WEEK_SECONDS, Change, FailureTest, SlownessTest
+from n8n_vitals.diagnosis.evidence.services import COMPUTE
+from n8n_vitals.model.readings.executions import WorkflowsReading
+
+NEW_NORMAL_SECONDS = 3 * 86400
+"""A slowdown with no backlog, or a failure of some runs, that has lasted this long is how things now are."""
+
+SERVICE_KEPT_SECONDS = 3 * WEEK_SECONDS
+MAX_SERVICES = 2000
+MAX_WITH_NODES = 3000
+"""Only the workflows that ran last keep baselines of their nodes, which take most of the memory."""
+
+
+def note_edits(context: DiagnosisContext, reading: WorkflowsReading, at: float) -> None:
+    baselines = context.baselines
+    for workflow in reading.workflows:
+        baseline = baselines.workflows.get(workflow.id)
+        if baseline is None:
+            continue
+        if baseline.version and workflow.version != baseline.version:
+            baseline.edited_at = at
+            baseline.forget_durations()
+            _withdraw(baselines, workflow.id, failures=False)
+        if baseline.active and not workflow.active:
+            _withdraw(baselines, workflow.id, failures=True)
+        baseline.version, baseline.active = workflow.version, workflow.active
+    for workflow_id in baselines.workflows.keys() - context.workflows.keys():
+        baseline = baselines.workflows[workflow_id]
+        if baseline.version:
+            _withdraw(baselines, workflow_id, failures=True)
+            baseline.version = None
+        if at - max(baseline.rhythm.starts_at, default=at) > 86400:
+            del baselines.workflows[workflow_id]
+    timed = [baseline for baseline in baselines.workflows.values() if baseline.nodes]
+    for baseline in nsmallest(len(timed) - MAX_WITH_NODES, timed, lambda b: b.rhythm.starts_at[-1:]):
+        baseline.nodes = {}
+
+
+def _withdraw(baselines: Baselines, workflow_id: str, *, failures: bool) -> None:
+    """Ends the changes that rest on this workflow, since no run of it will speak against them."""
+    baseline = baselines.workflows[workflow_id]
+    for timing in (baseline.run, *baseline.nodes.values()):
+        timing.end()
+    for sighting in baselines.running.values():
+        if sighting.workflow_id == workflow_id:
+            sighting.evidence = 0.0
+    for service in baselines.services.values():
+        if _rests_on(service.slowness.change, workflow_id):
+            service.slowness.change = None
+        if failures and _rests_on(service.failures.change, workflow_id):
+            service.failures.end()
+    if failures:
+        baseline.failures.end()
+
+
+def _rests_on(change: Change | None, workflow_id: str) -> bool:
+    if change is None or workflow_id not in change.workflows:
+        return False
+    own = change.workflows.pop(workflow_id)
+    change.examples = [example for example in change.examples if example.workflow_id != workflow_id]
+    return not change.examples or sum(change.workflows.values()) < min(3, own)
+
+
+def note_disturbance(context: DiagnosisContext) -> None:
+    """While the workers or the database hold up every run, the length of a run says nothing of a service."""
+    detections = [track.detection for track in context.state.tracks.values() if not track.recovering_since]
+    if not any(
+        d.lever in ("database", "no_consumer", "unknown") or d.finding.id == "jobs_stalled"
+        for d in detections
+    ):
+        return
+    context.baselines.disturbed_at = context.now
+    for service in context.baselines.services.values():
+        change = service.slowness.change
+        if change and not any(example.node for example in change.examples):
+            service.slowness.change = None
+    for workflow_id in context.baselines.changed:
+        context.baselines.entry(workflow_id).run.end()
+
+
+def expire(context: DiagnosisContext) -> None:
+    baselines, now = context.baselines, context.now
+    calm = not any(log.waiting_since for log in baselines.queues.values())
+    own = [baselines.workflows[workflow_id] for workflow_id in baselines.changed]
+    tests = [service.failures for service in baselines.services.values()]
+    for test in (baselines.failures, *tests, *(baseline.failures for baseline in own)):
+        change = test.confirmed
+        if change and now - change.since > NEW_NORMAL_SECONDS and change.bad < change.runs / 2:
+            test.failed, test.succeeded = change.bad, change.runs - change.bad
+            test.end()
+        elif change and _is_stale(test, now):
+            test.end()
+    for baseline in own:
+        if calm and any(_is_old(timing, now) for timing in (baseline.run, *baseline.nodes.values())):
+            baseline.forget_durations()
+    for name, service in list(baselines.services.items()):
+        if calm and _is_old(service.slowness, now) and (change := service.slowness.change):
+            for workflow_id in change.workflows.keys() & baselines.workflows.keys():
+                baselines.workflows[workflow_id].forget_durations()
+            service.slowness.change = None
+        # A workflow that fetches any URL it is given would otherwise fill the memory with hosts.
+        kept_seconds = SERVICE_KEPT_SECONDS if len(baselines.services) < MAX_SERVICES else 3600
+        last_at = max(service.failures.last_run_at, service.slowness.last_run_at, service.counted_at)
+        if now - last_at > kept_seconds and name != COMPUTE and not service.failures.confirmed:
+            del baselines.services[name]
+
+
+def _is_stale(test: FailureTest, now: float) -> bool:
+    return now - test.last_run_at > WEEK_SECONDS + 86400
+
+
+def _is_old(test: SlownessTest, now: float) -> bool:
+    return bool(test.confirmed and now - test.confirmed.since > NEW_NORMAL_SECONDS)

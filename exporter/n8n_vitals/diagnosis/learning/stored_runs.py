@@ -1,0 +1,71 @@
+"""First baselines from the runs that n8n has stored. We may have started in the middle of an incident."""
+
+from itertools import dropwhile
+
+from n8n_vitals.diagnosis.baselines import STARTS_KEPT, NodeBaseline, WorkflowBaseline, node_key
+from n8n_vitals.diagnosis.context import DiagnosisContext
+from n8n_vitals.diagnosis.evidence.changes import YOUNG_RUNS
+from n8n_vitals.diagnosis.learning.durations import began_slowly, did_not_queue, timed_nodes, working_seconds
+from n8n_vitals.diagnosis.learning.failures import calls_of
+from n8n_vitals.diagnosis.stats import Durations, step_up
+from n8n_vitals.model.readings.executions import Past, Trace
+
+INCIDENT_SECONDS = 86400
+"""Durations that stepped up longer ago than this are the usual ones by now."""
+
+
+def seed(context: DiagnosisContext, past: Past) -> None:
+    baseline = context.baselines.entry(past.workflow_id)
+    rhythm = baseline.rhythm
+    for hour in past.active_hours:
+        rhythm.mark_hour(hour)
+    if past.recent_starts_at:
+        later = [at for at in rhythm.starts_at if at > past.recent_starts_at[-1] + 10]
+        rhythm.starts_at = [*past.recent_starts_at, *later][-STARTS_KEPT:]
+    if workflow := context.workflows.get(past.workflow_id):
+        baseline.version, baseline.active = baseline.version or workflow.version, workflow.active
+
+    traces = sorted(past.traces, key=lambda trace: trace.execution.id)
+    if traces:
+        baseline.nested = traces[-1].execution.mode == "integrated"
+    if baseline.run.usual.count < YOUNG_RUNS and baseline.edited_at is None and not baseline.run.suspected:
+        _seed_durations(context, baseline, traces)
+    if baseline.failures.succeeded + baseline.failures.failed < len(traces) / 2:
+        _seed_failures(context, baseline, traces)
+
+
+def _seed_failures(context: DiagnosisContext, baseline: WorkflowBaseline, traces: list[Trace]) -> None:
+    """Without the failures at the end, and without those of the last hours if the runs before had none."""
+    traces = [*dropwhile(lambda trace: trace.execution.status != "success", reversed(traces))]
+    old = [trace for trace in traces if (trace.execution.age_seconds or 0) > INCIDENT_SECONDS / 8]
+    for trace in old if len(old) >= YOUNG_RUNS else traces:
+        succeeded = trace.execution.status == "success"
+        baseline.failures.succeeded += succeeded
+        baseline.failures.failed += not succeeded
+        for name, error in calls_of(context, trace, context.now).items():
+            service = context.baselines.service(name)
+            service.failures.succeeded += error is None
+            service.failures.failed += error is not None
+            service.counted_at = service.counted_at or context.now
+
+
+def _seed_durations(context: DiagnosisContext, baseline: WorkflowBaseline, traces: list[Trace]) -> None:
+    calm = [t for t in traces if did_not_queue(t.execution) and t.execution.status == "success"]
+    if step := step_up([trace.execution.run_seconds or 0.0 for trace in calm]):
+        recent = (calm[step].execution.age_seconds or 0.0) < INCIDENT_SECONDS
+        calm = calm[:step] if recent else calm[step:]
+    if not calm:
+        return
+    baseline.forget_durations()
+    warm = [trace for trace in calm if not began_slowly(context, trace)] or calm
+    baseline.run.usual = Durations.of(trace.execution.run_seconds or 0.0 for trace in warm)
+    startup = context.baselines.startup
+    if startup.usual.count < YOUNG_RUNS:
+        startups = Durations.of(t.startup_seconds for t in warm if t.startup_seconds is not None)
+        startup.usual = startup.usual.merged(startups)
+    for trace in calm:
+        for node in timed_nodes(baseline, trace):
+            usual = baseline.nodes.setdefault(node_key(node), NodeBaseline(kind=node.kind))
+            usual.usual = usual.usual.merged(Durations.of([working_seconds(node)]))
+            usual.items += (node.items - usual.items) / usual.usual.count
+            usual.host = node.host or usual.host
