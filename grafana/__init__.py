@@ -6,14 +6,14 @@ from pathlib import Path
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
-from grafana import database, overview, workflows
+from grafana import database, fleet, overview, workflows
 
 FOLDER = Path(__file__).parent / "dashboards"
 
 
 def files() -> dict[Path, str]:
     """Each dashboard's path, and the text that belongs there."""
-    dashboards = (overview.build(), workflows.build(), database.build())
+    dashboards = (overview.build(), workflows.build(), database.build(), fleet.build())
     return {FOLDER / f"{board.uid}.json": _text(board) for board in dashboards}
 
 

@@ -52,7 +52,9 @@ def dashboard(
     *,
     hours: int,
     variables: Sequence[builders.QueryVariable] = (),
+    top: Sequence[Panel] = (),
 ) -> models.Dashboard:
+    """It opens with the verdict, unless there are other panels for the `top`."""
     others = builders.DashboardLink("n8n-vitals").type(models.DashboardLinkType.DASHBOARDS).tags([TAG])
     board = (
         builders.Dashboard(f"n8n / {name}")
@@ -74,7 +76,7 @@ def dashboard(
     for variable in variables:
         board.with_variable(variable)
     ids = count(1)
-    for panel in verdict.headline():
+    for panel in top or verdict.headline():
         board.with_panel(panel.id(next(ids)))
     for title, panels in rows.items():
         board.with_row(builders.Row(title).id(next(ids)))

@@ -1,11 +1,13 @@
 """The kinds of panel that the dashboards use. A title is the question that its panel answers."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from grafana_foundation_sdk.builders import bargauge, prometheus, stat, statetimeline, table, timeseries
 from grafana_foundation_sdk.builders import common as options
 from grafana_foundation_sdk.builders import dashboard as builders
+from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models import common, units
 from grafana_foundation_sdk.models import dashboard as models
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat, QueryEditorMode
@@ -126,15 +128,35 @@ def listing(
 
 
 def figures(
-    title: str, description: str, headings: Mapping[str, str], *columns: Column, height: int
+    title: str,
+    description: str,
+    headings: Mapping[str, str],
+    *columns: Column,
+    height: int,
+    labels_from: Sequence[str] = (),
 ) -> table.Panel:
-    """A row for each set of labels, and a column for each query. It is sorted by the first."""
+    """A row for each set of labels, and a column for each query. It is sorted by the first.
+
+    The queries in `labels_from` add their labels to the rows, and no column for their value.
+    """
     values = {f"Value #{_ref(number)}": column.heading for number, column in enumerate(columns)}
     panel = _placed(table.Panel(), title, description, 24, height).filterable(True)
-    _table(panel, [column.expr for column in columns], {**headings, **values})
+    _table(panel, [*(column.expr for column in columns), *labels_from], {**headings, **values})
     for column in columns:
         panel.override_by_name(column.heading, _properties({"unit": column.unit}))
     return panel.sort_by([options.TableSortByFieldState().display_name(columns[0].heading).desc(True)])
+
+
+def colour_column(panel: table.Panel, heading: str, states: States) -> table.Panel:
+    mappings = json.loads(json.dumps(_mappings(states), cls=JSONEncoder))
+    cell = {"mappings": mappings, "custom.cellOptions": {"type": "color-background"}}
+    # An empty cell would otherwise take the default colour, which is green.
+    unmapped = {"color": {"mode": "fixed", "fixedColor": NEUTRAL}}
+    return panel.override_by_name(heading, _properties(cell | unmapped))
+
+
+def link_column(panel: table.Panel, heading: str, title: str, url: str) -> table.Panel:
+    return panel.override_by_name(heading, _properties({"links": [{"title": title, "url": url}]}))
 
 
 def _table(panel: table.Panel, exprs: Sequence[str], headings: Mapping[str, str]) -> table.Panel:

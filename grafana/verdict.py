@@ -39,13 +39,13 @@ def _numbered(metric: str, label: str, states: Mapping[Name, tuple[str, str]]) -
 
 
 _STATUS, _STATUS_WORDS = _numbered("status", "status", STATUSES)
-_KIND, _KIND_WORDS = _numbered("bottleneck", "kind", BOTTLENECKS)
+KIND, KIND_WORDS = _numbered("bottleneck", "kind", BOTTLENECKS)
 
 
-def _or_silent(expr: str) -> str:
+def or_silent(expr: str, value: int = 0) -> str:
     """Among many deployments, a dead one must not simply vanish."""
     seen = once(f"present_over_time({raw('report_timestamp_seconds')}[$__range])")
-    return f"{expr} or on (job, namespace) 0 * {seen}"
+    return f"{expr} or on (job, namespace) {value} * {seen}"
 
 
 def _with_runbook(metric: str, *matchers: str) -> str:
@@ -63,14 +63,14 @@ def headline() -> list[Panel]:
             "Is n8n healthy?",
             "Critical: work is being refused, lost or kept waiting past its limit, or soon will be. "
             "Warning: it needs a person today. Unknown: n8n-vitals cannot see enough to tell.",
-            _or_silent(_STATUS),
+            or_silent(_STATUS),
             _STATUS_WORDS,
         ),
         state_now(
             "Where is the bottleneck?",
             "More workers help only when it is n8n's workers, or when nothing consumes.",
-            _or_silent(_KIND),
-            _KIND_WORDS,
+            or_silent(KIND),
+            KIND_WORDS,
         ),
         listing(
             "What is the cause, and what makes it worse?",
@@ -112,8 +112,8 @@ def details() -> list[Panel]:
         timeline(
             "Where was the bottleneck?",
             "It often moves once its first cause is mended.",
-            _KIND_WORDS,
-            Line("{{job}}", _KIND),
+            KIND_WORDS,
+            Line("{{job}}", KIND),
             width=12,
         ),
     ]

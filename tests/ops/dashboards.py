@@ -52,6 +52,31 @@ class Viewer:
         (mapping,) = found["fieldConfig"]["defaults"]["mappings"]
         return {labels["job"]: mapping["options"][f"{n:.0f}"]["text"] for labels, n in self.panel(title)}
 
+    def table(self, title):
+        """The rows of a table as its transformations, words and sort order make them."""
+        found = next(p for board in BOARDS.values() for p in panels(board) if p["title"] == title)
+        frames = [
+            [labels | {f"Value #{target['refId']}": value} for labels, value in self.ask(target)]
+            for target in found["targets"]
+        ]
+        # Grafana's `merge` joins on the fields that all results have.
+        keys = sorted(set.intersection(*({key for row in f for key in row} for f in frames if f)))
+        merged = {}
+        for row in (row for frame in frames for row in frame):
+            place = tuple(row.get(key) for key in keys)
+            assert row.keys() & merged.get(place, {}).keys() <= set(keys), f"two rows for {place}"
+            merged[place] = merged.get(place, {}) | row
+        headings = found["transformations"][-1]["options"]["renameByName"]
+        rows = [{headings[key]: row[key] for key in headings if key in row} for row in merged.values()]
+        (order,) = found["options"]["sortBy"]
+        rows.sort(key=lambda row: row[order["displayName"]], reverse=order["desc"])
+        for override in found["fieldConfig"]["overrides"]:
+            heading = override["matcher"]["options"]
+            for mapping in (p["value"][0] for p in override["properties"] if p["id"] == "mappings"):
+                for row in (row for row in rows if heading in row):
+                    row[heading] = mapping["options"][f"{row[heading]:.0f}"]["text"]
+        return rows
+
     def choices(self, variable):
         selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
         return self._prometheus.get(f"label/{label}/values", **{"match[]": self._filled(selector)})

@@ -62,8 +62,8 @@ def test_the_sdk_knows_every_key_and_type(board):
 
     assert again == board
     assert mistyped(model, Dashboard, "") == []
-    model.panels[0].options.color_mode = "purple"
-    assert mistyped(model, Dashboard, "") == [".panels[0].options.color_mode"]
+    model.panels[0].grid_pos.w = "wide"
+    assert mistyped(model, Dashboard, "") == [".panels[0].grid_pos.w"]
 
 
 @every_board
@@ -135,7 +135,8 @@ def test_the_grid_has_no_overlap_and_no_hole_and_the_verdict_on_top(board):
 
     assert sorted(cells) == list(itertools.product(range(len(cells) // 24), range(24)))
     assert len(set(ids)) == len(ids)
-    assert (board["panels"][0]["title"], places[0]["y"]) == ("Is n8n healthy?", 0)
+    verdict = "Which deployment needs a person?" if "fleet" in board["uid"] else "Is n8n healthy?"
+    assert (board["panels"][0]["title"], places[0]["y"]) == (verdict, 0)
 
 
 def test_every_status_and_bottleneck_has_a_word():
