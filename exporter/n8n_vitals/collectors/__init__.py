@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from n8n_vitals.collectors.clock import N8nClock
 from n8n_vitals.collectors.handover import LatestExecutions, QueuedExecutions
+from n8n_vitals.collectors.pairing import Pairing
 from n8n_vitals.collectors.postgres.link import PostgresLink
 from n8n_vitals.collectors.postgres.pooler import PoolerCollector
 from n8n_vitals.collectors.postgres.sessions import SessionsCollector
@@ -71,6 +72,10 @@ def build_collectors(settings: Settings, counted: Sequence[Interval] | None = No
         tables, on_tables = _sqlite_tables(settings.sqlite, interval)
     fetcher = _read_tables(tables, on_tables, settings, queued, counted)
     runners.append(on_tables)
+    if settings.redis is not None and settings.postgres is not None:
+        pairing = Pairing(settings.redis, settings.postgres)
+        for runner in runners:
+            runner.collectors = list(map(pairing.observed, runner.collectors))
 
     if settings.n8n_urls:
         probes = ProbesCollector(
