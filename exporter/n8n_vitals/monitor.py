@@ -37,7 +37,7 @@ class Monitor:
         self, settings: Settings, data_dir: Path, path_prefix: str = "", public_url: str | None = None
     ) -> None:
         self._deployment = deployment = settings.deployment
-        self._notifier = Notifier(settings.notify_urls, public_url)
+        self._notifier = Notifier(settings.notify_urls, public_url, settings.database_place)
         self._store = Store(data_dir, settings.history_days, deployment.interval_seconds)
         self.silences = SilenceFile(data_dir)
         self._publisher = Publisher(path_prefix, public_url)

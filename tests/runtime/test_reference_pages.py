@@ -60,7 +60,7 @@ def test_the_example_policy_file_is_valid(tmp_path, nowhere):
     assert deployment.backlog_windows and deployment.mutes and deployment.host_limits
 
 
-@pytest.mark.parametrize("command", ["serve", "check", "report", "export", "replay"])
+@pytest.mark.parametrize("command", ["init", "serve", "check", "report", "export", "replay"])
 def test_every_flag_is_described(command):
     section = (DOCS / "commands.md").read_text().partition(f"\n## {command}\n")[2].partition("\n## ")[0]
     flags = {

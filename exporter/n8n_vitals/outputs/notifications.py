@@ -69,7 +69,8 @@ class Notifier:
 
     def __init__(self, urls: str, public_url: str | None = None, watched: str = "") -> None:
         """`watched` tells this n8n from others whose alerts go to the same on-call service."""
-        key_prefix = f"n8n-{hashlib.sha256(watched.encode()).hexdigest()[:8]}-"
+        digest = hashlib.sha256(f"{watched} {public_url}".encode(errors="replace")).hexdigest()
+        key_prefix = f"n8n-{digest[:8]}-"
         self._public_url = public_url
         self._receivers = [_Receiver(service, key_prefix) for service in _services(urls)] if urls else []
 

@@ -67,6 +67,12 @@ class Settings:
     read_n8n_metrics: bool = True
     report_schedule: ReportSchedule | None = None
 
+    @property
+    def database_place(self) -> str:
+        """Tells this n8n from others, and stays the same across restarts."""
+        deployment, server = self.deployment, self.postgres.address if self.postgres else ""
+        return f"{server}/{deployment.database}/{deployment.schema}/{deployment.table_prefix}"
+
 
 def read_environment(env_file: Path | None) -> dict[str, str]:
     """The process's environment over the file's, as with dotenv and Compose."""

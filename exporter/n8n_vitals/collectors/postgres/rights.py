@@ -17,6 +17,10 @@ NEEDED: dict[str, tuple[str, ...]] = {
     "workflow_publish_history": ("workflowId", "createdAt"),
     "workflow_statistics": (),
     "workflow_statistics_delta": (),
+    "workflows_tags": ("workflowId", "tagId"),
+    "tag_entity": ("id", "name"),
+    "shared_workflow": ("workflowId", "projectId", "role"),
+    "project": ("id", "name", "type"),
 }
 
 
