@@ -189,6 +189,18 @@ def test_a_backlog_past_the_cap_shows_both_ends_and_is_followed_as_it_drains(dat
 
 
 @on_both_databases
+def test_what_leaves_the_middle_of_a_long_backlog_is_noticed(database, watching):
+    ids = database.add("w", "new", 7000, every=0.1)
+    watching.executions(), watching.executions()
+    database.finish(ids[1000:1001], "canceled")
+    assert [execution.id for execution in watching.executions().finished] == [ids[1000]]
+    database.finish(ids[1500:3000], saved=False)
+    assert timed_runs(watching.executions()) == 1500
+    database.finish(ids[:150], saved=False)
+    assert timed_runs(watching.executions()) == 150
+
+
+@on_both_databases
 def test_a_fan_out_does_not_hide_the_executions_that_hold_slots(database, watching):
     database.add("sub", "running", 300, mode="integrated", ago=60)
     database.add("w", "running", 10)

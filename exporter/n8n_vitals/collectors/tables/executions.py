@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 from n8n_vitals.collectors.clock import N8nClock
@@ -79,7 +80,7 @@ class ExecutionsCollector:
         outcomes.update(
             (e.workflow_id, False) for e in finished if e.timed_out and e.mode not in UNCOUNTED_MODES
         )
-        counts = Counter((e.workflow_id, e.status, e.mode) for e in self._ledger.open.values())
+        counts = Counter(map(attrgetter("workflow_id", "status", "mode"), self._ledger.open.values()))
         self._hand_over(finished, changes, counts, statistics)
         counts.update({(row.workflow_id, "waiting", row.mode): row.count for row in waiting})
         return ExecutionsReading(
@@ -119,7 +120,7 @@ class ExecutionsCollector:
         latest.last_ran = statistics.last_ran_at if statistics else {}
 
     def _open(self) -> list[Execution]:
-        by_age = [execution for _, execution in sorted(self._ledger.open.items())]
+        by_age = sorted(self._ledger.open.values(), key=attrgetter("id"))
         new = [e for e in by_age if e.status == "new"]
         if len(new) > 2 * NEW_AT_EACH_END:
             del new[NEW_AT_EACH_END:-NEW_AT_EACH_END]

@@ -5,6 +5,7 @@ catches unsaved runs, whose soft-deleted rows are in no useful index, and it dep
 `stoppedAt` index, the queue's jobs and 2.x's status index add what was resumed or was never tracked.
 """
 
+import random
 import time
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
@@ -22,6 +23,8 @@ NEWEST_OPEN = 1500
 """Past MAX_OPEN the oldest and this many of the newest are tracked; the middle waits until there is room."""
 KEPT_RUNNING = 1000
 REFILL_ROOM = 1000
+SPOT_CHECKS = 100
+"""Of a long backlog, this many rows are looked at near its front, at its end, and at random between."""
 
 MAX_FRESH = 10_000
 MAX_CATCH_UP = 200_000
@@ -51,7 +54,7 @@ class Changes:
     """Each with its row of sql/executions.sql."""
     paused: list[Execution] = field(default_factory=list)
     workflow_by_id: dict[int, str] = field(default_factory=dict)
-    """Of every row that was read."""
+    """Of every row that was read, and of the jobs' executions that are open."""
 
 
 class Ledger:
@@ -76,10 +79,11 @@ class Ledger:
         self._holes: list[set[int]] = []
         self._due: set[int] = set()
         self._probed_workflow = ""
+        self._changed_count = 0
 
     def update(self, job_executions: Collection[int]) -> Changes:
         """Changes nothing unless every query succeeds."""
-        head = self._head()
+        head, changed = self._look(job_executions)
         now, first = time.monotonic(), self._read_at is None
         self._clock.tick(head.now)
         top, untracked = self._top, self.untracked
@@ -88,18 +92,19 @@ class Ledger:
             if head.min_id <= top:
                 untracked = _span(untracked, (max(head.min_id, self._top + 1), top))
         was_untracked = untracked
-        unchanged = {i for i in head.still_new if self.open[i].status == "new"}
-        unchanged |= {i for i in head.still_running if self.open[i].status == "running"}
+        unchanged = self.open.keys() - changed
         probed, untracked, probed_workflow = self._probe(untracked, first=first)
         walked, untracked = self._walk(untracked, unchanged)
 
-        followed = (self.open.keys() | probed | walked).union(*self._holes)
+        followed = (changed | probed | walked).union(*self._holes)
         stopped = {i for i in head.stopped if i not in self._counted and i <= top}
         wanted = (followed | self._due | stopped | set(job_executions)) - unchanged
         rows = self._rows(wanted, top)
 
-        changes = Changes(workflow_by_id={i: self.open[i].workflow_id for i in unchanged})
-        previous, self.open = self.open, {i: self.open[i] for i in unchanged}
+        changes = Changes(
+            workflow_by_id={i: self.open[i].workflow_id for i in job_executions if i in unchanged}
+        )
+        previous, self._changed_count = {i: self.open.pop(i) for i in changed}, len(changed)
         for row in rows:
             changes.workflow_by_id[row.id] = row.workflow_id
             known = row.id > top or row.id in followed or _within(was_untracked, row.id)
@@ -143,10 +148,32 @@ class Ledger:
         self._newest_created = max(self._newest_created, head.newest_created or 0.0)
         self._probed_workflow, self.untracked = probed_workflow, untracked
         self._advance(top, rows, fresh, head, first=first)
-        self._evict()
+        self._evict(changed)
         return changes
 
-    def _head(self) -> Any:
+    def _look(self, job_executions: Collection[int]) -> tuple[Any, set[int]]:
+        """The row of executions_head.sql, and the open executions that have changed.
+
+        A backlog is taken from its front, so looking at all of it in every sample would be wasted. If a spot
+        check finds a change anywhere else, all are looked at.
+        """
+        new = sorted(i for i, execution in self.open.items() if execution.status == "new")
+        front = 2 * self._changed_count + SPOT_CHECKS
+        middle = new[front:-SPOT_CHECKS]
+        if self.untracked is not None and len(middle) > 2 * SPOT_CHECKS:
+            spots = {middle[0], *random.sample(middle, SPOT_CHECKS)}
+            passed_over = set(middle).difference(spots, job_executions)
+            head, changed = self._changed(self.open.keys() - passed_over)
+            if spots.isdisjoint(changed):
+                return head, changed | (self.open.keys() & head.stopped)
+        return self._changed(set(self.open))
+
+    def _changed(self, ids: set[int]) -> tuple[Any, set[int]]:
+        head = self._head(ids)
+        still = {"new": set(head.still_new), "running": set(head.still_running)}
+        return head, {i for i in ids if i in self.open and i not in still[self.open[i].status]}
+
+    def _head(self, open_ids: set[int]) -> Any:
         relation = self._tables.relation("execution_entity")
         assert relation is not None
         if relation.identity != self._table_identity:
@@ -154,7 +181,7 @@ class Ledger:
         [head] = self._tables.query(
             "executions_head",
             created=self._created_column(),
-            open_ids=set(self.open),
+            open_ids=open_ids,
             stopped_after=self._stopped_after,
             max_stopped=0 if self._read_at is None else MAX_STOPPED,
             clock_offset=self._clock.offset,
@@ -164,7 +191,7 @@ class Ledger:
         rewound = head.sequence is not None and max(head.sequence, head.max_id) < self._top - MAX_HOLES
         if reissued or rewound:
             self._reset(relation.identity)
-            return self._head()
+            return self._head(set())
         return head
 
     def _created_column(self) -> Sql:
@@ -254,7 +281,9 @@ class Ledger:
             if stamp > self._stopped_after - 0.001 or i in self._due
         }
 
-    def _evict(self) -> None:
+    def _evict(self, changed: set[int]) -> None:
+        for closed in [i for i in changed if i not in self.open]:
+            del self.seen_since[closed]
         if len(self.open) > MAX_OPEN:
             ids = sorted(self.open)
             middle = ids[MAX_OPEN - NEWEST_OPEN : -NEWEST_OPEN]
@@ -263,8 +292,8 @@ class Ledger:
             ]
             if evicted := set(middle).difference(in_slots[:KEPT_RUNNING]):
                 self.untracked = _span(self.untracked, (min(evicted), max(evicted)))
-                self.open = {i: execution for i, execution in self.open.items() if i not in evicted}
-        self.seen_since = {i: self.seen_since[i] for i in self.open}
+                for i in evicted:
+                    del self.open[i], self.seen_since[i]
 
 
 def execution_of(row: Any, *, resumed: bool = False) -> Execution:
