@@ -74,15 +74,15 @@ def files(database):
 
 
 def test_every_query_of_the_tables_is_written_for_both_databases():
-    def names(kind):
-        return {
-            file.name for file in resources.files(f"n8n_vitals.collectors.{kind}").joinpath("sql").iterdir()
-        }
-
-    of_the_server = "drop_name lock_waits other_schemas quick_look server sessions table_sizes vacuum_holders"
+    collectors = resources.files("n8n_vitals.collectors")
+    code = "".join(file.read_text() for file in (collectors / "tables").iterdir() if file.is_file())
+    on_postgres, on_sqlite = (
+        {file.name.removesuffix(".sql") for file in (collectors / kind / "sql").iterdir()}
+        for kind in ("postgres", "sqlite")
+    )
     # These read an index and a table that n8n makes only on PostgreSQL.
-    only_there = f"{of_the_server} open_by_workflow statistics_delta"
-    assert names("postgres") - names("sqlite") == {f"{name}.sql" for name in only_there.split()}
+    missing = {name for name in on_postgres - on_sqlite if f'"{name}"' in code}
+    assert missing == {"open_by_workflow", "statistics_delta"}
 
 
 def test_reading_changes_no_byte_and_leaves_n8n_free_to_fold_its_wal_in(database, n8n_with_wal, watching):

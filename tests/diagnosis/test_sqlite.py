@@ -1,7 +1,12 @@
 """The verdict for an n8n on SQLite."""
 
+from pathlib import Path
+
 import pytest
 
+from lab.rejudge import reports_of, rounds_of
+from n8n_vitals.diagnosis import Analyst
+from n8n_vitals.history.recording import read_recording
 from n8n_vitals.model.deployment import Figure, Retention
 from n8n_vitals.model.readings.connections import Probe, ProbesReading
 from n8n_vitals.model.readings.executions import (
@@ -151,3 +156,14 @@ def test_the_disk_is_measured_without_a_setting_and_no_advice_is_for_postgresql(
     assert sorted(loud(report)) == ["pruning_behind", "storage_growing"]
     words = " ".join(text for f in report.findings for text in (advice(f), *f.avoid, *f.confirm))
     assert not [word for word in ("VACUUM FULL", "partition", "DELETE", "VITALS_DISK_BYTES") if word in words]
+
+
+def test_a_real_overload_has_one_cause(n8n_version):
+    """43 s of normal traffic, then 40 calls a second."""
+    recording = read_recording(Path(__file__).parent / "sqlite" / f"overload-{n8n_version}.jsonl.gz")
+    rounds = rounds_of(recording)
+    reports = list(reports_of(rounds, Analyst(recording.ticks[0].snapshot.deployment)))
+    assert {report.status for report in reports if report.sampled_at < rounds[0][0] + 43} == {"ok"}
+    assert {finding for report in reports for finding in loud(report)} - {"backlog_growing"} == {
+        "sqlite_overloaded"
+    }

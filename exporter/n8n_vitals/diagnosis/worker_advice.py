@@ -25,11 +25,13 @@ def _more_slots(context: DiagnosisContext, backlog: Backlog, scale: Scale | None
         return ["Add slots. Too little is known yet to say how many."]
     if scale is None:
         limit = math.ceil(need.slots)
+        first = "to PostgreSQL and then " if context.deployment.database_type == "sqlite" else ""
         raise_it = [
             f"Raise the limit from {concurrency} to {limit} ({set_concurrency(context, limit)}) and restart "
             "n8n. "
             f"{need.text}.",
-            "If the one process is short of CPU or memory at that limit, move to queue mode with workers.",
+            f"If the one process is short of CPU or memory at that limit, move {first}to queue mode with "
+            "workers.",
         ]
         return raise_it if limit > concurrency else []
     desired, current, room = scale.desired_workers, scale.current_workers, room_for_workers(context, backlog)

@@ -38,8 +38,8 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
 
 
 def _finding(context: DiagnosisContext, startup_seconds: float, in_flight: int) -> Finding:
-    readings = context.recent(ExecutionsReading, 60)
-    arrivals = max((r.created / r.elapsed_seconds for r in readings if r.elapsed_seconds), default=0.0)
+    readings = context.recent(ExecutionsReading, 30)
+    arrivals = sum(r.created for r in readings) / max(1.0, sum(r.elapsed_seconds for r in readings))
     return Finding(
         id="sqlite_overloaded",
         confidence="medium",
@@ -56,7 +56,7 @@ def _finding(context: DiagnosisContext, startup_seconds: float, in_flight: int) 
                 f"{counted(in_flight, 'execution is', 'executions are')} in progress", "open", in_flight
             ),
             Evidence(
-                f"In the last minute, executions arrived at up to {rate(arrivals)}",
+                f"In the last half minute, n8n accepted executions at {rate(arrivals)}",
                 "arrivals_per_second",
                 arrivals,
                 "per_second",

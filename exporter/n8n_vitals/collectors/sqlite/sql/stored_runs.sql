@@ -1,4 +1,4 @@
--- Without the test of "deletedAt", the index on "stoppedAt" does not apply.
+-- Without the `+`, the planner would take the "deletedAt" index and sort the whole table.
 SELECT e.id,
        e."workflowId" AS workflow_id,
        e.status,
@@ -11,6 +11,6 @@ SELECT e.id,
        coalesce((SELECT stored_bytes FROM ({sizes})), {json_size}) AS stored_bytes
 FROM {execution_entity} e
 WHERE e."stoppedAt" BETWEEN datetime({since}, 'unixepoch', 'subsec') AND datetime({until}, 'unixepoch', 'subsec')
-  AND e."deletedAt" IS NULL
+  AND +e."deletedAt" IS NULL
 ORDER BY e."stoppedAt" DESC
 LIMIT {limit}
