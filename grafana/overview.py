@@ -14,6 +14,7 @@ def build() -> Dashboard:
         "Findings": verdict.details(),
         "Queue": _queue(),
         "Executions": _executions(),
+        "Processes": _processes(),
         "Sources": _sources(),
     }
     return dashboard("Overview", "Whether n8n keeps up and, if not, why.", rows, hours=1)
@@ -87,6 +88,42 @@ def _executions() -> list[Panel]:
             units.Short,
             Line("{{queue}}, jobs that lost their worker", gauge("queue_orphaned_jobs")),
             Line("overdue waits", gauge("overdue_waits")),
+        ),
+    ]
+
+
+def _processes() -> list[Panel]:
+    needs = "It needs VITALS_N8N_URLS, and N8N_METRICS=true on n8n."
+    return [
+        chart(
+            "Do processes restart?",
+            "A deploy restarts each process once. A role that keeps restarting is in a crash loop.",
+            units.CountsPerSecond,
+            Line("{{role}}", rate("process_restarts_total")),
+            width=12,
+        ),
+        chart(
+            "Does a process's memory keep growing?",
+            f"A healthy heap returns to the same level after each busy period. {needs}",
+            units.BytesIEC,
+            Line("{{address}}, heap", gauge("process_heap_bytes")),
+            Line("{{address}}, resident", gauge("process_memory_bytes")),
+            width=12,
+        ),
+        chart(
+            "How much CPU does each process use?",
+            f"100% is one core, which is all that a process's JavaScript can use. {needs}",
+            units.PercentUnit,
+            Line("{{address}}", gauge("process_cpu_ratio")),
+            width=12,
+        ),
+        chart(
+            "Does a process answer late?",
+            f"Event-loop lag delays everything that the process does. {needs}",
+            units.Seconds,
+            Line("{{address}}, lag", gauge("process_event_loop_lag_seconds")),
+            Line("{{address}}, longest lag", gauge("process_event_loop_max_lag_seconds")),
+            width=12,
         ),
     ]
 

@@ -77,7 +77,12 @@ def table(results: dict[str, dict[str, Any]]) -> str:
                 incident.story + " *Staged.*" * incident.staged,
                 f"`{expect.finding}`" if expect.finding else "nothing above `info`",
                 f"{expect.within_seconds} s" if expect.finding else "",
-                *(cell(name, results.get(version, {}).get(name)) for version in N8N_VERSIONS),
+                *(
+                    cell(name, results.get(version, {}).get(name))
+                    if incident.applies_to(version)
+                    else "cannot happen"
+                    for version in N8N_VERSIONS
+                ),
             ]
         )
     return "\n".join(
@@ -102,9 +107,10 @@ def totals(results: dict[str, dict[str, Any]]) -> list[str]:
     for version in N8N_VERSIONS:
         run = {name: result for name, result in results.get(version, {}).items() if name in INCIDENTS}
         missed = [f"`{name}`" for name, result in run.items() if misses(name, result)]
+        possible = sum(incident.applies_to(version) for incident in INCIDENTS.values())
         lines.append(
             f"- n8n {version}: {len(run) - len(missed)} on target, {len(missed)} missed and "
-            f"{len(INCIDENTS) - len(run)} not run, of {len(INCIDENTS)} incidents."
+            f"{possible - len(run)} not run, of {possible} incidents."
             + (f" Missed: {', '.join(missed)}." if missed else "")
         )
     return lines

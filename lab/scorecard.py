@@ -82,9 +82,10 @@ def _cells(options: argparse.Namespace) -> Iterator[tuple[str, str, dict[str, An
     context = multiprocessing.get_context("spawn")
     with context.Manager() as manager:
         pending: dict[str, Queue[str]] = {version: manager.Queue() for version in options.n8n}
-        for names in pending.values():
+        for version, names in pending.items():
             for name in options.only:
-                names.put(name)
+                if INCIDENTS[name].applies_to(version):
+                    names.put(name)
         done, labs = manager.Queue(), []
         for number in range(options.labs):
             first = number % len(options.n8n)

@@ -114,6 +114,8 @@ class Trial:
             self._watch_for(vitals, self._incident.normal_seconds)
             outcome.onset_at = time.time()
             scene.cause()
+            if self._incident.begins_after_cause:
+                outcome.onset_at = time.time()
         else:
             time.sleep(self._incident.normal_seconds if head_start_seconds else 3)
             outcome.onset_at = time.time()

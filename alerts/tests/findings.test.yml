@@ -241,7 +241,7 @@ tests:
         values: 1+60x30
       - series: n8n_vitals_finding_severity{job="prod", instance="a:10678", finding="main_down"}
         values: 0 1 2x3 3 0
-      - series: n8n_vitals_finding_info{job="prod", instance="a:10678", finding="main_down", severity="warning", muted="false", title="No main is connected"}
+      - series: n8n_vitals_finding_info{job="prod", instance="a:10678", finding="main_down", severity="warning", muted="false", title="Main is down or does not answer"}
         values: _ _ 1x4 stale
     alert_rule_test:
       - {eval_time: 3m30s, alertname: N8nMainNotWorking, exp_alerts: []}
@@ -251,7 +251,7 @@ tests:
           - exp_labels: {job: prod, finding: main_down, severity: warning}
             exp_annotations: &N8nMainNotWorking
               summary: n8n's main is not doing its work
-              description: No main is connected.
+              description: Main is down or does not answer.
               runbook_url: http://a:10678/runbooks/main_down
               dashboard_url: http://a:10678/
       - eval_time: 6m
@@ -262,6 +262,64 @@ tests:
           - exp_labels: {job: prod, finding: main_down, severity: critical}
             exp_annotations: *N8nMainNotWorking
       - {eval_time: 7m, alertname: N8nMainNotWorking, exp_alerts: []}
+
+  - name: N8nProcessUnstable is quiet for info, warns, pages when critical, and resolves
+    interval: 1m
+    input_series:
+      - series: n8n_vitals_report_timestamp_seconds{job="prod", instance="a:10678"}
+        values: 1+60x30
+      - series: n8n_vitals_finding_severity{job="prod", instance="a:10678", finding="process_restarting"}
+        values: 0 1 2x3 3 0
+      - series: n8n_vitals_finding_info{job="prod", instance="a:10678", finding="process_restarting", severity="warning", muted="false", title="An n8n process keeps restarting"}
+        values: _ _ 1x4 stale
+    alert_rule_test:
+      - {eval_time: 3m30s, alertname: N8nProcessUnstable, exp_alerts: []}
+      - eval_time: 5m
+        alertname: N8nProcessUnstable
+        exp_alerts:
+          - exp_labels: {job: prod, finding: process_restarting, severity: warning}
+            exp_annotations: &N8nProcessUnstable
+              summary: An n8n process keeps restarting or is running out of memory
+              description: An n8n process keeps restarting.
+              runbook_url: http://a:10678/runbooks/process_restarting
+              dashboard_url: http://a:10678/
+      - eval_time: 6m
+        alertname: N8nProcessUnstable
+        exp_alerts:
+          - exp_labels: {job: prod, finding: process_restarting, severity: warning}
+            exp_annotations: *N8nProcessUnstable
+          - exp_labels: {job: prod, finding: process_restarting, severity: critical}
+            exp_annotations: *N8nProcessUnstable
+      - {eval_time: 7m, alertname: N8nProcessUnstable, exp_alerts: []}
+
+  - name: N8nFleetMismatch is quiet for info, warns, pages when critical, and resolves
+    interval: 1m
+    input_series:
+      - series: n8n_vitals_report_timestamp_seconds{job="prod", instance="a:10678"}
+        values: 1+60x30
+      - series: n8n_vitals_finding_severity{job="prod", instance="a:10678", finding="fleet_mismatch"}
+        values: 0 1 2x3 3 0
+      - series: n8n_vitals_finding_info{job="prod", instance="a:10678", finding="fleet_mismatch", severity="warning", muted="false", title="An n8n process does not match the others"}
+        values: _ _ 1x4 stale
+    alert_rule_test:
+      - {eval_time: 3m30s, alertname: N8nFleetMismatch, exp_alerts: []}
+      - eval_time: 5m
+        alertname: N8nFleetMismatch
+        exp_alerts:
+          - exp_labels: {job: prod, finding: fleet_mismatch, severity: warning}
+            exp_annotations: &N8nFleetMismatch
+              summary: An n8n process has settings that do not match the others
+              description: An n8n process does not match the others.
+              runbook_url: http://a:10678/runbooks/fleet_mismatch
+              dashboard_url: http://a:10678/
+      - eval_time: 6m
+        alertname: N8nFleetMismatch
+        exp_alerts:
+          - exp_labels: {job: prod, finding: fleet_mismatch, severity: warning}
+            exp_annotations: *N8nFleetMismatch
+          - exp_labels: {job: prod, finding: fleet_mismatch, severity: critical}
+            exp_annotations: *N8nFleetMismatch
+      - {eval_time: 7m, alertname: N8nFleetMismatch, exp_alerts: []}
 
   - name: N8nExecutionsLost is quiet for info, warns, pages when critical, and resolves
     interval: 1m

@@ -13,9 +13,11 @@ from lab.incidents import (
     healthy,
     models,
     nodes,
+    processes,
     real_pace,
     runaways,
     storage,
+    triggers,
     workflows,
 )
 from lab.incidents.scene import Scene
@@ -28,7 +30,9 @@ _MODULES = (
     nodes,
     connections,
     consumers,
+    processes,
     workflows,
+    triggers,
     runaways,
     storage,
     healthy,

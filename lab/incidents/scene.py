@@ -56,6 +56,13 @@ class Incident:
     """Those that it needs beside the shop's usual ones."""
     normal_seconds: int = 30
     """How long normal traffic runs before the onset."""
+    begins_after_cause: bool = False
+    """The cause starts a process, and the incident begins only once that is ready."""
+    n8n_major: int | None = None
+    """Set if it can happen on only one major version of n8n."""
+
+    def applies_to(self, version: str) -> bool:
+        return self.n8n_major is None or version.startswith(f"{self.n8n_major}.")
 
 
 def normally(workflow: str, per_second: float) -> Step:

@@ -43,6 +43,7 @@ from n8n_vitals.model.report import (
     SourceState,
     WorkflowLoad,
 )
+from n8n_vitals.model.schedules import Schedule
 from tests.runtime.builders import T0, finding, tick
 
 NAME, NODE, HOST = 'acme "sync" \\ <b>\n', "Call acme", "api.acme.example"
@@ -66,7 +67,16 @@ DEPLOYMENT = Deployment(
     model_prices={"acme-model": ModelPrice(1.0, 4.0)},
 )
 WORKFLOWS = WorkflowsReading(
-    (Workflow("w1", NAME, True, "v1", steps=(Step(NODE, "n8n-nodes-acme.call", host=HOST),)),)
+    (
+        Workflow(
+            "w1",
+            NAME,
+            True,
+            "v1",
+            steps=(Step(NODE, "n8n-nodes-acme.call", host=HOST),),
+            schedules=(Schedule("0 0 2 * * *", 59),),
+        ),
+    )
 )
 
 _RUN = Execution(7, "w1", "error", "webhook", T0 - 9, T0 - 3, T0 - 1, 1.0)
@@ -121,7 +131,28 @@ READINGS = (
         *(9_000_000, 86400.0),
         vacuum_held_by="replication slot acme_slot",
     ),
-    ProbesReading((Probe("acme-main:5678", True, True, "2.40.7", 1, 2, 0),)),
+    ProbesReading(
+        (
+            Probe(
+                "acme-main:5678",
+                True,
+                True,
+                "2.40.7",
+                1,
+                2,
+                0,
+                0.02,
+                0.3,
+                "main",
+                0.004,
+                False,
+                1.0,
+                2 * 10**8,
+                4 * 10**8,
+                0.25,
+            ),
+        )
+    ),
     PoolerReading("transaction", 20, 5, 1, 4, 2, 0.25),
 )
 

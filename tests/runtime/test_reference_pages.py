@@ -37,6 +37,7 @@ def test_every_setting_is_listed_with_its_default(section, variables):
     assert_section_current(DOCS / "settings.md", section, table(["Variable", "Default", "Meaning"], rows))
 
 
+@pytest.mark.generated
 def test_every_metric_is_listed():
     def row(metric):
         return (

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from flask import Blueprint, render_template
 
+from n8n_vitals.model.readings.connections import ProbesReading
 from n8n_vitals.model.readings.executions import ExecutionsReading
 from n8n_vitals.model.readings.queue import CALLER_WAITING, QueueReading, RedisReading
 from n8n_vitals.model.report import SlotAccount
@@ -13,11 +14,14 @@ from n8n_vitals_dashboard.charts import Chart, Line, Plotter
 from n8n_vitals_dashboard.context import look
 from n8n_vitals_dashboard.pages.job_path import STAGES
 from n8n_vitals_dashboard.pages.totals import workflow_names
+from n8n_vitals_dashboard.paging import page_of
 
 routes = Blueprint("queue", __name__)
 
 ROWS_SHOWN = 8
 """No more than the collector reads from the old end of the queue: its other jobs are the newest."""
+
+PROCESSES_SHOWN = 20
 
 CONCERNS = {*STAGES["queue"], *STAGES["workers"], *STAGES["downstream"], "main_down"} - {"risky_settings"}
 
@@ -26,6 +30,7 @@ CONCERNS = {*STAGES["queue"], *STAGES["workers"], *STAGES["downstream"], "main_d
 def page() -> str:
     moment = look()
     snapshot, queues = moment.snapshot, moment.snapshot.reading(QueueReading)
+    probes = snapshot.reading(ProbesReading)
     plotter = Plotter(
         moment,
         *(
@@ -47,6 +52,7 @@ def page() -> str:
         accounts={account.queue: slot_sum(account) for account in moment.report.slot_accounts},
         caller_waiting=CALLER_WAITING,
         redis=snapshot.reading(RedisReading),
+        processes=page_of(probes.probes if probes else (), "processes_page", PROCESSES_SHOWN),
         names=workflow_names(snapshot),
         waiting=longest_waiting(snapshot),
         running=longest_running(snapshot),

@@ -1,6 +1,7 @@
 """Turns samples into a report. It does no I/O, so a recording can be judged as the live system was."""
 
 import logging
+from dataclasses import replace
 
 from n8n_vitals.diagnosis import learning
 from n8n_vitals.diagnosis.context import DiagnosisContext
@@ -28,6 +29,7 @@ class Analyst:
 
     def observe(self, sample: Sample) -> None:
         self.window.add(sample)
+        self._memory.processes.observe(sample, self.window)
         self._unlearned.append(sample)
 
     def tick(self, now: float) -> Report:
@@ -35,7 +37,7 @@ class Analyst:
         self._unlearned = []
         learning.learn(context, samples)
         report, self._memory.state = diagnose(context)
-        return report
+        return replace(report, restarts=self._memory.processes.restarts.take_new_restarts())
 
     def memory(self) -> str:
         """What a later Analyst needs to carry on: baselines, open findings and the scaling signal."""

@@ -58,7 +58,8 @@ def _follows_from(context: DiagnosisContext, effect: Track, cause: Track) -> boo
         return False  # Waiting for a connection slows no node that computes.
     if theirs.id == "idle_in_transaction" and cause.detection.weight:  # The leak is what crowds the server.
         return ours.id in POOLS | {"server_connections_exhausted", "connection_budget_exceeded"}
-    if ours.id not in FINDINGS[theirs.id].explains:
+    explains = cause.detection.explains
+    if ours.id not in (FINDINGS[theirs.id].explains if explains is None else explains):
         return False
     if theirs.id == "slots_hung":
         return ours.confidence != "high" or ours.subject.get("host") == theirs.subject.get("host")

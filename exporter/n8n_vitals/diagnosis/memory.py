@@ -8,12 +8,14 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from n8n_vitals.diagnosis.baselines import UNSEEN_RUNS, Baselines
+from n8n_vitals.diagnosis.evidence.processes import ProcessLogs
 from n8n_vitals.diagnosis.state import State
 from n8n_vitals.diagnosis.stats import FLOOR_SECONDS
 
 
 @dataclass(slots=True)
 class Memory:
+    processes: ProcessLogs = field(default_factory=ProcessLogs)
     baselines: Baselines = field(default_factory=Baselines)
     state: State = field(default_factory=State)
 

@@ -20,6 +20,8 @@ class Detection:
     """How long it stays open after the check last saw it."""
     last_bad_at: float | None = None
     """Where a finding waits for good runs before it closes: when its trouble was last seen."""
+    explains: tuple[str, ...] | None = None
+    """Where this case has fewer consequences than others of its id."""
 
 
 @dataclass(frozen=True, slots=True)

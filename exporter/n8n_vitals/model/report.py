@@ -232,6 +232,8 @@ class Report:
     workflows: tuple[WorkflowLoad, ...] = ()
     growth: Growth | None = None
     pruning_lag_seconds: float | None = None
+    restarts: dict[str, int] = field(default_factory=dict)
+    """By role: the processes that have come back after a stop since the previous report."""
     slot_accounts: tuple[SlotAccount, ...] = ()
     recovered_at: dict[str, float] = field(default_factory=dict)
     """By key, for the findings that closed in this tick: when their trouble is estimated to have ended."""

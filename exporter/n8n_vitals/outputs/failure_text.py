@@ -5,6 +5,7 @@ from n8n_vitals.model.run_log import Cause
 
 ERROR_CATEGORIES = {
     "node": "Error in the node",
+    "execution_not_found": "The worker did not find the execution in its database",
     "stalled": "The job lost its worker",
     "enqueue": "The execution could not be queued",
     "pool_timeout": "n8n's connection pool timed out",

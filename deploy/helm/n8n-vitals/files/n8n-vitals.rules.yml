@@ -260,6 +260,34 @@ groups:
         labels: {severity: critical, kind: cause}
         annotations: *N8nWorkersSaturated
 
+      - alert: N8nFleetMismatch
+        expr: n8n_vitals:finding_severity:max{finding="fleet_mismatch"} >= 2
+        for: 2m
+        labels: {severity: warning}
+        annotations: &N8nFleetMismatch
+          summary: An n8n process has settings that do not match the others
+          description: *finding
+          runbook_url: *runbook
+          dashboard_url: *dashboard
+      - alert: N8nFleetMismatch
+        expr: n8n_vitals:finding_severity:max{finding="fleet_mismatch"} == 3
+        labels: {severity: critical}
+        annotations: *N8nFleetMismatch
+
+      - alert: N8nProcessUnstable
+        expr: n8n_vitals:finding_severity:max{finding=~"process_restarting|memory_at_risk"} >= 2
+        for: 2m
+        labels: {severity: warning}
+        annotations: &N8nProcessUnstable
+          summary: An n8n process keeps restarting or is running out of memory
+          description: *finding
+          runbook_url: *runbook
+          dashboard_url: *dashboard
+      - alert: N8nProcessUnstable
+        expr: n8n_vitals:finding_severity:max{finding=~"process_restarting|memory_at_risk"} == 3
+        labels: {severity: critical}
+        annotations: *N8nProcessUnstable
+
       - alert: N8nMainNotWorking
         expr: n8n_vitals:finding_severity:max{finding=~"main_down|waits_overdue"} >= 2
         for: 2m

@@ -165,6 +165,7 @@ STOPPED = _starts("The execution was cancelled (manually|because the system)", "
 
 # n8n's and Bull's.
 FROM_N8N: Table[ErrorCategory] = (
+    ("execution_not_found", _any("Worker failed to find data for execution")),
     ("stalled", _any("failed to be processed too many times", "job stalled more than")),
     ("encryption_key", _any("Credentials could not be decrypted")),
     ("out_of_memory", _any("possible out-of-memory issue", "^Execution stopped at this node")),

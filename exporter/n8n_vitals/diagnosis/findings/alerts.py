@@ -33,6 +33,8 @@ DOWNSTREAM_TROUBLE = Alert(
 )
 WORKERS_SATURATED = Alert("N8nWorkersSaturated", "n8n's workers have no slot to spare", explains_backlog=True)
 MAIN_NOT_WORKING = Alert("N8nMainNotWorking", "n8n's main is not doing its work")
+PROCESS_UNSTABLE = Alert("N8nProcessUnstable", "An n8n process keeps restarting or is running out of memory")
+FLEET_MISMATCH = Alert("N8nFleetMismatch", "An n8n process has settings that do not match the others")
 # A loss is over in a moment, and still needs a person.
 EXECUTIONS_LOST = Alert("N8nExecutionsLost", "n8n is losing executions", warns_after_minutes=0)
 WORKFLOW_TROUBLE = Alert("N8nWorkflowTrouble", "An n8n workflow is failing, silent or fanning out")

@@ -1,4 +1,4 @@
-"""Transactions are left open."""
+"""A client that begins transactions and does not end them, which holds connections, locks and vacuum."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -18,6 +18,7 @@ from n8n_vitals.diagnosis.findings.lock_contention import (
 )
 from n8n_vitals.diagnosis.findings.server_connections_exhausted import NEAR, is_full
 from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.model.readings.connections import Session, SessionsReading
 from n8n_vitals.model.report import Evidence, Finding
 from n8n_vitals.model.units import counted, duration
 
@@ -57,44 +58,62 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
     if owner not in owned:
         held, oldest = 1, owner.state_seconds or 0.0
     blocks = fills and is_full(context)
-    finding = Finding(
+    finding = _finding(reading, owner, held, oldest, len(vacuum), age, blocks)
+    # On a crowded server it is suspected early, which keeps the crowding from being named as the cause.
+    confirm = 0.0 if oldest >= age else age
+    yield Detection(finding, "database" if blocks else None, float(fills), confirm)
+
+
+def _finding(
+    reading: SessionsReading,
+    owner: Session,
+    held: int,
+    oldest: float,
+    holding_vacuum: int,
+    age: float,
+    blocks: bool,
+) -> Finding:
+    return Finding(
         id="idle_in_transaction",
         severity="critical" if blocks else "warning",
         summary=f"{who(owner)} has left {counted(held, 'transaction')} open, "
         f"the oldest for {duration(oldest)}",
         subject=client_subject(owner),
         evidence=present(
-            Evidence(f"{counted(held, 'session')} idle in a transaction", "idle_in_transaction", held),
+            Evidence(
+                f"{counted(held, 'session is', 'sessions are')} idle in a transaction",
+                "idle_in_transaction",
+                held,
+            ),
             Evidence(
                 f"The oldest has done nothing for {duration(oldest)}", "oldest_seconds", oldest, "seconds"
             ),
             room_evidence(reading),
-            Evidence("Vacuum cannot remove rows newer than its snapshot", "holding_vacuum", len(vacuum))
-            if vacuum
+            Evidence(
+                "Vacuum cannot remove rows that were deleted since it began", "holding_vacuum", holding_vacuum
+            )
+            if holding_vacuum
             else None,
         ),
         do=(
-            f"End the open transactions of {who(owner)}, then mend the code that leaves them open.",
+            f"End the open transactions of {who(owner)}, then fix the code that leaves them open.",
             "Set idle_in_transaction_session_timeout for that role, so that a leak ends by itself.",
         ),
-        avoid=("This is a leak, not a lack of capacity: a larger pool or max_connections only delays it.",),
+        avoid=("Do not raise the pool size or max_connections. This is a leak, and it fills any limit.",),
         commands=(
             f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {sessions_of(owner)} "
             f"AND state LIKE 'idle in transaction%' AND state_change < now() - interval '{age:.0f} seconds';",
             f"ALTER ROLE {identifier(owner.user)} SET idle_in_transaction_session_timeout = '60s';",
         ),
     )
-    # On a crowded server it is suspected early, which keeps the crowding from being named as the cause.
-    confirm = 0.0 if oldest >= age else age
-    yield Detection(finding, "database" if blocks else None, float(fills), confirm)
 
 
 FINDING = FindingType(
     id="idle_in_transaction",
     title="Transactions are left open",
     stage="database",
-    when="Three transactions have been idle for 60 s, or one that holds back vacuum. On a crowded "
-    "server, 15 s.",
+    when="Three transactions have been idle for 60 s, or one has and holds back vacuum. When the server "
+    "is nearly out of connections, 15 s is enough.",
     detect=detect,
     alert=alerts.DATABASE_LOCK_OR_LEAK,
     bottleneck="`database`, if it fills the server",

@@ -1,4 +1,4 @@
-"""n8n waits on a database lock."""
+"""n8n's sessions wait for a lock, and the session at the head of the chain that holds it."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ from n8n_vitals.model.units import counted, duration
 WAIT_SECONDS = 1.5
 """n8n's own sessions queue for the same rows all the time, for milliseconds."""
 
-NOT_A_POOL = "A larger pool or more workers only adds sessions to the line behind the lock."
+NOT_A_POOL = "Do not raise the pool size or add workers. The new sessions would wait for the same lock."
 
 LIST_BLOCKERS = (
     "SELECT pid, usename, application_name, client_addr, state, now() - xact_start AS open_for FROM "
@@ -63,6 +63,10 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
         else:
             need_states(context)
         return
+    yield Detection(_finding(reading, waiters), lever="database", confirm_seconds=4)
+
+
+def _finding(reading: SessionsReading, waiters: list[Session]) -> Finding:
     longest = max(waiter.state_seconds or 0.0 for waiter in waiters)
     pid = _root_blocker(reading, waiters)
     blocker = next((session for session in reading.notable if session.pid == pid), None)
@@ -75,14 +79,14 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
         if pid
         else "SELECT gid, owner, prepared FROM pg_prepared_xacts;"
     )
-    finding = Finding(
+    return Finding(
         id="lock_contention",
         severity="critical" if longest >= 5 and count > 1 else "warning",
         summary=f"n8n is waiting for a lock{where} held by {holder}",
         subject=client_subject(blocker) if blocker else {},
         evidence=present(
             Evidence(
-                f"{counted(count, 'session')} of n8n {'waits' if count == 1 else 'wait'} on a lock, the "
+                f"{counted(count, 'session')} of n8n {'waits' if count == 1 else 'wait'} for a lock, the "
                 f"longest for {duration(longest)}",
                 "lock_wait_seconds",
                 longest,
@@ -95,17 +99,16 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
             f"Have {holder} commit or roll back" + (f", or end its session, pid {pid}." if pid else "."),
             "Ending a session rolls back its work: if it is a migration or a restore, ask its owner first.",
         ),
-        avoid=(NOT_A_POOL, "Restarting n8n does not release another session's lock."),
+        avoid=(NOT_A_POOL, "Do not restart n8n. That does not release another session's lock."),
         commands=(LIST_BLOCKERS, end),
     )
-    yield Detection(finding, lever="database", confirm_seconds=4)
 
 
 def _describe(blocker: Session) -> Evidence:
     doing = blocker.state + (f" ({blocker.verb})" if blocker.verb else "")
     age = blocker.transaction_seconds
-    text = f"The blocker, pid {blocker.pid}, is {doing}" + (
-        f"; its transaction is {duration(age)} old" if age else ""
+    text = f"The session that holds it, pid {blocker.pid}, is {doing}" + (
+        f", and its transaction is {duration(age)} old" if age else ""
     )
     return Evidence(text, "blocker_transaction_seconds", age, "seconds")
 
@@ -125,7 +128,9 @@ def _locked_out(reading: SessionsReading) -> Detection:
         id="lock_contention",
         confidence="medium",
         summary="One of n8n's tables is locked against all access",
-        evidence=(Evidence("The monitor's own reads ran into a lock twice in a row", "locked_reads", 2),),
+        evidence=(
+            Evidence("n8n-vitals' own queries were blocked by a lock twice in a row", "locked_reads", 2),
+        ),
         do=("Find the session that holds the lock, and have it commit or roll back.",),
         avoid=(NOT_A_POOL,),
         commands=(
@@ -141,7 +146,7 @@ FINDING = FindingType(
     id="lock_contention",
     title="n8n waits on a database lock",
     stage="database",
-    when="Sessions of n8n have waited 1.5 s on a lock, in two samples.",
+    when="In two samples in a row, sessions of n8n had waited at least 1.5 s for a lock.",
     detect=detect,
     alert=alerts.DATABASE_LOCK_OR_LEAK,
     bottleneck="`database`",

@@ -1,4 +1,4 @@
-"""n8n has lost its database."""
+"""PostgreSQL works, but an n8n process has no session in it, or only sessions that do nothing."""
 
 import math
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ from n8n_vitals.diagnosis.findings.base import (
 from n8n_vitals.diagnosis.findings.pool_exhausted import unready_evidence
 from n8n_vitals.diagnosis.state import Detection
 from n8n_vitals.diagnosis.stats import ratio
-from n8n_vitals.model.readings.connections import SessionsReading
+from n8n_vitals.model.readings.connections import Client, SessionsReading
 from n8n_vitals.model.readings.executions import ExecutionsReading
 from n8n_vitals.model.report import Evidence, Finding
 from n8n_vitals.model.units import duration, rate
@@ -40,14 +40,14 @@ def _arrivals_stopped(context: DiagnosisContext) -> Evidence | None:
     usual = ratio(sum(r.created for r in earlier), sum(r.elapsed_seconds for r in earlier))
     if seconds < 10 or usual * seconds < 10:
         return None
-    text = f"No execution has been created for {duration(seconds)}, against {rate(usual)} before"
+    text = f"No execution has been created for {duration(seconds)}. Before that, the rate was {rate(usual)}"
     return Evidence(text, "no_arrivals_seconds", seconds, "seconds")
 
 
 def detect(context: DiagnosisContext) -> Iterator[Detection]:
     reading = need_states(context)
     if is_pooled(context):
-        raise CannotJudge("Behind a pooler, sessions do not show n8n's processes")
+        raise CannotJudge("Behind PgBouncer, PostgreSQL's sessions do not show n8n's processes")
     processes = sum(need(context.processes, "n8n's processes cannot be counted").values())
     if context.fleet and context.fleet.mains is None:
         processes -= 1
@@ -73,28 +73,36 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
         return
     here = {identity(client) for client in n8n_clients(reading)}
     gone = [c for before in reversed(earlier) for c in lively_clients(before) if identity(c) not in here]
-    client = next(iter(quiet + gone), None)
+    finding = _finding(context, next(iter(quiet + gone), None), bool(quiet), missing, processes, bool(lively))
+    yield Detection(finding, lever="database", confirm_seconds=9 if quiet else 18, linger_seconds=5)
+
+
+def _finding(
+    context: DiagnosisContext, client: Client | None, quiet: bool, missing: int, processes: int, lively: bool
+) -> Finding:
+    """`quiet` says that the client still has sessions, and `lively` that other processes use theirs."""
+    was_open = context.open_finding("n8n_disconnected")
     some = "n8n" if not lively else f"{missing} of n8n's {processes} processes"
     have = "has" if missing == 1 or not lively else "have"
     evidence = (
         Evidence(
             f"The sessions of {who(client)} have done nothing for "
             f"{duration(client.quiet_seconds or QUIET_SECONDS)}, "
-            "though n8n pings every 2 s",
+            "although a working n8n sends a query every 2 s",
             "quiet_seconds",
             client.quiet_seconds,
             "seconds",
         )
         if client and quiet
         else Evidence(
-            f"{some} {have} no session, though PostgreSQL accepts them"
-            + (f"; the last to go were those of {who(client)}" if client else ""),
+            f"{some} {have} no session, although PostgreSQL accepts new ones"
+            + (f". The last sessions to end were those of {who(client)}" if client else ""),
             "missing_processes",
             missing,
         )
     )
     unready, stopped = unready_evidence(context), _arrivals_stopped(context)
-    finding = Finding(
+    return Finding(
         id="n8n_disconnected",
         severity="critical" if not lively or unready or stopped else "warning",
         confidence="high" if unready or not lively else "medium",
@@ -103,19 +111,18 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
         evidence=present(evidence, unready, stopped),
         do=(
             "Check the network path and the password from that process to PostgreSQL, then restart it.",
-            "Point its health check at /healthz/readiness: /healthz stays 200 without a database.",
+            "Point its health check at /healthz/readiness, because /healthz answers 200 without a database.",
         ),
-        avoid=("A larger pool does not help a process that cannot use the connections it has.",),
+        avoid=("Do not raise the pool size. The process cannot use the connections that it has.",),
         confirm=() if context.probes else ("Set VITALS_N8N_URLS to see which process is not ready.",),
     )
-    yield Detection(finding, lever="database", confirm_seconds=9 if quiet else 18, linger_seconds=5)
 
 
 FINDING = FindingType(
     id="n8n_disconnected",
     title="n8n has lost its database",
     stage="database",
-    when="PostgreSQL is fine, but a process has had no session, or only silent ones, for 20 s.",
+    when="PostgreSQL is fine, but a process has had no session, or only ones that do nothing, for 20 s.",
     detect=detect,
     alert=alerts.DATABASE_DISCONNECTED,
     bottleneck="`database`",

@@ -1,8 +1,9 @@
-"""No worker is connected."""
+"""A queue that no worker listens to, so that its jobs cannot start."""
 
 from collections.abc import Iterator
 
 from n8n_vitals.diagnosis.context import DiagnosisContext, key_of
+from n8n_vitals.diagnosis.evidence.backlog import Backlog
 from n8n_vitals.diagnosis.findings import alerts
 from n8n_vitals.diagnosis.findings.base import NO_PROGRESS, FindingType, need, need_queues, waiting_evidence
 from n8n_vitals.diagnosis.state import Detection
@@ -22,29 +23,33 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
         recent = backlog.rates_over(4)
         if recent and recent.departed and context.consumers[backlog.name].live and queue.active:
             continue  # Jobs are still finishing, so something consumes that we cannot count.
-        usual = context.state.usual_workers.get(backlog.name)
-        finding = Finding(
-            id="no_workers",
-            key=key_of("no_workers", backlog),
-            severity="critical",
-            summary="No worker is connected, so nothing in the queue will run",
-            subject={"queue": backlog.name},
-            evidence=(
-                Evidence(
-                    f"No worker listens on the queue{f'; there were {usual}' if usual else ''}", "workers", 0
-                ),
-                waiting_evidence(backlog),
-            ),
-            do=(
-                f"Start {counted(usual or 1, 'worker')} with the command n8n worker.",
-                "If they are meant to be running, read their logs for a restart loop: a wrong Redis or "
-                "database setting, a wrong encryption key, or too little memory.",
-            ),
-            avoid=("Restarting main or flushing Redis starts no job, and flushing loses the waiting ones.",),
-            commands=("n8n worker",),
-        )
         # Workers that lose their Redis connection are back within 3 s.
-        yield Detection(finding, lever="no_consumer", confirm_seconds=8, linger_seconds=4)
+        yield Detection(_finding(context, backlog), lever="no_consumer", confirm_seconds=8, linger_seconds=4)
+
+
+def _finding(context: DiagnosisContext, backlog: Backlog) -> Finding:
+    usual = context.state.usual_workers.get(backlog.name)
+    before = f", where {counted(usual, 'worker was', 'workers were')} before" if usual else ""
+    return Finding(
+        id="no_workers",
+        key=key_of("no_workers", backlog),
+        severity="critical",
+        summary="No worker is connected, so nothing in the queue will run",
+        subject={"queue": backlog.name},
+        evidence=(
+            Evidence(f"No worker is subscribed to the queue{before}", "workers", 0),
+            waiting_evidence(backlog),
+        ),
+        do=(
+            f"Start {counted(usual or 1, 'worker')} with the command n8n worker.",
+            "If they should be running, read their logs to see why they exit. The usual causes are a wrong "
+            "Redis or database setting, an N8N_ENCRYPTION_KEY that is not main's, and too little memory.",
+        ),
+        avoid=(
+            "Do not restart main or flush Redis. Neither starts a job, and a flush loses the waiting ones.",
+        ),
+        commands=("n8n worker",),
+    )
 
 
 FINDING = FindingType(

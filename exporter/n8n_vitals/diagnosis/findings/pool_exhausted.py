@@ -1,4 +1,4 @@
-"""n8n's connection pool is exhausted."""
+"""An n8n process whose queries wait for its own pool, although PostgreSQL has connections to spare."""
 
 from collections.abc import Iterator
 
@@ -14,11 +14,12 @@ from n8n_vitals.diagnosis.evidence.connections import (
 from n8n_vitals.diagnosis.findings import alerts
 from n8n_vitals.diagnosis.findings.backlog_growing import database_time
 from n8n_vitals.diagnosis.findings.base import NO_PROGRESS, CannotJudge, FindingType, need_sessions, present
+from n8n_vitals.diagnosis.findings.main_unresponsive import slow_mains
 from n8n_vitals.diagnosis.findings.worker_cpu_bound import computes_hard
 from n8n_vitals.diagnosis.state import Detection
 from n8n_vitals.model.readings.connections import Client, ProbesReading
 from n8n_vitals.model.report import Confidence, Evidence, Finding
-from n8n_vitals.model.units import counted, duration, percent
+from n8n_vitals.model.units import counted, duration
 
 LAG_SECONDS = 1.5
 """Healthy, a job follows its row within milliseconds, or 0.7 s over a slow link."""
@@ -43,7 +44,9 @@ def unready_evidence(context: DiagnosisContext) -> Evidence | None:
     if not unready:
         return None
     return Evidence(
-        f"{', '.join(unready)} is alive but not ready, so it answers 503", "not_ready", len(unready)
+        f"{', '.join(unready)} is running but not ready, so it answers calls with HTTP 503",
+        "not_ready",
+        len(unready),
     )
 
 
@@ -55,7 +58,7 @@ def _is_event_loop(use: PoolUse | None) -> bool:
 def detect(context: DiagnosisContext) -> Iterator[Detection]:
     reading = need_sessions(context)
     if is_pooled(context) and context.probes is None and context.pooler is None:
-        raise CannotJudge("Behind a pooler this needs VITALS_N8N_URLS or VITALS_PGBOUNCER_URL")
+        raise CannotJudge("Behind PgBouncer, this check needs VITALS_N8N_URLS or VITALS_PGBOUNCER_URL")
     if any(client.lock_waits for client in n8n_clients(reading)) and any(
         session.blocked_by and (session.state_seconds or 0) > 0.5 for session in reading.notable
     ):
@@ -70,6 +73,8 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
     shared = busiest is None or busiest.size is None
 
     confidence: Confidence
+    if slow_mains(context) and not (saturated and busiest and busiest.evenly_delayed):
+        return  # Its queries wait for its event loop, which `main_down` reports.
     if gauges or (saturated and (lagging or unready or timeouts)):
         confidence = "high"
     elif computes_hard(context):
@@ -86,34 +91,40 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
     else:
         return
 
-    limit, size = tightest_limit(reading), context.pool_size.value
-    client = busiest.client if busiest else None
+    evidence = present(
+        gauges,
+        _lag_evidence(lag) if lag and lagging else None,
+        _busy_evidence(busiest) if busiest and saturated else None,
+        unready,
+        slots if saturated else None,
+        _timeouts_evidence(timeouts) if timeouts else None,
+    )
     refusing = bool(unready or timeouts or (lag or 0) >= 3)
-    finding = Finding(
+    finding = _finding(context, busiest, evidence, confidence, refusing)
+    yield Detection(finding, "database", confirm_seconds=14 if confidence == "low" else 4, linger_seconds=25)
+
+
+def _finding(
+    context: DiagnosisContext,
+    busiest: PoolUse | None,
+    evidence: tuple[Evidence, ...],
+    confidence: Confidence,
+    refusing: bool,
+) -> Finding:
+    limit, size = tightest_limit(need_sessions(context)), context.pool_size.value
+    client = busiest.client if busiest else None
+    process = _process(client, shared=busiest is None or busiest.size is None)
+    return Finding(
         id="pool_exhausted",
         severity="critical" if refusing else "warning",
         confidence=confidence,
-        summary=f"{_process(client, shared)} uses its whole pool of {size} while PostgreSQL has room",
+        summary=f"{process} uses all {size} connections of its pool, while PostgreSQL has free ones",
         subject=client_subject(client) if client else {},
         evidence=present(
-            gauges,
+            *evidence,
             Evidence(
-                f"An execution waits {duration(lag)} between being created and being queued",
-                "enqueue_lag_seconds",
-                lag,
-                "seconds",
-            )
-            if lag and lagging
-            else None,
-            _busy_evidence(busiest) if busiest and saturated else None,
-            unready,
-            slots if saturated else None,
-            Evidence(f"{counted(timeouts, 'run')} timed out waiting for the pool", "pool_timeouts", timeouts)
-            if timeouts
-            else None,
-            Evidence(
-                f"Only {limit.used} of {limit.usable} usable connections are taken, and nothing waits on "
-                "a lock",
+                f"Only {limit.used} of PostgreSQL's {limit.usable} usable connections are in use, and no "
+                "query waits for a lock",
                 "connections",
                 limit.used,
             )
@@ -121,13 +132,20 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
             else None,
         ),
         do=_pool_advice(context, busiest),
-        avoid=(
-            "More workers do not help a process that waits for its own pool, and they use up the budget.",
-        ),
+        avoid=("Do not add workers. They do not help a process that waits for its own pool.",),
         commands=(f"DB_POSTGRESDB_POOL_SIZE={wanted}",) if (wanted := _wanted_pool(context)) > size else (),
         confirm=() if confidence == "high" else _pool_checks(context),
     )
-    yield Detection(finding, "database", confirm_seconds=14 if confidence == "low" else 4, linger_seconds=25)
+
+
+def _lag_evidence(seconds: float) -> Evidence:
+    text = f"An execution waits {duration(seconds)} between being created and being queued"
+    return Evidence(text, "enqueue_lag_seconds", seconds, "seconds")
+
+
+def _timeouts_evidence(timeouts: int) -> Evidence:
+    text = f"{counted(timeouts, 'execution')} timed out while waiting for a connection from the pool"
+    return Evidence(text, "pool_timeouts", timeouts)
 
 
 def _process(client: Client | None, shared: bool) -> str:
@@ -139,8 +157,8 @@ def _process(client: Client | None, shared: bool) -> str:
 
 def _busy_evidence(use: PoolUse) -> Evidence:
     text = (
-        f"In {percent(use.busy_ratio or 0)} of {use.looks} looks, none of its {use.client.sessions} "
-        "connections had been free for longer than a round trip"
+        f"All {use.client.sessions} of its connections were in use in "
+        f"{round((use.busy_ratio or 0) * use.looks)} of the last {use.looks} samples"
     )
     return Evidence(text, "pool_busy_ratio", use.busy_ratio, "ratio")
 
@@ -156,18 +174,20 @@ def _wanted_pool(context: DiagnosisContext) -> int:
 def _pool_advice(context: DiagnosisContext, use: PoolUse | None) -> tuple[str, ...]:
     size, wanted, budget = context.pool_size.value, _wanted_pool(context), context.budget
     if wanted <= size:
-        first = "The server has no room for a larger pool: raise max_connections or add PgBouncer first."
+        first = "PostgreSQL has too few free connections for a larger pool. Raise max_connections first."
     else:
         first = f"Set DB_POSTGRESDB_POOL_SIZE={wanted} (it is {size}) and restart n8n."
         if budget and not budget.pooler_size:
             count = sum(budget.processes.values())
             needed = count * wanted + budget.others + budget.headroom
             processes = counted(count, "process", "processes")
-            first += f" With {processes} that needs {needed} of {budget.limit} connections."
+            first += (
+                f" With {processes}, that needs {needed} of the {budget.limit} connections that are allowed."
+            )
     trip = use.round_trip_seconds if use else None
     return present(
         first,
-        f"It takes about {duration(trip)} from one statement to the next, and each execution makes dozens. "
+        f"About {duration(trip)} pass between two of its SQL statements, and each execution sends dozens. "
         "Either the database is far away or the process is short of CPU: check both."
         if trip and trip >= 0.01
         else None,
@@ -193,11 +213,11 @@ FINDING = FindingType(
     id="pool_exhausted",
     title="n8n's connection pool is exhausted",
     stage="database",
-    when="A process never leaves a connection free, or its executions take 1.5 s to be queued, or its "
-    "gauges show a line.",
+    when="A process never leaves a connection free, or its executions take 1.5 s to be queued, or n8n's "
+    "metrics show requests waiting for a connection.",
     detect=detect,
     alert=alerts.POOL_EXHAUSTED,
     bottleneck="`database`",
-    avoid="Do not add workers first, and do not raise the pool size past the connection budget.",
+    avoid="Do not add workers first, and do not raise the pool size beyond what PostgreSQL allows.",
     explains=NO_PROGRESS - {"downstream_slow"} | {"enqueue_failing"},
 )

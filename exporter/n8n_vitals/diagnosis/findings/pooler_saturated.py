@@ -1,4 +1,4 @@
-"""PgBouncer is saturated."""
+"""n8n's queries wait in PgBouncer, because every server connection of its pool is in use."""
 
 from collections.abc import Iterator
 from statistics import median
@@ -29,40 +29,48 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
     clients = median(reading.clients_waiting for reading in waiting)
     if longest < 0.05 and clients < 2:
         return
+    most = max(reading.clients_waiting for reading in waiting)
+    yield Detection(_finding(context, pooler, clients, most, longest), lever="database")
+
+
+def _finding(
+    context: DiagnosisContext, pooler: PoolerReading, clients: float, most: int, longest: float
+) -> Finding:
     size = pooler.pool_size or pooler.servers_active + pooler.servers_idle
     room = context.budget.limit - context.budget.others - context.budget.headroom if context.budget else None
-    wanted = max(2 * size, size + max(reading.clients_waiting for reading in waiting))
+    wanted = max(2 * size, size + most)
     wanted = wanted if room is None else min(wanted, room)
-    finding = Finding(
+    return Finding(
         id="pooler_saturated",
         severity="critical" if longest >= 3 else "warning",
-        summary=f"n8n's queries are waiting in PgBouncer, whose pool of {size} is full",
+        summary=f"n8n's queries are waiting in PgBouncer, where all {size} server connections are in use",
         evidence=(
             Evidence(
-                f"{counted(clients, 'client')} waiting for a server connection", "clients_waiting", clients
+                f"{counted(clients, 'client is', 'clients are')} waiting for a server connection",
+                "clients_waiting",
+                clients,
             ),
             Evidence(f"The longest wait was {duration(longest)}", "max_wait_seconds", longest, "seconds"),
         ),
         do=present(
             f"Raise PgBouncer's pool size from {size} to {wanted} and reload it"
-            + (f"; PostgreSQL has room for {room}." if room else ".")
+            + (f". PostgreSQL can give it up to {room} connections." if room else ".")
             if wanted > size
-            else "PostgreSQL has no room for a larger pool in PgBouncer: raise max_connections first.",
-            "In session mode each of n8n's connections keeps a server connection, busy or not."
+            else "PostgreSQL has too few free connections for a larger pool. Raise max_connections first.",
+            "In session mode, each of n8n's connections keeps a server connection even while it is idle."
             if pooler.mode == "session"
             else None,
         ),
-        avoid=("A larger DB_POSTGRESDB_POOL_SIZE or more workers only lengthen the line in PgBouncer.",),
+        avoid=("Do not raise DB_POSTGRESDB_POOL_SIZE or add workers. More queries would wait in PgBouncer.",),
         commands=(f"default_pool_size = {wanted}",) if wanted > size else (),
     )
-    yield Detection(finding, lever="database")
 
 
 FINDING = FindingType(
     id="pooler_saturated",
     title="PgBouncer is saturated",
     stage="database",
-    when="Clients keep waiting in PgBouncer.",
+    when="n8n's clients waited in PgBouncer in most samples of the last 20 s.",
     detect=detect,
     alert=alerts.POOL_EXHAUSTED,
     bottleneck="`database`",

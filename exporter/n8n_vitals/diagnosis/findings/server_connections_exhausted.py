@@ -1,6 +1,7 @@
-"""PostgreSQL is out of connections."""
+"""A limit on connections that is reached or nearly so, and the client that holds most of them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from n8n_vitals.diagnosis.advice import client_subject, identifier, sessions_of, who
 from n8n_vitals.diagnosis.context import DiagnosisContext
@@ -20,11 +21,17 @@ from n8n_vitals.model.units import counted
 
 NEAR = 0.85
 
-WORSE = "A larger DB_POSTGRESDB_POOL_SIZE or more workers ask for yet more connections, and make it worse."
+WORSE = "Do not raise DB_POSTGRESDB_POOL_SIZE or add workers. Both ask for even more connections."
 
 LIST_HOLDERS = (
     "SELECT usename, application_name, client_addr, state, count(*) FROM pg_stat_activity "
     "WHERE backend_type = 'client backend' GROUP BY 1, 2, 3, 4 ORDER BY 5 DESC;"
+)
+
+END_ABANDONED = (
+    "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {} AND state = 'idle' "
+    "AND (query LIKE 'UNLISTEN %' AND query NOT LIKE 'UNLISTEN *%' "
+    "OR query LIKE 'DROP TRIGGER IF EXISTS %n8n_trigger%');"
 )
 
 
@@ -49,6 +56,10 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
     if limit.used < near * limit.usable and not _refused(context):
         return
     full = is_full(context)
+    yield Detection(_finding(context, reading, limit, full), "database" if full else None, confirm_seconds=9)
+
+
+def _finding(context: DiagnosisContext, reading: SessionsReading, limit: Limit, full: bool) -> Finding:
     holders = sorted((c for c in reading.clients if _counts(c, limit, reading)), key=lambda c: -c.sessions)
     processes = n8n_clients(reading)
     own = sum(client.sessions for client in holders if client in processes)
@@ -68,8 +79,8 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
         subject=client_subject(top) if top else {},
         evidence=(
             Evidence(
-                f"{limit.used} of the {limit.scope}'s {limit.usable} usable connections are taken, {own} "
-                "by n8n",
+                f"{limit.used} of the {limit.scope}'s {limit.usable} usable connections are in use, {own} of "
+                "them by n8n's own pools",
                 "used_ratio",
                 limit.used / max(1, limit.usable),
                 "ratio",
@@ -80,7 +91,7 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
             *(_shrink_n8n(context, own) if n8n_fills or top is None else _shrink_other(context, top)),
             _raise_limit(limit),
         ),
-        avoid=(WORSE, "A restarted n8n process gives up its connections, and may not get them back."),
+        avoid=(WORSE, "Do not restart n8n now. It gives up its connections, and may not get them back."),
         commands=present(
             LIST_HOLDERS,
             f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {sessions_of(top)} AND state "
@@ -92,7 +103,41 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
             else None,
         ),
     )
-    yield Detection(finding, "database" if full else None, confirm_seconds=9)
+    listeners = [client for client in holders if client.listener]
+    if sum(client.sessions for client in listeners) > max(own, top.sessions - 1 if top else 0):
+        return _blame_triggers(finding, f"{place} {state}", limit, listeners)
+    return finding
+
+
+def _blame_triggers(finding: Finding, state: str, limit: Limit, listeners: list[Client]) -> Finding:
+    held = sum(client.sessions for client in listeners)
+    abandoned = sum(client.sessions for client in listeners if client.listener == "abandoned")
+    top = listeners[0]
+    return replace(
+        finding,
+        reason="trigger_sessions",
+        confidence="high" if abandoned else "medium",
+        summary=f"{state}: {limit.used} of {limit.usable} are in use, and Postgres Trigger nodes hold {held}",
+        subject=client_subject(top),
+        do=present(
+            f"End the {counted(abandoned, 'session')} that n8n left open after a workflow was unpublished or "
+            "tested, with the second command below. No workflow uses them."
+            if abandoned
+            else None,
+            "Restart main once there is room. That closes every trigger's session, and opens again only "
+            "those of the published workflows.",
+            "Each published Postgres Trigger node keeps one session. If there are too many, let one trigger "
+            "start several workflows.",
+        ),
+        avoid=(
+            "Do not end the sessions that are still listening. Their workflows would stop without an error.",
+            "Do not lower Maximum Number of Connections in the credential. It does not apply to triggers.",
+        ),
+        commands=present(LIST_HOLDERS, END_ABANDONED.format(sessions_of(top)) if abandoned else None),
+        confirm=()
+        if abandoned
+        else ("Another program that uses LISTEN looks the same. Check their address.",),
+    )
 
 
 def _counts(client: Client, limit: Limit, reading: SessionsReading) -> bool:
@@ -105,15 +150,19 @@ def _holder(client: Client) -> Evidence:
     states = ", ".join(
         f"{count} {state}" for state, count in sorted(client.states.items(), key=lambda s: -s[1])
     )
+    if client.listener:
+        states = "idle after LISTEN" if client.listener == "listening" else "left open by a stopped trigger"
     return Evidence(
-        f"{who(client)} holds {client.sessions} ({states})", "client_connections", client.sessions
+        f"{who(client)} holds {counted(client.sessions, 'connection')} ({states})",
+        "client_connections",
+        client.sessions,
     )
 
 
 def _shrink_other(context: DiagnosisContext, top: Client) -> list[str]:
     clients = context.sessions.clients if context.sessions else ()
     beside_n8n = top.client_address in {c.client_address for c in clients if c.owner == "n8n"}
-    steps = [f"Close the idle connections of {who(top)}, and cap its pool or its role."]
+    steps = [f"Close the idle connections of {who(top)}, and limit its pool or its role."]
     if beside_n8n and not top.application_name:
         steps.append(
             "They come from an address of n8n's, so they may be a workflow's own Postgres node: lower "
@@ -129,9 +178,9 @@ def _shrink_n8n(context: DiagnosisContext, own: int) -> list[str]:
     pools = budget.needed - budget.others - budget.headroom
     if own > pools:
         return [
-            f"n8n's pools should hold at most {pools}. The rest are a workflow's own Postgres nodes (lower "
-            "Maximum Number of Connections in their credential), another program with n8n's login, or a "
-            "larger pool than this monitor was told of."
+            f"n8n's pools should hold at most {pools}, so find out who holds the rest. It can be Postgres "
+            "nodes in workflows (lower Maximum Number of Connections in their credential), another program "
+            "with n8n's login, or a larger pool than n8n-vitals was told about."
         ]
     return ways_to_fit(budget)
 
@@ -162,10 +211,10 @@ def _turned_away(context: DiagnosisContext) -> Detection:
                 (context.failures("sessions") or context.failures("executions"))[0].message, "refused", 1
             ),
         ),
-        do=("Connect as a superuser, for whom places are reserved, and see who holds the connections.",),
+        do=("Connect as a superuser, who has reserved connections, and see who holds the others.",),
         avoid=(WORSE,),
         commands=(LIST_HOLDERS,),
-        confirm=("If the message names the monitor's own role, only that role is at its limit.",),
+        confirm=("If the message names n8n-vitals' own role, only that role is at its limit.",),
     )
     return Detection(finding, lever="database")
 
@@ -174,10 +223,12 @@ FINDING = FindingType(
     id="server_connections_exhausted",
     title="PostgreSQL is out of connections",
     stage="database",
-    when="The server's, database's or role's limit is 85% used, or we are refused.",
+    when="85% of the connections that the server, the database or n8n's role allows are in use, or "
+    "n8n-vitals is refused a connection.",
     detect=detect,
     alert=alerts.SERVER_CONNECTIONS_EXHAUSTED,
     bottleneck="`database`, when full",
     avoid="Do not raise the pool size or add workers: both ask for more connections.",
     explains=POOLS | {"connection_budget_exceeded"},
+    reasons=("trigger_sessions",),
 )

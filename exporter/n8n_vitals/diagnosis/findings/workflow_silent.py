@@ -1,13 +1,16 @@
-"""A workflow has gone silent."""
+"""A workflow that did not run when its schedule, its deadline or its own past says that it should."""
 
+import math
 from collections.abc import Iterator
 from itertools import pairwise
-from statistics import median
+from statistics import fmean, median
 
 from n8n_vitals.diagnosis.baselines import Rhythm
 from n8n_vitals.diagnosis.context import DiagnosisContext
+from n8n_vitals.diagnosis.evidence.changes import threshold
 from n8n_vitals.diagnosis.findings import alerts
-from n8n_vitals.diagnosis.findings.base import FindingType, need, need_executions
+from n8n_vitals.diagnosis.findings.base import CannotJudge, FindingType, need, need_executions
+from n8n_vitals.diagnosis.findings.missed_schedules import missed_deadlines, missed_schedules
 from n8n_vitals.diagnosis.state import Detection
 from n8n_vitals.model.readings.executions import BackfillReading, Workflow
 from n8n_vitals.model.report import Confidence, Evidence, Finding
@@ -29,7 +32,23 @@ def _usual_hours(rhythm: Rhythm, hours: range) -> tuple[list[int], Confidence] |
     return [hour for hour in weekday if all(rhythm.ran_in(hour - back) for back in days)], "medium"
 
 
-def _silence(workflow: Workflow, rhythm: Rhythm, now: float) -> tuple[float, Confidence] | None:
+def _is_regular(gaps: list[float]) -> bool:
+    """Whether a timer sends the calls. Random ones do not come this evenly ten times in a row."""
+    return len(gaps) >= 10 and gaps[0] >= median(gaps) / 2 - 5 and gaps[-1] <= 1.5 * median(gaps) + 5
+
+
+def _longest_chance_gap(gaps: list[float], workflows: int) -> float:
+    """After n random gaps, the next is over k times their mean with a chance of (1 + k/n)^-n."""
+    gaps = [gap for gap in gaps if gap <= 20 * median(gaps)]  # A longer one is a night or a weekend.
+    if _is_regular(gaps):
+        return gaps[-1]
+    mean = max(1.0, fmean(gaps))
+    return mean * len(gaps) * math.expm1(threshold(7 * 24 * 3600 / mean, workflows) / len(gaps))
+
+
+def _silence(
+    workflow: Workflow, rhythm: Rhythm, now: float, workflows: int
+) -> tuple[float, Confidence] | None:
     """Its usual gap between runs, if the present one is far longer and falls in its working hours."""
     gaps = sorted(later - earlier for earlier, later in pairwise(rhythm.starts_at))
     if len(gaps) < 5:
@@ -46,9 +65,11 @@ def _silence(workflow: Workflow, rhythm: Rhythm, now: float) -> tuple[float, Con
         return gap, "high"  # A schedule's working hours end on the hour or the half hour, and this did not.
     usual = _usual_hours(rhythm, range(max(due_hour, int(now // 3600) - 167), int(now // 3600) + 1))
     if usual is None:
-        regular = gaps[-1] <= 1.5 * gap + 5 and last_at - rhythm.first_hour * 3600 >= 2 * 3600
+        regular = _is_regular(gaps) and last_at - rhythm.first_hour * 3600 >= 2 * 3600
         return (gap, "low") if regular and not workflow.scheduled else None
     hours, confidence = usual
+    if not clockwork and min(now - last_at, 3600 * len(hours)) < _longest_chance_gap(gaps, workflows):
+        return None
     # The hour of its last run and the present one may have been only partly working hours.
     whole = [hour for hour in hours if int(last_at // 3600) < hour < int(now // 3600)]
     around = range(int(last_at // 3600), int(now // 3600) + 2)
@@ -57,54 +78,80 @@ def _silence(workflow: Workflow, rhythm: Rhythm, now: float) -> tuple[float, Con
 
 
 def detect(context: DiagnosisContext) -> Iterator[Detection]:
-    reading = need_executions(context)
+    need_executions(context)
     need(context.workflows or None, "No workflow is known")
     backfill = context.window.last_known(BackfillReading)
     caught_up = context.watched_seconds > 600 or (backfill is not None and backfill.done)
-    need(caught_up or None, "Stored executions are still being read")
-    busy = {entry.workflow_id for entry in reading.open_counts if entry.status != "waiting"}
+    found = [*missed_schedules(context, stored_runs_read=caught_up), *missed_deadlines(context)]
+    if caught_up:
+        found += _unusual_silences(context)
+    if not found:
+        need(caught_up or None, "Stored executions are still being read")
+        if context.memory.processes.schedules.seen.zone_is_wrong:
+            raise CannotJudge(
+                f"Schedules do not fire in the time zone {context.deployment.timezone}, so a missed one is "
+                "reported a day late: give n8n-vitals main's GENERIC_TIMEZONE"
+            )
+    yield from found
+
+
+def _unusual_silences(context: DiagnosisContext) -> Iterator[Detection]:
+    """For the workflows of which only their past says when they should run."""
+    busy = {entry.workflow_id for entry in need_executions(context).open_counts if entry.status != "waiting"}
+    with_deadline = {deadline.workflow for deadline in context.deployment.deadlines}
     for workflow in context.workflows.values():
         baseline = context.baselines.workflows.get(workflow.id)
         if not workflow.active or workflow.id in busy or baseline is None:
             continue
-        if not baseline.rhythm.starts_at or context.now - baseline.rhythm.starts_at[-1] < 40:
+        if workflow.schedules or workflow.id in with_deadline or workflow.name in with_deadline:
             continue
-        silence = _silence(workflow, baseline.rhythm, context.now)
-        if silence is None:
+        starts_at = baseline.rhythm.starts_at
+        if not starts_at or context.now - starts_at[-1] < 40:
             continue
-        seconds = context.now - baseline.rhythm.starts_at[-1]
-        finding = Finding(
-            id="workflow_silent",
-            key=f"workflow_silent:{workflow.id}",
-            confidence=silence[1],
-            summary=f"{workflow.name} is active, but has not run for {duration(seconds)}",
-            subject=context.subject(workflow.id),
-            evidence=(
-                Evidence(
-                    f"Its last {counted(len(baseline.rhythm.starts_at), 'run')} came about every "
-                    f"{duration(silence[0])}",
-                    "usual_gap_seconds",
-                    silence[0],
-                    "seconds",
-                ),
+        if silence := _silence(workflow, baseline.rhythm, context.now, len(context.baselines.workflows)):
+            yield Detection(
+                _finding(context, workflow, starts_at, *silence), confirm_seconds=9, linger_seconds=0
+            )
+
+
+def _finding(
+    context: DiagnosisContext,
+    workflow: Workflow,
+    starts_at: list[float],
+    gap_seconds: float,
+    confidence: Confidence,
+) -> Finding:
+    return Finding(
+        id="workflow_silent",
+        key=f"workflow_silent:{workflow.id}",
+        confidence=confidence,
+        summary=f"{workflow.name} is active, but has not run for {duration(context.now - starts_at[-1])}",
+        subject=context.subject(workflow.id),
+        evidence=(
+            Evidence(
+                f"Before that, its last {counted(len(starts_at), 'run')} started about every "
+                f"{duration(gap_seconds)}",
+                "usual_gap_seconds",
+                gap_seconds,
+                "seconds",
             ),
-            do=(
-                "Check its trigger: read main's log for activation errors, and switch the workflow off "
-                "and on."
-                if workflow.scheduled
-                else "Check that its caller is still sending, and that the webhook's URL still reaches n8n.",
-            ),
-            avoid=("More workers do not help: nothing of it reaches the queue.",),
-        )
-        yield Detection(finding, confirm_seconds=9, linger_seconds=0)
+        ),
+        do=(
+            "Read main's log for an activation error, then unpublish the workflow and publish it again."
+            if workflow.scheduled
+            else "Check that its sender is still sending, and that the webhook's URL still reaches n8n.",
+        ),
+        avoid=("Do not add or restart workers. Nothing from this workflow has reached the queue.",),
+    )
 
 
 FINDING = FindingType(
     id="workflow_silent",
-    title="A workflow has gone silent",
+    title="A workflow did not run",
     stage="intake",
-    when="An active workflow has missed several of its usual runs, in hours in which it ran on earlier"
-    " days or weeks.",
+    when="A [Schedule Trigger did not fire, or a deadline has passed](schedules.md). Or another active "
+    "workflow has missed several of its usual runs, in hours in which it ran on earlier days or weeks.",
     detect=detect,
     alert=alerts.WORKFLOW_TROUBLE,
+    reasons=("schedule_missed", "deadline_missed"),
 )

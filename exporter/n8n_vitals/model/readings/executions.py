@@ -31,6 +31,7 @@ NodeError = Literal[
 ErrorCategory = Literal[
     "node",  # a node failed, for a reason of its own
     "stalled",  # the job lost its worker
+    "execution_not_found",  # the worker that took the job has no such execution in its database
     "enqueue",  # it never became a job
     "pool_timeout",  # "timeout exceeded when trying to connect", from n8n's own pool
     "server_full",  # SQLSTATE 53300 on n8n's own connection

@@ -107,6 +107,19 @@ SECTIONS: dict[str, tuple[Metric, ...]] = {
         _metric("process_up", "address", "1 when a process in VITALS_N8N_URLS answers."),
         _metric("process_ready", "address", "1 when it reports ready."),
         _metric("process_pool_pending_requests", "address", "Queries that wait for its connection pool."),
+        _metric("process_response_seconds", "address", "Time that its health route took to answer."),
+        _metric("process_heap_bytes", "address", "Its JavaScript heap in use."),
+        _metric("process_memory_bytes", "address", "Its resident memory."),
+        _metric("process_cpu_ratio", "address", "CPU cores that it used since the previous sample."),
+        _metric(
+            "process_event_loop_lag_seconds",
+            "address",
+            "The 90th percentile of its event-loop lag since its metrics were last read.",
+        ),
+        _metric(
+            "process_event_loop_max_lag_seconds", "address", "Its longest event-loop lag in the last minute."
+        ),
+        _metric("process_restarts_total", "role", "Processes that stopped and came back, for any reason."),
     ),
     "Executions": (
         _metric("open_executions", "status mode", "Executions that are new, running or waiting."),
@@ -133,6 +146,11 @@ SECTIONS: dict[str, tuple[Metric, ...]] = {
             "Finished executions, success or error, saved by n8n or not. A crash or timeout is an error.",
         ),
         _metric("workflow_last_success_timestamp_seconds", "workflow_id", "When it last succeeded."),
+        _metric(
+            "workflow_next_due_timestamp_seconds",
+            "workflow_id",
+            "When its Schedule Trigger is next due. n8n may fire up to 59 s later.",
+        ),
         _metric(
             "workflow_slot_seconds_total",
             "workflow_id",

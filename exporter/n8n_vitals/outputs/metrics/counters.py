@@ -9,6 +9,7 @@ from n8n_vitals.model.running_totals import Increment, RunningTotals, increments
 from n8n_vitals.model.snapshot import Snapshot
 from n8n_vitals.outputs.metrics.catalogue import OTHER
 from n8n_vitals.outputs.metrics.model_use import ModelCounters
+from n8n_vitals.outputs.metrics.processes import ProcessMetrics
 
 SHOWN_WORKFLOWS = 100
 RESERVED_WORKFLOWS = 10
@@ -24,12 +25,14 @@ class Counters:
         self.workflows: dict[str, RunningTotals] = {}
         """Those shown singly, and OTHER once any other has done something."""
         self.models = ModelCounters()
+        self.processes = ProcessMetrics()
         self._last_success: dict[str, float] = {}
         self._open_runs: int | None = None
 
     def add(self, samples: tuple[Sample, ...], snapshot: Snapshot) -> None:
         for sample in samples:
             self._add_totals(sample.reading, snapshot.deployment.mode)
+        self.processes.add(samples, snapshot)
         added = [step for sample in samples for step in increments(sample.reading, snapshot.deployment)]
         self._last_success.update(
             (step.tally.workflow_id, step.tally.last_success_at)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from n8n_vitals.model.readings.connections import PoolerReading, ProbesReading, SessionsReading
+from n8n_vitals.model.readings.connections import PoolerReading, SessionsReading
 from n8n_vitals.model.readings.executions import BUCKETS_SECONDS, ExecutionsReading, PayloadsReading
 from n8n_vitals.model.readings.queue import CALLER_WAITING, FleetReading, QueueReading, RedisReading
 from n8n_vitals.model.readings.storage import StorageReading
@@ -13,7 +13,6 @@ from n8n_vitals.outputs.metrics.exposition import Exposition
 from n8n_vitals.outputs.metrics.verdict import MAX_QUEUES
 
 MAX_CLIENTS = 30
-MAX_PROBES = 30
 
 WAIT_BOUNDS = BUCKETS_SECONDS
 RUN_BOUNDS = tuple(bound for bound in BUCKETS_SECONDS if bound not in (0.05, 900.0))
@@ -26,6 +25,7 @@ def add_measurements(out: Exposition, snapshot: Snapshot, counters: Counters) ->
     def count(name: str, *labels: str) -> None:
         out.set(name, counters.totals[name, *labels], *labels)
 
+    counters.processes.write(out, snapshot, counters.workflows)
     for reading in snapshot.readings.values():
         match reading:
             case QueueReading():
@@ -61,8 +61,6 @@ def add_measurements(out: Exposition, snapshot: Snapshot, counters: Counters) ->
                 _add_sessions(out, reading)
             case StorageReading():
                 _add_storage(out, reading)
-            case ProbesReading():
-                _add_probes(out, reading)
             case PoolerReading():
                 _add_pooler(out, reading)
 
@@ -197,13 +195,6 @@ def _add_storage(out: Exposition, reading: StorageReading) -> None:
         out.set("table_dead_rows", table.dead_rows, table.name, "heap")
         out.set("table_dead_rows", table.toast_dead_rows, table.name, "toast")
         out.set("table_last_vacuum_timestamp_seconds", table.last_vacuum_at, table.name)
-
-
-def _add_probes(out: Exposition, reading: ProbesReading) -> None:
-    for probe in reading.probes[:MAX_PROBES]:
-        out.set("process_up", probe.alive, probe.address)
-        out.set("process_ready", probe.ready, probe.address)
-        out.set("process_pool_pending_requests", probe.pool_pending, probe.address)
 
 
 def _add_pooler(out: Exposition, reading: PoolerReading) -> None:

@@ -1,0 +1,104 @@
+"""The case of `main_down` in which main is connected, but its event loop is too slow to take calls."""
+
+from collections.abc import Iterator
+from statistics import median
+
+from n8n_vitals.diagnosis.context import DiagnosisContext
+from n8n_vitals.diagnosis.findings.base import present
+from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.model.readings.connections import Probe, ProbesReading
+from n8n_vitals.model.report import Evidence, Finding
+from n8n_vitals.model.units import duration
+
+SPAN_SECONDS = 33.0
+SLOW_SHARE = 0.75
+START_UP_SECONDS = 60.0
+
+LAG_SECONDS = 0.5
+"""Taking one call needs a dozen turns of the event loop, and n8n refuses calls once its ping takes 5 s."""
+RESPONSE_SECONDS = 1.0
+
+
+def unresponsive_mains(context: DiagnosisContext) -> Iterator[Detection]:
+    for probes in slow_mains(context):
+        yield Detection(_finding(context, probes), linger_seconds=20)
+
+
+def slow_mains(context: DiagnosisContext) -> list[list[Probe]]:
+    """The latest probes of each main that was slow in most of them."""
+    by_address: dict[str, list[Probe]] = {}
+    for reading in context.recent(ProbesReading, SPAN_SECONDS) if context.probes else ():
+        for probe in reading.probes:
+            if context.regular or probe.role == "main":
+                by_address.setdefault(probe.address, []).append(probe)
+    return [
+        probes
+        for probes in by_address.values()
+        if len(probes) >= 5
+        and sum(map(_is_slow, probes)) >= SLOW_SHARE * len(probes)
+        and not any(abs(context.now - (probe.started_stamp or 0)) < START_UP_SECONDS for probe in probes)
+    ]
+
+
+def _is_slow(probe: Probe) -> bool:
+    lagging = (probe.event_loop_lag_seconds or 0) >= LAG_SECONDS
+    return probe.timed_out or lagging or (probe.response_seconds or 0) >= RESPONSE_SECONDS
+
+
+def _finding(context: DiagnosisContext, probes: list[Probe]) -> Finding:
+    who, address = "n8n" if context.regular else "Main", probes[-1].address
+    refusals = sum(probe.timed_out or probe.ready is False for probe in probes)
+    lags = [probe.event_loop_lag_seconds for probe in probes if probe.event_loop_lag_seconds is not None]
+    responses = [probe.response_seconds for probe in probes if probe.response_seconds is not None]
+    cores = [probe.cpu_ratio for probe in probes if probe.cpu_ratio is not None]
+    lagging = bool(lags) and median(lags) >= LAG_SECONDS
+    return Finding(
+        id="main_down",
+        key=f"main_down:{address}",
+        reason="unresponsive",
+        severity="critical" if refusals >= 2 else "warning",
+        confidence="high" if lagging else "medium",
+        summary=f"{who} is running, but "
+        + ("does not answer calls" if refusals >= 2 else "answers very slowly"),
+        subject={"address": address},
+        evidence=present(
+            Evidence(
+                f"Its event loop lags by {duration(median(lags))}",
+                "event_loop_lag_seconds",
+                median(lags),
+                "seconds",
+            )
+            if lagging
+            else None,
+            Evidence(
+                f"Its health check takes {duration(median(responses))} to answer",
+                "response_seconds",
+                median(responses),
+                "seconds",
+            )
+            if responses
+            else None,
+            Evidence(
+                f"It was not ready, or did not answer, in {refusals} of the last {len(probes)} checks",
+                "refusals",
+                refusals,
+            )
+            if refusals
+            else None,
+            Evidence(f"It uses {median(cores):.2f} of a CPU core", "cpu_ratio", median(cores), "ratio")
+            if cores
+            else None,
+        ),
+        do=(
+            "Check its CPU limit and the load on its machine. If it uses little CPU, something is holding it "
+            "back; if it uses a whole core, it has too much work.",
+            "Lower N8N_CONCURRENCY_PRODUCTION_LIMIT, or move to queue mode, where workers run executions."
+            if context.regular
+            else "Take work away from it: run webhook processes for the calls, and set "
+            "OFFLOAD_MANUAL_EXECUTIONS_TO_WORKERS=true.",
+        ),
+        avoid=("Do not enlarge the connection pool or add workers. Neither makes this process faster.",),
+        confirm=()
+        if lagging
+        else ("A slow network on the way to n8n looks the same. Call its health URL from its own machine.",),
+    )

@@ -1,0 +1,181 @@
+"""A process that keeps dying, also when it is back too soon to be missed. A rolling deploy is not this."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+from n8n_vitals.diagnosis.context import DiagnosisContext
+from n8n_vitals.diagnosis.evidence.restarts import ROLES, Stop, Suspect, connected
+from n8n_vitals.diagnosis.findings import alerts
+from n8n_vitals.diagnosis.findings.base import FindingType, need, present
+from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.model.report import Evidence, Finding, Severity
+from n8n_vitals.model.units import counted, duration, percent
+
+APART_SECONDS = 12.0
+"""Stops that are closer than this have one cause, such as the loss of a machine, and count once."""
+
+RESTARTS_SECONDS = 600.0
+"""Three restarts must fall within this. An autoscaler waits five minutes before it removes a worker."""
+
+GONE_SECONDS = 90.0
+"""A process that stays away for longer is down, which other findings report."""
+
+_NAMES = {"main": "Main", "webhook": "A webhook process", "worker": "A worker"}
+
+
+@dataclass(frozen=True, slots=True)
+class Loop:
+    role: str
+    reason: str
+    stops: list[Stop]
+    times: list[float]
+    """Of the stops that count."""
+
+    @property
+    def gap_seconds(self) -> float:
+        return (self.times[-1] - self.times[0]) / (len(self.times) - 1)
+
+
+def detect(context: DiagnosisContext) -> Iterator[Detection]:
+    need(context.executions if context.regular else context.fleet, "n8n's processes cannot be counted")
+    for role in ROLES:
+        stops = sorted(
+            (s for s in context.memory.processes.restarts.stops if s.role == role), key=lambda s: s.at
+        )
+        loop = _crashes(role, stops) or _restarts(context, role, stops)
+        if loop and _goes_on(context, loop, stops[-1]):
+            # It can stay open for hours, in which jobs may be lost for other reasons.
+            explains = None if context.now - stops[-1].at < 2 * GONE_SECONDS else ()
+            yield Detection(
+                _finding(context, loop), linger_seconds=0, last_bad_at=loop.times[-1], explains=explains
+            )
+
+
+def _occasions(stops: list[Stop]) -> list[float]:
+    return [at for before, at in pairwise([0.0, *(stop.at for stop in stops)]) if at - before > APART_SECONDS]
+
+
+def _crashes(role: str, stops: list[Stop]) -> Loop | None:
+    """Two within an hour, or three within the day that the log keeps."""
+    crashes = [stop for stop in stops if stop.crashed]
+    last_hour = [stop for stop in crashes if crashes[-1].at - stop.at <= 3600]
+    for chosen, least in ((last_hour, 2), (crashes, 3)):
+        if len(times := _occasions(chosen)) >= least:
+            return Loop(role, "crashes", chosen, times)
+    return None
+
+
+def _restarts(context: DiagnosisContext, role: str, stops: list[Stop]) -> Loop | None:
+    """Where no source says how they ended, only their pattern tells them from a deploy."""
+    stops = [stop for stop in stops if stop.back_at or stop is stops[-1]]
+    recent = [stop for stop in stops if stops[-1].at - stop.at <= RESTARTS_SECONDS]
+    fleet = context.fleet
+    # The last one may be away now.
+    processes = (connected(fleet)[role] or 0 if fleet else 1) + sum(stop.back_at is None for stop in recent)
+    if processes > 1:
+        if role != "worker" or fleet is None or fleet.oldest_worker_seconds is None:
+            return None
+        # A rolling restart replaces each worker once while the oldest lives, and then that one too.
+        recent = [stop for stop in recent if context.now - stop.at < fleet.oldest_worker_seconds]
+        if len(recent) <= processes:
+            return None
+    times = _occasions(recent)
+    return Loop(role, "restarts", recent, times) if len(times) >= 3 else None
+
+
+def _goes_on(context: DiagnosisContext, loop: Loop, last: Stop) -> bool:
+    none_left = context.fleet is not None and connected(context.fleet)[loop.role] == 0
+    if last.back_at is None and (none_left or context.regular) and context.now - last.at > GONE_SECONDS:
+        return False
+    return context.now - last.at <= GONE_SECONDS or context.now - loop.times[-1] <= max(
+        120, 3 * loop.gap_seconds
+    )
+
+
+def _severity(loop: Loop) -> Severity:
+    if all(stop.crashed is False for stop in loop.stops):
+        return "info"
+    harms = loop.role != "worker" or any(stop.execution_ids for stop in loop.stops)
+    return "critical" if loop.reason == "crashes" and harms and loop.gap_seconds <= 900 else "warning"
+
+
+def _finding(context: DiagnosisContext, loop: Loop) -> Finding:
+    crashed, count = loop.reason == "crashes", len(loop.times)
+    suspect = context.memory.processes.restarts.suspect(loop.stops) if crashed else None
+    who = "n8n" if context.regular else _NAMES[loop.role]
+    culprit = f", and {context.name_of(suspect.workflow_id)} is the likely cause" if suspect else ""
+    lost = [execution_id for stop in loop.stops for execution_id in stop.execution_ids]
+    return Finding(
+        id="process_restarting",
+        key=f"process_restarting:{loop.role}",
+        reason=loop.reason,
+        severity=_severity(loop),
+        confidence="high" if crashed else "medium",
+        since=loop.times[0],
+        summary=f"{who} has {'crashed' if crashed else 'restarted'} {count} times in "
+        f"{duration(context.now - loop.times[0])}{culprit}",
+        subject=context.subject(suspect.workflow_id if suspect else None, role=loop.role),
+        evidence=present(
+            Evidence(
+                f"It stopped about every {duration(loop.gap_seconds)}, last "
+                f"{duration(context.now - loop.times[-1])} ago",
+                "stops",
+                count,
+            ),
+            Evidence(_how_it_ended(loop), "crashes", sum(bool(stop.crashed) for stop in loop.stops)),
+            _suspect_evidence(context, suspect, loop) if suspect else None,
+            Evidence(
+                f"{counted(len(lost), 'execution was', 'executions were')} cut off", "cut_off", len(lost)
+            )
+            if lost
+            else None,
+        ),
+        do=present(
+            "Read the exit code and the last log lines of the process that stopped. Exit code 137, or "
+            '"JavaScript heap out of memory", means that it ran out of memory.',
+            f"Make {context.name_of(suspect.workflow_id)} handle fewer or smaller items at a time, or "
+            "unpublish it until you can."
+            if suspect
+            else None,
+            "If a health check kills it, give that check a longer timeout. If a deploy kills it, give it "
+            "longer to stop than N8N_GRACEFUL_SHUTDOWN_TIMEOUT.",
+        ),
+        avoid=("Do not add workers or retry the failed executions yet. The same work would stop them too.",),
+        confirm=()
+        if crashed
+        else ("If someone is restarting it on purpose, nothing is wrong, and this ends by itself.",),
+        execution_ids=tuple(lost[-20:]),
+    )
+
+
+def _how_it_ended(loop: Loop) -> str:
+    sources = {source for stop in loop.stops if stop.crashed for source in stop.sources}
+    if loop.reason == "restarts":
+        orderly = all(stop.crashed is False for stop in loop.stops)
+        return "Each time it shut down in good order" if orderly else "It is not known whether it crashed"
+    if "registry" in sources:
+        return "It did not remove itself from n8n's instance registry, as it does when it shuts down"
+    return "It left jobs unfinished" if "locks" in sources else "n8n marked its executions as crashed"
+
+
+def _suspect_evidence(context: DiagnosisContext, suspect: Suspect, loop: Loop) -> Evidence:
+    text = (
+        f"It was running {context.name_of(suspect.workflow_id)} at {suspect.crashes} of {len(loop.stops)} "
+        f"crashes, and otherwise runs that workflow {percent(suspect.usual_ratio)} of the time"
+    )
+    return Evidence(text, "crashes_while_running", suspect.crashes)
+
+
+FINDING = FindingType(
+    id="process_restarting",
+    title="An n8n process keeps restarting",
+    stage="workers",
+    when="Processes of one role crashed twice in an hour or three times in a day, or one process restarted "
+    "three times in ten minutes. It names a workflow that was running at the crashes more often than chance "
+    "explains.",
+    detect=detect,
+    alert=alerts.PROCESS_UNSTABLE,
+    explains={"jobs_stalled", "executions_lost"},
+    reasons=("crashes", "restarts"),
+)
