@@ -215,7 +215,7 @@ def test_no_forecast_is_larger_than_the_disk_and_it_says_what_it_counts():
     assert "Not expected" in roomy.text("figures")
     assert "does not count the write-ahead log, other databases" in roomy.text("counted")
     assert "Disk full in 2 days 219 MB of 239 MB" in tight.text("figures")
-    assert {row[1] for row in tight.rows("forecast")} == {"The disk is full"}
+    assert {row[1] for row in tight.rows("forecast")} == {"Disk full by then"}
     assert "room for only 120 MB" in tight.text("forecast")
 
 

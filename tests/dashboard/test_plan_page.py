@@ -43,7 +43,7 @@ def form(page):
 def test_twice_the_measured_peak_on_pools_of_ten_needs_120_connections(steady):
     page = read(steady, "/plan")
     assert "30 executions/s on 8 workers at concurrency 10 does not fit" in page.text("answer")
-    assert "2 times the highest rate so far, which is 15" in page.text("answer")
+    assert "2 times the highest rate that n8n has completed so far, which is 15" in page.text("answer")
     assert (
         "1 main × 10 + 2 webhook processes × 10 + 8 workers × 10 + 0 for other clients + 10 kept free = 120"
         in page.text("checks")

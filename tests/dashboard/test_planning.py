@@ -97,7 +97,7 @@ def test_a_limit_that_was_not_given_is_unchecked_rather_than_fine():
 
 
 def test_it_says_when_it_goes_beyond_what_was_measured():
-    assert "3 times the highest rate so far" in plan(measured_rate=10).caveats[0]
+    assert "3 times the highest rate" in plan(measured_rate=10).caveats[0]
     assert not any("test that" in caveat for caveat in plan(measured_rate=30).caveats)
 
 

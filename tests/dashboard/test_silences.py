@@ -1,6 +1,7 @@
 """Silences, on the real monitor. It is given the samples of a recorded incident, and their clock."""
 
 import json
+import math
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache
@@ -11,11 +12,15 @@ from playwright.sync_api import expect
 from n8n_vitals.history.recording import read_entries
 from n8n_vitals.history.silences import FILE_NAME
 from n8n_vitals.history.writer import Tick
+from n8n_vitals.model.readings.executions import PayloadsReading
+from n8n_vitals.model.silences import Silence
 from n8n_vitals.monitor import Monitor
 from n8n_vitals.outputs.notifications import Notifier
 from n8n_vitals.settings import load_serving, load_settings
 from tests.dashboard.documents import Document, client_of
 from tests.dashboard.sources import HOSTILE, RECORDINGS, hostile
+from tests.diagnosis.watch import Watch
+from tests.runtime.builders import finding
 
 PAUSED = "queue_paused"
 SILENCE = {"finding": PAUSED, "reason": "Paused for the upgrade", "duration": "4h"}
@@ -100,6 +105,20 @@ def test_a_silence_survives_a_restart_and_keeps_notifications_back(start, monkey
     restarted.step()
     assert PAUSED in sent, "the new silence replaces the old one, and runs out"
     assert client_of(restarted).get(API).json == {"silences": []}
+
+
+def test_a_card_silences_its_own_case_by_its_key():
+    orders = finding("workflow_failing", key="workflow_failing:w1")
+    silence = Silence("s", orders.id, orders.key, "Known", 0, math.inf)
+    assert (silence.covers(orders), silence.covers(replace(orders, key="workflow_failing:w2"))) == (
+        True,
+        False,
+    )
+    watch = Watch(
+        mutes=(Silence("s", "oversized_payloads", "oversized_payloads:w1", "Known", 0, math.inf).mute,)
+    )
+    report = watch.traffic(PayloadsReading(sizes={"w1": 6_000_000}), seconds=15)
+    assert [found.muted for found in report.findings if found.id == "oversized_payloads"] == ["Known"]
 
 
 def test_a_silence_for_another_subject_does_not_hold(start):

@@ -173,7 +173,7 @@ def _charts(plotter: Plotter, has_pooler: bool) -> list[Chart]:
             "Who holds the connections?",
             "count",
             Line("connections_n8n", "n8n"),
-            Line("connections_others", "Other clients", "orange", "dot"),
+            Line("connections_others", "Everyone else", "orange", "dot"),
             Line("connections_limit", "Limit", "grey", "dash", is_limit=True),
         ),
         plotter.chart(

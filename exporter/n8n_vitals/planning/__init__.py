@@ -78,9 +78,9 @@ def _caveats(load: Load) -> tuple[str, ...]:
         )
     elif load.rate > load.measured_rate * 1.05:
         caveats.append(
-            f"This is {number(load.rate / load.measured_rate)} times the highest rate so far, which is"
-            f" {number(load.measured_rate)} executions/s. Executions usually get slower as the load rises,"
-            f" so test that they still take {duration(load.slot_seconds)} at this rate."
+            f"This is {number(load.rate / load.measured_rate)} times the highest rate that n8n has completed"
+            f" so far, which is {number(load.measured_rate)} executions/s. Executions usually get slower as"
+            f" the load rises, so test that they still take {duration(load.slot_seconds)} at this rate."
         )
     caveats.append(
         "CPU is not checked. A worker runs all its executions on one thread. If your workflows process a lot"
