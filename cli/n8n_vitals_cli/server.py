@@ -9,7 +9,6 @@ import socket
 import sys
 import time
 from collections import deque
-from collections.abc import Collection
 from typing import Any
 from wsgiref.types import WSGIApplication
 
@@ -17,13 +16,18 @@ from waitress import wasyncore
 from waitress.buffers import ReadOnlyFileBasedBuffer
 from waitress.channel import HTTPChannel
 from waitress.server import TcpWSGIServer
+from waitress.task import ThreadedTaskDispatcher
+
+QUICK_PATHS = ("/metrics", "/healthz", "/api/v1/status", "/api/v1/health", "/api/v1/scale")
+"""They answer from the latest tick and never block, so the thread that runs the server answers them."""
+WAITING_PATHS = ("/executions", "/api/v1/executions", "/static/")
+"""These may wait for n8n's database or for the disk, so they have threads of their own. All other pages
+share one thread: Python runs one at a time, so more would only hold more pages in memory at once."""
 
 MAX_CONNECTIONS = 256
 """Each may hold an open file too, and a process may often have only 1,024."""
 ACCEPTS_AT_ONCE = 32
 IDLE_SECONDS = 75
-PAGE_THREADS = 2
-"""Python runs one thread at a time, so more would only hold more pages in memory at once."""
 SEND_BUFFER_BYTES = 65536
 """The kernel's buffers grow to megabytes each if left alone, and count toward a container's limit."""
 SWITCH_SECONDS = 0.001
@@ -62,9 +66,10 @@ class Server(TcpWSGIServer):
     channel_class = _Connection
     active_channels: Any
 
-    def __init__(self, app: WSGIApplication, listener: socket.socket, quick_paths: Collection[str]) -> None:
-        """Requests for `quick_paths` are answered by the thread that calls `run`, so they must not block."""
-        self._quick_paths = quick_paths
+    def __init__(self, app: WSGIApplication, listener: socket.socket, path_prefix: str) -> None:
+        self._path_prefix = path_prefix
+        self._waiting = ThreadedTaskDispatcher()
+        self._waiting.set_thread_count(2)
         self._quick: deque[HTTPChannel] = deque()
         self._sockets: dict[int, Any] = {}
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SEND_BUFFER_BYTES)
@@ -75,7 +80,7 @@ class Server(TcpWSGIServer):
             bind_socket=False,
             sockinfo=(listener.family, listener.type, listener.proto, listener.getsockname()),
             ident="n8n-vitals",
-            threads=PAGE_THREADS,
+            threads=1,
             backlog=2048,
             connection_limit=2 * MAX_CONNECTIONS,
             max_request_header_size=65536,
@@ -99,10 +104,12 @@ class Server(TcpWSGIServer):
 
     def dispatch(self, connection: _Connection) -> None:
         request = connection.requests[0]
-        if request.error or request.path in self._quick_paths:
+        paths = () if request.error else (request.path, request.path.removeprefix(self._path_prefix))
+        if request.error or any(path in QUICK_PATHS for path in paths):
             self._quick.append(connection)
         else:
-            self.task_dispatcher.add_task(connection)  # type: ignore[arg-type]
+            waits = any(path.startswith(WAITING_PATHS) for path in paths)
+            (self._waiting if waits else self.task_dispatcher).add_task(connection)  # type: ignore[arg-type]
 
     def handle_accept(self) -> None:
         for _ in range(ACCEPTS_AT_ONCE):

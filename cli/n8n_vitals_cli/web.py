@@ -10,9 +10,6 @@ from n8n_vitals_cli.server import Server
 
 log = logging.getLogger(__name__)
 
-QUICK_PATHS = ("/metrics", "/healthz", "/api/v1/status", "/api/v1/health", "/api/v1/scale")
-"""They answer from the latest tick, so they need not wait for a thread."""
-
 
 def bind(serving: Serving) -> socket.socket:
     try:
@@ -34,9 +31,7 @@ def run(source: DataSource, serving: Serving, listener: socket.socket) -> None:
     app = create_app(
         source, Access(serving.username, serving.password, serving.path_prefix, serving.is_local)
     )
-    server = Server(
-        app, listener, {prefix + path for path in QUICK_PATHS for prefix in ("", serving.path_prefix)}
-    )
+    server = Server(app, listener, serving.path_prefix)
     host = "localhost" if serving.host in ("", "0.0.0.0", "::") else serving.host
     address = f"[{host}]" if ":" in host else host
     everywhere = " (listening on all addresses)" if host != serving.host else ""

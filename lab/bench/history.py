@@ -4,12 +4,14 @@ import random
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 from lab.bench.figures import Size
 from lab.bench.stage import Stage
 from lab.processes import wait_for
 from n8n_vitals.history import schema
+from n8n_vitals.history import store as store_module
 from n8n_vitals.history.incidents import IncidentTracker
 from n8n_vitals.history.points import SERIES, point_of
 from n8n_vitals.history.recording import read_recording
@@ -38,7 +40,7 @@ def prepare(folder: Path, size: Size, workflows: int = WORKFLOWS) -> Filled:
     workflows = size.of(workflows, 100)
     with Stage(size.n8n, workflows=workflows) as stage:
         calm, troubled = record(stage)
-    return Filled(folder, workflows, fill(folder, calm, troubled))
+    return Filled(folder, workflows, fill(folder, calm, troubled, size.of(1, 20)))
 
 
 def record(stage: Stage) -> tuple[list[Tick], list[Tick]]:
@@ -59,21 +61,23 @@ def record(stage: Stage) -> tuple[list[Tick], list[Tick]]:
     return calm, [tick for tick in ticks if tick.snapshot.report.status in ("warning", "critical")]
 
 
-def fill(directory: Path, calm: Sequence[Tick], troubled: Sequence[Tick]) -> int:
+def fill(directory: Path, calm: Sequence[Tick], troubled: Sequence[Tick], stride: int) -> int:
     """Returns the most bytes that the directory held.
 
-    Only the ticks that survive thinning are written, which takes minutes in place of hours.
+    Only the ticks that survive thinning are written, and of those one in `stride`. They are thinned less
+    often than in `serve`, which takes minutes in place of hours and can only make the file larger.
     """
+    store_module.THIN_SECONDS = 3 * 3600
     rng, end = random.Random(1), time.time()
     start = (end - DAYS * DAY) // 1800 * 1800
     store, tracker, largest = Store(directory, DAYS, INTERVAL_SECONDS), IncidentTracker(start), 0
     writer, usual = store.reader.writer, point_of(calm[-1].snapshot)
     with writer.db:
-        for second in range(int(start), int(end), schema.FINE):
+        for second in range(int(start), int(end), schema.FINE * stride):
             point = {name: usual.get(name, 1) * rng.uniform(0.5, 1.5) for name in SERIES}
             writer.write_point(schema.FINE, second, point | {"status_level": 0})
         writer.roll_up(schema.FINE, schema.COARSE, start, end)
-    for at, covers_seconds in _kept_times(start, end):
+    for at, covers_seconds in islice(_kept_times(start, end), 0, None, stride):
         into_day = int((at - start) % DAY)
         tick = rng.choice(troubled if into_day in INCIDENT else calm)
         tick = _moved(tick, at, since=at - into_day + INCIDENT.start)

@@ -25,11 +25,10 @@ def run(size: Size) -> Iterator[Row]:
             time.sleep(seconds)
         server.wait_for_backfill()
         steady = resident_mb(server)
+        settled_at = round(time.time())
         with stage.traffic(20):
             paths = list(visits.find_pages(server).values())
-            past = [
-                f"{path}?at={round(time.time()) - seconds // 2}" for path in paths if path.count("/") == 1
-            ]
+            past = [f"{path}?at={settled_at}" for path in paths if path.count("/") == 1]
             with visits.people_browsing(server, [*paths, *past], PEOPLE):
                 time.sleep(size.of(15, 5))
         with Client(server) as client:

@@ -41,10 +41,11 @@ class Ledger:
         }
 
     def since(self, earlier: "Ledger") -> Totals:
-        """It empties `earlier`, so that the result can take its place in memory."""
+        """It empties both ledgers, so that the result can take their place in memory."""
         nothing = RunningTotals()
         workflows = {
-            id: _difference(id, it, earlier.accounts.pop(id, nothing)) for id, it in self.accounts.items()
+            id: _difference(id, self.accounts.pop(id), earlier.accounts.pop(id, nothing))
+            for id in list(self.accounts)
         }
         return Totals(
             earlier.at, self.at, max(0, self.observed_seconds - earlier.observed_seconds), workflows

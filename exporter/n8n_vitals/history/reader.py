@@ -6,7 +6,7 @@ import sqlite3
 import threading
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
@@ -171,7 +171,8 @@ class Reader:
             return self._last_totals[1]
         self._last_totals = None
         earlier = totals.ledger_at(db, start, nearest=True)
-        later = latest if latest.at <= end + 0.001 else totals.ledger_at(db, end)
+        is_present = latest.at <= end + 0.001
+        later = replace(latest, accounts=dict(latest.accounts)) if is_present else totals.ledger_at(db, end)
         if earlier is None or later is None or later.at < earlier.at or later.at > end + 0.001:
             return None
         self._last_totals = question, later.since(earlier)
