@@ -26,7 +26,8 @@ PER_SECOND = 20
 MAX_MB = 200
 INTERVAL_SECONDS = 5
 INCIDENT = range(2100, 2100 + ONSET_SECONDS)
-"""Seconds into each day."""
+CYCLE_SECONDS = 3 * DAY
+"""An incident comes so far into each cycle."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,9 +79,9 @@ def fill(directory: Path, calm: Sequence[Tick], troubled: Sequence[Tick], stride
             writer.write_point(schema.FINE, second, point | {"status_level": 0})
         writer.roll_up(schema.FINE, schema.COARSE, start, end)
     for at, covers_seconds in islice(_kept_times(start, end), 0, None, stride):
-        into_day = int((at - start) % DAY)
-        tick = rng.choice(troubled if into_day in INCIDENT else calm)
-        tick = _moved(tick, at, since=at - into_day + INCIDENT.start)
+        into_cycle = int((at - start) % CYCLE_SECONDS)
+        tick = rng.choice(troubled if into_cycle in INCIDENT else calm)
+        tick = _moved(tick, at, since=at - into_cycle + INCIDENT.start)
         tick = _spread(tick, int(covers_seconds // INTERVAL_SECONDS), rng)
         store.write(replace(tick, incidents=tracker.update(tick.snapshot.report)[0]))
         largest = max(largest, sum(file.stat().st_size for file in directory.iterdir()))
@@ -93,7 +94,7 @@ def fill(directory: Path, calm: Sequence[Tick], troubled: Sequence[Tick], stride
 def _kept_times(start: float, end: float) -> Iterator[tuple[float, float]]:
     at = start
     while at <= end:
-        near_onset = abs((at - start) % DAY - INCIDENT.start) <= ONSET_SECONDS
+        near_onset = abs((at - start) % CYCLE_SECONDS - INCIDENT.start) <= ONSET_SECONDS
         coarse = 1800 if end - at > DAY else 300
         step = INTERVAL_SECONDS if end - at <= RECENT_SECONDS or near_onset else coarse - at % coarse
         yield at, step
