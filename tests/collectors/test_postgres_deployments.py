@@ -266,7 +266,7 @@ def test_a_saturated_pooler_is_measured_and_is_no_dead_database(pooler, watch, m
         stack.callback(waiter.close)
         wait_for(lambda: own_role.read("pgbouncer")["pooler"].clients_waiting, "a client to wait")
         reading = own_role.read("pgbouncer")["pooler"]
-        assert (reading.mode, reading.pool_size, reading.max_clients) == ("transaction", 1, 100)
+        assert (reading.mode, reading.pool_size) == ("transaction", 1)
         assert (reading.clients_waiting, reading.servers_active, reading.servers_idle) == (1, 1, 0)
         assert reading.max_wait_seconds > 0
         assert [c.states for c in own_role.sessions().clients if c.owner == "n8n"] == [

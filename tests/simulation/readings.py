@@ -140,7 +140,6 @@ class Collectors:
             longest_seconds={"idle": PING_SECONDS},
             n8n_user="n8n",
             database="n8n",
-            server_version=17,
         )
 
     def _client(self, number, pool, now):

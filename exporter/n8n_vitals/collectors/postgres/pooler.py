@@ -44,7 +44,6 @@ class PoolerCollector:
             servers_active=_total(pools, "sv_active"),
             servers_idle=_total(pools, "sv_idle") + _total(pools, "sv_used"),
             max_wait_seconds=max((round(p.maxwait + p.maxwait_us / 1e6, 3) for p in pools), default=0.0),
-            max_clients=int(config["max_client_conn"]) if "max_client_conn" in config else None,
         )
 
 

@@ -92,7 +92,6 @@ class SessionsCollector:
             states_visible=server.tracks_states and (server.sees_all or server.sees_n8n),
             n8n_user=server.n8n_user,
             database=server.database,
-            server_version=server.version,
             via_pooler=server.pid != self._link.backend_pid,
             failed_over=self._failovers.happened(server.started, server.uptime_seconds),
         )

@@ -79,8 +79,6 @@ class SessionsReading:
     """Whether n8n's sessions show their state to us."""
     n8n_user: str | None = None
     database: str | None = None
-    server_version: int | None = None
-    """The major version."""
     via_pooler: bool = False
     """Our own connection passes through a pooler, so n8n's probably do too."""
     failed_over: bool = False
@@ -135,5 +133,4 @@ class PoolerReading:
     servers_active: int = 0
     servers_idle: int = 0
     max_wait_seconds: float = 0.0
-    max_clients: int | None = None
     kind: Literal["pooler"] = "pooler"

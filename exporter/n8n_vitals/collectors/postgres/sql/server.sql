@@ -4,7 +4,6 @@ SELECT pg_backend_pid() AS pid,
        current_user::text AS role,
        d.datname::text AS database,
        n8n.name AS n8n_user,
-       current_setting('server_version_num')::int / 10000 AS version,
        current_setting('max_connections')::int AS max_connections,
        current_setting('superuser_reserved_connections')::int
            + coalesce(current_setting('reserved_connections', true)::int, 0) AS reserved,
