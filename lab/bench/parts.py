@@ -9,7 +9,19 @@ from contextlib import ExitStack
 from functools import partial
 
 from lab import install
-from lab.bench import browsing, fortnight, history, large, page, payloads, peers, scale, sqlite, throughput
+from lab.bench import (
+    browsing,
+    fortnight,
+    history,
+    large,
+    page,
+    payloads,
+    peers,
+    run_pages,
+    scale,
+    sqlite,
+    throughput,
+)
 from lab.bench.figures import Row, Size
 from lab.processes import scratch_folder
 
@@ -21,10 +33,11 @@ PARTS = {
     "throughput": throughput,
     "payloads": payloads,
     "fortnight": fortnight,
+    "run-pages": run_pages,
     "sqlite": sqlite,
 }
-ONLY_ON_REQUEST = ("fortnight", "sqlite")
-UNTIMED = ("scale", "large", "fortnight", "throughput", "payloads")
+ONLY_ON_REQUEST = ("fortnight", "run-pages", "sqlite")
+UNTIMED = ("scale", "large", "fortnight", "run-pages", "throughput", "payloads")
 """They measure CPU time, memory and counts, which a busy machine hardly changes. So they run side by side."""
 
 

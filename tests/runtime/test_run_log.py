@@ -93,10 +93,13 @@ def test_a_count_that_comes_a_tick_before_its_row_is_one_failure(store):
 
 
 def test_crashes_timeouts_and_errors_that_a_run_went_past_are_told_apart(store):
-    timed_out, stopped = Trace(run(2, "canceled"), error="timeout"), Trace(run(3, "canceled"), error="other")
+    timed_out, stopped = (
+        Trace(replace(run(2, "canceled"), timed_out=True), error="timeout"),
+        Trace(run(3, "canceled"), error="other"),
+    )
     by_hand = thrown(run(5, mode="manual"), "manual")
     traces = timed_out, stopped, thrown(run(4, "success"), None), by_hand
-    store.write(finished(T0 + 5, *traces, unread=[run(1, "crashed")], failed=1))
+    store.write(finished(T0 + 5, *traces, unread=[run(1, "crashed")], failed=2))
     assert counts(store.reader) == {"crashed": 1, "timed_out": 1, "continued": 1}
     assert not groups(store.reader)["continued"].is_exact
 
@@ -206,3 +209,23 @@ def test_a_recording_has_the_failures_of_samples_that_history_has_dropped(store,
     assert (group.cause.node, group.cause.host) == (
         ("node-1", "host-1") if mask else ("Ask acme", "acme.test")
     )
+
+
+def test_a_stored_run_that_timed_out_is_a_failure_in_the_totals_too(store):
+    timed_out = replace(run(1, "canceled", at=T0 - 60), timed_out=True)
+    store.write(stored(T0 + 5, T0 - HOUR, T0, timed_out, run(2, "canceled", at=T0 - 30)))
+    assert counts(store.reader) == {"timed_out": 1}
+    assert store.reader.workflow_totals(T0 - HOUR, T0 + 5).workflows["w"].failed == 1
+
+
+def test_an_upgrade_fills_in_the_failures_of_a_time_whose_totals_history_has(store, tmp_path):
+    store.write(finished(T0 + 60, failed=1))
+    with store.reader.writer.db as db:
+        db.executescript("DROP TABLE failures; DELETE FROM state WHERE name = 'run_log'")
+    store.close()
+    upgraded = Store(tmp_path, 14, 5)
+    upgraded.write(tick(T0 + 90, ExecutionsReading()))
+    upgraded.write(stored(T0 + 95, T0 - HOUR, T0 + 90, run(2, at=T0 + 58), run(1, at=T0 - 60)))
+    assert counts(upgraded.reader) == {"failed": 2}
+    assert upgraded.reader.workflow_totals(T0 - HOUR, T0 + 95).workflows["w"].failed == 2
+    upgraded.close()

@@ -116,7 +116,6 @@ def _load(start: float, end: float) -> Load | None:
 @routes.get("/executions")
 def find() -> Response | tuple[str, int]:
     """Takes what people paste: an id, or the address of an execution in n8n's editor."""
-    look()
     text = request.args.get("q", "").strip()
     if match := _PASTED.fullmatch(text):
         return redirect(url_for("executions.one", execution_id=int(match[1])))
@@ -126,12 +125,13 @@ def find() -> Response | tuple[str, int]:
 
 @routes.get("/executions/<int:execution_id>")
 def one(execution_id: int) -> tuple[str, int]:
-    moment, examined = look(), _examine(execution_id)
+    examined = _examine(execution_id)
     if isinstance(examined, NotFetched):
+        # It has no moment, and so does not refresh: that would take its status code for a lost connection.
         problem = f"Execution {execution_id} cannot be shown. {examined.message}"
         page = render_template("execution_search.html", problem=problem, text=str(execution_id))
         return page, _STATUS_CODES[examined.kind]
-    names = source().history.deleted_workflow_names() | moment.snapshot.workflow_names()
+    names = source().history.deleted_workflow_names() | look().snapshot.workflow_names()
     return render_template("execution.html", it=examined, names=names, node_error_text=node_error_text), 200
 
 

@@ -7,7 +7,7 @@ from flask import Blueprint, Response, abort, jsonify, render_template, request
 
 from n8n_vitals.model.run_log import FailureGroup, Failures
 from n8n_vitals.model.times import TIME_FORMS, parse_time
-from n8n_vitals.outputs.failure_text import cause_text
+from n8n_vitals.outputs.failure_text import cause_text, fingerprint
 from n8n_vitals.outputs.status import iso
 from n8n_vitals_dashboard.context import Moment, look, source
 from n8n_vitals_dashboard.paging import PAGE_ROWS, Page, page_of
@@ -57,6 +57,7 @@ def page() -> str:
         found=found,
         failures=found.failures,
         cause_text=cause_text,
+        fingerprint=fingerprint,
         catching_up=found.moment.is_live and source().history.run_log.is_catching_up(),
     )
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from flask import Blueprint, abort, render_template, request
 
+from n8n_vitals.model.readings.executions import Execution, Trace
 from n8n_vitals_dashboard.context import look, source
 from n8n_vitals_dashboard.pages import runs
 from n8n_vitals_dashboard.pages.model_use import model_rows
@@ -106,6 +107,11 @@ def one(workflow_id: str) -> str:
         chart=runs.duration_chart(sample.traces),
         trend=runs.trend(sample.traces),
         overtaking=runs.overtaking(sample.executions),
-        latest=sample.executions[:-11:-1],
+        latest=(sample.executions or _ended_since(sample.traces, moment.start))[:-11:-1],
         changes=[change for change in changes if change.workflow_id == workflow_id],
     )
+
+
+def _ended_since(traces: tuple[Trace, ...], start: float) -> tuple[Execution, ...]:
+    """Before any run was seen to end, there are those that n8n had stored."""
+    return tuple(it.execution for it in traces if (it.execution.stopped_stamp or 0) >= start)

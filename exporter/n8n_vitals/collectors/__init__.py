@@ -116,7 +116,7 @@ def _read_tables(
         ExecutionsCollector(tables, clock, queued, latest, timeouts, read_payloads=deployment.read_payloads),
         *([PayloadsCollector(tables, tracer, latest)] if tracer else []),
         BackfillCollector(tables, tracer, clock, latest),
-        StoredRunsCollector(tables, tracer, clock, latest, counted, settings.history_days * 86400),
+        StoredRunsCollector(tables, tracer, clock, latest, timeouts, counted, settings.history_days * 86400),
         StorageCollector(tables, clock, deployment),
     ]
     return ExecutionFetcher(tables, runner, clock, latest, deployment.read_payloads)

@@ -15,6 +15,8 @@ from n8n_vitals.model.readings import Sample
 from n8n_vitals.model.readings.executions import ExecutionsReading
 from n8n_vitals.model.running_totals import NO_RUNS, RunningTotals, increments, shared
 
+_NO_MODELS: dict[str, ModelUse] = {}
+
 
 @dataclass(slots=True)
 class Ledger:
@@ -61,20 +63,22 @@ def _difference(workflow_id: str, now: RunningTotals, then: RunningTotals) -> Wo
         then = RunningTotals()  # It was forgotten in between.
     return WorkflowTotal(
         workflow_id,
-        succeeded=now.succeeded - then.succeeded,
-        failed=now.failed - then.failed,
-        crashed=now.crashed - then.crashed,
-        canceled=now.canceled - then.canceled,
-        slot_seconds=now.slot_seconds - then.slot_seconds,
-        stored_bytes=now.stored_bytes - then.stored_bytes,
-        wait_sum_seconds=now.wait_sum_seconds - then.wait_sum_seconds,
-        run_sum_seconds=now.run_sum_seconds - then.run_sum_seconds,
-        wait_buckets=_subtracted(now.wait_buckets, then.wait_buckets),
-        run_buckets=_subtracted(now.run_buckets, then.run_buckets),
-        last_success_at=now.last_success_at,
-        models={
+        now.succeeded - then.succeeded,
+        now.failed - then.failed,
+        now.crashed - then.crashed,
+        now.canceled - then.canceled,
+        now.slot_seconds - then.slot_seconds,
+        now.stored_bytes - then.stored_bytes,
+        now.wait_sum_seconds - then.wait_sum_seconds,
+        now.run_sum_seconds - then.run_sum_seconds,
+        _subtracted(now.wait_buckets, then.wait_buckets),
+        _subtracted(now.run_buckets, then.run_buckets),
+        now.last_success_at,
+        {
             model: ModelUse(*figures).plus(ModelUse(*then.models.get(model, ())), -1)
             for model, figures in now.models.items()
             if figures[0] > then.models.get(model, [0])[0]
-        },
+        }
+        if now.models
+        else _NO_MODELS,
     )

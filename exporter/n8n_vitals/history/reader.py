@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from n8n_vitals.history import codec, totals
+from n8n_vitals.history.ledger import Ledger
 from n8n_vitals.history.points import SERIES
 from n8n_vitals.history.run_log import past_totals
 from n8n_vitals.history.run_log.reader import RunLogReader
@@ -159,24 +160,40 @@ class Reader:
     def workflow_totals(self, start: float, end: float) -> Totals:
         return past_totals.added_to(self._watched_totals(start, end), start, end, self._rows)
 
+    def totals_and_before(self, start: float, end: float) -> tuple[Totals, Totals]:
+        earliest = 2 * start - end
+
+        def watched() -> list[Totals | None]:
+            first, middle = (totals.ledger_at(self.writer.db, at, nearest=True) for at in (earliest, start))
+            return [
+                _between(first, middle and _spare(middle), end),
+                _between(middle, self._ledger_at_end(end), end),
+            ]
+
+        before, now = self._guarded(watched) or (None, None)
+        return (
+            past_totals.added_to(now or Totals(start, end), start, end, self._rows),
+            past_totals.added_to(before or Totals(earliest, start), earliest, start, self._rows),
+        )
+
+    def _ledger_at_end(self, end: float) -> Ledger | None:
+        latest = self.writer.ledger
+        return _spare(latest) if latest.at <= end + 0.001 else totals.ledger_at(self.writer.db, end)
+
     def _watched_totals(self, start: float, end: float) -> Totals:
         return self._guarded(lambda: self._totals(start, end)) or Totals(start, end)
 
     def _totals(self, start: float, end: float) -> Totals | None:
         """The last answer is kept, since everyone who has a page open asks the same at each tick."""
-        db, latest = self.writer.db, self.writer.ledger
+        db = self.writer.db
         tick = "(SELECT max(at) FROM reports WHERE at <= ? + 0.001)"
         question = self.writer, start // 60, *db.execute(f"SELECT {tick}, {tick}", (start, end)).fetchone()
         if self._last_totals and self._last_totals[0] == question:
             return self._last_totals[1]
         self._last_totals = None
-        earlier = totals.ledger_at(db, start, nearest=True)
-        is_present = latest.at <= end + 0.001
-        later = replace(latest, accounts=dict(latest.accounts)) if is_present else totals.ledger_at(db, end)
-        if earlier is None or later is None or later.at < earlier.at or later.at > end + 0.001:
-            return None
-        self._last_totals = question, later.since(earlier)
-        return self._last_totals[1]
+        found = _between(totals.ledger_at(db, start, nearest=True), self._ledger_at_end(end), end)
+        self._last_totals = (question, found) if found else None
+        return found
 
     def deleted_workflow_names(self) -> dict[str, str]:
         return dict(self._rows("SELECT id, name FROM deleted_workflows"))
@@ -222,3 +239,14 @@ class Reader:
             self.at(span[1]) if span else None,
             self.run_log.coverage().counted,
         )
+
+
+def _spare(ledger: Ledger) -> Ledger:
+    """A difference uses up its ledgers."""
+    return replace(ledger, accounts=dict(ledger.accounts))
+
+
+def _between(earlier: Ledger | None, later: Ledger | None, end: float) -> Totals | None:
+    if earlier is None or later is None or later.at < earlier.at or later.at > end + 0.001:
+        return None
+    return later.since(earlier)

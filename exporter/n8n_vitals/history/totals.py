@@ -11,6 +11,8 @@ from dataclasses import fields
 from itertools import groupby
 from typing import Any
 
+from pydantic_core import from_json
+
 from n8n_vitals.history import codec
 from n8n_vitals.history.ledger import Ledger
 from n8n_vitals.history.schema import Keep
@@ -49,7 +51,7 @@ def unpack(blob: bytes) -> Ledger:
 
 
 def _column(name: str, line: bytes) -> Any:
-    values = json.loads(line)
+    values = from_json(line)
     return list(map(shared, map(tuple, values))) if name.endswith("_buckets") else values
 
 

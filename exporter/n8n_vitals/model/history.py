@@ -4,9 +4,10 @@ Every value is immutable and every method is safe to call from any thread. None 
 none raises because history is unavailable: it then answers with what little there is.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from types import MappingProxyType
+from typing import NamedTuple, Protocol
 
 from n8n_vitals.model.model_use import ModelUse
 from n8n_vitals.model.readings.executions import Execution, Trace
@@ -24,8 +25,9 @@ class Series:
     """The time that one entry stands for."""
 
 
-@dataclass(frozen=True, slots=True)
-class WorkflowTotal:
+class WorkflowTotal(NamedTuple):
+    """A tuple, because thousands are made for a page, and a frozen dataclass takes far longer to make."""
+
     workflow_id: str
     succeeded: int
     failed: int
@@ -41,7 +43,7 @@ class WorkflowTotal:
     """Both: a count for each of BUCKETS_SECONDS and one for infinity; not cumulative."""
     last_success_at: float | None
     """As known at the end of the range; it may lie before the start."""
-    models: dict[str, ModelUse] = field(default_factory=dict)
+    models: Mapping[str, ModelUse] = MappingProxyType({})
     """By language model, for those that it called in the range."""
 
 
@@ -115,6 +117,9 @@ class History(Protocol):
 
     def deleted_workflow_names(self) -> dict[str, str]:
         """By id, the last name of each workflow that is no longer in n8n."""
+
+    def totals_and_before(self, start: float, end: float) -> tuple[Totals, Totals]:
+        """Also for the period of the same length that ends where this one starts."""
 
     def workflow_runs(self, workflow_id: str, start: float, end: float) -> Runs:
         """At most 500 executions and 300 traces."""

@@ -9,7 +9,6 @@ from n8n_vitals.model.readings.executions import ErrorCategory, Execution, NodeE
 Outcome = Literal["failed", "crashed", "timed_out", "continued"]
 """`continued`: a node failed and the workflow went on, so n8n calls the run a success."""
 
-FAILED_STATUSES = ("error", "crashed")
 UNCOUNTED_MODES = ("manual", "chat")
 """n8n leaves these out of its production counts, and so do we."""
 
@@ -57,7 +56,7 @@ def causes_of(trace: Trace) -> Iterator[Cause]:
     if run.status == "success":
         went_on = Cause(run.workflow_id, "continued", "node")
         yield from (_at_node(went_on, node) for node in trace.nodes if node.error_kind)
-    elif run.status in FAILED_STATUSES or timed_out:
+    elif run.failed:
         outcome: Outcome = "crashed" if run.status == "crashed" else "timed_out" if timed_out else "failed"
         cause = Cause(run.workflow_id, outcome, trace.error or ("node" if culprit else None))
         yield _at_node(cause, culprit) if culprit else cause

@@ -40,6 +40,11 @@ def node_error_text(node: NodeTrace | Cause, otherwise: str = ERROR_CATEGORIES["
     return f"{'Request refused' if node.error_kind == 'own' else text} (HTTP {node.code})"
 
 
+def fingerprint(cause: Cause) -> str:
+    """Where nothing else tells two errors of one node apart."""
+    return f"#{cause.error_digest}" if cause.error_digest and not cause.code else ""
+
+
 def cause_text(cause: Cause) -> str:
     if cause.assorted:
         return f"{node_error_text(cause)}, of several sorts"

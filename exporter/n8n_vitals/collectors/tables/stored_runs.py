@@ -15,11 +15,12 @@ from n8n_vitals.collectors.handover import LatestExecutions, StoredRun
 from n8n_vitals.collectors.runner import CollectionError
 from n8n_vitals.collectors.tables.base import NO_TIME, Tables
 from n8n_vitals.collectors.tables.payloads import MAX_DEFINITION_BYTES, MAX_PAYLOAD_BYTES, Tracer
+from n8n_vitals.collectors.tables.timeouts import Timeouts
 from n8n_vitals.collectors.tables.tracker import FINISHED, execution_of
 from n8n_vitals.model.readings import Gap
 from n8n_vitals.model.readings.executions import Trace
 from n8n_vitals.model.readings.stored_runs import StoredRunsReading, StoredStretch
-from n8n_vitals.model.run_log import FAILED_STATUSES, UNCOUNTED_MODES, Interval, gaps_between
+from n8n_vitals.model.run_log import UNCOUNTED_MODES, Interval, gaps_between
 
 ROWS_A_READING = 1000
 FEWEST_ROWS = 50
@@ -45,6 +46,7 @@ class StoredRunsCollector:
         tracer: Tracer | None,
         clock: N8nClock,
         latest: LatestExecutions,
+        timeouts: Timeouts,
         counted: Sequence[Interval] | None,
         reach_seconds: float,
     ) -> None:
@@ -53,6 +55,7 @@ class StoredRunsCollector:
         self._tracer = tracer
         self._clock = clock
         self._latest = latest
+        self._timeouts = timeouts
         self._counted = counted or ()
         self._reach_seconds = reach_seconds
         self._gaps: list[Interval] | None = [] if counted is None else None
@@ -74,13 +77,12 @@ class StoredRunsCollector:
         return StoredRunsReading(stretch, traces, catching_up=bool(self._gaps or self._unwatched))
 
     def _worth_reading(self, runs: list[StoredRun]) -> list[StoredRun]:
-        """A run that timed out has the status `canceled`."""
         if self._tracer is None or not self._tracer.allowed:
             return []
         return [
             run
             for run in runs
-            if run.execution.status in (*FAILED_STATUSES, "canceled")
+            if run.execution.failed
             and run.execution.mode not in UNCOUNTED_MODES
             and run.in_database
             and 0 < (run.payload_bytes or 0) <= MAX_PAYLOAD_BYTES
@@ -121,11 +123,14 @@ class StoredRunsCollector:
         if self._rows_left <= 0:
             self._gaps = []
         rows = [row for row in rows if row.status in FINISHED]
-        runs = [StoredRun(execution_of(row), row.payload_bytes, row.in_database) for row in rows]
+        executions = self._timeouts.marked(list(map(execution_of, rows)))
+        runs = [
+            StoredRun(it, row.payload_bytes, row.in_database)
+            for it, row in zip(executions, rows, strict=True)
+        ]
         if self._failures_left > 0:
             self._unwatched = _in_turns(self._unwatched + self._worth_reading(runs))
-        executions, sizes = tuple(run.execution for run in runs), tuple(row.stored_bytes for row in rows)
-        return StoredStretch(since, until, executions, sizes, shift)
+        return StoredStretch(since, until, tuple(executions), tuple(row.stored_bytes for row in rows), shift)
 
     def _find_gaps(self) -> list[Interval]:
         """Before n8n's oldest run nothing is known: pruning may have taken what was there."""

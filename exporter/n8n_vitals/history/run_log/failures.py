@@ -15,14 +15,13 @@ from pydantic import TypeAdapter
 
 from n8n_vitals.model.readings.executions import Execution, Trace
 from n8n_vitals.model.run_log import (
-    FAILED_STATUSES,
     UNCOUNTED_MODES,
     Cause,
     FailureRecord,
     causes_of,
 )
 
-MAX_ROWS = 50_000
+MAX_ROWS = 30_000
 MAX_CAUSES = 5000
 """Past this many, a new cause's runs stay among those whose cause was not read."""
 MAX_CAUSES_OF_NODE = 12
@@ -53,21 +52,19 @@ class FailureWriter:
         """Giving the same run twice changes nothing."""
         run = trace.execution
         for cause in causes_of(trace) if run.mode not in UNCOUNTED_MODES else ():
-            # A stored run that timed out was not counted: its row says only that it was canceled.
-            if (run.failed and self._move(run.id, cause, at)) or run.status in FAILED_STATUSES:
-                continue
-            if (id := self._id_of(cause, at)) and not self._holds(id, run.id, at):
+            if run.failed:
+                self._move(run.id, cause, at)
+            elif (id := self._id_of(cause, at)) and not self._holds(id, run.id, at):
                 self._insert(id, at, run.id)
 
-    def _move(self, execution_id: int, cause: Cause, at: float) -> bool:
-        """False if the run is not among those that were counted."""
+    def _move(self, execution_id: int, cause: Cause, at: float) -> None:
         own = self._db.execute(
             "SELECT cause, at, execution_id, is_read FROM failures JOIN failure_causes ON id = cause "
             "WHERE execution_id = ? AND execution_id > 0 AND workflow_id = ?",
             (execution_id, cause.workflow_id),
         ).fetchone()
         if own and (own[3] or (not cause.is_read and cause.outcome == "failed")):
-            return True
+            return
         source = (
             own
             or self._db.execute(
@@ -79,7 +76,7 @@ class FailureWriter:
             ).fetchone()
         )
         if not source:
-            return False
+            return
         key = "cause = ? AND at = ? AND execution_id = ?"
         [first_at] = self._db.execute(f"SELECT first_at FROM failures WHERE {key}", source[:3]).fetchone()
         at = min(max(at, first_at), source[1])
@@ -87,7 +84,6 @@ class FailureWriter:
             self._db.execute(f"UPDATE failures SET count = count - 1 WHERE {key}", source[:3])
             self._db.execute(f"DELETE FROM failures WHERE {key} AND count <= 0", source[:3])
             self._insert(id, at, execution_id)
-        return True
 
     def _holds(self, cause_id: int, execution_id: int, at: float) -> bool:
         """A merged row no longer lists its runs, so it is taken to hold any run from its time."""

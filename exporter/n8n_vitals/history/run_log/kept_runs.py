@@ -4,7 +4,7 @@ import sqlite3
 
 from n8n_vitals.history.codec import Codec
 from n8n_vitals.model.readings.executions import Trace
-from n8n_vitals.model.run_log import FAILED_STATUSES, UNCOUNTED_MODES
+from n8n_vitals.model.run_log import UNCOUNTED_MODES
 
 MAX_RUNS = 12_000
 MAX_BYTES = 8_000_000
@@ -31,13 +31,12 @@ def keep(db: sqlite3.Connection, trace: Trace, at: float) -> None:
     run = trace.execution
     if run.mode in UNCOUNTED_MODES:
         return
-    failed = run.status in FAILED_STATUSES or trace.error == "timeout"
     # A crashed run is stopped when n8n notices, which may be hours later.
     seconds = None if run.status == "crashed" else run.run_seconds
     again = "UPDATE SET seconds = ?4, failed = ?5, data = ?6" if trace.nodes or trace.error else "NOTHING"
     db.execute(
         f"INSERT INTO kept_runs VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT DO {again}",
-        (run.id, run.workflow_id, at, seconds, failed, TRACE.pack(trace)),
+        (run.id, run.workflow_id, at, seconds, run.failed, TRACE.pack(trace)),
     )
 
 

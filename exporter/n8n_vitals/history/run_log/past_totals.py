@@ -15,6 +15,8 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+from pydantic_core import from_json
+
 from n8n_vitals.model.history import Totals, WorkflowTotal
 from n8n_vitals.model.readings.executions import BUCKETS_SECONDS
 from n8n_vitals.model.readings.stored_runs import StoredStretch
@@ -38,6 +40,7 @@ _COUNTS = {
     "error": [_FAILED],
     "crashed": [_FAILED, _CRASHED],
     "canceled": [_CANCELED],
+    "timed_out": [_FAILED, _CANCELED],
 }
 
 
@@ -53,10 +56,22 @@ def write(
             wait = ran = None
         if since <= at <= until and run.mode not in UNCOUNTED_MODES:
             times = wait and round(wait, 3), ran and round(ran, 3)
-            runs.append((at, run.workflow_id, run.status, run.mode != "integrated", *times, size))
+            runs.append(
+                (
+                    at,
+                    run.workflow_id,
+                    "timed_out" if run.timed_out else run.status,
+                    run.mode != "integrated",
+                    *times,
+                    size,
+                )
+            )
     later = db.execute("SELECT origin, sums FROM past_totals WHERE since = ?", [until]).fetchone()
     sums: Sums = _unpack(later[1]) if later else {}
     _add(sums, runs, 1)
+    for figures in sums.values():
+        for index in (_SLOT, _WAIT, _RUN):
+            figures[index] = round(figures[index], 3)
     db.execute(
         "INSERT INTO past_totals VALUES (NULL, ?, ?, ?, ?, ?)",
         (later[0] if later else until, since, until, _pack(runs), _pack(sums)),
@@ -78,7 +93,7 @@ def _pack(value: object) -> bytes:
 
 
 def _unpack(blob: bytes) -> Any:
-    return json.loads(zlib.decompress(blob))
+    return from_json(zlib.decompress(blob))
 
 
 _unpack_shared = lru_cache(maxsize=6)(_unpack)
@@ -92,10 +107,10 @@ def _add(sums: Sums, runs: Iterable[Run], sign: int) -> None:
         figures[_BYTES] += sign * size
         for seconds, total, histogram in ((wait, _WAIT, _WAITS), (ran, _RUN, _RUNS)):
             if seconds is not None:
-                figures[total] = round(figures[total] + sign * seconds, 3)
+                figures[total] += sign * seconds
                 figures[histogram + bisect_left(BUCKETS_SECONDS, seconds)] += sign
         if in_slot and ran:
-            figures[_SLOT] = round(figures[_SLOT] + sign * ran, 3)
+            figures[_SLOT] += sign * ran
 
 
 def added_to(totals: Totals, start: float, end: float, rows: Callable[..., list[Any]]) -> Totals:
@@ -113,8 +128,8 @@ def added_to(totals: Totals, start: float, end: float, rows: Callable[..., list[
         after_end = _sums_since(max(end, since), origin, rows) if end < origin else {}
         for id, figures in _sums_since(max(start, since), origin, rows).items():
             within = list(map(operator.sub, figures, after_end[id])) if id in after_end else figures
-            if any(within):
-                workflows[id] = _plus(workflows.get(id) or _nothing(id), within)
+            if any(within[:_SLOT]):
+                workflows[id] = _plus(id, within, workflows.get(id))
     first = max(start, min(since for _, since in origins))
     return replace(
         totals,
@@ -139,22 +154,22 @@ def _sums_since(at: float, origin: float, rows: Callable[..., list[Any]]) -> Sum
     return sums
 
 
-def _nothing(workflow_id: str) -> WorkflowTotal:
-    empty = (0,) * (_RUNS - _WAITS)
-    return WorkflowTotal(workflow_id, 0, 0, 0, 0, 0.0, 0, 0.0, 0.0, empty, empty, None)
-
-
-def _plus(total: WorkflowTotal, figures: list[Any]) -> WorkflowTotal:
-    return replace(
-        total,
-        succeeded=total.succeeded + figures[_SUCCEEDED],
-        failed=total.failed + figures[_FAILED],
-        crashed=total.crashed + figures[_CRASHED],
-        canceled=total.canceled + figures[_CANCELED],
-        slot_seconds=total.slot_seconds + figures[_SLOT],
-        stored_bytes=total.stored_bytes + figures[_BYTES],
-        wait_sum_seconds=total.wait_sum_seconds + figures[_WAIT],
-        run_sum_seconds=total.run_sum_seconds + figures[_RUN],
-        wait_buckets=tuple(map(operator.add, total.wait_buckets, figures[_WAITS:_RUNS])),
-        run_buckets=tuple(map(operator.add, total.run_buckets, figures[_RUNS:])),
+def _plus(workflow_id: str, figures: list[Any], total: WorkflowTotal | None) -> WorkflowTotal:
+    waits, runs = figures[_WAITS:_RUNS], figures[_RUNS:]
+    if total is None:
+        return WorkflowTotal._make((workflow_id, *figures[:_WAITS], tuple(waits), tuple(runs), None, {}))
+    return WorkflowTotal(
+        workflow_id,
+        total.succeeded + figures[_SUCCEEDED],
+        total.failed + figures[_FAILED],
+        total.crashed + figures[_CRASHED],
+        total.canceled + figures[_CANCELED],
+        total.slot_seconds + figures[_SLOT],
+        total.stored_bytes + figures[_BYTES],
+        total.wait_sum_seconds + figures[_WAIT],
+        total.run_sum_seconds + figures[_RUN],
+        tuple(map(operator.add, total.wait_buckets, waits)),
+        tuple(map(operator.add, total.run_buckets, runs)),
+        total.last_success_at,
+        total.models,
     )

@@ -1,29 +1,41 @@
 """Answers questions about failures and single runs. `model.run_log.RunLog` says what each gives."""
 
-from collections import Counter
+import json
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from n8n_vitals.history.run_log.coverage import COVERAGE, Coverage
 from n8n_vitals.history.run_log.failures import CAUSE
 from n8n_vitals.history.run_log.kept_runs import TRACE
 from n8n_vitals.model.readings.executions import Execution, Trace
-from n8n_vitals.model.run_log import FailureGroup, Failures, NotableRuns, Outcome
+from n8n_vitals.model.run_log import FailureGroup, Failures, NotableRuns
 
 TREND_PARTS = 24
 IDS_OF_GROUP = 3
 SLACK_SECONDS = 0.001
 """A time that went through a URL may have lost its last digits."""
 
-
-class _Sum(NamedTuple):
-    id: int
-    workflow_id: str
-    outcome: Outcome
-    is_read: bool
-    first_at: float
-    last_at: float
-    runs: int
+# One row, since thousands of groups would take longer to hand to Python than to work out.
+_GROUPS = """
+WITH sums AS (
+    SELECT id, workflow_id, outcome, sum(count) AS runs, max(at) AS last_at,
+           NOT is_read AND outcome = 'failed' AS is_unread,
+           ?4 AND c.first_at >= ?1 AND (is_read OR outcome != 'failed') AS is_new
+    FROM failure_causes AS c CROSS JOIN failures ON cause = id AND at BETWEEN ?1 AND ?2
+    WHERE ?3 IS NULL OR +workflow_id IN (SELECT value FROM json_each(?3))
+    GROUP BY id
+), listed AS (
+    SELECT * FROM sums ORDER BY ?5 AND is_new DESC, outcome = 'continued', runs DESC, last_at DESC, id
+    LIMIT ?6 OFFSET ?7
+)
+SELECT (SELECT json_group_array(json_array(
+            id, runs, last_at, is_new, workflow_id IN (SELECT workflow_id FROM sums WHERE is_unread)
+        )) FROM listed),
+       (SELECT json_group_object(outcome, runs)
+        FROM (SELECT outcome, sum(runs) AS runs FROM sums GROUP BY 1)),
+       count(*), total(is_new), count(DISTINCT workflow_id), total(runs * is_unread)
+FROM sums
+"""
 
 
 class RunLogReader:
@@ -56,55 +68,31 @@ class RunLogReader:
         new_first: bool = True,
     ) -> Failures:
         end += SLACK_SECONDS
-        rows = self._rows(
-            "SELECT id, workflow_id, outcome, is_read, c.first_at, max(at), sum(count) "
-            "FROM failure_causes AS c CROSS JOIN failures ON cause = id AND at BETWEEN ? AND ? GROUP BY id",
-            *(start, end),
-        )
-        sums = [_Sum(*row) for row in rows if workflow_ids is None or row[1] in workflow_ids]
-        runs, unread = Counter[Outcome](), Counter[str]()
-        for it in sums:
-            runs[it.outcome] += it.runs
-            if not it.is_read and it.outcome == "failed":
-                unread[it.workflow_id] += it.runs
         knows_before = (self.begins_at() or end) < start
-
-        def is_new(it: _Sum) -> bool:
-            return knows_before and it.first_at >= start and (bool(it.is_read) or it.outcome != "failed")
-
-        sums.sort(
-            key=lambda it: (
-                new_first and not is_new(it),
-                it.outcome == "continued",
-                -it.runs,
-                -it.last_at,
-                it.id,
-            )
-        )
+        only = None if workflow_ids is None else json.dumps(list(workflow_ids))
+        found = self._rows(_GROUPS, start, end, only, knows_before, new_first, limit, offset)
+        if not found:
+            return Failures()
+        listed, by_outcome, group_count, new_count, workflow_count, unread = found[0]
         groups = [
             FailureGroup(
                 cause,
-                it.runs,
-                it.first_at,
-                it.last_at,
-                is_new(it) if knows_before else None,
+                count,
+                first_at,
+                last_at,
+                bool(is_new) if knows_before else None,
                 # Successful runs are only ever sampled.
-                is_exact=it.outcome != "continued" and not (it.is_read and unread[it.workflow_id]),
-                trend=self._trend(it.id, start, end),
-                execution_ids=self._latest_ids(it.id, start, end),
+                is_exact=cause.outcome != "continued" and not (cause.is_read and some_unread),
+                trend=self._trend(id, start, end),
+                execution_ids=self._latest_ids(id, start, end),
             )
-            for it in sums[offset : offset + limit]
-            for cause in self._values(
-                CAUSE.validate_json, "SELECT data FROM failure_causes WHERE id = ?", it.id
-            )
+            for id, count, last_at, is_new, some_unread in json.loads(listed)
+            for first_at, data in self._rows("SELECT first_at, data FROM failure_causes WHERE id = ?", id)
+            for cause in [CAUSE.validate_json(data)]
         ]
+        new_count = int(new_count) if knows_before else None
         return Failures(
-            tuple(groups),
-            len(sums),
-            sum(map(is_new, sums)) if knows_before else None,
-            len({it.workflow_id for it in sums}),
-            dict(runs),
-            unread.total(),
+            tuple(groups), group_count, new_count, workflow_count, json.loads(by_outcome), int(unread)
         )
 
     def _trend(self, cause_id: int, start: float, end: float) -> tuple[int, ...]:

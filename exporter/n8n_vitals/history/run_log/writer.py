@@ -15,7 +15,7 @@ from n8n_vitals.model.readings.executions import (
     Trace,
 )
 from n8n_vitals.model.readings.stored_runs import StoredRunsReading, StoredStretch
-from n8n_vitals.model.run_log import FAILED_STATUSES, UNCOUNTED_MODES, gaps_between
+from n8n_vitals.model.run_log import UNCOUNTED_MODES, gaps_between
 from n8n_vitals.model.snapshot import Snapshot
 
 FULL_HISTORY_BYTES = 150_000_000
@@ -108,7 +108,7 @@ class RunLogWriter:
                 past_totals.write(self._db, stretch, *part, pausing)
             runs = [run for run in stretch.runs if since <= stopped_at(run) <= until]
             for run in runs:
-                if run.status in FAILED_STATUSES and run.mode not in UNCOUNTED_MODES:
+                if run.failed and run.mode not in UNCOUNTED_MODES:
                     self.failures.count(run.workflow_id, stopped_at(run), 1, run.id)
                     self.failures.identify(run, stopped_at(run))
             for run in _notable(
@@ -125,5 +125,5 @@ def _notable(runs: list[Execution], limit: int) -> list[Execution]:
     for run in sorted(runs, key=lambda run: -(run.run_seconds or 0)):
         turns[run.workflow_id] = turns.get(run.workflow_id, 0) + 1
         ranked.append((turns[run.workflow_id], len(ranked), run))
-    failed = [run for run in runs if run.status in FAILED_STATUSES]
+    failed = [run for run in runs if run.failed]
     return [run for *_, run in heapq.nsmallest(limit, ranked)] + failed[:limit]

@@ -8,7 +8,7 @@ from n8n_vitals.model.history import History, Incident, Totals
 from n8n_vitals.model.run_log import FailureGroup
 from n8n_vitals.model.snapshot import Snapshot
 from n8n_vitals.model.units import counted, duration
-from n8n_vitals.outputs.failure_text import cause_text
+from n8n_vitals.outputs.failure_text import cause_text, fingerprint
 from n8n_vitals.outputs.period_report.figures import Figures, WorkflowRow, summed, workflow_rows
 from n8n_vitals.outputs.period_report.limits import NearestLimit, nearest_limit
 from n8n_vitals.outputs.period_report.selection import EVERYTHING, Selection
@@ -73,10 +73,9 @@ def build_report(
     """Raises `SelectionError`. Names, tags and projects are those of the snapshot."""
     chosen = selection.workflow_ids(snapshot)
     names = history.deleted_workflow_names() | snapshot.workflow_names()
-    totals = history.workflow_totals(start, end)
+    totals, earlier = history.totals_and_before(start, end)
     rows = workflow_rows(totals, snapshot, names, chosen)
     before, shifts = None, list[Shift]()
-    earlier = history.workflow_totals(2 * start - end, start)
     if min(totals.observed_seconds, earlier.observed_seconds) >= COMPARABLE * (end - start):
         earlier_rows = workflow_rows(earlier, snapshot, names, chosen)
         before = summed(earlier_rows, earlier)
@@ -138,7 +137,8 @@ def _open_seconds(incidents: list[IncidentRow], start: float, end: float) -> flo
 
 def _failure_row(group: FailureGroup, names: dict[str, str]) -> FailureRow:
     cause = group.cause
-    text = cause_text(cause) + (", and the run went on" if cause.outcome == "continued" else "")
+    text = f"{cause_text(cause)} {fingerprint(cause)}".strip()
+    text += ", and the run went on" if cause.outcome == "continued" else ""
     name = names.get(cause.workflow_id) or cause.workflow_id
     return FailureRow(cause.workflow_id, name, cause.node, text, group.count, group.is_exact, group.is_new)
 

@@ -2,8 +2,10 @@
 
 from bisect import bisect_right
 from dataclasses import dataclass
+from functools import lru_cache, reduce
 
-from n8n_vitals.model.history import Totals
+from n8n_vitals.model.history import Totals, WorkflowTotal
+from n8n_vitals.model.model_use import ModelUse
 from n8n_vitals.model.readings.executions import BUCKETS_SECONDS
 from n8n_vitals.model.snapshot import Snapshot
 
@@ -14,6 +16,7 @@ class WorkflowRow:
     name: str
     succeeded: int
     failed: int
+    runs: int
     timed_runs: int
     """Those whose run time is known."""
     run_seconds: float
@@ -26,10 +29,6 @@ class WorkflowRow:
     tokens_estimated: bool
     lacks_successes: bool
     """Part of the period was counted from stored runs, and n8n does not save this workflow's successes."""
-
-    @property
-    def runs(self) -> int:
-        return self.succeeded + self.failed
 
     @property
     def mean_run_seconds(self) -> float | None:
@@ -56,28 +55,37 @@ def workflow_rows(
 ) -> dict[str, WorkflowRow]:
     deployment = snapshot.deployment
     known = {workflow.id: workflow for workflow in snapshot.workflows.workflows}
-    rows = {}
+    misses_unsaved_runs, rows = totals.misses_unsaved_runs, {}
     for id, total in totals.workflows.items():
         if (chosen is not None and id not in chosen) or not total.succeeded + total.failed:
             continue
-        limit = deployment.wait_limit_seconds(id, names.get(id))
-        within = bisect_right(BUCKETS_SECONDS, limit)
+        name = names.get(id)
+        within, on_a_bound = _buckets_within(deployment.wait_limit_seconds(id, name))
         rows[id] = WorkflowRow(
             id,
-            names.get(id) or id,
+            name or id,
             total.succeeded,
             total.failed,
+            total.succeeded + total.failed,
             sum(total.run_buckets),
             total.run_sum_seconds,
             sum(total.wait_buckets),
             sum(total.wait_buckets[:within]),
-            0 if limit in BUCKETS_SECONDS else total.wait_buckets[within],
-            round(sum(use.input_tokens for use in total.models.values())),
-            round(sum(use.output_tokens for use in total.models.values())),
-            any(use.estimated_calls for use in total.models.values()),
-            lacks_successes=totals.misses_unsaved_runs and not snapshot.saves_successes(known.get(id)),
+            0 if on_a_bound else total.wait_buckets[within],
+            *(_tokens(total) if total.models else (0, 0, False)),
+            misses_unsaved_runs and not snapshot.saves_successes(known.get(id)),
         )
     return rows
+
+
+@lru_cache
+def _buckets_within(limit_seconds: float) -> tuple[int, bool]:
+    return bisect_right(BUCKETS_SECONDS, limit_seconds), limit_seconds in BUCKETS_SECONDS
+
+
+def _tokens(total: WorkflowTotal) -> tuple[int, int, bool]:
+    use = reduce(ModelUse.plus, total.models.values())
+    return round(use.input_tokens), round(use.output_tokens), use.estimated_calls > 0
 
 
 def summed(by_id: dict[str, WorkflowRow], totals: Totals) -> Figures:

@@ -55,7 +55,7 @@ def headlines(report: PeriodReport) -> Iterator[Headline]:
         notes += [against(fine_percent(before.success_ratio))] if before and before.runs else []
         yield Headline("Succeeded", fine_percent(now.success_ratio), "; ".join(notes))
         at_least = "" if now.started_in_time_is_exact else "at least "
-        notes = [f"the limit is {duration(report.wait_limit_seconds)}, unless a workflow has its own"]
+        notes = [f"the default limit is {duration(report.wait_limit_seconds)}"]
         notes += [against(fine_percent(before.started_in_time_ratio))] if before and before.runs else []
         in_time = at_least + fine_percent(now.started_in_time_ratio)
         yield Headline("Started within the wait limit", in_time, "; ".join(notes))

@@ -73,7 +73,7 @@ def _shifts(
 
 
 def _differ(one: float, other: float) -> bool:
-    return one != other and max(one, other) >= FACTOR * min(one, other)
+    return one != other and (one >= FACTOR * other or other >= FACTOR * one)
 
 
 def _text(measure: Measure, before: float, now: float) -> str:
