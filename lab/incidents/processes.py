@@ -137,7 +137,7 @@ INCIDENTS = (
         "memory-leak",
         "One worker's heap grows by 5 MB a second, and would be full in a little over two minutes.",
         # What counts is a warning before the crash.
-        Expectation("memory_at_risk", never=_ANY_LEVER, within_seconds=120),
+        Expectation("memory_at_risk", never=_ANY_LEVER, within_seconds=90),
         leak_in_one_worker,
         give_urls,
         shape=_MEASURED,

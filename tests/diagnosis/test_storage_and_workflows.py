@@ -108,6 +108,15 @@ def test_silence_allows_for_nights_and_weekends(stopped_at, now, silent):
     assert loud(report) == ["workflow_silent"] * silent
 
 
+@pytest.mark.parametrize(("mean_gaps", "silent"), [(14, False), (60, True)])
+def test_a_random_caller_may_stay_away_for_as_long_as_chance_explains(mean_gaps, silent):
+    gaps = [30, 500, 120, 60, 450, 240, 600, 400] * 3  # Five minutes on average.
+    starts = tuple(START - sum(gaps[:count]) for count in range(len(gaps), -1, -1))
+    hours = tuple(range(int(START - 14 * DAY) // HOUR, int(START) // HOUR + 1))
+    stored = BackfillReading((Past("w1", recent_starts_at=starts, active_hours=hours),), done=True)
+    assert loud(Watch(START + 300 * mean_gaps).see(stored, seconds=15)) == ["workflow_silent"] * silent
+
+
 def test_deactivated_workflow_is_not_silent():
     watch = Watch(START + 5 * HOUR).always(WorkflowsReading((replace(SYNC, active=False),)))
     assert loud(watch.see(office_hours(START), seconds=15)) == []

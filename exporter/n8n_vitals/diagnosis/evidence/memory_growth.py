@@ -44,6 +44,11 @@ class Floors:
         floors = self.by_period.get(PERIODS_SECONDS[0], [])
         return min(size for _, size in floors) if len(floors) > PERIODS_KEPT else None
 
+    @property
+    def lowest_bytes(self) -> int:
+        """Of the last hour or so."""
+        return min(size for _, size in self.by_period[PERIODS_SECONDS[2]])
+
     def growths(self) -> list[Growth]:
         """For each length of period at which the floor rose every time, and is not levelling off."""
         found = []

@@ -13,10 +13,12 @@ from n8n_vitals.model.report import Evidence, Finding
 from n8n_vitals.model.units import duration, percent, size
 
 NEARLY_FULL = 0.9
-FULL_FOR_A_SHORT_RISE = 0.7
-FULL_FOR_A_LONG_RISE = 0.5
 LONG_SECONDS = 1800.0
-"""Between two full garbage collections a heap rises for minutes, up to halfway to its limit."""
+"""Between two full garbage collections a healthy heap rises for minutes, but V8 lets it go only halfway from
+its live data to its limit. A rise that lasts this long is not garbage, and counts from half the limit."""
+
+ONE_EXECUTION_SECONDS = 300.0
+"""A shorter rise may be one large execution that is about to end, and does not page."""
 
 FORECAST_TIMES = 8
 """A rise is carried forward for at most this many times its own length, and for at most a day."""
@@ -79,11 +81,15 @@ def _risks(context: DiagnosisContext, probe: Probe) -> Iterator[Risk]:
 
 
 def _threatening_growth(floors: Floors, used: int, limit: int) -> Growth | None:
-    for growth in floors.growths():
-        full = FULL_FOR_A_LONG_RISE if growth.seconds >= LONG_SECONDS else FULL_FOR_A_SHORT_RISE
+    """The longest one."""
+    for growth in reversed(floors.growths()):
+        live_bytes = 0 if growth.seconds >= LONG_SECONDS else floors.lowest_bytes
         reached = growth.from_bytes + growth.bytes_per_second * growth.seconds
         horizon_seconds = min(FORECAST_TIMES * growth.seconds, 24 * 3600)
-        if min(used, reached) >= full * limit and used + growth.bytes_per_second * horizon_seconds >= limit:
+        if (
+            min(used, reached) >= (live_bytes + limit) / 2
+            and used + growth.bytes_per_second * horizon_seconds >= limit
+        ):
             return growth
     return None
 
@@ -91,13 +97,16 @@ def _threatening_growth(floors: Floors, used: int, limit: int) -> Growth | None:
 def _finding(context: DiagnosisContext, risk: Risk) -> Finding:
     address, growth, left = risk.probe.address, risk.growth, risk.seconds_left
     what = "heap" if risk.kind == "heap" else "memory"
+    lasting = growth is not None and growth.seconds >= ONE_EXECUTION_SECONDS
     used_ratio = risk.used_bytes / risk.limit_bytes
     setting = "NODE_OPTIONS=--max-old-space-size" if risk.kind == "heap" else "the container's memory limit"
     return Finding(
         id="memory_at_risk",
         key=f"memory_at_risk:{address}",
         reason="growing" if growth else "nearly_full",
-        severity="critical" if left is not None and left < 600 and not risk.assumed else "warning",
+        severity="critical"
+        if lasting and left is not None and left < 600 and not risk.assumed
+        else "warning",
         confidence="medium" if risk.assumed else "high",
         summary=f"The {what} of the n8n process at {address} "
         + (

@@ -16,6 +16,8 @@ from n8n_vitals.model.readings.executions import BackfillReading, Workflow
 from n8n_vitals.model.report import Confidence, Evidence, Finding
 from n8n_vitals.model.units import counted, duration
 
+WORKFLOWS_A_TICK = 500
+
 
 def _usual_hours(rhythm: Rhythm, hours: range) -> tuple[list[int], Confidence] | None:
     """Those of these hours in which it ran a week ago. With less history: those in which it ran on every
@@ -99,7 +101,12 @@ def _unusual_silences(context: DiagnosisContext) -> Iterator[Detection]:
     """For the workflows of which only their past says when they should run."""
     busy = {entry.workflow_id for entry in need_executions(context).open_counts if entry.status != "waiting"}
     with_deadline = {deadline.workflow for deadline in context.deployment.deadlines}
-    for workflow in context.workflows.values():
+    # A silence takes half an hour to show, so in a large deployment the workflows can take turns.
+    turns = len(context.workflows) // WORKFLOWS_A_TICK + 1
+    turn = int(context.now // context.deployment.interval_seconds) % turns
+    for number, workflow in enumerate(context.workflows.values()):
+        if number % turns != turn and f"workflow_silent:{workflow.id}" not in context.state.tracks:
+            continue
         baseline = context.baselines.workflows.get(workflow.id)
         if not workflow.active or workflow.id in busy or baseline is None:
             continue
