@@ -79,6 +79,19 @@ def test_a_mistake_in_the_values_is_named(values, expected):
     assert done.returncode != 0 and expected in done.stderr
 
 
+@pytest.mark.servers
+def test_the_readmes_command_gives_the_pod_n8ns_settings_and_password():
+    (block,) = (block for block in code_blocks(ROOT / "README.md", "sh") if "helm install" in block)
+    arguments = shlex.split(block.partition("helm install")[2].replace("\\\n", ""), comments=True)
+    objects = yaml.safe_load_all(run(helm_program(), "template", *arguments, cwd=ROOT, env={}))
+
+    (pod,) = (o["spec"]["template"]["spec"] for o in objects if o["kind"] == "Deployment")
+    (container,) = pod["containers"]
+    assert container["image"] == "REGISTRY/n8n-vitals:1"
+    assert container["envFrom"][0] == {"configMapRef": {"name": "n8n"}}
+    assert container["env"][1]["valueFrom"] == {"secretKeyRef": {"name": "n8n-db", "key": "password"}}
+
+
 @pytest.fixture(scope="module")
 def cluster():
     with Etcd() as etcd, Cluster(etcd) as cluster:
