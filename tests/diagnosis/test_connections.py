@@ -4,7 +4,7 @@ import pytest
 
 from n8n_vitals.model.deployment import Figure
 from n8n_vitals.model.readings.connections import PoolerReading, Probe, ProbesReading, Session
-from n8n_vitals.model.readings.executions import Execution, ExecutionsReading
+from n8n_vitals.model.readings.executions import Execution, ExecutionsReading, Tally
 from n8n_vitals.model.readings.queue import FleetReading
 from tests.diagnosis.watch import (
     Watch,
@@ -160,6 +160,21 @@ def test_disconnected_process_is_critical_only_when_executions_stop_being_create
     without_main = sessions(n8n=[n8n_client(2), n8n_client(3)])
     assert seasoned().see(without_main, seconds=30).status == "critical"
     assert seasoned().traffic(without_main, seconds=30).status == "warning"
+
+
+def test_a_database_that_n8n_was_never_seen_to_use_is_first_a_question_of_settings():
+    unused = sessions(n8n=[])
+    (doubt,) = Watch().see(unused, seconds=400).findings
+    assert (doubt.id, doubt.severity, doubt.confidence) == ("n8n_disconnected", "warning", "low")
+    assert "VITALS_POSTGRES_URL" in advice(doubt) and "VITALS_REDIS_URL" in advice(doubt)
+    assert "restart" not in advice(doubt)
+
+    assert seasoned().see(unused, seconds=400).status == "critical"
+    unready = ProbesReading((Probe("main:5678", alive=True, ready=False),))
+    assert Watch(sources=("redis", "postgres", "n8n")).see(unused, unready, seconds=30).status == "critical"
+    watch = Watch()
+    watch.see(unused, ExecutionsReading(2, tallies=(Tally("w1", last_run_at=watch.now - 600),)))
+    assert watch.see(unused, seconds=30).status == "critical"
 
 
 def test_processes_that_share_an_address_are_not_missing_when_scripts_under_their_login_leave():

@@ -28,7 +28,7 @@ from n8n_vitals.diagnosis.stats import ratio
 from n8n_vitals.model.readings.connections import Client, SessionsReading
 from n8n_vitals.model.readings.executions import ExecutionsReading
 from n8n_vitals.model.report import Evidence, Finding
-from n8n_vitals.model.units import duration, rate
+from n8n_vitals.model.units import counted, duration, rate
 
 
 def _arrivals_stopped(context: DiagnosisContext) -> Evidence | None:
@@ -71,10 +71,54 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
     frozen = any(context.consumers[backlog.name].abandoned for backlog in context.backlogs)
     if missing <= 0 or (frozen and lively):
         return
+    if _never_seen_here(context, earlier):
+        yield Detection(_perhaps_another_database(context, processes), lever="unknown", confirm_seconds=18)
+        return
     here = {identity(client) for client in n8n_clients(reading)}
     gone = [c for before in reversed(earlier) for c in lively_clients(before) if identity(c) not in here]
     finding = _finding(context, next(iter(quiet + gone), None), bool(quiet), missing, processes, bool(lively))
     yield Detection(finding, lever="database", confirm_seconds=9 if quiet else 18, linger_seconds=5)
+
+
+def _never_seen_here(context: DiagnosisContext, earlier: list[SessionsReading]) -> bool:
+    """Then this may as well be the database of another n8n, one that is not running."""
+    was_open = context.open_finding("n8n_disconnected")
+    last_run_at = max(context.memory.processes.schedules.seen.last_run_at.values(), default=0.0)
+    return not (
+        any(map(n8n_clients, earlier))
+        or context.now - last_run_at < 3600
+        or unready_evidence(context)
+        or (was_open and was_open.confidence != "low")
+    )
+
+
+def _perhaps_another_database(context: DiagnosisContext, processes: int) -> Finding:
+    database = context.deployment.database
+    return Finding(
+        id="n8n_disconnected",
+        severity="warning",
+        confidence="low",
+        summary=f"The n8n on this Redis has not been seen to use the database {database}, so the settings "
+        "may name two different n8n deployments",
+        evidence=(
+            Evidence(
+                f"Redis shows {counted(processes, 'n8n process', 'n8n processes')}, but the database has no "
+                "session of n8n and has had no execution for over an hour",
+                "missing_processes",
+                processes,
+            ),
+        ),
+        do=(
+            "Check that n8n-vitals has the same database as n8n (VITALS_POSTGRES_URL, or DB_POSTGRESDB_HOST, "
+            "DB_POSTGRESDB_DATABASE and DB_POSTGRESDB_USER) and the same Redis (VITALS_REDIS_URL, or "
+            "QUEUE_BULL_REDIS_HOST).",
+        ),
+        avoid=("Do not restart n8n before you have checked these settings.",),
+        confirm=(
+            "If the settings are right, n8n lost its database before n8n-vitals started. Its "
+            "/healthz/readiness then answers 503.",
+        ),
+    )
 
 
 def _finding(
@@ -122,7 +166,8 @@ FINDING = FindingType(
     id="n8n_disconnected",
     title="n8n has lost its database",
     stage="database",
-    when="PostgreSQL is fine, but a process has had no session, or only ones that do nothing, for 20 s.",
+    when="PostgreSQL is fine, but a process has had no session, or only ones that do nothing, for 20 s. "
+    "If n8n was never seen to use this database, it is only a warning, because the settings may be wrong.",
     detect=detect,
     alert=alerts.DATABASE_DISCONNECTED,
     bottleneck="`database`",
