@@ -10,13 +10,15 @@ import pytest
 
 from lab.install import DEFAULT_N8N, N8N_VERSIONS
 
-URGENT_WORKERS = ("gw0", "gw1")
-"""They get the first two groups, whose servers run against the clock. The others yield the CPU to them."""
+N8N, FAULTS, OTHER_SERVERS, REST = range(4)
+NICENESS = 10
 
 
-def pytest_configure(config):
-    if hasattr(config, "workerinput") and config.workerinput["workerid"] not in URGENT_WORKERS:
-        os.nice(10)
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """The first two groups run against the clock. A process past them yields the CPU to them."""
+    if hasattr(item.config, "workerinput") and place(item)[0] > FAULTS and os.nice(0) < NICENESS:
+        os.nice(NICENESS)
 
 
 def parameters(item):
@@ -27,8 +29,10 @@ def place(item):
     if item.get_closest_marker("n8n"):
         # A test that starts its own lab would wait for good behind the shared one, so those come first.
         shared = "lab" in item.fixturenames
-        return 0, N8N_VERSIONS.index(parameters(item).get("lab", DEFAULT_N8N)) if shared else -1
-    return (1 if item.path.name == "test_faults.py" else 2 if item.get_closest_marker("servers") else 3), 0
+        return N8N, N8N_VERSIONS.index(parameters(item).get("lab", DEFAULT_N8N)) if shared else -1
+    if item.path.name == "test_faults.py":
+        return FAULTS, 0
+    return OTHER_SERVERS if item.get_closest_marker("servers") else REST, 0
 
 
 @pytest.hookimpl(wrapper=True)
@@ -38,4 +42,4 @@ def pytest_collection_modifyitems(config, items):
     yield
     # Alone in one process, n8n comes last, so that it does not run beside all the other tests.
     first = hasattr(config, "workerinput")
-    items.sort(key=place if first else lambda item: (place(item)[0] == 0, place(item)[1]))
+    items.sort(key=place if first else lambda item: (place(item)[0] == N8N, place(item)[1]))

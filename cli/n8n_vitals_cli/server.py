@@ -7,6 +7,7 @@ not read, and stops accepting when it has too many connections. Any of these wou
 import io
 import socket
 import sys
+import threading
 import time
 from collections import deque
 from typing import Any
@@ -27,15 +28,19 @@ share one thread: Python runs one at a time, so more would only hold more pages 
 MAX_CONNECTIONS = 256
 """Each may hold an open file too, and a process may often have only 1,024."""
 ACCEPTS_AT_ONCE = 32
+RUSH = 4
+"""With so many new connections at once, pages pause until all are taken in: a scrape may be among them."""
+MAX_PAUSE_SECONDS = 1
 IDLE_SECONDS = 75
 SEND_BUFFER_BYTES = 65536
 """The kernel's buffers grow to megabytes each if left alone, and count toward a container's limit."""
-SWITCH_SECONDS = 0.001
+SWITCH_SECONDS = 0.0005
 """How long a thread that renders a page may run while a scrape waits. Python's default is 5 ms."""
 
 
 class _Connection(HTTPChannel):
     requests: list[Any]
+    server: "Server"
 
     def received(self, data: bytes) -> bool:
         """Takes one request at a time, so that a client can have only one answer waiting for it.
@@ -49,9 +54,13 @@ class _Connection(HTTPChannel):
             if data.strip() or len(self.requests) > 1:
                 del self.requests[1:]
                 self.requests[0].headers["CONNECTION"] = "close"
-            server: Any = self.server
-            server.dispatch(self)
+            self.server.dispatch(self)
         return True
+
+    def service(self) -> None:
+        if threading.current_thread() is not self.server.thread:
+            self.server.calm.wait(MAX_PAUSE_SECONDS)
+        super().service()
 
     def write_soon(self, data: Any) -> int:
         if isinstance(data, bytes) and data:
@@ -67,6 +76,9 @@ class Server(TcpWSGIServer):
     active_channels: Any
 
     def __init__(self, app: WSGIApplication, listener: socket.socket, path_prefix: str) -> None:
+        self.thread = threading.current_thread()
+        self.calm = threading.Event()
+        self._accepted = 0
         self._path_prefix = path_prefix
         self._waiting = ThreadedTaskDispatcher()
         self._waiting.set_thread_count(2)
@@ -91,13 +103,16 @@ class Server(TcpWSGIServer):
         )
 
     def run(self) -> None:
-        """Until an interrupt."""
+        """Until an interrupt, in the thread that made the server."""
         sys.setswitchinterval(SWITCH_SECONDS)
         while True:
-            wasyncore.loop(1, use_poll=True, map=self._sockets, count=1)
+            self._accepted = 0
+            wasyncore.loop(1 if self.calm.is_set() else 0, use_poll=True, map=self._sockets, count=1)
             while self._quick:
                 self._quick.popleft().service()
             self._close_stale()
+            if not self._accepted:
+                self.calm.set()
 
     def add_task(self, task: Any) -> None:
         """Left to `dispatch`, which comes once it is known whether more requests follow."""
@@ -112,11 +127,14 @@ class Server(TcpWSGIServer):
             (self._waiting if waits else self.task_dispatcher).add_task(connection)  # type: ignore[arg-type]
 
     def handle_accept(self) -> None:
-        for _ in range(ACCEPTS_AT_ONCE):
+        while self._accepted < ACCEPTS_AT_ONCE:
             before = len(self._sockets)
             super().handle_accept()
             if len(self._sockets) == before:
                 break
+            self._accepted += 1
+            if self._accepted == RUSH:
+                self.calm.clear()
 
     def _close_stale(self) -> None:
         """To make room, those that have been silent longest go first."""

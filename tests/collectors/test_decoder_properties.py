@@ -4,6 +4,7 @@ import json
 import math
 import random
 from contextlib import suppress
+from dataclasses import asdict
 
 import pytest
 from pydantic import TypeAdapter
@@ -13,6 +14,7 @@ from n8n_vitals.collectors.payloads.flatted import UndecodableError, parse_json
 from n8n_vitals.collectors.payloads.nodes import nodes_of
 from n8n_vitals.collectors.payloads.runs import MAX_RUNS
 from n8n_vitals.collectors.payloads.steps import definition_of
+from n8n_vitals.collectors.payloads.timeline import timeline_of
 from n8n_vitals.collectors.payloads.trace import MAX_TRACED_NODES, trace_of
 from n8n_vitals.model.readings.executions import Execution, Step, Trace
 from tests.collectors.staging import HTTP, NODES, flatted, task
@@ -88,6 +90,9 @@ def decode(text, definitions=DEFINITIONS):
         assert len(trace.nodes) <= MAX_TRACED_NODES and len(stored) < 60_000
         assert all(0 <= node.seconds < math.inf and node.runs > 0 and node.items > 0 for node in trace.nodes)
         assert trace.startup_seconds is None or 0 <= trace.startup_seconds < math.inf
+        timeline = timeline_of(EXECUTION, text, definitions)
+        assert MARKER not in repr(timeline) or MARKER in repr(trace)
+        assert json.dumps(asdict(timeline), allow_nan=False, ensure_ascii=False).encode()
         return trace
     return None
 
