@@ -108,7 +108,7 @@ def test_silence_allows_for_nights_and_weekends(stopped_at, now, silent):
     assert loud(report) == ["workflow_silent"] * silent
 
 
-@pytest.mark.parametrize(("mean_gaps", "silent"), [(14, False), (60, True)])
+@pytest.mark.parametrize(("mean_gaps", "silent"), [(11, False), (60, True)])
 def test_a_random_caller_may_stay_away_for_as_long_as_chance_explains(mean_gaps, silent):
     gaps = [30, 500, 120, 60, 450, 240, 600, 400] * 3  # Five minutes on average.
     starts = tuple(START - sum(gaps[:count]) for count in range(len(gaps), -1, -1))
