@@ -88,6 +88,9 @@ def test_the_figures_are_those_of_the_week_and_of_the_week_before(store):
     assert report.figures.started_in_time_ratio == 91 / 101
     assert (report.figures.input_tokens, report.figures.output_tokens) == (28 * 7, 28 * 3)
     assert [(it.severity, it.seconds) for it in report.incidents] == [("critical", STEP)]
+    assert [(it.workflow_id, it.cause, it.count) for it in report.failures] == [
+        ("breaks", "Cause not read", 280)
+    ]
     assert report.notes == ()
 
 

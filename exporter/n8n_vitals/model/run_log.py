@@ -89,7 +89,7 @@ class FailureGroup:
 @dataclass(frozen=True, slots=True)
 class Failures:
     groups: tuple[FailureGroup, ...] = ()
-    """Those that were asked for, the most frequent first."""
+    """Those that were asked for. New ones are first, and then the most frequent."""
     group_count: int = 0
     new_count: int | None = None
     workflow_count: int = 0
@@ -132,9 +132,11 @@ class RunLog(Protocol):
         workflow_ids: frozenset[str] | None = None,
         offset: int = 0,
         limit: int = 50,
-        *,
-        new_first: bool = True,
     ) -> Failures: ...
+
+    def most_frequent_failures(
+        self, start: float, end: float, workflow_ids: frozenset[str] | None, limit: int
+    ) -> tuple[FailureGroup, ...]: ...
 
     def trace(self, execution_id: int) -> tuple[float, Trace] | None:
         """A run that was kept, and when it ended on our own clock."""

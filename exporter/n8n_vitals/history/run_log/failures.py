@@ -38,6 +38,8 @@ _RECORD = TypeAdapter(FailureRecord)
 class FailureWriter:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
+        self._merged_rows = 0
+        """How many were left after the last merge."""
 
     def count(self, workflow_id: str, at: float, count: int, execution_id: int = 0) -> None:
         """Runs that are known to have failed, and no more than that."""
@@ -134,7 +136,8 @@ class FailureWriter:
 
     def make_room(self, now: float, scale: float) -> None:
         """Merges rows of one cause, which keeps every count and loses only times and ids in between."""
-        if self._count("failures") <= MAX_ROWS * scale:
+        # Thousands of causes on every day cannot be merged to fit. Trying again at once would only cost time.
+        if self._count("failures") <= max(MAX_ROWS * scale, 1.2 * self._merged_rows):
             return
         for seconds, age_seconds in _MERGES:
             merged = self._db.execute(
@@ -147,7 +150,8 @@ class FailureWriter:
                 [(cause, at // seconds * seconds, at) for cause, at, *_ in merged],
             )
             self._db.executemany("INSERT INTO failures VALUES (?, ?, ?, ?, ?)", merged)
-            if self._count("failures") <= MAX_ROWS * scale * 0.8:
+            self._merged_rows = self._count("failures")
+            if self._merged_rows <= MAX_ROWS * scale * 0.8:
                 return
 
     def expire(self, oldest: float) -> None:

@@ -15,22 +15,31 @@ IDS_OF_GROUP = 3
 SLACK_SECONDS = 0.001
 """A time that went through a URL may have lost its last digits."""
 
+_IS_NEW = "c.first_at >= ?1 AND (c.is_read OR c.outcome != 'failed')"
+
+_GROUP = f"""
+SELECT data, first_at, (SELECT max(at) FROM failures WHERE cause = c.id AND at <= ?2), {_IS_NEW},
+       EXISTS (
+           SELECT 1 FROM failure_causes AS u CROSS JOIN failures ON cause = u.id AND at BETWEEN ?1 AND ?2
+           WHERE u.workflow_id = c.workflow_id AND u.node IS NULL AND NOT u.is_read AND u.outcome = 'failed'
+       )
+FROM failure_causes AS c WHERE id = ?3
+"""
+
 # One row, since thousands of groups would take longer to hand to Python than to work out.
-_GROUPS = """
+_GROUPS = f"""
 WITH sums AS (
     SELECT id, workflow_id, outcome, sum(count) AS runs, max(at) AS last_at,
            NOT is_read AND outcome = 'failed' AS is_unread,
-           ?4 AND c.first_at >= ?1 AND (is_read OR outcome != 'failed') AS is_new
+           ?4 AND {_IS_NEW} AS is_new
     FROM failure_causes AS c CROSS JOIN failures ON cause = id AND at BETWEEN ?1 AND ?2
     WHERE ?3 IS NULL OR +workflow_id IN (SELECT value FROM json_each(?3))
     GROUP BY id
 ), listed AS (
-    SELECT * FROM sums ORDER BY ?5 AND is_new DESC, outcome = 'continued', runs DESC, last_at DESC, id
-    LIMIT ?6 OFFSET ?7
+    SELECT * FROM sums ORDER BY is_new DESC, outcome = 'continued', runs DESC, last_at DESC, id
+    LIMIT ?5 OFFSET ?6
 )
-SELECT (SELECT json_group_array(json_array(
-            id, runs, last_at, is_new, workflow_id IN (SELECT workflow_id FROM sums WHERE is_unread)
-        )) FROM listed),
+SELECT (SELECT json_group_array(json_array(id, runs)) FROM listed),
        (SELECT json_group_object(outcome, runs)
         FROM (SELECT outcome, sum(runs) AS runs FROM sums GROUP BY 1)),
        count(*), total(is_new), count(DISTINCT workflow_id), total(runs * is_unread)
@@ -64,36 +73,41 @@ class RunLogReader:
         workflow_ids: frozenset[str] | None = None,
         offset: int = 0,
         limit: int = 50,
-        *,
-        new_first: bool = True,
     ) -> Failures:
         end += SLACK_SECONDS
         knows_before = (self.begins_at() or end) < start
         only = None if workflow_ids is None else json.dumps(list(workflow_ids))
-        found = self._rows(_GROUPS, start, end, only, knows_before, new_first, limit, offset)
+        found = self._rows(_GROUPS, start, end, only, knows_before, limit, offset)
         if not found:
             return Failures()
         listed, by_outcome, group_count, new_count, workflow_count, unread = found[0]
-        groups = [
-            FailureGroup(
-                cause,
-                count,
-                first_at,
-                last_at,
-                bool(is_new) if knows_before else None,
-                # Successful runs are only ever sampled.
-                is_exact=cause.outcome != "continued" and not (cause.is_read and some_unread),
-                trend=self._trend(id, start, end),
-                execution_ids=self._latest_ids(id, start, end),
-            )
-            for id, count, last_at, is_new, some_unread in json.loads(listed)
-            for first_at, data in self._rows("SELECT first_at, data FROM failure_causes WHERE id = ?", id)
-            for cause in [CAUSE.validate_json(data)]
-        ]
+        groups = self._groups(json.loads(listed), start, end)
         new_count = int(new_count) if knows_before else None
-        return Failures(
-            tuple(groups), group_count, new_count, workflow_count, json.loads(by_outcome), int(unread)
+        return Failures(groups, group_count, new_count, workflow_count, json.loads(by_outcome), int(unread))
+
+    def most_frequent_failures(
+        self, start: float, end: float, workflow_ids: frozenset[str] | None, limit: int
+    ) -> tuple[FailureGroup, ...]:
+        end += SLACK_SECONDS
+        counts = self._rows(
+            "SELECT cause, sum(count) FROM failures WHERE at BETWEEN ?1 AND ?2 AND (?3 IS NULL OR cause IN "
+            "(SELECT id FROM failure_causes WHERE workflow_id IN (SELECT value FROM json_each(?3)))) "
+            "GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT ?4",
+            *(start, end, None if workflow_ids is None else json.dumps(list(workflow_ids)), limit),
         )
+        return self._groups(counts, start, end)
+
+    def _groups(self, counts: list[tuple[int, int]], start: float, end: float) -> tuple[FailureGroup, ...]:
+        knows_before, groups = (self.begins_at() or end) < start, []
+        for id, count in counts:
+            for data, first_at, last_at, is_new, some_unread in self._rows(_GROUP, start, end, id):
+                cause = CAUSE.validate_json(data)
+                # Successful runs are only ever sampled.
+                is_exact = cause.outcome != "continued" and not (cause.is_read and some_unread)
+                details = self._trend(id, start, end), self._latest_ids(id, start, end)
+                new = bool(is_new) if knows_before else None
+                groups.append(FailureGroup(cause, count, first_at, last_at or end, new, is_exact, *details))
+        return tuple(groups)
 
     def _trend(self, cause_id: int, start: float, end: float) -> tuple[int, ...]:
         counts = dict(

@@ -87,7 +87,7 @@ def build_report(
         if incident.alert_level > 1 and _concerns(incident, chosen)
     ]
     worst = sorted(incidents, key=lambda it: (it.severity != "critical", -it.seconds))[:LISTED_INCIDENTS]
-    failures = history.run_log.failures(start, end, chosen, limit=LISTED_FAILURES, new_first=False)
+    failures = history.run_log.most_frequent_failures(start, end, chosen, LISTED_FAILURES)
     return PeriodReport(
         start,
         end,
@@ -99,7 +99,7 @@ def build_report(
         len(incidents),
         _open_seconds(incidents, start, end),
         tuple(sorted(worst, key=lambda it: it.started_at)),
-        tuple(_failure_row(group, names) for group in failures.groups),
+        tuple(_failure_row(group, names) for group in failures),
         tuple(shifts),
         nearest_limit(history, snapshot, start, end),
         tuple(_notes(history, totals, rows, start, end)),
