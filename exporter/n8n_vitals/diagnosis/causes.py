@@ -64,6 +64,8 @@ def _follows_from(context: DiagnosisContext, effect: Track, cause: Track) -> boo
     if theirs.id == "slots_hung":
         return ours.confidence != "high" or ours.subject.get("host") == theirs.subject.get("host")
     if theirs.id.startswith("downstream_"):
+        if effect.since < cause.since - context.paced(SAME_TIME_SECONDS) and ours.confidence == "high":
+            return False
         same_host = "host" in ours.subject and ours.subject["host"] == theirs.subject.get("host")
         return same_host or ours.key.partition(":")[2] == theirs.key.partition(":")[2]
     return True

@@ -36,10 +36,12 @@ class Durations:
 
     @classmethod
     def of(cls, durations_seconds: Iterable[float]) -> "Durations":
-        summary = cls()
-        for seconds in durations_seconds:
-            summary = summary.merged(cls(1, log_seconds(seconds), 0.0, seconds))
-        return summary
+        seconds = list(durations_seconds)
+        if not seconds:
+            return cls()
+        logs, count = [log_seconds(value) for value in seconds], len(seconds)
+        mean = sum(logs) / count
+        return cls(count, mean, sum((value - mean) ** 2 for value in logs) / count, sum(seconds) / count)
 
     def merged(self, other: "Durations", most: float = math.inf) -> "Durations":
         """Past a count of `most`, the older durations fade."""
@@ -68,11 +70,13 @@ class Durations:
 
 def step_up(durations_seconds: Sequence[float]) -> int | None:
     """How many of these durations, in time order, came before they doubled and stayed so, if they did."""
+    logs = [log_seconds(seconds) for seconds in durations_seconds]
     best_errors, best_split = 3.0, None
-    for split in range(1, len(durations_seconds) - 1):
-        earlier, later = Durations.of(durations_seconds[:split]), Durations.of(durations_seconds[split:])
-        error = math.sqrt(earlier.likely_variance / earlier.count + later.likely_variance / later.count)
-        rise = later.mean - earlier.mean
-        if rise >= math.log(2) and rise / error > best_errors:
-            best_errors, best_split = rise / error, split
+    for split in range(1, len(logs) - 1):
+        rise = sum(logs[split:]) / (len(logs) - split) - sum(logs[:split]) / split
+        if rise >= math.log(2):
+            parts = Durations.of(durations_seconds[:split]), Durations.of(durations_seconds[split:])
+            errors = rise / math.sqrt(sum(part.likely_variance / part.count for part in parts))
+            if errors > best_errors:
+                best_errors, best_split = errors, split
     return best_split

@@ -24,8 +24,8 @@ EXAMPLES = 30
 MAX_WORKFLOWS = 500
 
 
-def threshold(weekly_runs: float, tests: int) -> float:
-    """For one of `tests` tests of the same kind."""
+def threshold(weekly_runs: float, tests: float) -> float:
+    """For a test that has one part in `tests` of the false alarms of its kind."""
     return math.log((weekly_runs + 1) * max(1, tests) * KINDS_OF_TEST / FALSE_ALARMS_A_WEEK)
 
 
@@ -64,10 +64,13 @@ class Change:
     confirmed: bool = False
     suspected: bool = False
     """The evidence is a third of the way to confirming it, or further."""
+    evidence: float = 0.0
+    """All the evidence for it so far. Where the same runs speak against several services, it ranks them."""
     good_since: float | None = None
     """When the runs began that speak for its end."""
     log_factor: float = 0.0
-    """Of its last ten durations or so, against their baselines."""
+    """Of its last ten finished runs or so, against their baselines."""
+    finished: int = 0
     examples: list[Example] = field(default_factory=list)
     workflows: dict[str, int] = field(default_factory=dict)
     """The bad runs of each."""
@@ -82,6 +85,13 @@ class Change:
         if len(earlier) == len(self.examples):
             self.count(example.workflow_id)
         self.examples = [*earlier, example][-EXAMPLES:]
+
+    def withdraw(self, run: Example) -> None:
+        """For a run that was long, and whose time turned out to be spent elsewhere."""
+        others = [example for example in self.examples if example.execution_id != run.execution_id]
+        if len(others) < len(self.examples) and run.workflow_id in self.workflows:
+            self.examples, self.workflows[run.workflow_id] = others, self.workflows[run.workflow_id] - 1
+            self.workflows = {key: count for key, count in self.workflows.items() if count}
 
     def count(self, workflow_id: str) -> None:
         if workflow_id in self.workflows or len(self.workflows) < MAX_WORKFLOWS:
@@ -107,6 +117,10 @@ class ChangeTest:
     @property
     def suspected(self) -> Change | None:
         return self.change if self.change and self.change.suspected else None
+
+    def among(self, tests: int, weekly_runs: float) -> float:
+        """For `threshold`. Half of the false alarms are shared equally, and half by number of runs."""
+        return 2 / (1 / max(1, tests) + min(1.0, self.weekly_runs / (weekly_runs + 1)))
 
     def _count(self, runs: float, at: float) -> None:
         self.weekly_runs = runs + self.weekly_runs * math.exp(-abs(at - self.last_run_at) / WEEK_SECONDS)
@@ -135,7 +149,7 @@ class FailureTest(ChangeTest):
     def usual_ratio(self) -> float:
         return (self.failed + PRIOR_FAILED) / (self.failed + self.succeeded + PRIOR_FAILED + PRIOR_SUCCEEDED)
 
-    def add(self, failed: int, succeeded: int, at: float, tests: int) -> Change | None:
+    def add(self, failed: int, succeeded: int, at: float, tests: float) -> Change | None:
         """Returns the change that these runs have ended, if any."""
         self._count(failed + succeeded, at)
         if change := self.confirmed:
@@ -181,7 +195,7 @@ class FailureTest(ChangeTest):
         usual = self.usual_ratio
         return bad > 0 and bad >= good * max(LOWEST_RATIO, odds_factor * usual / (1 - usual))
 
-    def _test(self, at: float, tests: int) -> None:
+    def _test(self, at: float, tests: float) -> None:
         change = self.change = self.change or Change(at, at)
         change.last_bad_at = at
         failed, succeeded = self.failed, self.succeeded
@@ -189,7 +203,7 @@ class FailureTest(ChangeTest):
         best, baseline = 0.0, (failed, succeeded)
         for began_at, its_bad, its_good in self.onsets:
             if bad >= FEWEST_FAILURES and self._exceeds(bad, good, 3):
-                evidence = _failure_evidence(bad, good, failed + PRIOR_FAILED, succeeded + PRIOR_SUCCEEDED)
+                evidence = _failure_evidence(bad, good, failed, succeeded)
                 if evidence > best:
                     best, baseline = evidence, (failed, succeeded)
                     change.since, change.bad, change.runs = began_at, bad, bad + good
@@ -205,14 +219,16 @@ class FailureTest(ChangeTest):
                     change.note(example)
 
 
-def _failure_evidence(bad: int, good: int, usual_bad: float, usual_good: float) -> float:
+def _failure_evidence(bad: int, good: int, failed: float, succeeded: float) -> float:
     """These runs at their own ratio, against the baseline's. A baseline of few runs is surprised less."""
 
     def log_beta(a: float, b: float) -> float:
         return math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
 
+    # Scattered failures may be rare ones that the baseline has not met yet. An unbroken row is not.
+    failed, succeeded = failed + (0.5 if good else PRIOR_FAILED), succeeded + PRIOR_SUCCEEDED
     own = sum(count * math.log(count / (bad + good)) for count in (bad, good) if count)
-    return own - log_beta(usual_bad + bad, usual_good + good) + log_beta(usual_bad, usual_good)
+    return own - log_beta(failed + bad, succeeded + good) + log_beta(failed, succeeded)
 
 
 OUTLIERS = 0.03
@@ -238,7 +254,7 @@ def slowness(seconds: float, usual: Durations) -> float:
 class SlownessTest(ChangeTest):
     """A cumulative sum (CUSUM) of the evidence in durations, each scored against its own baseline."""
 
-    def add(self, evidence: float, run: Example, tests: int, counted: float = 0.0) -> Change | None:
+    def add(self, evidence: float, run: Example, tests: float, counted: float = 0.0) -> Change | None:
         """`counted` is the part of the evidence that this run gave earlier, while it was running.
 
         Returns the change that this run has ended, if any."""
@@ -248,13 +264,20 @@ class SlownessTest(ChangeTest):
         change = self.change = self.change or Change(run.at - run.seconds, run.at)
         change.runs += not counted
         change.bad += evidence > 0 and not counted
-        above = log_seconds(run.seconds) - log_seconds(run.usual_seconds)
-        change.log_factor += (above - change.log_factor) / min(max(1.0, change.runs), 10)
+        change.evidence += evidence - counted
+        if run.usual_seconds and not run.running:
+            above, change.finished = (
+                log_seconds(run.seconds) - log_seconds(run.usual_seconds),
+                change.finished + 1,
+            )
+            change.log_factor += (above - change.log_factor) / min(change.finished, 10)
         if evidence >= CLEARLY_SLOW:
             change.last_bad_at = run.at
             change.note(run)
+        elif counted and not run.running:
+            change.withdraw(run)
         if change.confirmed:
-            if change.recovers(counted - evidence):
+            if change.recovers(counted - evidence) or not change.examples:
                 self.change = None
                 return change
             return None
@@ -290,7 +313,7 @@ class Timing(SlownessTest):
     recent_seconds: float = 0.0
     """The mean of its last ten runs or so."""
 
-    def observe(self, evidence: float, run: Example, tests: int, seconds: float, *, learn: bool) -> None:
+    def observe(self, evidence: float, run: Example, tests: float, seconds: float, *, learn: bool) -> None:
         """`seconds` is the time that it took. `run` has the part of that which may be a slowdown."""
         self.add(evidence, run, tests)
         self.recent_seconds += (seconds - self.recent_seconds) / min(max(1.0, self.weekly_runs), 10)

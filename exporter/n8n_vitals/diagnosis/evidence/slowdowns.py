@@ -2,14 +2,15 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from n8n_vitals.diagnosis.baselines import Service
-from n8n_vitals.diagnosis.evidence.changes import Change, Example
-from n8n_vitals.diagnosis.evidence.responsiveness import EFFECT_ON_A_CALL
+from n8n_vitals.diagnosis.evidence.changes import MOST_FROM_ONE_RUN, Change, Example
 from n8n_vitals.diagnosis.evidence.services import COMPUTE, service_of, time_by_service
-from n8n_vitals.diagnosis.stats import quantile
+from n8n_vitals.diagnosis.stats import quantile, ratio
 from n8n_vitals.diagnosis.view import View
+
+CLOSE_CALL = 2 * MOST_FROM_ONE_RUN
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +24,11 @@ class Slowdown:
 
     @property
     def factor(self) -> float:
-        return math.exp(self.change.log_factor)
+        """From the finished runs. While most have not finished, their ages give a lower bound."""
+        latest = self.change.examples[-10:]
+        ages = [ratio(example.seconds, example.usual_seconds) for example in latest if example.running]
+        bound = quantile(ages, 0.5) if self.change.finished < 3 or 2 * len(ages) > len(latest) else None
+        return max(math.exp(self.change.log_factor), bound or 1.0)
 
     @property
     def traced(self) -> list[Example]:
@@ -36,7 +41,7 @@ class Slowdown:
 
     @property
     def added_seconds(self) -> float:
-        return quantile((e.seconds - e.usual_seconds for e in self.examples[-10:]), 0.5) or 0.0
+        return quantile((e.seconds - e.usual_seconds for e in self.examples[-10:]), 0.8) or 0.0
 
     @property
     def none_finished(self) -> bool:
@@ -78,33 +83,28 @@ def measure_slowdowns(view: View) -> list[Slowdown]:
             if name and timing.confirmed and not (name in found and found[name].change.confirmed):
                 found[name] = Slowdown(name, timing.confirmed, workflow_id)
 
-    def likelihood(slowdown: Slowdown) -> tuple[bool, ...] | tuple[float, ...]:
-        change = slowdown.change
-        usual_share = sum(time_by_service(view, w).get(slowdown.service, 0.0) for w in change.workflows)
-        was_named = view.open_finding(f"downstream_slow:{slowdown.service}") is not None
-        return (
-            len(slowdown.traced) >= 2,
-            len(change.workflows),
-            was_named,
-            round(usual_share, 2),
-            slowdown.service != COMPUTE,
+    def likelihood(slowdown: Slowdown) -> tuple[bool, float]:
+        """Close calls go to the service that is named already, then to a call, then to the longer call."""
+        callers = slowdown.change.workflows
+        share = ratio(
+            sum(time_by_service(view, key).get(slowdown.service, 0.0) for key in callers), len(callers)
         )
+        was_named = view.open_finding(f"downstream_slow:{slowdown.service}") is not None
+        lead = CLOSE_CALL * (was_named + (slowdown.service != COMPUTE) / 2 + share / 2)
+        return len(slowdown.traced) >= 2, slowdown.change.evidence + lead
 
     kept: list[Slowdown] = []
     for slowdown in sorted(found.values(), key=likelihood, reverse=True):
-        rival = (
+        named = (
             None
             if len(slowdown.traced) >= 2
             else next((k for k in kept if _explains(view, k, slowdown)), None)
         )
-        if rival is None:
+        if named is None:
             kept.append(slowdown)
-        elif not rival.traced and slowdown.change.workflows.keys() >= rival.change.workflows.keys():
-            rivals = (*rival.rivals, slowdown.service)
-            kept[kept.index(rival)] = Slowdown(rival.service, rival.change, rival.workflow_id, rivals)
-    compute = next((slowdown for slowdown in kept if slowdown.service == COMPUTE), None)
-    own_delay = EFFECT_ON_A_CALL * compute.added_seconds if compute and not compute.traced else 0.0
-    return [s for s in kept if s is compute or s.traced or s.added_seconds >= own_delay]
+        elif len(named.traced) < 2 and slowdown.change.evidence >= 0.8 * named.change.evidence - CLOSE_CALL:
+            kept[kept.index(named)] = replace(named, rivals=(*named.rivals, slowdown.service))
+    return kept
 
 
 def _explains(view: View, named: Slowdown, other: Slowdown) -> bool:

@@ -20,7 +20,7 @@ from n8n_vitals.model.report import Confidence, Evidence, Finding, Severity
 from n8n_vitals.model.units import duration, number
 
 NOTABLE_FACTOR = 2.5
-NOTABLE_SECONDS = 1.0
+NOTABLE_SECONDS = 0.2
 """With no backlog, a smaller slowdown is not worth a person's time."""
 
 
@@ -44,12 +44,13 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
         track = context.state.tracks.get(_key(slowdown))
         explained = bool(track and track.open and track.detection.lever and context.backlogged)
         explains = explained or (share >= EXPLAINS / 3 and sum(shares.values()) >= EXPLAINS)
-        notable = slowdown.factor >= NOTABLE_FACTOR and slowdown.added_seconds >= NOTABLE_SECONDS / 5
+        notable = slowdown.factor >= NOTABLE_FACTOR and slowdown.added_seconds >= NOTABLE_SECONDS
+        # Beside a backlog that it does not explain, a finding must not distract on little evidence.
+        notable = notable and (slowdown.change.bad >= 10 or not context.backlogged)
         if not (was_open or ((explains or notable) and not _may_be_something_else(context, slowdown))):
             continue
         known = sum(context.baselines.of(key).usual.count for key in slowdown.change.workflows) >= YOUNG_RUNS
-        loud = explains or (known and slowdown.added_seconds >= NOTABLE_SECONDS)
-        loud = loud or (was_open is not None and was_open.severity != "info")
+        loud = explains or known or (was_open is not None and was_open.severity != "info")
         yield Detection(
             _finding(context, slowdown, "warning" if loud else "info"),
             lever="downstream" if explains else None,
@@ -106,14 +107,19 @@ def _finding(context: DiagnosisContext, slowdown: Slowdown, severity: Severity) 
     run = service_wording.typical(context, _key(slowdown), slowdown.examples)
     alike = [e for e in slowdown.examples if (e.workflow_id, e.node) == (run.workflow_id, run.node)][-5:]
     seconds = quantile((example.seconds for example in alike), 0.5) or run.seconds
-    run = run if traced else _with_step(context, service, run)
+    if not traced:
+        run = (
+            replace(run, node=None, host=None)
+            if set(slowdown.rivals) - {COMPUTE}
+            else _with_step(context, service, run)
+        )
     name = service_wording.service_name(run.host, run.node, {example.model for example in slowdown.examples})
     callers, workflow = service_wording.callers(context, change, run), context.name_of(run.workflow_id)
     more_calls = slowdown.more_calls(context.baselines.service(service), context.now)
     startup = context.responsiveness.startup_seconds
     what = f"The node {run.node} in {workflow} takes" if traced else f"A run of {workflow} takes"
     confidence: Confidence = "high" if len(slowdown.traced) >= 3 else "low" if slowdown.rivals else "medium"
-    rivals = [rival if rival != COMPUTE else "the workflow's own code" for rival in slowdown.rivals]
+    suspects = ["the workers themselves" if key == COMPUTE else key for key in (service, *slowdown.rivals)]
     return Finding(
         id="downstream_slow",
         key=_key(slowdown),
@@ -159,7 +165,7 @@ def _finding(context: DiagnosisContext, slowdown: Slowdown, severity: Severity) 
         ),
         avoid=(MORE_CALLS,),
         confirm=present(
-            f"The time could also be spent in {', '.join(rivals[:4])}." if rivals else None,
+            f"The time may be spent in any of these: {', '.join(suspects[:5])}." if slowdown.rivals else None,
             None
             if traced
             else more_evidence(context, run.workflow_id)
@@ -179,7 +185,7 @@ FINDING = FindingType(
     title="A downstream service is slow",
     stage="downstream",
     when="Calls to a service take longer than usual, finished or not, while workers are responsive. With no "
-    "backlog, they must take 2.5 times as long, and it is `info` if that adds less than a second.",
+    "backlog, they must take 2.5 times as long, and at least 0.2 s longer.",
     detect=detect,
     alert=alerts.DOWNSTREAM_TROUBLE,
     bottleneck="`downstream`, in a backlog",

@@ -59,7 +59,14 @@ def _is_starved(context: DiagnosisContext, backlog: Backlog) -> bool:
 def detect(context: DiagnosisContext) -> Iterator[Detection]:
     need_executions(context)
     for backlog in need_queues(context):
-        if not _is_starved(context, backlog) or not context.slot_use[backlog.name].at_usual_pace:
+        if context.open_finding(key_of("capacity_exhausted", backlog)):
+            continue  # The same shortage has been named already, with the same cure.
+        goes_on = context.open_finding(key_of("priority_starvation", backlog)) and is_growing(
+            context, backlog
+        )
+        if not goes_on and not (
+            _is_starved(context, backlog) and context.slot_use[backlog.name].at_usual_pace
+        ):
             continue
         background, callers = _side_by_side(backlog)
         queue = backlog.queue

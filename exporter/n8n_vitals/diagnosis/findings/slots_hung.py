@@ -31,12 +31,30 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
             for job in backlog.queue.active_jobs
             if _is_hung(context, backlog, job) and job not in abandoned
         ]
+        hung += _behind_the_same_service(context, backlog, hung)
         slots = backlog.slots or backlog.queue.active
         was_open = context.open_finding(key_of("slots_hung", backlog))
         share = HOLDS_THE_SLOTS * (0.5 if was_open else 1 if backlog.present else 1.5)
         if hung and len(hung) >= max(min(2, slots), share * slots):
             finding, lever = _finding(context, backlog, hung, slots)
             yield Detection(finding, lever if backlog.present else None)
+
+
+def _behind_the_same_service(context: DiagnosisContext, backlog: Backlog, hung: list[Job]) -> list[Job]:
+    """Short runs show first that a service does not answer. Long runs that call it are then hung as well."""
+    if len(hung) < 3:
+        return []
+    shared = set.intersection(
+        *(set(time_by_service(context, context.workflow_of(job) or "")) for job in hung)
+    )
+    return [
+        job
+        for job in backlog.queue.active_jobs
+        if job not in hung
+        and (shared - {COMPUTE}) & time_by_service(context, context.workflow_of(job) or "").keys()
+        and (job.run_seconds or 0.0)
+        > max(HUNG_SECONDS, context.baselines.of(context.workflow_of(job)).usual.long_seconds)
+    ]
 
 
 def _is_hung(context: DiagnosisContext, backlog: Backlog, job: Job) -> bool:

@@ -61,7 +61,6 @@ def learn(context: DiagnosisContext, samples: Sequence[Sample]) -> None:
     touched.update(baselines.changed, (trace.execution.workflow_id for _, trace in traces))
     baselines.changed = {workflow_id for workflow_id in touched if baselines.of(workflow_id).has_changed}
     lifetime.expire(context)
-    context.service_shares.clear()
 
 
 def _note_storage(baselines: Baselines, reading: StorageReading, at: float) -> None:

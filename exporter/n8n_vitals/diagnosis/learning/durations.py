@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from n8n_vitals.diagnosis.baselines import NodeBaseline, Sighting, WorkflowBaseline, node_key
 from n8n_vitals.diagnosis.context import DiagnosisContext
@@ -207,7 +206,13 @@ def _observe_run(context: DiagnosisContext, seen: Example, *, calm: bool) -> boo
     baseline, usual = baselines.entry(seen.workflow_id), baselines.of(seen.workflow_id).usual
     if seen.at - seen.seconds < baselines.disturbed_at and usual.count:
         return False
-    seen = replace(seen, usual_seconds=usual.typical_seconds)
+    seen = Example(
+        seen.at,
+        seen.workflow_id,
+        seen.execution_id,
+        seconds=seen.seconds,
+        usual_seconds=usual.typical_seconds,
+    )
     evidence = slowness(seen.seconds - baseline.extra_seconds, usual)
     learn = calm and (not usual.count or _is_as_usual(context, seen.workflow_id))
     baseline.run.observe(evidence, seen, 3 * len(baselines.workflows), seen.seconds, learn=learn)
@@ -254,8 +259,14 @@ def _observe_jobs(context: DiagnosisContext, queue: Queue, at: float, weight: fl
             job.run_seconds * min(1.0, ratio(usual.typical_seconds, whole) or 1.0), usual
         )
         if evidence > sighting.evidence:
-            seen = Example(at, workflow_id, job.execution_id, running=True)
-            seen = replace(seen, seconds=job.run_seconds, usual_seconds=usual.typical_seconds)
+            seen = Example(
+                at,
+                workflow_id,
+                job.execution_id,
+                seconds=job.run_seconds,
+                usual_seconds=usual.typical_seconds,
+                running=True,
+            )
             for name in _suspects(context, seen):
                 _add(context, name, evidence, seen, sighting.evidence)
             sighting.evidence = evidence
@@ -281,7 +292,10 @@ def _observe_jobs(context: DiagnosisContext, queue: Queue, at: float, weight: fl
 
 def _add(context: DiagnosisContext, name: str, evidence: float, run: Example, counted: float) -> None:
     baselines = context.baselines
-    ended = baselines.service(name).slowness.add(evidence, run, len(baselines.services), counted)
+    test = baselines.service(name).slowness
+    ended = test.add(
+        evidence, run, test.among(len(baselines.services), 2 * baselines.failures.weekly_runs), counted
+    )
     # A rare workflow need not show by its own runs that the service has recovered.
     for workflow_id in ended.workflows.keys() & baselines.workflows.keys() if ended else ():
         baseline = baselines.workflows[workflow_id]

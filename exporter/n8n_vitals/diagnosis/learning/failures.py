@@ -23,6 +23,7 @@ def observe(
     traces: Sequence[tuple[float, Trace]],
 ) -> None:
     baselines, now = context.baselines, context.now
+    runs = baselines.failures.weekly_runs
     succeeded: Counter[str] = Counter()
     failed: Counter[str] = Counter()
     for tally in (tally for _, reading in outcomes for tally in reading.tallies):
@@ -48,7 +49,9 @@ def observe(
 
     for name in good_calls.keys() | bad_calls.keys():
         test = baselines.service(name).failures
-        ended = test.add(len(bad_calls[name]), good_calls[name], now, len(baselines.services))
+        ended = test.add(
+            len(bad_calls[name]), good_calls[name], now, test.among(len(baselines.services), 2 * runs)
+        )
         _note(test.change, bad_calls[name])
         _end_with(baselines, ended)
 
@@ -60,7 +63,7 @@ def observe(
         if test.usual_ratio < SELDOM and (widespread or not test.confirmed):
             all_failed, all_succeeded = all_failed + count, all_succeeded + succeeded[workflow_id]
             all_examples += examples[workflow_id] or untraced
-        test.add(count, succeeded[workflow_id], now, len(baselines.workflows))
+        test.add(count, succeeded[workflow_id], now, test.among(len(baselines.workflows), runs))
         _note(test.change, examples[workflow_id])
     if all_failed or all_succeeded:
         _end_with(baselines, together.add(all_failed, all_succeeded, now, 1))

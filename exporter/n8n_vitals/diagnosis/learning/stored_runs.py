@@ -1,14 +1,21 @@
 """First baselines from the runs that n8n has stored. We may have started in the middle of an incident."""
 
+from collections import defaultdict
 from itertools import dropwhile
 
 from n8n_vitals.diagnosis.baselines import STARTS_KEPT, NodeBaseline, WorkflowBaseline, node_key
 from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.diagnosis.evidence.changes import YOUNG_RUNS
-from n8n_vitals.diagnosis.learning.durations import began_slowly, did_not_queue, timed_nodes, working_seconds
+from n8n_vitals.diagnosis.learning.durations import (
+    MAX_NODES,
+    began_slowly,
+    did_not_queue,
+    timed_nodes,
+    working_seconds,
+)
 from n8n_vitals.diagnosis.learning.failures import calls_of
 from n8n_vitals.diagnosis.stats import Durations, step_up
-from n8n_vitals.model.readings.executions import Past, Trace
+from n8n_vitals.model.readings.executions import NodeTrace, Past, Trace
 
 INCIDENT_SECONDS = 86400
 """Durations that stepped up longer ago than this are the usual ones by now."""
@@ -63,9 +70,13 @@ def _seed_durations(context: DiagnosisContext, baseline: WorkflowBaseline, trace
     if startup.usual.count < YOUNG_RUNS:
         startups = Durations.of(t.startup_seconds for t in warm if t.startup_seconds is not None)
         startup.usual = startup.usual.merged(startups)
-    for trace in calm:
-        for node in timed_nodes(baseline, trace):
-            usual = baseline.nodes.setdefault(node_key(node), NodeBaseline(kind=node.kind))
-            usual.usual = usual.usual.merged(Durations.of([working_seconds(node)]))
-            usual.items += (node.items - usual.items) / usual.usual.count
-            usual.host = node.host or usual.host
+    runs: defaultdict[str, list[NodeTrace]] = defaultdict(list)
+    for node in (node for trace in calm for node in timed_nodes(baseline, trace)):
+        runs[node_key(node)].append(node)
+    for key, nodes in list(runs.items())[-MAX_NODES:]:
+        baseline.nodes[key] = NodeBaseline(
+            usual=Durations.of(map(working_seconds, nodes)),
+            kind=nodes[-1].kind,
+            host=next((node.host for node in reversed(nodes) if node.host), None),
+            items=sum(node.items for node in nodes) / len(nodes),
+        )
