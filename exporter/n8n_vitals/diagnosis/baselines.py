@@ -72,6 +72,8 @@ class Occupancy:
 class WorkflowBaseline:
     run: Timing = field(default_factory=Timing)
     nodes: dict[str, NodeBaseline] = field(default_factory=dict)
+    trivial_nodes: int = 0
+    """Most nodes compute for a moment and need no baseline. Each sets one bit here, by a hash of its key."""
     failures: FailureTest = field(default_factory=FailureTest)
     occupancy: Occupancy = field(default_factory=Occupancy)
     extra_seconds: float = 0.0
@@ -125,6 +127,7 @@ class WorkflowBaseline:
 
     def forget_durations(self) -> None:
         self.run, self.nodes, self.occupancy, self.extra_seconds = Timing(), {}, Occupancy(), 0.0
+        self.trivial_nodes = 0
 
 
 @dataclass(slots=True)

@@ -25,12 +25,24 @@ class Responsiveness:
     """How far that is above the usual. Without payloads, it is inferred from the rows."""
 
 
+def startups_are_fresh(view: View) -> bool:
+    startups = view.baselines.startups
+    return len(startups) >= 3 and view.now - startups[-1][0] <= view.paced(RECENT_SECONDS)
+
+
 def measure_responsiveness(view: View) -> Responsiveness:
-    startups = [seconds for _, seconds in view.baselines.startups]
-    if len(startups) >= 3:
-        slowest, usual = quantile(startups, 0.9) or 0.0, view.baselines.startup.usual
-        allowed = usual.long_seconds if usual.count >= YOUNG_RUNS else 0.0
-        return Responsiveness(slowest, quantile(startups, 0.5), slowest if slowest > allowed else 0.0)
+    timed, usual = view.baselines.startups, view.baselines.startup.usual
+    startups = [seconds for _, seconds in timed]
+    delay = None if startups_are_fresh(view) else _inferred_delay(view)
+    if len(startups) < 3 or delay is not None:
+        return Responsiveness(None, None, delay)
+    # At a high pace, the last reading alone shows a change before the others let it.
+    slowest = max(quantile(some, 0.9) or 0.0 for some in (startups, startups[-2 * YOUNG_RUNS :]))
+    allowed = usual.long_seconds if usual.count >= YOUNG_RUNS else 0.0
+    return Responsiveness(slowest, quantile(startups, 0.5), slowest if slowest > allowed else 0.0)
+
+
+def _inferred_delay(view: View) -> float | None:
     claims = {
         job.id: run.started_stamp - job.taken_stamp
         for reading in view.recent(QueueReading, RECENT_SECONDS)
@@ -40,4 +52,4 @@ def measure_responsiveness(view: View) -> Responsiveness:
     }
     # On a busy event loop, a start takes two to three times as long as marking the row as running.
     claim = quantile((seconds for seconds in claims.values() if seconds >= 0), 0.9)
-    return Responsiveness(None, None, None if claim is None else 2 * claim)
+    return None if claim is None else 2 * claim

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from n8n_vitals.diagnosis.evidence.responsiveness import startups_are_fresh
 from n8n_vitals.diagnosis.view import View
 from n8n_vitals.model.readings.executions import NodeKind
 
@@ -23,11 +24,6 @@ def service_of(view: View, workflow_id: str, key: str, kind: NodeKind | None, ho
     return host or (f"{workflow_id}/{name}" if shares_nothing else node_type)
 
 
-def _startups_are_seen(view: View) -> bool:
-    startups = view.baselines.startups
-    return len(startups) >= 3 and view.now - startups[-3][0] <= view.paced(300)
-
-
 def time_by_service(view: View, workflow_id: str, depth: int = 0) -> dict[str, float]:
     """The parts of a usual run, with those of its sub-workflows. Without traces, each step has the same."""
     if workflow_id in view.service_shares:
@@ -43,7 +39,7 @@ def time_by_service(view: View, workflow_id: str, depth: int = 0) -> dict[str, f
     shares: defaultdict[str, float] = defaultdict(float)
     if not nodes and workflow and workflow.steps is not None:
         shares[COMPUTE] = 1.0
-    elif nodes and not view.baselines.of(workflow_id).has_traces and not _startups_are_seen(view):
+    elif nodes and not view.baselines.of(workflow_id).has_traces and not startups_are_fresh(view):
         shares[COMPUTE] = 0.0  # Any node may keep a worker busy, and nothing shows that none does.
     for key, kind, host, seconds in nodes:
         if service := service_of(view, workflow_id, key, kind, host):

@@ -6,6 +6,7 @@ from dataclasses import replace
 from n8n_vitals.diagnosis.advice import more_evidence, recent_edit
 from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.diagnosis.evidence.changes import YOUNG_RUNS, Example
+from n8n_vitals.diagnosis.evidence.responsiveness import EFFECT_ON_A_CALL
 from n8n_vitals.diagnosis.evidence.services import COMPUTE, service_of
 from n8n_vitals.diagnosis.evidence.slot_account import EXPLAINS
 from n8n_vitals.diagnosis.evidence.slowdowns import Slowdown
@@ -69,6 +70,9 @@ def _may_be_something_else(context: DiagnosisContext, slowdown: Slowdown) -> boo
     listed = context.window.last_success("workflows")
     if len(change.workflows) == 1 and not context.backlogged and listed and listed.at <= change.since:
         return True  # The workflow may have been edited.
+    computing = (s for s in context.slowdowns if s.service == COMPUTE and s.traced)
+    if any(EFFECT_ON_A_CALL * s.added_seconds > slowdown.added_seconds for s in computing):
+        return True  # Calls wait for a worker that computes.
     if slowdown.traced:
         return False
     if (

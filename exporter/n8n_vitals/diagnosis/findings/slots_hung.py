@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from n8n_vitals.diagnosis.advice import recent_edit, restart_cost
 from n8n_vitals.diagnosis.context import DiagnosisContext, key_of
 from n8n_vitals.diagnosis.evidence.backlog import Backlog
+from n8n_vitals.diagnosis.evidence.responsiveness import EFFECT_ON_A_CALL
 from n8n_vitals.diagnosis.evidence.services import COMPUTE, time_by_service
 from n8n_vitals.diagnosis.findings import alerts
 from n8n_vitals.diagnosis.findings.backlog_growing import flow_evidence
@@ -59,7 +60,9 @@ def _behind_the_same_service(context: DiagnosisContext, backlog: Backlog, hung: 
 
 def _is_hung(context: DiagnosisContext, backlog: Backlog, job: Job) -> bool:
     age = job.run_seconds or 0.0
-    if age < context.paced(HUNG_SECONDS):
+    if age < max(
+        context.paced(HUNG_SECONDS), EFFECT_ON_A_CALL * (context.responsiveness.delay_seconds or 0.0)
+    ):
         return False
     workflow_id = context.workflow_of(job) or ""
     baseline, services = context.baselines.of(workflow_id), time_by_service(context, workflow_id)

@@ -1,15 +1,16 @@
 """Feeds durations to the baselines and their tests: of nodes, of whole runs, and of jobs that still run."""
 
+import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from n8n_vitals.diagnosis.baselines import NodeBaseline, Sighting, WorkflowBaseline, node_key
 from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.diagnosis.evidence.backlog import OUTSIDE_THE_QUEUE
-from n8n_vitals.diagnosis.evidence.changes import YOUNG_RUNS, Example, slowness
+from n8n_vitals.diagnosis.evidence.changes import FIRST_RUNS, YOUNG_RUNS, Example, slowness
 from n8n_vitals.diagnosis.evidence.responsiveness import EFFECT_ON_A_CALL, RECENT_SECONDS
 from n8n_vitals.diagnosis.evidence.services import COMPUTE, service_of, time_by_service
-from n8n_vitals.diagnosis.stats import ratio
+from n8n_vitals.diagnosis.stats import Durations, log_seconds, ratio
 from n8n_vitals.model.readings.executions import Execution, ExecutionsReading, NodeTrace, Trace
 from n8n_vitals.model.readings.queue import Queue
 
@@ -17,6 +18,7 @@ QUEUED_SECONDS = 2.0
 """A run that waited longer ran beside a backlog, so it is not learned."""
 COLD_START_SECONDS = 0.6
 TRIVIAL_SECONDS = 0.02
+TRIVIAL = Durations(YOUNG_RUNS, log_seconds(TRIVIAL_SECONDS / 2), 1.0, TRIVIAL_SECONDS / 2)
 MAX_NODES = 60
 MORE_ITEMS = 1.25
 """A node that gets more than this many times its usual items may take longer in proportion."""
@@ -43,14 +45,16 @@ def working_seconds(node: NodeTrace) -> float:
 
 
 def timed_nodes(baseline: WorkflowBaseline, trace: Trace) -> Iterator[NodeTrace]:
-    """Most nodes compute for a moment. They get no baseline until they take longer."""
+    """Those that need a baseline. A node that was trivial until now starts from a trivial one."""
     for node in trace.nodes:
-        trivial = node.kind == "compute" and node.seconds < TRIVIAL_SECONDS
-        if (
-            node.kind != "trigger"
-            and not node.error_kind
-            and (not trivial or node_key(node) in baseline.nodes)
-        ):
+        if node.kind == "compute" and not node.error_kind and (key := node_key(node)) not in baseline.nodes:
+            bit = 1 << zlib.crc32(key.encode(errors="replace")) % 512
+            if node.seconds < TRIVIAL_SECONDS:
+                baseline.trivial_nodes |= bit
+                continue
+            if baseline.trivial_nodes & bit and baseline.run.usual.count >= FIRST_RUNS:
+                baseline.nodes[key] = NodeBaseline(usual=TRIVIAL, kind="compute")
+        if node.kind != "trigger" and not node.error_kind:
             yield node
 
 
