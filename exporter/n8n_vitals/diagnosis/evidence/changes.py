@@ -20,7 +20,7 @@ and the depth of a queue. Each kind has an equal part of the false alarms."""
 FALSE_ENDINGS = 1 / 300
 """For the first bad run of a change. Each later one adds less, so a long incident does not end by chance."""
 
-EXAMPLES = 30
+EXAMPLES = 20
 MAX_WORKFLOWS = 500
 
 
@@ -49,6 +49,12 @@ class Example:
     usual_seconds: float = 0.0
     running: bool = False
     """It had not finished, so `seconds` is a lower bound."""
+    run_seconds: float = 0.0
+    """Of the whole run, where `seconds` is a node's."""
+
+    @property
+    def started_at(self) -> float:
+        return self.at - max(self.seconds, self.run_seconds)
 
 
 @dataclass(slots=True)
@@ -84,7 +90,11 @@ class Change:
         earlier = [e for e in self.examples if e.execution_id != example.execution_id or not e.execution_id]
         if len(earlier) == len(self.examples):
             self.count(example.workflow_id)
-        self.examples = [*earlier, example][-EXAMPLES:]
+        # Running jobs are many, and must not push out the finished runs, which say more.
+        alike = [e for e in earlier if e.running == example.running]
+        if len(alike) >= EXAMPLES:
+            earlier.remove(alike[0])
+        self.examples = [*earlier, example]
 
     def withdraw(self, run: Example) -> None:
         """For a run that was long, and whose time turned out to be spent elsewhere."""
@@ -153,7 +163,9 @@ class FailureTest(ChangeTest):
         """Returns the change that these runs have ended, if any."""
         self._count(failed + succeeded, at)
         if change := self.confirmed:
-            share = min(0.9, (change.bad + 0.5) / (change.runs + 1))
+            # A change is confirmed when its failures happen to be dense, so few of them overstate the ratio.
+            chance = 1.3 / math.sqrt(change.bad) if change.bad < change.runs else 0.0
+            share = min(0.9, change.bad / (change.runs + 1.5) * max(0.25, 1 - chance))
             usual = min(self.usual_ratio, share / 3)
             # The successes after the last failure must not thin out the ratio that they speak against.
             good = (self.onsets.pop()[2] if self.onsets else 0) + succeeded
@@ -254,11 +266,18 @@ def slowness(seconds: float, usual: Durations) -> float:
 class SlownessTest(ChangeTest):
     """A cumulative sum (CUSUM) of the evidence in durations, each scored against its own baseline."""
 
+    good_started_at: float = 0.0
+    """When its last few runs of a usual duration began, on average."""
+
     def add(self, evidence: float, run: Example, tests: float, counted: float = 0.0) -> Change | None:
         """`counted` is the part of the evidence that this run gave earlier, while it was running.
 
         Returns the change that this run has ended, if any."""
         self._count(not run.running, run.at)
+        if evidence < 0 and run.started_at > self.good_started_at:
+            self.good_started_at += (run.started_at - self.good_started_at) / (
+                3 if self.good_started_at else 1
+            )
         if self.change is None and evidence <= max(0.0, counted):
             return None
         change = self.change = self.change or Change(run.at - run.seconds, run.at)
@@ -290,6 +309,9 @@ class SlownessTest(ChangeTest):
             change.confirmed, change.score = True, 0.0
             change.since = max(change.since, min(e.at - e.seconds for e in change.examples))
         return None
+
+    def end(self) -> None:
+        self.change = None
 
 
 YOUNG_RUNS = 8

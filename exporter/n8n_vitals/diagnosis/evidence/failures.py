@@ -8,7 +8,7 @@ from n8n_vitals.diagnosis.evidence.services import time_by_service
 from n8n_vitals.diagnosis.view import View
 
 SERVICE_ERRORS = frozenset({"rate_limit", "quota", "credentials", "server", "network"})
-WIDESPREAD_WORKFLOWS = 4
+WIDESPREAD_WORKFLOWS = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +35,7 @@ class Failures:
 def is_widespread(change: Change | None) -> bool:
     if change is None or len(change.workflows) < WIDESPREAD_WORKFLOWS:
         return False
-    return max(change.workflows.values()) <= 0.6 * sum(change.workflows.values()) and not _service_of(change)
+    return max(change.workflows.values()) <= 0.7 * sum(change.workflows.values()) and not _service_of(change)
 
 
 def _service_of(change: Change) -> str | None:

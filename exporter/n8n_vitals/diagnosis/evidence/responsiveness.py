@@ -33,13 +33,15 @@ def startups_are_fresh(view: View) -> bool:
 def measure_responsiveness(view: View) -> Responsiveness:
     timed, usual = view.baselines.startups, view.baselines.startup.usual
     startups = [seconds for _, seconds in timed]
-    delay = None if startups_are_fresh(view) else _inferred_delay(view)
-    if len(startups) < 3 or delay is not None:
-        return Responsiveness(None, None, delay)
+    inferred = _inferred_delay(view)
+    if len(startups) < 3 or (inferred is not None and not startups_are_fresh(view)):
+        return Responsiveness(None, None, inferred)
     # At a high pace, the last reading alone shows a change before the others let it.
     slowest = max(quantile(some, 0.9) or 0.0 for some in (startups, startups[-2 * YOUNG_RUNS :]))
+    # A start is seen only when its run has finished, and the rows of running jobs tell sooner.
+    delay = max(slowest, inferred or 0.0)
     allowed = usual.long_seconds if usual.count >= YOUNG_RUNS else 0.0
-    return Responsiveness(slowest, quantile(startups, 0.5), slowest if slowest > allowed else 0.0)
+    return Responsiveness(slowest, quantile(startups, 0.5), delay if delay > allowed else 0.0)
 
 
 def _inferred_delay(view: View) -> float | None:

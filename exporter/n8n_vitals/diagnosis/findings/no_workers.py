@@ -20,9 +20,14 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
         may_be_empty = any(counts) or context.deployment.min_workers == 0
         if queue.workers or (may_be_empty and not queue.waiting):
             continue
-        recent = backlog.rates_over(4)
-        if recent and recent.departed and context.consumers[backlog.name].live and queue.active:
-            continue  # Jobs are still finishing, so something consumes that we cannot count.
+        # Workers that are shutting down finish their jobs, but take no new one.
+        newest_seconds = min((job.run_seconds or 0.0 for job in queue.active_jobs), default=None)
+        if (
+            newest_seconds is not None
+            and newest_seconds < queue.elapsed_seconds
+            and backlog.series[-2:][0][1].workers == 0
+        ):
+            continue  # Something takes jobs that we cannot count.
         # Workers that lose their Redis connection are back within 3 s.
         yield Detection(_finding(context, backlog), lever="no_consumer", confirm_seconds=8, linger_seconds=4)
 

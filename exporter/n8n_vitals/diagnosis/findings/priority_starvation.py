@@ -1,4 +1,4 @@
-"""Background jobs are starved."""
+"""Jobs whose caller waits for the answer go first in the queue, and can keep the others from ever starting."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -35,7 +35,7 @@ def _is_starved(context: DiagnosisContext, backlog: Backlog) -> bool:
 
     If those are falling behind too, and outnumber it, the shortage of slots is the larger fact."""
     background, callers = _side_by_side(backlog)
-    series, rates = backlog.last(20), backlog.rates_over(20)
+    series, rates = backlog.last(context.paced(20)), backlog.rates_over(context.paced(20))
     growing = is_growing(context, backlog)
     if background < (10 if growing else 25) or not backlog.covers(9) or rates is None or rates.departed < 3:
         return False
@@ -68,46 +68,47 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
             _is_starved(context, backlog) and context.slot_use[backlog.name].at_usual_pace
         ):
             continue
-        background, callers = _side_by_side(backlog)
         queue = backlog.queue
         starved = Counter(context.workflow_of(j) for j in queue.waiting_jobs if j.priority != CALLER_WAITING)
         ahead = Counter(context.workflow_of(j) for j in queue.active_jobs if j.priority == CALLER_WAITING)
         if not starved or not ahead:
             continue
-        victim, winner = starved.most_common(1)[0][0], context.name_of(ahead.most_common(1)[0][0])
+        victim, winner = starved.most_common(1)[0][0], ahead.most_common(1)[0][0]
         limit = context.deployment.wait_limit_seconds(victim, context.name_of(victim))
-        if background < limit / 5 and not is_growing(context, backlog):
-            continue
-        finding = Finding(
-            id="priority_starvation",
-            key=key_of("priority_starvation", backlog),
-            summary=f"Jobs of {winner} keep overtaking those of {context.name_of(victim)}",
-            subject=context.subject(victim, queue=backlog.name),
-            evidence=(
-                Evidence(
-                    f"{context.name_of(victim)} has waited {duration(background)}, and keeps being passed",
-                    "starved_wait_seconds",
-                    background,
-                    "seconds",
-                ),
-                Evidence(
-                    f"{winner} has a caller waiting, so it goes first, after at most {duration(callers)}",
-                    "caller_wait_seconds",
-                    callers,
-                    "seconds",
-                ),
+        if _side_by_side(backlog)[0] >= limit / 5 or is_growing(context, backlog):
+            yield Detection(_finding(context, backlog, victim, context.name_of(winner)), lever="self")
+
+
+def _finding(context: DiagnosisContext, backlog: Backlog, victim: str | None, winner: str) -> Finding:
+    (background, callers), name = _side_by_side(backlog), context.name_of(victim)
+    return Finding(
+        id="priority_starvation",
+        key=key_of("priority_starvation", backlog),
+        since=backlog.at - backlog.seconds,
+        summary=f"Jobs of {winner} keep overtaking those of {name}",
+        subject=context.subject(victim, queue=backlog.name),
+        evidence=(
+            Evidence(
+                f"A job of {name} has waited {duration(background)}",
+                "starved_wait_seconds",
+                background,
+                "seconds",
             ),
-            do=(
-                f"If its callers need no result, set the webhook of {winner} to respond immediately: its "
-                "jobs then take their turn.",
+            Evidence(
+                f"Jobs of {winner} go first, because a caller waits for their answer. They wait at most "
+                f"{duration(callers)}",
+                "caller_wait_seconds",
+                callers,
+                "seconds",
             ),
-            avoid=(
-                "Do not judge by the next job in line, which is young. Running the starved ones again "
-                "doubles them.",
-            ),
-            execution_ids=tuple(j.execution_id for j in queue.waiting_jobs[:10] if j.execution_id),
-        )
-        yield Detection(finding, lever="self")
+        ),
+        do=(
+            f"If the callers of {winner} need no result, set its Webhook node to respond immediately. Its "
+            "jobs then wait in line with the others.",
+        ),
+        avoid=("Do not start the waiting executions again: they are still queued, and would run twice.",),
+        execution_ids=tuple(j.execution_id for j in backlog.queue.waiting_jobs[:10] if j.execution_id),
+    )
 
 
 FINDING = FindingType(

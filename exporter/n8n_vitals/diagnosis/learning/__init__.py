@@ -60,6 +60,7 @@ def learn(context: DiagnosisContext, samples: Sequence[Sample]) -> None:
     touched = {tally.workflow_id for _, reading in outcomes for tally in reading.tallies}
     touched.update(baselines.changed, (trace.execution.workflow_id for _, trace in traces))
     baselines.changed = {workflow_id for workflow_id in touched if baselines.of(workflow_id).has_changed}
+    lifetime.drop_stragglers(context)
     lifetime.expire(context)
 
 

@@ -179,6 +179,7 @@ def _observe_nodes(context: DiagnosisContext, trace: Trace, at: float) -> None:
             *(at, run.workflow_id, run.id, node.name, name, known.host, node.model),
             retries=node.retries,
             seconds=scaled,
+            run_seconds=run.run_seconds or 0.0,
             usual_seconds=usual.typical_seconds,
         )
         shared = name is not None and baselines.service(name).slowness.confirmed is not None

@@ -84,6 +84,30 @@ def note_disturbance(context: DiagnosisContext) -> None:
         context.baselines.entry(workflow_id).run.end()
 
 
+def drop_stragglers(context: DiagnosisContext) -> None:
+    """When a batch ends, its slowest runs finish last and in a row. That is no slowdown."""
+    baselines = context.baselines
+    if any(
+        track.open and track.detection.finding.id == "downstream_slow"
+        for track in context.state.tracks.values()
+    ):
+        return
+    tests = [service.slowness for service in baselines.services.values()]
+    for workflow_id in baselines.changed:
+        tests += [baselines.workflows[workflow_id].run, *baselines.workflows[workflow_id].nodes.values()]
+    for test in tests:
+        if change := test.confirmed:
+            running = (
+                s for s in baselines.running.values() if s.workflow_id in change.workflows and not s.ended
+            )
+            starts = [
+                *(example.started_at for example in change.examples),
+                *(s.at - s.age_seconds for s in running),
+            ]
+            if max(starts, default=0.0) < test.good_started_at:
+                test.end()
+
+
 def expire(context: DiagnosisContext) -> None:
     baselines, now = context.baselines, context.now
     calm = not any(log.waiting_since for log in baselines.queues.values())
