@@ -35,8 +35,8 @@ class Finding:
     bottleneck: Bottleneck | None = None
     """Set on the one finding that explains the report's bottleneck."""
     subject: dict[str, str] = field(default_factory=dict)
-    """Any of workflow_id, workflow, node, host, user, application_name, client_address, queue, table,
-    setting."""
+    """Any of workflow_id, workflow, node, host, model, user, application_name, client_address, queue,
+    table, setting."""
     evidence: tuple[Evidence, ...] = ()
     do: tuple[str, ...] = ()
     avoid: tuple[str, ...] = ()
@@ -73,7 +73,7 @@ class SourceState:
 
 @dataclass(frozen=True, slots=True)
 class Flow:
-    """One queue over about the last half minute. In regular mode, the one process, named `regular`."""
+    """One queue over its last half minute or its last few jobs. In regular mode, it is named `regular`."""
 
     queue: str
     waiting: int
