@@ -1,4 +1,4 @@
-"""Jobs whose caller waits for the answer go first in the queue, and can keep the others from ever starting."""
+"""Jobs whose caller waits for the answer go first, and can keep the others from ever starting."""
 
 from collections import Counter
 from collections.abc import Iterator
