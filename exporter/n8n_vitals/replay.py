@@ -2,14 +2,17 @@
 
 import math
 import sqlite3
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from importlib.resources import as_file, files
 from pathlib import Path
 
+from n8n_vitals.diagnosis.assessor import Assessor
 from n8n_vitals.history import schema
+from n8n_vitals.history.incidents import IncidentTracker
 from n8n_vitals.history.ledger import Ledger
 from n8n_vitals.history.reader import Reader
-from n8n_vitals.history.recording import MAX_WORKFLOWS, Point, RecordingError, read_entries, too_large
+from n8n_vitals.history.recording import MAX_WORKFLOWS, Entry, Point, RecordingError, read_entries, too_large
 from n8n_vitals.history.writer import Tick, Writer
 from n8n_vitals.model.history import Change, History, Incident
 from n8n_vitals.model.readings.executions import WorkflowsReading
@@ -38,9 +41,13 @@ class Replay:
 
 def open_replay(path: Path, at: float | None = None, path_prefix: str = "") -> Replay:
     """With `at`, what came later is left out. Reports are served as issued, not worked out again."""
+    return _open(path, read_entries(path), at, path_prefix)
+
+
+def _open(path: Path, entries: Iterable[Entry], at: float | None, path_prefix: str) -> Replay:
     writer, publisher = Writer(schema.open_temporary()), Publisher(path_prefix)
     try:
-        last = _load(path, math.inf if at is None else at, writer, publisher)
+        last = _load(path, entries, math.inf if at is None else at, writer, publisher)
         publication = publisher.publish(last, HistoryHealth(), {})
     except (ValueError, LookupError, ArithmeticError, OSError, sqlite3.IntegrityError) as error:
         raise RecordingError(f"{path} is damaged: it holds an impossible figure ({error})") from None
@@ -48,14 +55,31 @@ def open_replay(path: Path, at: float | None = None, path_prefix: str = "") -> R
 
 
 def open_example(at: float | None = None, path_prefix: str = "") -> Replay:
+    """It is there to show what this version says, so its samples are diagnosed anew."""
     with as_file(files("n8n_vitals") / "history" / "example.jsonl.gz") as path:
-        return open_replay(path, at, path_prefix)
+        return _open(path, diagnosed_anew(read_entries(path)), at, path_prefix)
 
 
-def _load(path: Path, until: float, writer: Writer, publisher: Publisher) -> Snapshot:
+def diagnosed_anew(entries: Iterable[Entry]) -> Iterator[Entry]:
+    """With the reports and incidents that the samples lead to now, in place of the recorded ones."""
+    assessor = tracker = None
+    for entry in entries:
+        if isinstance(entry, Tick):
+            at = entry.snapshot.report.sampled_at
+            assessor = assessor or Assessor(entry.snapshot.deployment)
+            tracker = tracker or IncidentTracker(at)
+            snapshot = assessor.assess(entry.samples, at)
+            yield replace(entry, snapshot=snapshot, incidents=tracker.update(snapshot.report)[0])
+        elif not isinstance(entry, Incident):
+            yield entry
+
+
+def _load(
+    path: Path, entries: Iterable[Entry], until: float, writer: Writer, publisher: Publisher
+) -> Snapshot:
     first_at, last, ledger = math.inf, None, None
     failures: list[FailureRecord] = []
-    for entry in read_entries(path):
+    for entry in entries:
         match entry:
             case Ledger():
                 ledger = entry

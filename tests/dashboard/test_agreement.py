@@ -11,16 +11,14 @@ from dataclasses import replace
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from n8n_vitals.diagnosis.assessor import Assessor
 from n8n_vitals.history import schema
-from n8n_vitals.history.incidents import IncidentTracker
 from n8n_vitals.history.reader import Reader
 from n8n_vitals.history.recording import read_entries
 from n8n_vitals.history.writer import Tick, Writer
 from n8n_vitals.model.snapshot import HistoryHealth
 from n8n_vitals.model.units import duration, number, rate, size
 from n8n_vitals.outputs.publisher import Publisher
-from n8n_vitals.replay import Replay
+from n8n_vitals.replay import Replay, diagnosed_anew
 from n8n_vitals_dashboard import words
 from tests.dashboard.documents import client_of, read
 from tests.dashboard.sources import RECORDINGS
@@ -114,17 +112,14 @@ IN_METRICS = {
 
 def moments_of(path, every):
     """The dashboard's source as it was at some of the ticks. The history is shared, and keeps growing."""
-    ticks = [entry for entry in read_entries(path) if isinstance(entry, Tick)]
-    deployment, began = ticks[0].snapshot.deployment, ticks[0].snapshot.report.sampled_at
-    assessor, tracker, publisher = Assessor(deployment), IncidentTracker(began), Publisher("")
-    writer = Writer(schema.open_temporary())
-    history = Reader(writer, deployment.interval_seconds, pytest.fail)
+    ticks = [entry for entry in diagnosed_anew(read_entries(path)) if isinstance(entry, Tick)]
+    writer, publisher = Writer(schema.open_temporary()), Publisher("")
+    history = Reader(writer, ticks[0].snapshot.deployment.interval_seconds, pytest.fail)
     for index, tick in enumerate(ticks):
-        snapshot = assessor.assess(tick.samples, tick.snapshot.report.sampled_at)
-        writer.write(replace(tick, snapshot=snapshot, incidents=tracker.update(snapshot.report)[0]))
-        publisher.counters.add(tick.samples, snapshot)
+        writer.write(tick)
+        publisher.counters.add(tick.samples, tick.snapshot)
         if index % every == every - 1:
-            yield Replay(publisher.publish(snapshot, HistoryHealth(), {}), history, is_replay=False)
+            yield Replay(publisher.publish(tick.snapshot, HistoryHealth(), {}), history, is_replay=False)
 
 
 def on_pages(source, **query):
@@ -205,6 +200,8 @@ def test_every_place_gives_the_same_figure(path, every):
     for source in moments_of(path, every):
         shown = everywhere(source, client)
         assert disagreements(shown) == {}, source.now()
+        findings = source.latest().snapshot.report.findings
+        assert [text for found in findings for text in found.avoid if not text.startswith("Do not")] == []
         seen.append((source.now(), shown))
 
     # Looking back later must show what was shown then.

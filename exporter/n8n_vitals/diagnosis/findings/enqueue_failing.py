@@ -57,8 +57,8 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
         ),
         do=(step, "Then retry the failed executions, or have their senders repeat them."),
         avoid=(
-            "Workers cannot help: there is no job to take. An eviction policy would drop jobs without an "
-            "error.",
+            "Do not add workers. There is no job for them to take.",
+            "Do not let Redis evict keys to make room. It would drop jobs without an error.",
         ),
         commands=(redis_cli(context, "INFO", "errorstats"),),
         execution_ids=tuple(sorted(known | {run.id for run in unstarted})[-20:]),

@@ -58,7 +58,8 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
             "loop.",
         ),
         avoid=(
-            "Worker concurrency does not cap them: they run inside their parent's worker and are not jobs.",
+            "Do not count on the workers' concurrency to limit them. Sub-workflows run inside their parent's "
+            "worker, and take no slot.",
         ),
     )
     yield Detection(finding, confirm_seconds=9)

@@ -52,7 +52,7 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
             "stop grace, above the longest run.",
             restart_cost(context),
         ),
-        avoid=("Retrying them blindly repeats whatever they had already done.",),
+        avoid=("Do not retry them without checking. A retry repeats whatever they had already done.",),
         execution_ids=tuple(sorted(ids)[:20]),
     )
     # Long enough for the loss of every worker to show as that instead.

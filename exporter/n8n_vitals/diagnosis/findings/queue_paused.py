@@ -39,7 +39,7 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
                 "Resume it in the tool that paused it, or with the command below.",
                 "n8n never pauses the whole queue itself: find out who did, and why, first.",
             ),
-            avoid=("Restarting or adding workers does not lift the pause.",),
+            avoid=("Do not restart or add workers. That does not end the pause.",),
             commands=(redis_cli(context, "EVAL", script, "4", *keys),),
         )
         yield Detection(finding, lever="no_consumer", linger_seconds=0)

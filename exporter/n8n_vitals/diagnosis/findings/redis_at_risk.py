@@ -67,7 +67,7 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
         summary=risks[0][1].text,
         evidence=tuple(risk[1] for risk in risks),
         do=tuple(risk[2] for risk in risks),
-        avoid=("Flushing Redis, or letting it evict, loses the waiting jobs without an error.",),
+        avoid=("Do not flush Redis or let it evict keys. Waiting jobs would be lost without an error.",),
         commands=present(*(risk[3] for risk in risks)),
     )
     yield Detection(finding)

@@ -44,7 +44,7 @@ def _unreachable(
             f"Check that {name} is running and can be reached from n8n's hosts; n8n is probably down too.",
             effect,
         ),
-        avoid=(f"Restarting or adding workers does nothing while {name} is away.",),
+        avoid=(f"Do not restart or add workers. They cannot work until {name} is back.",),
         confirm=("If n8n still works, only the path from this monitor is broken.",),
     )
     yield Detection(finding, lever="unknown", linger_seconds=0)

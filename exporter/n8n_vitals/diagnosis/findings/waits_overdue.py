@@ -25,7 +25,8 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
         ),
         do=("Only main resumes them: read its log and check its clock, then restart it.",),
         avoid=(
-            "Workers do not resume waits, and running the workflow again repeats what came before the wait.",
+            "Do not add workers. It is the main process that resumes waiting executions.",
+            "Do not run the workflow again. That repeats everything that came before the Wait node.",
         ),
         execution_ids=tuple(run.id for run in runs[:20]),
     )

@@ -74,7 +74,7 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
                 "event loop.",
                 restart_cost(context),
             ),
-            avoid=("A higher concurrency changes nothing: a frozen worker uses none of its slots.",),
+            avoid=("Do not raise the concurrency. A frozen worker takes no jobs, however many it may run.",),
         )
         yield Detection(finding, lever="no_consumer", linger_seconds=5)
 
