@@ -7,7 +7,6 @@ from statistics import fmean
 from n8n_vitals.diagnosis.baselines import WorkflowBaseline
 from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.diagnosis.evidence.backlog import Backlog
-from n8n_vitals.diagnosis.evidence.connections import tightest_limit
 from n8n_vitals.diagnosis.stats import ratio
 from n8n_vitals.model.report import Finding, Flow, Headroom, NodeLoad, Pool, WorkflowLoad
 from n8n_vitals.model.units import number, percent, size
@@ -139,7 +138,7 @@ def headroom(context: DiagnosisContext, flows: tuple[Flow, ...]) -> tuple[Headro
         for entry in flows
         if entry.utilisation is not None and entry.slots
     ]
-    if context.sessions and (limit := tightest_limit(context.sessions)):
+    if context.sessions and (limit := context.sessions.tightest_limit):
         text = f"{limit.used} of {limit.usable} usable connections are taken"
         found.append(Headroom("connections", limit.used / max(1, limit.usable), text))
     if context.redis and context.redis.max_bytes and context.redis.used_bytes is not None:

@@ -9,7 +9,7 @@ from n8n_vitals.diagnosis.evidence.backlog import OUTSIDE_THE_QUEUE, Backlog
 from n8n_vitals.diagnosis.stats import quantile, ratio
 from n8n_vitals.diagnosis.view import View
 from n8n_vitals.model.deployment import Figure
-from n8n_vitals.model.readings.connections import Client, Limit, Session, SessionsReading
+from n8n_vitals.model.readings.connections import Client, Session, SessionsReading
 from n8n_vitals.model.readings.executions import ExecutionsReading
 from n8n_vitals.model.readings.queue import FleetReading
 from n8n_vitals.model.report import Budget, Pool
@@ -55,10 +55,6 @@ def count_processes(view: View) -> dict[str, int] | None:
 
 def is_pooled(view: View) -> bool:
     return "pgbouncer" in view.deployment.sources or bool(view.sessions and view.sessions.via_pooler)
-
-
-def tightest_limit(reading: SessionsReading) -> Limit | None:
-    return min(reading.limits, key=lambda limit: limit.usable - limit.used, default=None)
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from n8n_vitals.diagnosis.advice import client_subject, identifier, sessions_of, who
 from n8n_vitals.diagnosis.context import DiagnosisContext
-from n8n_vitals.diagnosis.evidence.connections import tightest_limit
 from n8n_vitals.diagnosis.findings import alerts
 from n8n_vitals.diagnosis.findings.base import (
     FindingType,
@@ -29,7 +28,7 @@ OLD_ON_FULL_SERVER_SECONDS = 15.0
 
 def detect(context: DiagnosisContext) -> Iterator[Detection]:
     reading = need_states(context)
-    limit = tightest_limit(reading)
+    limit = reading.tightest_limit
     near = limit is not None and limit.used >= NEAR * limit.usable
     blockers = {pid for waiter in lock_waiters(reading) for pid in waiter.blocked_by}
     idle = [s for s in reading.notable if s.state.startswith("idle in transaction") and s.pid not in blockers]

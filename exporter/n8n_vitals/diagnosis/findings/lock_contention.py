@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from n8n_vitals.diagnosis.advice import client_subject, who
 from n8n_vitals.diagnosis.context import DiagnosisContext
-from n8n_vitals.diagnosis.evidence.connections import tightest_limit
 from n8n_vitals.diagnosis.findings import alerts
 from n8n_vitals.diagnosis.findings.base import (
     NO_PROGRESS,
@@ -114,7 +113,7 @@ def _describe(blocker: Session) -> Evidence:
 
 
 def room_evidence(reading: SessionsReading) -> Evidence | None:
-    limit = tightest_limit(reading)
+    limit = reading.tightest_limit
     if limit is None:
         return None
     return Evidence(

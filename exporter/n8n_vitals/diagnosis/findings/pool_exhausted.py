@@ -9,7 +9,6 @@ from n8n_vitals.diagnosis.evidence.connections import (
     is_pooled,
     largest_pool,
     n8n_clients,
-    tightest_limit,
 )
 from n8n_vitals.diagnosis.findings import alerts
 from n8n_vitals.diagnosis.findings.backlog_growing import database_time
@@ -111,7 +110,7 @@ def _finding(
     confidence: Confidence,
     refusing: bool,
 ) -> Finding:
-    limit, size = tightest_limit(need_sessions(context)), context.pool_size.value
+    limit, size = need_sessions(context).tightest_limit, context.pool_size.value
     client = busiest.client if busiest else None
     process = _process(client, shared=busiest is None or busiest.size is None)
     return Finding(

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from n8n_vitals.diagnosis.advice import client_subject, identifier, sessions_of, who
 from n8n_vitals.diagnosis.context import DiagnosisContext
-from n8n_vitals.diagnosis.evidence.connections import largest_pool, n8n_clients, tightest_limit
+from n8n_vitals.diagnosis.evidence.connections import largest_pool, n8n_clients
 from n8n_vitals.diagnosis.findings import alerts
 from n8n_vitals.diagnosis.findings.base import (
     POOLS,
@@ -42,7 +42,7 @@ def _refused(context: DiagnosisContext) -> bool:
 
 def is_full(context: DiagnosisContext) -> bool:
     """Pools close and reopen connections all the time, so one free place is no relief."""
-    limits = [tightest_limit(reading) for reading in context.recent(SessionsReading, 12)]
+    limits = [reading.tightest_limit for reading in context.recent(SessionsReading, 12)]
     return _refused(context) or any(limit and limit.used >= limit.usable - 1 for limit in limits)
 
 
@@ -51,7 +51,7 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
         yield _turned_away(context)
         return
     reading = need_sessions(context)
-    limit = need(tightest_limit(reading), "PostgreSQL's limits cannot be read")
+    limit = need(reading.tightest_limit, "PostgreSQL's limits cannot be read")
     near = NEAR - 0.05 if context.open_finding("server_connections_exhausted") else NEAR
     if limit.used < near * limit.usable and not _refused(context):
         return
