@@ -72,11 +72,14 @@ def show_timeline(name, interval_seconds, every_round):
     print("; ".join(score.misses()) or "Nothing missed.")
 
 
-def _write(text):
+def _write(text, count):
     git = partial(subprocess.check_output, text=True, cwd=ROOT)
     commit = git(["git", "describe", "--always", "--dirty", "--exclude=*"]).strip()
     marked = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end of results -->)", re.DOTALL)
-    results = f"One run of commit `{commit}` on {HELD_OUT_SEEDS:,} held-out seeds.\n\n{text}\n"
+    seeds = f"the {HELD_OUT_SEEDS:,} held-out seeds"
+    if count < HELD_OUT_SEEDS:
+        seeds = f"the first {count:,} of {seeds}. The rest were not run"
+    results = f"One run of commit `{commit}` on {seeds}.\n\n{text}\n"
     DOC.write_text(marked.sub(lambda _: results, DOC.read_text()))
 
 
@@ -93,9 +96,9 @@ def _options():
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--write", action="store_true", help="put the tables in docs/simulation.md")
     options = parser.parse_args()
-    chosen = (options.tuning, options.count, options.first, options.kind, options.named, options.interval)
-    if options.write and any(chosen):
-        parser.error("--write takes only a whole run of the held-out seeds")
+    chosen = (options.tuning, options.first, options.kind, options.named, options.interval)
+    if options.write and (any(chosen) or (options.count or 100) not in range(100, HELD_OUT_SEEDS + 1, 100)):
+        parser.error("--write takes no other choice of cases than --count 100, 200 … 1000")
     return options
 
 
@@ -129,7 +132,7 @@ def main():
     text = table.render([scores[name] for name in names], [scores[name] for name in lab])
     print(f"\n{text}\n\n{sum(os.times()[:4]):.0f} CPU-seconds")
     if options.write:
-        _write(text)
+        _write(text, len(names))
 
 
 if __name__ == "__main__":

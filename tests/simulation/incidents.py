@@ -292,6 +292,52 @@ def hung_service(system, at, host):
     )
 
 
+def crash_loop(system, at, every_seconds):
+    crashes = 6
+
+    def begin(n8n):
+        for number in range(crashes):
+            n8n.after(number * every_seconds, lambda: n8n.crash(max(n8n.workers, key=lambda w: w.number)))
+        return lambda: None
+
+    return Incident(
+        "crash-loop",
+        f"a worker is killed every {every_seconds:.0f} s",
+        crashes * every_seconds,
+        begin,
+        "crashes",
+        ("process_restarting",),
+        tolerated=("jobs_stalled",),
+        never=NO_LEVER,
+    )
+
+
+def memory_leak(system, at, seconds):
+    return Incident(
+        "memory-leak",
+        f"a worker's heap grows to near its limit in {seconds:.0f} s",
+        seconds,
+        _set(lambda n8n: n8n.workers[0], leak=(at, 0.85 * system.heap_limit_bytes / seconds)),
+        "memory",
+        ("memory_at_risk",),
+        never=NO_LEVER,
+    )
+
+
+def stuck_schedule(system, at, workflow):
+    return Incident(
+        "stuck-schedule",
+        f"the schedule of {workflow.id} stops firing",
+        3 * workflow.period_seconds,
+        _set(lambda n8n: n8n, stuck_schedules={workflow.id}),
+        "silence",
+        ("workflow_silent",),
+        victims=_ids([workflow]),
+        reason="schedule_missed",
+        never=NO_LEVER,
+    )
+
+
 def slow_database(system, at, load, everywhere):
     """Each round trip takes so long that main's pool can do only 1 ÷ `load` of its work."""
     trip = load * system.pool_size / (TRIPS_TO_ENQUEUE * system.rate(at))

@@ -186,7 +186,7 @@ def _names_the_host(case, finding):
     hidden = incident.harm == "hanging" or (
         incident.harm == "slowness" and not all(w.saves_successes for w in case.system.callers(incident.host))
     )
-    return "workflow_id" in finding.subject and (hidden or finding.id == "workflow_failing")
+    return "workflow_id" in finding.subject and (hidden or finding.id.startswith("workflow_"))
 
 
 def _wrong_cause(case, report):

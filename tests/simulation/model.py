@@ -20,6 +20,9 @@ REFUSE_AFTER_SECONDS = 5.0
 
 REFUSAL_SECONDS = 0.02
 SHUTDOWN_SECONDS = 30.0
+RESTART_SECONDS = 15.0
+STALLED_SECONDS = 75.0
+"""Until a dead worker's locks have run out and another worker has noticed."""
 
 
 class Error(NamedTuple):
@@ -79,6 +82,9 @@ class Worker:
     number: int
     pool: Pool
     started: float
+    died: float | None = None
+    leak: tuple[float, float] = (0.0, 0.0)
+    """Since when, and how many bytes a second."""
     active: int = 0
     loop_free_at: float = 0.0
     """Until when its event loop is taken."""
@@ -113,13 +119,15 @@ class N8n:
         """By workflow id: the share of runs that its first node fails."""
         self.main_pool = Pool(system.pool_size, system.round_trip_seconds)
         self.workers = []
+        self.dead_workers = []
+        self.stuck_schedules = set()
         self.waiting = {True: deque(), False: deque()}
         """By whether the caller waits. Those jobs go first."""
         self.active = {}
         self.open = {}
         self.finished = []
         """Since the last sample."""
-        self.created = self.enqueued = self.departed = self.refused = 0
+        self.created = self.enqueued = self.departed = self.refused = self.missed = 0
         self._worker_numbers = count(1)
         self.scale_to(system.workers)
 
@@ -132,6 +140,22 @@ class N8n:
             pool = Pool(self.system.pool_size, self.system.round_trip_seconds)
             self.workers.append(Worker(next(self._worker_numbers), pool, self.env.now))
         self._dispatch()
+
+    def crash(self, worker):
+        """Another takes its place. Its jobs stay active until n8n fails them as stalled."""
+        worker.died = self.env.now
+        self.workers.remove(worker)
+        self.dead_workers.append(worker)
+        runs = self._interrupt([worker])
+
+        def stall():
+            for run in runs:
+                run.status, run.stopped, run.affected, run.nodes = "error", self.env.now, True, []
+                self.finished.append(self.open.pop(run.id))
+                self._depart(run)
+
+        self.after(STALLED_SECONDS, stall)
+        self.after(RESTART_SECONDS, lambda: self.scale_to(len(self.workers) + 1))
 
     def edit(self, workflow):
         self.edits += workflow.version != self.workflows[workflow.id].version
@@ -158,10 +182,10 @@ class N8n:
 
     def trigger(self, workflow_id):
         now, pool = self.env.now, self.main_pool
-        if pool.free_at[0] - now > REFUSE_AFTER_SECONDS:
+        workflow = self.workflows[workflow_id]
+        if workflow.mode == "webhook" and pool.free_at[0] - now > REFUSE_AFTER_SECONDS:
             self.refused += 1
             return
-        workflow = self.workflows[workflow_id]
         run = Run(workflow, workflow.draw_items(self.random))
         # Only on 2.x does the wait for a connection fall between the row and the job.
         if self.system.n8n_major > 1:
@@ -172,6 +196,9 @@ class N8n:
         def on_schedule(workflow):
             while True:
                 yield self.env.timeout(workflow.next_due(self.env.now) - self.env.now)
+                if workflow.id in self.stuck_schedules:
+                    self.missed += 1
+                    continue
                 for place in range(workflow.batch):
                     self.after(0.02 * place, lambda: self.trigger(workflow.id))
 
@@ -195,10 +222,15 @@ class N8n:
         self.waiting[run.workflow.caller_waits].append(run)
         self._dispatch()
 
-    def _requeue(self, workers):
-        for run in reversed([r for r in self.active.values() if r.worker in workers and not r.stopped]):
+    def _interrupt(self, workers):
+        runs = [run for run in self.active.values() if run.worker in workers and not run.stopped]
+        for run in runs:
             run.process.interrupt()
             run.process.defused = True
+        return runs
+
+    def _requeue(self, workers):
+        for run in reversed(self._interrupt(workers)):
             del self.active[run.id]
             run.status, run.taken, run.started, run.nodes = "new", None, None, []
             self.waiting[run.workflow.caller_waits].appendleft(run)
@@ -231,8 +263,11 @@ class N8n:
         run.stopped = env.now
         self.finished.append(self.open.pop(run.id))
         yield env.timeout(self._database(worker, TRIPS_TO_SAVE))
+        self._depart(run)
+
+    def _depart(self, run):
         del self.active[run.id]
-        worker.active -= 1
+        run.worker.active -= 1
         self.departed += 1
         self._dispatch()
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from random import Random
 
 from tests.simulation.model import N8n
+from tests.simulation.processes import live_heap_bytes
 from tests.simulation.readings import Collectors
 
 EARLIER_ROUNDS = 30
@@ -26,12 +27,14 @@ class Played:
     rounds: list = field(default_factory=list)
     runs: int = 0
     bad_runs: int = 0
-    """This and the next four are as at the end of the fault."""
+    """This and the next six are as at the end of the fault."""
     bad_seconds: float = 0.0
     usual_seconds: float = 0.0
     """What the bad runs took, and what they would have taken."""
     hung: int = 0
     refused: int = 0
+    missed: int = 0
+    heap_bytes: float = 0.0
     worst_wait_seconds: float = 0.0
     """Before the onset, or in all if there is no incident. Declared backlog windows are left out."""
 
@@ -122,6 +125,8 @@ def _note_harm(n8n, played, ended_badly):
         played.bad_seconds += run.stopped - (run.started or run.stopped)
         played.usual_seconds += run.workflow.mean_seconds
     played.bad_runs, played.hung, played.refused = len(ended_badly), len(_overdue(n8n)), n8n.refused
+    played.missed = n8n.missed
+    played.heap_bytes = max((live_heap_bytes(worker, n8n.env.now) for worker in n8n.workers), default=0.0)
 
 
 def _waits(case, played, jobs):
@@ -139,6 +144,9 @@ HARMS = {
     "wait": lambda case, played: _waits(case, played, 1),
     "hanging": lambda case, played: played.hung >= 0.8 * case.system.slots,
     "refusals": lambda case, played: played.refused >= 15,
+    "crashes": lambda case, played: played.bad_runs >= 3,
+    "silence": lambda case, played: played.missed >= 2,
+    "memory": lambda case, played: played.heap_bytes >= 0.9 * case.system.heap_limit_bytes,
 }
 """What a fault must have done by its end to count as an incident."""
 

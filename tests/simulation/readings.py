@@ -6,7 +6,6 @@ from itertools import count, islice, zip_longest
 from random import Random
 
 from n8n_vitals.model.readings import SLOW_INTERVALS_SECONDS, Sample
-from n8n_vitals.model.readings.connections import Client, Limit, SessionsReading
 from n8n_vitals.model.readings.executions import (
     BUCKETS_SECONDS,
     BackfillReading,
@@ -18,22 +17,18 @@ from n8n_vitals.model.readings.executions import (
 )
 from n8n_vitals.model.readings.queue import (
     CALLER_WAITING,
-    FleetReading,
-    Instance,
     Queue,
     QueueReading,
     RedisReading,
 )
 from n8n_vitals.model.readings.storage import StorageReading, Table
 from tests.simulation import caps
+from tests.simulation.processes import fleet_of, probes_of, sessions_of
 from tests.simulation.rows import NO_CALLER, definition_of, execution_of, job_of, trace_of
 from tests.simulation.stored_runs import past_of
 from tests.simulation.system import DAY
 
 PAYLOAD_BYTES = 2000
-PING_SECONDS = 2.0
-QUICK_LOOKS = 9
-VERSIONS = {1: "1.123.81", 2: "2.40.7"}
 
 _REDIS = RedisReading("7.0.15", 2_000_000, 0, "noeviction", 0, 0, "master", False, True, 60.0, 30 * DAY)
 _STORAGE = StorageReading(
@@ -73,18 +68,19 @@ class Collectors:
         slow = now >= self._slow_due_at
         if slow:
             self._slow_due_at = now + SLOW_INTERVALS_SECONDS["workflows"] - elapsed / 2
-        redis = [self._queue(now, elapsed, arrived, departed), self._fleet(), _REDIS]
+        redis = [self._queue(now, elapsed, arrived, departed), fleet_of(n8n), _REDIS]
         postgres = [
-            self._sessions(now),
+            sessions_of(n8n, self._random),
             *([self._workflows()] if slow else []),
             self._executions(now, elapsed, created, finished),
             self._payloads(now, finished),
             *(self._backfill() if first else []),
             *([_STORAGE] if slow else []),
         ]
+        probes = [probes_of(n8n, self._random)] if n8n.system.heap_limit_bytes else []
         return [
             Sample(reading.kind, source, now, 0.005, reading)
-            for source, readings in (("redis", redis), ("postgres", postgres))
+            for source, readings in (("redis", redis), ("postgres", postgres), ("n8n", probes))
             for reading in readings
         ]
 
@@ -111,51 +107,11 @@ class Collectors:
             departed=departed,
             workers=len(n8n.workers),
             workers_with_room=sum(worker.active < n8n.system.concurrency for worker in n8n.workers),
-            orphaned=0,
+            orphaned=sum(job.worker is None for job in active),
             active_jobs=active,
             waiting_jobs=tuple(job_of(run, now) for _, run in sorted(edges.items())),
         )
         return QueueReading((queue,))
-
-    def _fleet(self):
-        n8n, instances = self._n8n, ()
-        if n8n.system.n8n_major > 1:
-            workers = sorted(n8n.workers, key=lambda worker: worker.number)
-            instances = (
-                Instance("main/0", "main", VERSIONS[2], self._began - DAY),
-                *(Instance(f"worker-{w.number}/0", "worker", VERSIONS[2], w.started) for w in workers),
-            )
-        return FleetReading(1, 0, len(n8n.workers), instances)
-
-    def _sessions(self, now):
-        n8n = self._n8n
-        pools = {0: n8n.main_pool} | {worker.number: worker.pool for worker in n8n.workers}
-        clients = [self._client(number, pool, now) for number, pool in sorted(pools.items())]
-        clients.append(Client("vitals", "n8n-vitals", "10.1.0.1", "n8n", "vitals", 2, {"idle": 2}))
-        limit = max(100, 5 * n8n.system.pool_size * (n8n.system.workers + 1))
-        return SessionsReading(
-            max_connections=limit,
-            limits=(Limit("server", limit - 3, sum(client.sessions for client in clients)),),
-            clients=tuple(clients),
-            longest_seconds={"idle": PING_SECONDS},
-            n8n_user="n8n",
-            database="n8n",
-        )
-
-    def _client(self, number, pool, now):
-        """A connection in use is between two statements: the server sees it idle for under a round trip."""
-        random, trip = self._random.random, pool.round_trip_seconds
-        size, busy = len(pool.free_at), sum(free_at > now for free_at in pool.free_at)
-        quiet = random() * trip if busy else min(now - max(pool.free_at), random() * PING_SECONDS)
-        if busy == size:
-            looks = [now + 0.02 * look for look in range(QUICK_LOOKS)]
-            idle = tuple(max(at - pool.free_at[0], trip * max(random(), random())) for at in looks)
-        else:
-            looks, idle = [now], (max(quiet, min(now - pool.free_at[0], PING_SECONDS * (1 + random()))),)
-        turnarounds = tuple(trip * random() for at in looks for free_at in pool.free_at if free_at > at)
-        states = {"idle": size - busy // 2} | ({"idle in transaction": busy // 2} if busy > 1 else {})
-        address = f"10.0.{number // 250}.{number % 250 + 1}"
-        return Client("n8n", "", address, "n8n", "n8n", size, states, 0, quiet, idle, turnarounds)
 
     def _workflows(self):
         if self._definitions[0] != self._n8n.edits:
@@ -189,14 +145,14 @@ class Collectors:
         tallies = []
         for past in self._pasts:
             workflow = self._n8n.workflows[past.workflow_id]
-            if workflow.saves_successes:
-                at = max(past.recent_starts_at, default=None)
-            elif workflow.period_seconds:
+            if workflow.period_seconds:
                 at = workflow.next_due(self._began) - workflow.period_seconds
+            elif workflow.saves_successes:
+                at = max(past.recent_starts_at, default=None)
             else:
                 at = workflow.per_second and self._began - self._random.expovariate(workflow.per_second)
             if at:
-                tallies.append(Tally(workflow.id, last_success_at=at))
+                tallies.append(Tally(workflow.id, last_success_at=at, last_run_at=at))
         return tuple(tallies)
 
     def _tallies(self, finished):

@@ -3,6 +3,8 @@
 from n8n_vitals.model.readings import executions
 from n8n_vitals.model.readings.executions import Execution, NodeTrace, Step, Trace
 from n8n_vitals.model.readings.queue import CALLER_WAITING, Job
+from n8n_vitals.model.schedules import Schedule
+from tests.simulation.system import MONDAY, WEEK
 
 NO_CALLER = 100
 LOCK_SECONDS, LOCK_RENEW_SECONDS = 60.0, 10.0
@@ -21,10 +23,10 @@ def execution_of(run, now):
     )
 
 
-def trace_of(run, now):
+def trace_of(run, now, concurrency=None):
     execution = execution_of(run, now)
-    if run.started is None:
-        return Trace(execution, error="other")
+    if not run.nodes:
+        return Trace(execution, error="stalled" if run.worker.died else "execution_not_found")
     nodes = [_TRIGGERS[run.workflow.mode]]
     for node, seconds, error, pause_seconds in run.nodes:
         nodes.append(
@@ -45,7 +47,7 @@ def trace_of(run, now):
             )
         )
     error = "node" if run.status == "error" else None
-    return Trace(execution, round(run.startup_seconds, 3), tuple(nodes), error)
+    return Trace(execution, round(run.startup_seconds, 3), tuple(nodes), error, concurrency)
 
 
 def job_of(run, now):
@@ -54,8 +56,18 @@ def job_of(run, now):
     if run.taken is None:
         return Job(*known, enqueued_stamp=run.enqueued)
     held = now - run.taken
-    lock_ttl = LOCK_SECONDS - held % LOCK_RENEW_SECONDS
-    return Job(*known, held, run.enqueued, run.taken, f"{run.worker.number:08x}", lock_ttl)
+    alive_at = run.worker.died or now
+    lock_ttl = LOCK_SECONDS - (alive_at - run.taken) % LOCK_RENEW_SECONDS - (now - alive_at)
+    lock = (f"{run.worker.number:08x}", lock_ttl) if lock_ttl > 0 else ()
+    return Job(*known, held, run.enqueued, run.taken, *lock)
+
+
+def _schedule_of(workflow):
+    hour, minute = divmod(int(workflow.phase_seconds // 60), 60)
+    minutes = int(workflow.period_seconds // 60)
+    if minutes < 60:
+        return Schedule(f"0 {minute}-59/{minutes} * * * *")
+    return Schedule(f"0 {minute} {hour}-23/{minutes // 60} * * *")
 
 
 def definition_of(workflow):
@@ -67,6 +79,9 @@ def definition_of(workflow):
         saves_successes=None if workflow.saves_successes else False,
         caller_waits=workflow.caller_waits,
         scheduled=workflow.mode == "trigger",
+        schedules=(_schedule_of(workflow),) if workflow.mode == "trigger" else (),
+        timezone="UTC",
+        published_stamp=MONDAY - 4 * WEEK if workflow.mode == "trigger" else None,
         steps=tuple(
             Step(node.name, node.type, "call" if node.host else "compute", node.host, node.tries > 1)
             for node in workflow.nodes

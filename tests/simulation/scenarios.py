@@ -42,7 +42,16 @@ def _named():
     yield _case("half-429-once-in-3-minutes", rare, incidents.throttled, HOST, 0.5, seconds=2 * HOUR)
 
 
-SCENARIOS = {case.name: case for case in _named()}
+def _of_processes():
+    orders = calling("orders", 0.25, 10.0)
+    yield _case("a-worker-crashes-every-2-minutes", _beside_others(orders), incidents.crash_loop, 120)
+    probed = _beside_others(orders, heap_limit_bytes=2 * 2**30)
+    yield _case("a-worker-leaks-memory", probed, incidents.memory_leak, 1200)
+    export = calling("export", 0, 3.0, saves_successes=False).scheduled(300, 120)
+    yield _case("an-unsaved-schedule-stops", _beside_others(export), incidents.stuck_schedule, export)
+
+
+SCENARIOS = {case.name: case for case in (*_named(), *_of_processes())}
 
 
 def lab_system(**settings):

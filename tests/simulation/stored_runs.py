@@ -2,7 +2,6 @@
 
 import math
 from bisect import bisect
-from dataclasses import replace
 
 from n8n_vitals.model.readings.executions import Past
 from tests.simulation.caps import HOURS, RECENT_STARTS, STEPS_BACK_SECONDS, TRACES
@@ -62,7 +61,7 @@ def past_of(system, workflow, now, random, ids):
         run = _stored_run(system, workflow, start, random, next(ids))
         others = _others(system, workflow, share, start, random)
         if run.stopped < now:
-            traces.append(replace(trace_of(run, now), concurrency=round(1 + others, 3)))
+            traces.append(trace_of(run, now, round(1 + others, 3)))
     return Past(workflow.id, tuple(traces), tuple(starts[-RECENT_STARTS:]), tuple(sorted(hours)))
 
 

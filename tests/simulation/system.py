@@ -96,6 +96,8 @@ class System:
     concurrency_told: bool = True
     """`--concurrency` is a flag of the worker, so n8n-vitals often has to find it out."""
     n8n_major: int = 2
+    heap_limit_bytes: int | None = None
+    """With this, n8n-vitals is given the workers' URLs and their limit."""
     pool_size: int = 2
     round_trip_seconds: float = 0.0007
     night_ratio: float = 1.0
@@ -139,6 +141,8 @@ class System:
     def deployment(self, interval_seconds):
         """What n8n-vitals is told."""
         return Deployment(
+            sources=("redis", "postgres", *(["n8n"] if self.heap_limit_bytes else [])),
+            heap_limit_by_role={"worker": self.heap_limit_bytes} if self.heap_limit_bytes else {},
             concurrency=Figure(self.concurrency, "configured") if self.concurrency_told else Figure(10),
             pool_size=Figure(self.pool_size, "assumed" if self.pool_size == 2 else "configured"),
             interval_seconds=interval_seconds,

@@ -14,29 +14,6 @@ from tests.simulation.system import System
 
 pytestmark = pytest.mark.long
 
-NOT_YET = (
-    "slow-service-of-20-seconds",
-    "slow-host-behind-24-workflows",
-    "slow-host-behind-200-workflows",
-    "a-third-fail-before-they-start",
-    "503-once-in-2-minutes",
-    "503-once-in-5-minutes",
-    "half-429-once-in-3-minutes",
-    "slow-60-times-slower",
-    "slow-600-times-slower",
-    "slow-in-200-workflows",
-    "failing-600-times-slower",
-    "throttled-60-times-slower",
-    "throttled-600-times-slower",
-)
-"""The ids of the cases that the diagnosis is known to miss."""
-
-
-@pytest.fixture(autouse=True)
-def known_misses(request):
-    if request.node.callspec.id in NOT_YET:
-        request.applymarker(pytest.mark.xfail(reason="The diagnosis still judges by the clock"))
-
 
 def score_of(case):
     played = play(case)
