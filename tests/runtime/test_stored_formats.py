@@ -22,6 +22,8 @@ from n8n_vitals.replay import open_example, open_replay
 from tests.runtime.builders import FORMATS, HOUR, T0, leaves, record, tick
 
 KINDS = {"queue", "fleet", "redis", "sessions", "executions", "payloads", "storage", "probes", "pooler"}
+NEVER_SHOWN = {("reading", "server_version"), ("reading", "max_clients")}
+"""Stored by the first release, which used them for nothing. They are no longer collected."""
 
 
 def assert_whole(history):
@@ -82,7 +84,8 @@ def test_no_stored_field_is_dropped_or_renamed(tmp_path, name):
             for (blob,) in blobs:
                 stored = leaves(json.loads(zlib.decompress(blob)))
                 read = leaves(json.loads(its_codec.to_json(its_codec.unpack(blob))))
-                assert [place for place, leaf in stored.items() if leaf not in (None, read.get(place))] == []
+                lost = {place for place, leaf in stored.items() if leaf not in (None, read.get(place))}
+                assert lost <= NEVER_SHOWN
 
 
 @pytest.mark.parametrize("old_process_runs", [False, True])
