@@ -143,12 +143,10 @@ def _raised(
         return Aim(current), "The backlog is draining with the workers that there are"
     if backlog.rates and backlog.rates.arrived < ENOUGH_JOBS and workers > 2 * current:
         workers, reason = 2 * current, f"{reason}. That rests on few jobs, so the count only doubles for now"
-    settled = (
-        current >= asked and len({q.workers for _, q in backlog.last(context.paced(SETTLE_SECONDS))}) == 1
-    )
+    settled = len({queue.workers for _, queue in backlog.last(context.paced(SETTLE_SECONDS))}) == 1
     if workers == asked or (workers > asked and (settled or workers >= 1.5 * asked)):
         return Aim(workers), reason
-    return Aim(asked), f"{need.text}. The count stays at {asked} until it is clear how that many cope"
+    return Aim(asked), f"{need.text}. {asked} were asked for a moment ago, and that count stays for now"
 
 
 def _is_steadily_full(context: DiagnosisContext, backlog: Backlog) -> bool:

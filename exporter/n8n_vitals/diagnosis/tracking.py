@@ -41,7 +41,8 @@ def advance(
             continue
         ended_at = track.recovering_since or now
         # One incident lasts until its backlog has drained. A backlog that keeps growing has another cause.
-        drains = any(b.recovering or now - ended_at <= context.paced(CALM_SECONDS) for b in backlogs)
+        just_ended = now - ended_at <= context.paced(CALM_SECONDS) and track.detection.lever != "self"
+        drains = any(backlog.recovering or just_ended for backlog in backlogs)
         if drains and track.detection.lever and track.detection.finding.id not in unjudged:
             detection = replace(track.detection, last_bad_at=None)
             advanced[key] = replace(track, detection=detection, last_seen_at=now, recovering_since=ended_at)

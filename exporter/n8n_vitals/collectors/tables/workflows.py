@@ -153,7 +153,7 @@ def _workflow(
         id=intern(row.id),
         name=row.name,
         active=row.active,
-        version=row.version and intern(row.version),
+        version=(running := row.published or row.version) and intern(running),
         saves_successes={"all": True, "none": False}.get(settings["saveDataSuccessExecution"].text),
         timeout_seconds=int(timeout) if timeout > 0 else None,
         caller_waits=definition is not None and definition.caller_waits,

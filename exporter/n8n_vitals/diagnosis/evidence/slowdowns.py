@@ -47,7 +47,7 @@ class Slowdown:
     def none_finished(self) -> bool:
         return all(example.running for example in self.change.examples)
 
-    def more_calls(self, service: Service, now: float) -> float | None:
+    def more_calls(self, service: Service, unfinished: int, now: float) -> float | None:
         """How many times its usual calls it has had since it slowed, if that is clearly more.
 
         Slow calls overlap more, so overlap says nothing of which came first. The number of calls does."""
@@ -55,11 +55,8 @@ class Slowdown:
             return None
         expected = service.calm_runs / service.calm_seconds * (now - self.change.since)
         chance = 3 * math.sqrt(expected * (1 + expected / service.calm_runs))
-        return (
-            service.changed_runs / expected
-            if service.changed_runs > expected + max(expected, chance)
-            else None
-        )
+        arrived = service.changed_runs + unfinished
+        return arrived / expected if expected and arrived > expected + max(expected, chance) else None
 
 
 def measure_slowdowns(view: View) -> list[Slowdown]:

@@ -121,7 +121,8 @@ def _finding(context: DiagnosisContext, slowdown: Slowdown, severity: Severity) 
         )
     name = service_wording.service_name(run.host, run.node, {example.model for example in slowdown.examples})
     callers, workflow = service_wording.callers(context, change, run), context.name_of(run.workflow_id)
-    more_calls = slowdown.more_calls(context.baselines.service(service), context.now)
+    waiting = sum(waits.counts[key] for waits in context.waits.values() for key in change.workflows)
+    more_calls = slowdown.more_calls(context.baselines.service(service), waiting, context.now)
     startup = context.responsiveness.startup_seconds
     what = f"The node {run.node} in {workflow} takes" if traced else f"A run of {workflow} takes"
     confidence: Confidence = "high" if len(slowdown.traced) >= 3 else "low" if slowdown.rivals else "medium"

@@ -260,7 +260,7 @@ class Workflow:
     name: str = ""
     active: bool = False
     version: str | None = None
-    """Changes with every edit."""
+    """Of what runs: the published version, or where there is none, the last one saved."""
     saves_successes: bool | None = None
     """None: the deployment's default applies."""
     timeout_seconds: int | None = None
