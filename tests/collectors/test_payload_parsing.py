@@ -135,3 +135,51 @@ def test_a_models_time_is_not_also_its_agents():
 
 def test_a_node_without_a_definition_is_never_blamed_on_a_service():
     assert outline({"Unknown": [task(START, 4)]}).nodes[0].kind == "compute"
+
+
+@pytest.mark.parametrize(
+    ("error", "kind"),
+    [
+        ({"httpCode": "400", "description": "Your credit balance is too low to access the API."}, "quota"),
+        ({"httpCode": "402"}, "quota"),
+        ({"httpCode": "403", "description": "API rate limit exceeded for user 7."}, "rate_limit"),
+        (
+            {"httpCode": "429", "description": "You exceeded your current quota. RequestsPerMinute"},
+            "rate_limit",
+        ),
+        ({"httpCode": "429", "description": "You exceeded your current quota. RequestsPerDay"}, "quota"),
+        ({"httpCode": "400", "description": "invalid_grant"}, "credentials"),
+        (
+            {"message": "[GoogleGenerativeAI Error]: Error fetching from x: [503 Service Unavailable]"},
+            "server",
+        ),
+        ({"message": 'Slack error response: "token_revoked"'}, "credentials"),
+        ({"message": "Access denied for user 'shop'@'10.0.0.1'"}, "credentials"),
+        ({"message": 'invalid input syntax for type integer: "Connection refused"'}, "own"),
+        ({"httpCode": "404", "description": "No order with the note ECONNREFUSED or rate limit"}, "own"),
+    ],
+)
+def test_wordings_of_services_that_the_lab_does_not_have(error, kind):
+    assert failing("n8n-nodes-community.service", **error).nodes[0].error_kind == kind
+
+
+def test_a_services_own_field_called_error_is_not_a_failure():
+    nodes = [NODES[0], NODES[1] | {"onError": "continueRegularOutput"}]
+    items = [{"id": 7, "error": "Printer jam"}, {"id": 8, "details": "Second floor"}]
+    assert outline({"Call": [task(START, 2, items)]}, nodes).nodes[0].error_kind is None
+
+
+def test_a_model_that_is_called_by_http_request_has_its_tokens():
+    answer = {"model": "gpt-x", "usage": {"prompt_tokens": 70, "completion_tokens": 9}, "text": MARKER}
+    [node] = outline({"Call": [task(START, 2, [answer, answer])]}).nodes
+    assert (node.model, node.input_tokens, node.output_tokens) == ("gpt-x", 140, 18)
+    [node] = outline({"Call": [task(START, 2, [{"model": MARKER, "usage": {"hours": 3}}])]}).nodes
+    assert node.model is None
+
+
+def test_tokens_that_n8n_guessed_are_marked_as_an_estimate():
+    guess = {"tokenUsageEstimate": {"promptTokens": 50, "completionTokens": 5}}
+    run = task(START, 2) | {"data": {"ai_languageModel": [[{"json": guess}]]}}
+    nodes = [{"name": "Model", "type": AI + "lmChatOllama", "parameters": {"model": "llama3.2:latest"}}]
+    [node] = outline({"Model": [run]}, nodes).nodes
+    assert (node.model, node.input_tokens, node.tokens_estimated) == ("llama3.2:latest", 50, True)

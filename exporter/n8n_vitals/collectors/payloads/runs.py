@@ -4,13 +4,15 @@ from bisect import bisect_right
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from n8n_vitals.collectors.payloads.errors import StoredError, classify
+from n8n_vitals.collectors.payloads.errors import Classified, StoredError, classify
 from n8n_vitals.collectors.payloads.flatted import Value
 from n8n_vitals.collectors.payloads.nodes import MAX_NODES, Node
 
 MAX_RUNS = 5000
 MAX_ITEMS = 5000
 """Node runs, and output items searched for errors, in one execution."""
+MAX_CLASSIFIED = 50
+"""Errors of one node. The rest are only counted."""
 
 _ERROR_ITEM_KEYS = {"error", "message", "description", "details", "item"}
 
@@ -65,6 +67,7 @@ class ErrorFinder:
 
     def __init__(self) -> None:
         self._items_left = MAX_ITEMS
+        self._closer_looks_left = 4 * MAX_CLASSIFIED
 
     def errors_in(self, run: Run, node: Node) -> list[StoredError]:
         if run.task["error"]:
@@ -78,22 +81,22 @@ class ErrorFinder:
             for item in output.elements(self._items_left):
                 self._items_left -= 1
                 certain = node.has_error_output and output is outputs[-1] and len(outputs) > 1
-                if error := _error_in(item, node, certain=certain):
+                if error := self._error_in(item, node, certain=certain):
                     errors.append(error)
         return errors
 
-
-def _error_in(item: Value, node: Node, *, certain: bool) -> StoredError | None:
-    """A field called `error` may be the service's own data, or have come in with the input."""
-    fields = item["json"]
-    candidates = (fields["error"], item["error"], fields["details"])
-    errors = [StoredError(value, fields["message"].text) for value in candidates if value]
-    for error in errors:
-        classified = classify(error, node)
-        if classified.kind != "own" or classified.code:
-            return error
-    bare = fields["error"] and {key for key, _ in fields.members(6)} <= _ERROR_ITEM_KEYS
-    return errors[0] if errors and (certain or bare or item["error"]) else None
+    def _error_in(self, item: Value, node: Node, *, certain: bool) -> StoredError | None:
+        """A field called `error` may be the service's own data, or have come in with the input."""
+        fields = item["json"]
+        candidates = (fields["error"], item["error"], fields["details"])
+        errors = [StoredError(value, fields["message"].text) for value in candidates if value]
+        if errors and self._closer_looks_left:
+            self._closer_looks_left -= 1
+            for error in errors:
+                if classify(error, node) != Classified("own"):
+                    return error
+        bare = fields["error"] and {key for key, _ in fields.members(6)} <= _ERROR_ITEM_KEYS
+        return errors[0] if errors and (certain or bare or item["error"]) else None
 
 
 def input_items(task: Value, run_data: Value) -> int:

@@ -19,6 +19,7 @@ from n8n_vitals.collectors.payloads.flatted import UndecodableError, Value, labe
 from n8n_vitals.collectors.payloads.model_calls import model_call
 from n8n_vitals.collectors.payloads.nodes import Node, describe
 from n8n_vitals.collectors.payloads.runs import (
+    MAX_CLASSIFIED,
     ErrorFinder,
     Run,
     Runs,
@@ -29,8 +30,6 @@ from n8n_vitals.collectors.payloads.runs import (
 from n8n_vitals.model.readings.executions import ErrorCategory, Execution, NodeTrace, Trace
 
 MAX_TRACED_NODES = 40
-MAX_CLASSIFIED = 50
-"""Errors of one node. The rest are only counted."""
 
 PAUSE_SECONDS = 30.0
 """Time in no node that, in a workflow with a Wait node, can only be a pause."""
