@@ -111,6 +111,8 @@ class Lab:
     def add_workflows(self, *workflows: Json) -> None:
         """Publishes those that are not there yet, with the credentials that they use."""
         for workflow in workflows:
+            if workflow["name"] in self.editor.inactive:
+                self.editor.activate(workflow["name"])
             if workflow["name"] in self.editor.ids:
                 continue
             if any("credentials" in node for node in workflow["nodes"]):
@@ -123,11 +125,13 @@ class Lab:
     def approve(self) -> None:
         """Follows the link in each mail that asks for an approval."""
         while self.mail.messages:
-            if link := re.search(r'/webhook-waiting/[^"]*', self.mail.messages.popleft()):
-                url = self.fleet.main.n8n.url + html.unescape(link[0])
+            if link := re.search(r'//([^/"]+)(/webhook-waiting/[^"]*)', self.mail.messages.popleft()):
+                url = self.fleet.main.n8n.url + html.unescape(link[2])
                 # n8n ignores what looks like a mail scanner.
                 browser = "Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0"
-                opener.open(urllib.request.Request(url, headers={"User-Agent": browser}), timeout=30).close()
+                # The link names the worker that sent it, and on 1.x its signature covers that host.
+                headers = {"User-Agent": browser, "Host": link[1]}
+                opener.open(urllib.request.Request(url, headers=headers), timeout=30).close()
 
     def arrange(self, shape: Shape, *, gently: bool = False) -> None:
         self.fleet.arrange(shape, gently=gently)

@@ -18,7 +18,10 @@ class Editor:
         self.url = url
         self.ids: dict[str, str] = {}
         """Of the workflows and credentials that were saved here, by name."""
+        self.inactive: set[str] = set()
+        """The names of the workflows that were deactivated here."""
         self._version = version
+        self._versions: dict[str, str] = {}
         self._headers = {"Content-Type": "application/json"}
 
     def set_up_owner(self) -> None:
@@ -34,11 +37,15 @@ class Editor:
     def publish(self, workflow: Json) -> None:
         """Saves a new workflow and activates it."""
         saved = self._send("workflows", workflow | {"active": False})
-        self.ids[saved["name"]] = saved["id"]
+        self.ids[saved["name"]], self._versions[saved["name"]] = saved["id"], saved["versionId"]
         # 2.x runs only a published sub-workflow, and 1.x refuses to activate one.
         is_subworkflow = workflow["nodes"][0]["type"] == CORE + "executeWorkflowTrigger"
         if not (is_subworkflow and self._version.startswith("1.")):
-            self._send(f"workflows/{saved['id']}/activate", {"versionId": saved["versionId"]})
+            self.activate(saved["name"])
+
+    def activate(self, name: str) -> None:
+        self._send(f"workflows/{self.ids[name]}/activate", {"versionId": self._versions[name]})
+        self.inactive.discard(name)
 
     def save_draft(self, workflow: Json) -> None:
         """On 2.x the published version goes on running. On 1.x the edit takes effect."""
@@ -46,6 +53,7 @@ class Editor:
 
     def deactivate(self, name: str) -> None:
         self._send(f"workflows/{self.ids[name]}/deactivate", {})
+        self.inactive.add(name)
 
     def stop_execution(self, execution_id: int) -> None:
         self._send(f"executions/{execution_id}/stop", {})

@@ -21,6 +21,7 @@ from lab.bench import (
     scale,
     sqlite,
     throughput,
+    tokens,
 )
 from lab.bench.figures import Row, Size
 from lab.processes import scratch_folder
@@ -35,8 +36,9 @@ PARTS = {
     "fortnight": fortnight,
     "run-pages": run_pages,
     "sqlite": sqlite,
+    "tokens": tokens,
 }
-ONLY_ON_REQUEST = ("fortnight", "run-pages", "sqlite")
+ONLY_ON_REQUEST = ("fortnight", "run-pages", "sqlite", "tokens")
 UNTIMED = ("scale", "large", "fortnight", "run-pages", "throughput", "payloads")
 """They measure CPU time, memory and counts, which a busy machine hardly changes. So they run side by side."""
 
@@ -73,4 +75,6 @@ def measure(names: list[str], size: Size) -> dict[str, list[Row]]:
         results["browsing"] = rows_of("browsing", lambda: browsing.run(size, filled.result()))
     if "sqlite" in names:
         results["sqlite"] = rows_of("sqlite", partial(sqlite.run, [size.n8n]))
+    if "tokens" in names:
+        results["tokens"] = rows_of("tokens", partial(tokens.run, size))
     return results

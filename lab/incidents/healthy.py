@@ -68,7 +68,7 @@ def busy_day(scene: Scene) -> None:
 def mixed_traffic(scene: Scene) -> None:
     for workflow in _MIXED:
         scene.traffic.at_random(workflow["name"], 0.15)
-    scene.lab.editor.publish(_SCHEDULED)
+    scene.lab.add_workflows(_SCHEDULED)
     scene.undo.callback(scene.lab.editor.deactivate, _SCHEDULED["name"])
 
 

@@ -5,9 +5,10 @@ from lab.incidents.scene import Expectation, Incident, Lever, Scene, Step, norma
 
 
 def _start_chains(workflow: str) -> Step:
-    """Each call from outside starts a chain of runs that never ends."""
+    """Each call from outside starts a chain of runs that goes on until the workflow is deactivated."""
 
     def cause(scene: Scene) -> None:
+        scene.undo.callback(scene.lab.editor.deactivate, workflow)
         scene.traffic.burst(workflow, 2)
         scene.traffic.steady(workflow, 0.3)
 
@@ -20,7 +21,7 @@ def call_tools_again_and_again(scene: Scene) -> None:
 
 def quick_agents(scene: Scene) -> None:
     scene.downstream["openai"].seconds = 0.15
-    scene.traffic.steady("support-agent", 0.6)
+    scene.traffic.steady("support-agent", 0.4)
 
 
 def _expect(reason: str, **subject: str) -> Expectation:
@@ -61,5 +62,6 @@ INCIDENTS = (
         call_tools_again_and_again,
         quick_agents,
         workflows=(flows.agent("support-agent"),),
+        normal_seconds=45,
     ),
 )

@@ -9,8 +9,9 @@ from typing import Any, Literal, Self
 
 import psycopg
 
-from lab.builders import Json
+from lab.builders import AI, Json
 from lab.deployment import OTHER_PASSWORD, OTHER_USER, Lab
+from lab.processes import wait_for
 from lab.relay import Relay
 from lab.vitals import Vitals
 
@@ -106,9 +107,19 @@ class Scene:
 
     def prepare(self) -> None:
         self.lab.add_workflows(*self.incident.workflows)
+        self._load_ai_nodes()
         self.lab.normal_traffic()
         if self.incident.prepare:
             self.incident.prepare(self)
+
+    def _load_ai_nodes(self) -> None:
+        """A worker loads them at their first use, which stops it for many seconds."""
+        with_ai = [w for w in self.incident.workflows if any(n["type"].startswith(AI) for n in w["nodes"])]
+        for workflow in with_ai * 2 * self.shape.workers:
+            self.traffic.call(workflow["name"])
+        if with_ai:
+            wait_for(lambda: self.lab.backlog() == (0, 0), "the AI nodes to load", timeout=180)
+            self.lab.settle(self.shape)
 
     def cause(self) -> None:
         if self.incident.cause:

@@ -15,6 +15,7 @@ from lab.incidents import INCIDENTS, ongoing
 from lab.install import DEFAULT_N8N, N8N_VERSIONS
 from lab.processes import wait_for
 from lab.servers import MARKER
+from lab.service_workflows import MODEL, agent
 
 # Only the scorecard times verdicts. Here a busy machine must not turn a right verdict into a failure.
 PATIENCE_SECONDS = 150
@@ -158,6 +159,15 @@ def test_oldest_job_age_is_right_while_newer_jobs_overtake_it(lab, vitals):
 
 
 def test_no_secret_or_payload_gets_out(lab, vitals, tmp_path):
+    # The marker is in the prompt, the answer, the API key and the provider's error text.
+    lab.add_workflows(agent("support-agent"))
+    lab.downstream["openai"].error_status, lab.downstream["openai"].next_errors = 400, 1
+    lab.traffic.burst("support-agent", 2)
+    await_metric(vitals, lambda calls: calls == 3, "llm_calls_total", model=MODEL)
+    assert metric(vitals, "llm_failed_calls_total") == 1
+    billed = lab.downstream.models.tokens[MODEL, "input"]
+    assert metric(vitals, "llm_tokens_total", direction="input") == billed
+
     with ongoing(lab, "throttling"):
         await_verdict(vitals, "throttling")
         outputs = crawl(vitals)
@@ -177,7 +187,7 @@ def test_no_secret_or_payload_gets_out(lab, vitals, tmp_path):
     # History may be compressed, but the export above has all that it holds in plain text.
     outputs |= {str(file): file.read_text("latin-1") for file in vitals.data_dir.rglob("*") if file.is_file()}
 
-    assert "warehouse.localhost" in outputs["export"]
+    assert all(kept in outputs["export"] for kept in ("warehouse.localhost", "openai.localhost", MODEL))
     assert "nightly-archive" in outputs["/api/v1/status under a lock"]
     assert len(outputs) > 20
     assert [place for place, text in outputs.items() if MARKER in text] == []
