@@ -379,6 +379,35 @@ tests:
             exp_annotations: *N8nWorkflowTrouble
       - {eval_time: 7m, alertname: N8nWorkflowTrouble, exp_alerts: []}
 
+  - name: N8nWorkflowRunaway is quiet for info, warns, pages when critical, and resolves
+    interval: 1m
+    input_series:
+      - series: n8n_vitals_report_timestamp_seconds{job="prod", instance="a:10678"}
+        values: 1+60x30
+      - series: n8n_vitals_finding_severity{job="prod", instance="a:10678", finding="workflow_runaway"}
+        values: 0 1 2x3 3 0
+      - series: n8n_vitals_finding_info{job="prod", instance="a:10678", finding="workflow_runaway", severity="warning", muted="false", title="A workflow is running away"}
+        values: _ _ 1x4 stale
+    alert_rule_test:
+      - {eval_time: 3m30s, alertname: N8nWorkflowRunaway, exp_alerts: []}
+      - eval_time: 5m
+        alertname: N8nWorkflowRunaway
+        exp_alerts:
+          - exp_labels: {job: prod, finding: workflow_runaway, severity: warning, kind: cause}
+            exp_annotations: &N8nWorkflowRunaway
+              summary: An n8n workflow makes its own work
+              description: A workflow is running away.
+              runbook_url: http://a:10678/runbooks/workflow_runaway
+              dashboard_url: http://a:10678/
+      - eval_time: 6m
+        alertname: N8nWorkflowRunaway
+        exp_alerts:
+          - exp_labels: {job: prod, finding: workflow_runaway, severity: warning, kind: cause}
+            exp_annotations: *N8nWorkflowRunaway
+          - exp_labels: {job: prod, finding: workflow_runaway, severity: critical, kind: cause}
+            exp_annotations: *N8nWorkflowRunaway
+      - {eval_time: 7m, alertname: N8nWorkflowRunaway, exp_alerts: []}
+
   - name: N8nRedisAtRisk is quiet for info, warns, pages when critical, and resolves
     interval: 1m
     input_series:

@@ -22,7 +22,7 @@ each_recording = pytest.mark.parametrize(
 
 def test_every_finding_has_a_recording():
     recorded = {facts_of(path).expect.finding for path in RECORDINGS}
-    assert FINDING_TITLES.keys() - recorded == {"process_restarting", "backlog_growing"}
+    assert FINDING_TITLES.keys() - recorded == {"process_restarting", "runners_saturated", "backlog_growing"}
 
 
 @each_recording

@@ -89,6 +89,7 @@ class Worker:
     loop_free_at: float = 0.0
     """Until when its event loop is taken."""
     fails_jobs: bool = False
+    runner: simpy.Resource | None = None
 
 
 @dataclass
@@ -139,6 +140,8 @@ class N8n:
         while len(self.workers) < workers:
             pool = Pool(self.system.pool_size, self.system.round_trip_seconds)
             self.workers.append(Worker(next(self._worker_numbers), pool, self.env.now))
+            if self.system.runner_tasks:
+                self.workers[-1].runner = simpy.Resource(self.env, self.system.runner_tasks)
         self._dispatch()
 
     def crash(self, worker):
@@ -287,6 +290,8 @@ class N8n:
             run.nodes.append(done)
             if done.error and not node.continues:
                 return "error"
+            if node.triggers and not done.error:
+                self.trigger(node.triggers)
         return "success"
 
     def _compute(self, run, node, worker):
@@ -299,7 +304,14 @@ class N8n:
                 run.nodes[-1] = run.nodes[-1]._replace(seconds=run.nodes[-1].seconds + wait)
             else:
                 run.startup_seconds += wait
-        yield self.env.timeout(wait + seconds)
+        if worker.runner is None or node.blocks:
+            yield self.env.timeout(wait + seconds)
+        else:
+            asked = self.env.now
+            with worker.runner.request() as place:
+                yield place
+                yield self.env.timeout(seconds)
+            seconds = self.env.now - asked
         return NodeRun(node, seconds, OWN_ERROR if self.random.random() < node.error_ratio else None)
 
     def _call(self, run, node, worker):

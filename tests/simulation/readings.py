@@ -184,7 +184,12 @@ class Collectors:
         groups = _by_workflow(saved)
         turns = (run for turn in zip_longest(*groups.values()) for run in turn if run)
         chosen = sorted(islice(turns, caps.MAX_TRACES), key=lambda run: run.id)
-        return PayloadsReading(tuple(trace_of(r, now) for r in chosen), dict.fromkeys(groups, PAYLOAD_BYTES))
+        read = Counter(run.workflow.id for run in chosen)
+        return PayloadsReading(
+            tuple(trace_of(run, now) for run in chosen),
+            dict.fromkeys(groups, PAYLOAD_BYTES),
+            weights={id: len(groups[id]) / runs for id, runs in read.items() if len(groups[id]) > runs},
+        )
 
     def _backfill(self):
         pasts = [past for past in self._pasts if past.recent_starts_at]

@@ -83,7 +83,11 @@ def definition_of(workflow):
         timezone="UTC",
         published_stamp=MONDAY - 4 * WEEK if workflow.mode == "trigger" else None,
         steps=tuple(
-            Step(node.name, node.type, "call" if node.host else "compute", node.host, node.tries > 1)
+            Step(
+                *(node.name, node.type, "call" if node.host else "compute", node.host, node.tries > 1),
+                calls_webhook=node.triggers is not None,
+                target_workflow_id=node.triggers,
+            )
             for node in workflow.nodes
             if not node.blocks
         ),

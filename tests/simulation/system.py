@@ -30,6 +30,8 @@ class Node:
     tries: int = 1
     pause_seconds: float = 1.0
     continues: bool = False
+    triggers: str | None = None
+    """The id of the workflow whose webhook it calls."""
 
     @property
     def type(self):
@@ -95,6 +97,8 @@ class System:
     concurrency: int = 10
     concurrency_told: bool = True
     """`--concurrency` is a flag of the worker, so n8n-vitals often has to find it out."""
+    runner_tasks: int | None = None
+    """What a worker's task runner takes at once. None: raised to the worker's concurrency."""
     n8n_major: int = 2
     heap_limit_bytes: int | None = None
     """With this, n8n-vitals is given the workers' URLs and their limit."""
@@ -145,6 +149,7 @@ class System:
             heap_limit_by_role={"worker": self.heap_limit_bytes} if self.heap_limit_bytes else {},
             concurrency=Figure(self.concurrency, "configured") if self.concurrency_told else Figure(10),
             pool_size=Figure(self.pool_size, "assumed" if self.pool_size == 2 else "configured"),
+            runner_concurrency=Figure(self.runner_tasks or self.concurrency, "configured"),
             interval_seconds=interval_seconds,
             max_wait_seconds=self.max_wait_seconds,
             backlog_windows=self.backlog_windows,

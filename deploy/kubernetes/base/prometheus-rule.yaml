@@ -255,7 +255,7 @@ spec:
           annotations: *N8nDownstreamTrouble
 
         - alert: N8nWorkersSaturated
-          expr: n8n_vitals:finding_severity:max{finding=~"sqlite_overloaded|slots_hung|worker_cpu_bound|priority_starvation|capacity_exhausted"} >= 2
+          expr: n8n_vitals:finding_severity:max{finding=~"sqlite_overloaded|runners_saturated|slots_hung|worker_cpu_bound|priority_starvation|capacity_exhausted"} >= 2
           for: 2m
           labels: {severity: warning, kind: cause}
           annotations: &N8nWorkersSaturated
@@ -264,9 +264,23 @@ spec:
             runbook_url: *runbook
             dashboard_url: *dashboard
         - alert: N8nWorkersSaturated
-          expr: n8n_vitals:finding_severity:max{finding=~"sqlite_overloaded|slots_hung|worker_cpu_bound|priority_starvation|capacity_exhausted"} == 3
+          expr: n8n_vitals:finding_severity:max{finding=~"sqlite_overloaded|runners_saturated|slots_hung|worker_cpu_bound|priority_starvation|capacity_exhausted"} == 3
           labels: {severity: critical, kind: cause}
           annotations: *N8nWorkersSaturated
+
+        - alert: N8nWorkflowRunaway
+          expr: n8n_vitals:finding_severity:max{finding="workflow_runaway"} >= 2
+          for: 2m
+          labels: {severity: warning, kind: cause}
+          annotations: &N8nWorkflowRunaway
+            summary: An n8n workflow makes its own work
+            description: *finding
+            runbook_url: *runbook
+            dashboard_url: *dashboard
+        - alert: N8nWorkflowRunaway
+          expr: n8n_vitals:finding_severity:max{finding="workflow_runaway"} == 3
+          labels: {severity: critical, kind: cause}
+          annotations: *N8nWorkflowRunaway
 
         - alert: N8nFleetMismatch
           expr: n8n_vitals:finding_severity:max{finding="fleet_mismatch"} >= 2

@@ -30,6 +30,7 @@ class Analyst:
     def observe(self, sample: Sample) -> None:
         self.window.add(sample)
         self._memory.processes.observe(sample, self.window)
+        self._memory.runaways.note(sample)
         self._unlearned.append(sample)
 
     def tick(self, now: float) -> Report:

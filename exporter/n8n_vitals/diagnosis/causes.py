@@ -61,6 +61,10 @@ def _follows_from(context: DiagnosisContext, effect: Track, cause: Track) -> boo
     explains = cause.detection.explains
     if ours.id not in (FINDINGS[theirs.id].explains if explains is None else explains):
         return False
+    if theirs.id == "workflow_runaway":
+        return bool(lever) or ours.subject.get("workflow_id") == theirs.subject.get("workflow_id")
+    if (theirs.id, ours.id) == ("runners_saturated", "workflow_failing"):
+        return ours.reason == "runner"
     if theirs.id == "slots_hung":
         return ours.confidence != "high" or ours.subject.get("host") == theirs.subject.get("host")
     if theirs.id.startswith("downstream_"):

@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 
 from n8n_vitals.diagnosis.baselines import UNSEEN_RUNS, Baselines
 from n8n_vitals.diagnosis.evidence.processes import ProcessLogs
+from n8n_vitals.diagnosis.evidence.runaways import Runaways
 from n8n_vitals.diagnosis.state import State
 from n8n_vitals.diagnosis.stats import FLOOR_SECONDS
 
@@ -18,6 +19,7 @@ class Memory:
     processes: ProcessLogs = field(default_factory=ProcessLogs)
     baselines: Baselines = field(default_factory=Baselines)
     state: State = field(default_factory=State)
+    runaways: Runaways = field(default_factory=Runaways)
 
 
 _MEMORY = TypeAdapter(Memory)

@@ -31,6 +31,7 @@ from n8n_vitals.diagnosis.findings import (
     queue_paused,
     redis_at_risk,
     risky_settings,
+    runners_saturated,
     server_connections_exhausted,
     slots_hung,
     sqlite_bloated,
@@ -42,6 +43,7 @@ from n8n_vitals.diagnosis.findings import (
     worker_cpu_bound,
     workers_not_consuming,
     workflow_failing,
+    workflow_runaway,
     workflow_silent,
 )
 
@@ -65,6 +67,8 @@ FINDINGS = {
         downstream_errors.FAILING,
         sqlite_overloaded.FINDING,
         downstream_slow.FINDING,
+        runners_saturated.FINDING,
+        workflow_runaway.FINDING,
         slots_hung.FINDING,
         worker_cpu_bound.FINDING,
         priority_starvation.FINDING,
