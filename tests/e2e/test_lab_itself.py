@@ -1,5 +1,6 @@
 """The lab's own promises: it leaves nothing behind, and its scoring can fail."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -58,5 +59,8 @@ def test_a_rising_scaling_signal_counts_as_advice_to_add_workers():
     assert judging.opposite_levers(throttled, rising, expect) == {"add_workers"}
 
 
+@pytest.mark.generated
 def test_published_table_matches_the_stored_results():
+    if os.environ.get("UPDATE_EXPECTED"):
+        score_table.publish(score_table.load())
     assert score_table.table(score_table.load()) in score_table.PAGE.read_text()

@@ -34,10 +34,11 @@ def test_a_partial_run_replaces_the_whole_table_and_says_what_it_lacks(page):
     score_table.publish(
         {N8N_VERSIONS[0]: {"slow": ON_TARGET, "failing": late, "lock": RUN | {"broken": True}}}
     )
-    text, total = page.read_text(), len(INCIDENTS)
+    possible = [sum(incident.applies_to(v) for incident in INCIDENTS.values()) for v in N8N_VERSIONS]
+    text, total = page.read_text(), possible[0]
     assert "One run of commit `abc1234`, with 3 labs side by side on 2 cores." in text
     assert f"1 on target, 2 missed and {total - 3} not run, of {total} incidents. Missed: `failing`" in text
-    assert text.count("| not run") == total * len(N8N_VERSIONS) - 3
+    assert text.count("| not run") == sum(possible) - 3
     assert "65 s; **miss:** late; the machine was 97% busy" in text
     assert "**miss:** the lab could not play it" in text
 
