@@ -91,8 +91,8 @@ def _account(project: Project, watchers: list[Watcher], target: Path, source: st
     notes = [note for watcher in watchers for note in watcher.environment.notes]
     if copied := sorted({name for watcher in watchers for name in watcher.environment.copied_secrets()}):
         notes.append(
-            f"The new file holds a copy of {' and '.join(copied)}, because your Compose file spells it out "
-            "and there is no variable to refer to."
+            f"The new file holds a copy of {' and '.join(copied)}, because Compose shows no variable "
+            "or env file to refer to. After you change that secret, run init again with --force."
         )
     if project.undefined:
         notes.append(f"Compose has no value for {', '.join(project.undefined)}. Is an --env-file missing?")

@@ -18,9 +18,9 @@ OVERRIDE = "compose.n8n-vitals.yml"
 POSTGRES_PASSWORD, REDIS_PASSWORD = "postgres-SECRET$a #b", "redis-SECRET"
 
 
-def with_compose():
+def with_compose(spec="docker-compose"):
     """An environment in which the standalone Compose is the only program."""
-    return {"PATH": str(install.conda("docker-compose"))}
+    return {"PATH": str(install.conda(spec))}
 
 
 def copy_of(name, parent):

@@ -28,6 +28,7 @@ from tests.ops.compose_projects import (
     init,
     on_this_machine,
     started,
+    with_compose,
 )
 
 pytestmark = pytest.mark.servers
@@ -87,6 +88,24 @@ def test_it_adds_one_private_file_with_no_secret_of_n8ns_and_a_password(results,
         assert service["build"]["context"] == str(ROOT)
         assert all(port["host_ip"] == "127.0.0.1" for port in service.get("ports", ()))
         assert all(volume["read_only"] for volume in service["volumes"][1:])
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("version", ["2.26.0", "2.40.1"])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_an_older_compose_gives_the_same_settings(results, shape, version, tmp_path):
+    folder = copy_of(shape, tmp_path)
+    result = init(folder, environment=with_compose(f"docker-compose={version}"))
+    assert result.exit_code == 0, result.output
+    services, model = started(folder, result.output)
+
+    for name, service in services.items():
+        assert load_settings(on_this_machine(service, model)) == settings_of(results, shape, name)
+    # That release does not say which values come from an env file.
+    copies = (shape, version) == ("env-file", "2.26.0")
+    assert ("SECRET" in (folder / OVERRIDE).read_text()) == copies
+    assert not copies or "holds a copy" in result.output
+    assert "encryption" not in json.dumps(services)
 
 
 def test_an_anchor_with_a_list_of_references(results):
@@ -288,7 +307,7 @@ def test_a_variable_of_an_included_project_keeps_its_value(tmp_path):
             {"EXECUTIONS_MODE": "regular"},
         ),
         (
-            {"n8n": {"environment": {"DB_POSTGRESDB_HOST": "db"}, "volumes": ["./home:/home/node"]}},
+            {"n8n": {"environment": POSTGRES | {"DB_TYPE": "postgres"}, "volumes": ["./home:/home/node"]}},
             "ignores them and uses SQLite",
             {"DB_POSTGRESDB_HOST": None, "VITALS_SQLITE_PATH": "/n8n/home/node/.n8n/database.sqlite"},
         ),
@@ -318,7 +337,16 @@ def test_a_variable_of_an_included_project_keeps_its_value(tmp_path):
             {"DB_POSTGRESDB_PASSWORD": ""},
         ),
     ],
-    ids=["concurrency", "no queue", "no DB_TYPE", "workers only", "pooler", "https", "vpn", "undefined"],
+    ids=[
+        "concurrency",
+        "no queue",
+        "misspelt DB_TYPE",
+        "workers only",
+        "pooler",
+        "https",
+        "vpn",
+        "undefined",
+    ],
 )
 def test_what_it_cannot_settle_is_said(tmp_path, services, note, expected):
     service, said = ours(project(tmp_path, **services))
@@ -350,6 +378,12 @@ def test_a_database_on_the_host_and_its_ca_are_reached_as_n8n_reaches_them(tmp_p
             "as a Compose secret",
         ),
         ({"n8n": {"environment": POSTGRES}, "n8n-vitals": {"image": "x"}}, [], "already has a service"),
+        ({"n8n": {"environment": {"DB_TYPE": "mysqldb"}}}, [], "must be postgresdb or sqlite"),
+        (
+            {"n8n": {"environment": POSTGRES | {"DB_POSTGRESDB_HOST": "db:5432"}}},
+            [],
+            "host name or address only",
+        ),
         ({"n8n": {"environment": ["A=${B:?set B first}"]}}, [], "set B first"),
     ],
 )

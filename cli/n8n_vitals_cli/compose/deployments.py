@@ -47,7 +47,10 @@ class N8nService:
 
     @property
     def uses_sqlite(self) -> bool:
-        return self.value("DB_TYPE") in ("", "sqlite") and not self.value("DB_TYPE_FILE")
+        """n8n also falls back to it when DB_TYPE is misspelt, as in `postgres`."""
+        return self.value("DB_TYPE") not in ("postgresdb", "mysqldb", "mariadb") and not self.value(
+            "DB_TYPE_FILE"
+        )
 
     @property
     def sqlite_path(self) -> str:

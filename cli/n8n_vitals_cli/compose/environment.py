@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from n8n_vitals.settings import SettingsError
+from n8n_vitals.settings import SettingsError, load_settings
 from n8n_vitals.settings.variables import N8nVariables
 from n8n_vitals_cli.compose.deployments import N8nDeployment, N8nService, Role
 from n8n_vitals_cli.compose.project import Project
@@ -89,6 +89,12 @@ def environment_for(project: Project, deployment: N8nDeployment) -> Environment:
     if not main.value("N8N_EDITOR_BASE_URL") and (editor_url := _editor_url(deployment)):
         environment.set("VITALS_EDITOR_URL", editor_url)
     environment.notes += _surprises(deployment)
+    # The files are at their paths only inside the container.
+    plain = {name: text for name, text in environment.values.items() if not name.endswith("_FILE")}
+    try:
+        load_settings({"DB_TYPE": "postgresdb"} | plain)
+    except SettingsError as error:
+        raise SettingsError(f"n8n-vitals would not start with the settings of {main.name}: {error}") from None
     return environment
 
 
@@ -107,14 +113,14 @@ def _take(project: Project, service: N8nService, name: str, environment: Environ
         return
     environment.values[name], environment.origins[name] = value, service
     text = project.written_environment(service.name).get(name)
-    if text is not None:
+    if (text is None or (text == value and _is_secret(name))) and project.variables.get(name) == value:
+        environment.references[name] = f"${{{name}}}"
+    elif text is not None:
         # The default in `${NAME:-default}` may be a password too, and is not needed while NAME is set.
         with_default = re.fullmatch(r"\$\{(\w+):?-.*\}", text)
         if _is_secret(name) and with_default and project.variables.get(with_default[1]):
             text = f"${{{with_default[1]}}}"
         environment.references[name] = text
-    elif project.variables.get(name) == value:
-        environment.references[name] = f"${{{name}}}"
     elif value and _is_secret(name) and project.written.get(service.name, {}).get("env_file"):
         environment.from_env_file.add(name)
 
@@ -153,7 +159,7 @@ def _editor_url(deployment: N8nDeployment) -> str | None:
         return f"https://{main.value('N8N_HOST')}"
     ports = (p for p in main.definition.get("ports") or () if p["target"] == main.number("N8N_PORT", 5678))
     return next(
-        (f"http://localhost:{p['published']}" for p in ports if p.get("published", "").isdigit()), None
+        (f"http://localhost:{p['published']}" for p in ports if str(p.get("published")).isdigit()), None
     )
 
 

@@ -6,11 +6,13 @@ import re
 import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from n8n_vitals.settings import SettingsError
+from n8n_vitals.settings.env_file import read_env_file
 
 OVERRIDE_NAME = "compose.n8n-vitals.yml"
 TIMEOUT_SECONDS = 60
@@ -71,11 +73,16 @@ class Compose:
         return json.loads(done.stdout.replace("$$", "$")), done.stderr
 
     def variables(self) -> dict[str, str]:
-        """What `${NAME}` stands for, apart from the shell's own. Empty with an older Compose."""
+        """What `${NAME}` stands for, apart from the shell's own."""
         # Compose prints them only with a project that it can read, so it is given an empty one.
-        lines = self.config("--environment", override="services: {}").stdout.splitlines()
-        pairs = (line.partition("=") for line in lines)
-        return {name: value for name, _, value in pairs if name not in os.environ}
+        done = self.config("--environment", override="services: {}")
+        pairs = (line.partition("=") for line in done.stdout.splitlines())
+        variables = {name: value for name, _, value in pairs}
+        # Compose 2.26 does not have that flag yet.
+        if done.returncode and "--env-file" not in self.flags:
+            with suppress(SettingsError):
+                variables = read_env_file(self.folder / ".env", os.environ)
+        return {name: value for name, value in variables.items() if name not in os.environ}
 
 
 @dataclass(frozen=True, slots=True)
