@@ -30,8 +30,10 @@ def _incident(
         for workflow in workflows:
             scene.traffic.at_random(workflow["name"], 0.7 / len(workflows))
 
-    subject = {"host": host("openai"), "model": flows.MODEL}
-    bottlenecks = ("downstream",) if finding.startswith("downstream_") else ()
+    is_downstream = finding.startswith("downstream_")
+    # A key is rejected whatever the model.
+    subject = {"host": host("openai")} | ({"model": flows.MODEL} if is_downstream else {})
+    bottlenecks = ("downstream",) if is_downstream else ()
     expect = Expectation(finding, bottlenecks, subject, ("add_workers", "raise_pool"), reason=reason)
     return Incident(name, story, expect, cause, prepare, workflows=workflows)
 

@@ -159,15 +159,6 @@ def test_oldest_job_age_is_right_while_newer_jobs_overtake_it(lab, vitals):
 
 
 def test_no_secret_or_payload_gets_out(lab, vitals, tmp_path):
-    # The marker is in the prompt, the answer, the API key and the provider's error text.
-    lab.add_workflows(agent("support-agent"))
-    lab.downstream["openai"].error_status, lab.downstream["openai"].next_errors = 400, 1
-    lab.traffic.burst("support-agent", 2)
-    await_metric(vitals, lambda calls: calls == 3, "llm_calls_total", model=MODEL)
-    assert metric(vitals, "llm_failed_calls_total") == 1
-    billed = lab.downstream.models.tokens[MODEL, "input"]
-    assert metric(vitals, "llm_tokens_total", direction="input") == billed
-
     with ongoing(lab, "throttling"):
         await_verdict(vitals, "throttling")
         outputs = crawl(vitals)
@@ -179,6 +170,17 @@ def test_no_secret_or_payload_gets_out(lab, vitals, tmp_path):
         await_metric(vitals, lambda level: level >= 2, "finding_severity", finding="lock_contention")
         outputs |= {f"{path} under a lock": text for path, text in crawl(vitals).items()}
         check = vitals.run(["check", "--observe", "5", "--env-file", vitals.env_file])
+
+    # The marker is in the prompt, the answer, the API key and the provider's error text.
+    lab.add_workflows(agent("support-agent"))
+    lab.downstream["openai"].error_status, lab.downstream["openai"].next_errors = 400, 1
+    lab.traffic.burst("support-agent", 2)
+    await_metric(vitals, lambda calls: calls == 3, "llm_calls_total", model=MODEL)
+    assert metric(vitals, "llm_failed_calls_total") == 1
+    billed = lab.downstream.models.tokens[MODEL, "input"]
+    assert metric(vitals, "llm_tokens_total", direction="input") == billed
+    outputs |= {f"{path} with a model": text for path, text in crawl(vitals).items()}
+
     vitals.stop()
     vitals.export(tmp_path / "export.jsonl.gz")
     outputs["export"] = gzip.decompress((tmp_path / "export.jsonl.gz").read_bytes()).decode()

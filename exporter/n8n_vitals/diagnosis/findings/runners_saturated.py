@@ -48,7 +48,7 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
     is_over_limit = tasks.places is not None and tasks.mean > margin * tasks.places
     if refused or is_over_limit:
         began = min((trace.execution.started_stamp or 0 for trace in refused), default=0)
-        served = sum(not _gave_up(t) and (t.execution.stopped_stamp or 0) > began for t in with_code)
+        served = sum(not _gave_up(t) and (t.execution.started_stamp or 0) > began for t in with_code)
         finding = _finding(context, tasks, refused, served, is_over_limit=is_over_limit)
         yield Detection(finding, "self", confirm_seconds=0 if refused else 9)
 

@@ -1,7 +1,8 @@
 """Feeds outcomes to the failure tests: of each workflow, of each service, and of all workflows together."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from n8n_vitals.diagnosis.baselines import Baselines, NodeBaseline, node_key
 from n8n_vitals.diagnosis.context import DiagnosisContext
@@ -33,7 +34,8 @@ def observe(
     good_calls: Counter[str] = Counter()
     bad_calls: defaultdict[str, list[Example]] = defaultdict(list)
     examples: defaultdict[str, list[Example]] = defaultdict(list)
-    for _, trace in traces:
+    # Sub-workflows first, since a parent's failure may be only theirs.
+    for _, trace in sorted(traces, key=lambda seen: seen[1].execution.mode != "integrated"):
         calls = calls_of(context, trace, now)
         for name, error in calls.items():
             if error:
@@ -42,7 +44,8 @@ def observe(
                 good_calls[name] += 1
         if trace.error or trace.execution.status in ("error", "crashed"):
             fatal = (error for error in calls.values() if error and error.failed)
-            examples[trace.execution.workflow_id].append(next(fatal, None) or _own_failure(trace, now))
+            example = next(fatal, None) or _inherited(context, trace, examples) or _own_failure(trace, now)
+            examples[trace.execution.workflow_id].append(example)
     for workflow_id, count in (+succeeded).items():
         if not baselines.of(workflow_id).has_traces:  # Only its failures are saved.
             good_calls.update(dict.fromkeys(time_by_service(context, workflow_id).keys() - {COMPUTE}, count))
@@ -113,6 +116,21 @@ def _is_own_timeout(context: DiagnosisContext, node: NodeTrace) -> bool:
     if node.code not in TIMEOUT_CODES:
         return False
     return EFFECT_ON_A_CALL * (context.responsiveness.delay_seconds or 0.0) > max(node.seconds, 1.0)
+
+
+def _inherited(context: DiagnosisContext, trace: Trace, fresh: Mapping[str, list[Example]]) -> Example | None:
+    """The failure of a run whose sub-workflow failed at a service is put down to that service."""
+    run, node = trace.execution, next((node for node in trace.nodes if node.failed), None)
+    if node is None or node.kind != "subworkflow" or node.error_kind not in SERVICE_ERRORS:
+        return None
+    steps = context.steps_of(run.workflow_id)
+    child = next((step.target_workflow_id for step in steps if step.name == node.name), None) or ""
+    change = context.baselines.of(child).failures.change
+    seen: list[Example] = [*(change.examples if change else ()), *fresh.get(child, ())]
+    like = next((e for e in reversed(seen) if e.service and e.error == node.error_kind), None)
+    if like is None:
+        return None
+    return replace(like, at=context.now, workflow_id=run.workflow_id, execution_id=run.id, node=node.name)
 
 
 def _own_failure(trace: Trace, at: float) -> Example:
