@@ -40,12 +40,13 @@ PAST_HEADINGS = ("The evidence at that time", "The advice at that time", "The wa
 SCOPES = {"server": "the server", "database": "n8n's database", "role": "n8n's role"}
 
 SLOT_TERMS = {
-    "arrivals": "The number of executions that arrive has changed",
-    "service": "The time that calls to {service} take has changed",
-    "compute": "The time that nodes spend computing has changed",
-    "database": "The time that n8n waits for its database has changed",
-    "unassigned": "Other changes, with no known cause",
+    "arrivals": ("More work arrives than usual", "Less work arrives than usual"),
+    "service": ("Calls to {service} take longer", "Calls to {service} are quicker"),
+    "compute": ("Nodes take longer to process data", "Nodes process data more quickly"),
+    "database": ("n8n waits longer for its database", "n8n waits less for its database"),
+    "unassigned": ("Other causes, which are not known",) * 2,
 }
+"""For a term of the slot account that adds slots, and for one that saves some."""
 
 
 def limit_name(limit: str) -> str:

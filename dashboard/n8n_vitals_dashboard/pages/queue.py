@@ -78,7 +78,7 @@ def slot_sum(account: SlotAccount) -> SlotSum:
             change = round(round(total + term.slots, digits) - round(total, digits), digits)
             total += term.slots
             if change:
-                changes.append((words.SLOT_TERMS[term.kind].format(service=term.service), change))
+                changes.append((words.SLOT_TERMS[term.kind][change < 0].format(service=term.service), change))
     lost = sum(term.slots for term in account.terms if term.kind == "slots_lost")
     return SlotSum(round(account.usual_slots, digits), changes, round(total, digits), lost, digits)
 
