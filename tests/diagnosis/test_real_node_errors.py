@@ -20,7 +20,10 @@ from tests.diagnosis.watch import Watch
 
 AT_THE_MODEL = {"host": "openai.localhost", "model": MODEL}
 PLAIN = ("agent", "chain", "agent-2")
-STEPS = {"nested": (Step("Run step", kind="subworkflow", target_workflow_id="nested-step"),)}
+STEPS = {
+    "nested": (Step("Run step", kind="subworkflow", target_workflow_id="nested-step"),),
+    "postgres": (Step("Read orders", credential="Shop database"),),
+}
 
 CASES = [
     ("429", PLAIN, "downstream_throttling", "rate_limit", AT_THE_MODEL),
@@ -74,3 +77,5 @@ def test_a_fault_is_one_finding_by_each_workflows_third_bad_run(
     [finding] = [finding for finding in report.findings if finding.severity != "info"]
     assert reason in (None, finding.reason)
     assert subject.items() <= finding.subject.items()
+    if (fault, workflows) == ("full", ("postgres",)):
+        assert "The node Read orders uses the credential Shop database" in [e.text for e in finding.evidence]

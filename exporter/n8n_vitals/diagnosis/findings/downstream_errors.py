@@ -89,6 +89,7 @@ def _finding(context: DiagnosisContext, finding_id: str, failures: Failures) -> 
             None
             if lost
             else Evidence("The node continues on error, so n8n counts these runs as successes", "hidden", 1),
+            service_wording.credential(context, run),
             service_wording.other_workflows(context, change, run),
             Evidence(
                 f"The workflows that call it take {percent(share)} of all slot time",

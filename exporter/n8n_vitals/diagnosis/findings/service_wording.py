@@ -36,6 +36,13 @@ def callers(context: DiagnosisContext, change: Change, example: Example) -> str:
     )
 
 
+def credential(context: DiagnosisContext, example: Example) -> Evidence | None:
+    """Where no host is known, this is how a person finds the service."""
+    steps = context.steps_of(example.workflow_id)
+    name = next((step.credential for step in steps if step.name == example.node), None)
+    return Evidence(f"The node {example.node} uses the credential {name}", "credential") if name else None
+
+
 def other_workflows(context: DiagnosisContext, change: Change, example: Example) -> Evidence | None:
     others = [
         context.name_of(key)

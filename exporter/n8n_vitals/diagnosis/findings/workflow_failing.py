@@ -116,6 +116,7 @@ def _finding(context: DiagnosisContext, failures: Failures) -> Finding:
             ),
             Evidence(f"The node's call is answered with {code}", "code") if code else None,
             _held_slots(context, workflow_id) if reason == "timeout" else None,
+            service_wording.credential(context, run) if run and failures.service else None,
             service_wording.other_workflows(context, change, run) if run else None,
             recent_edit(context, workflow_id, change.since),
             service_wording.evidence_age(context, change),
