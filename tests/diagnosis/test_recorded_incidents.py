@@ -21,7 +21,9 @@ each_recording = pytest.mark.parametrize(
 
 
 def test_every_finding_has_a_recording():
-    recorded = {facts_of(path).expect.finding for path in RECORDINGS}
+    # The lab's incidents run on PostgreSQL. These two are in test_sqlite.py, the first with recordings.
+    recorded = {"sqlite_overloaded", "sqlite_bloated"}
+    recorded |= {facts_of(path).expect.finding for path in RECORDINGS}
     assert FINDING_TITLES.keys() - recorded == {"process_restarting", "runners_saturated", "backlog_growing"}
 
 
