@@ -7,9 +7,13 @@ import pytest
 
 from lab.servers import MARKER
 from n8n_vitals.collectors import build_collectors
+from n8n_vitals.collectors.payloads.flatted import parse_json
+from n8n_vitals.collectors.payloads.nodes import nodes_of
+from n8n_vitals.collectors.payloads.timeline import timeline_of
 from n8n_vitals.collectors.tables import on_demand, stored_runs
 from n8n_vitals.collectors.tables.payloads import MAX_PAYLOAD_BYTES
-from tests.collectors.staging import grant, on_both_databases, payload, task
+from n8n_vitals.model.readings.executions import Execution
+from tests.collectors.staging import NODES, grant, on_both_databases, payload, task
 
 ERROR = {"name": "NodeApiError", "httpCode": "503", "message": MARKER}
 
@@ -142,6 +146,17 @@ def test_a_fetch_gives_way_to_a_collector_that_is_busy(database, on_postgres, mo
     on_postgres.read("tables")
     with on_postgres.runner("tables").lock:
         assert fetch(on_postgres, id).kind == "limited"
+
+
+def test_the_time_up_to_a_timeout_belongs_to_the_node_that_it_struck():
+    run = Execution(1, "w", "canceled", "webhook", 1000.0, 1000.0, 1030.0, timed_out=True)
+    workflow = {"nodes": NODES, "connections": {"Hook": {"main": [[{"node": "Call"}]]}}}
+    definitions = nodes_of(parse_json(json.dumps(workflow)))
+    timeline = timeline_of(run, payload({"Hook": [task(1000, 1)]}), definitions)
+    assert [(node.name, node.spans) for node in timeline.nodes] == [
+        ("Hook", ((1000, 1),)),
+        ("Call", ((1001, 29),)),
+    ]
 
 
 def label_workflow(database):

@@ -155,16 +155,6 @@ def test_without_enough_good_runs_nothing_is_called_slow_or_usual():
     assert summary(traced(run(1, seconds=12)), USUAL[:2] + failed) == expected
 
 
-def test_the_time_up_to_a_timeout_belongs_to_the_node_that_it_struck():
-    nodes = NodeTrace("Map", seconds=0.1), NodeTrace("Ask", failed=True, error_kind="execution_timeout")
-    trace = Trace(replace(run(1, "canceled", seconds=30), timed_out=True), 0.0, nodes, "timeout")
-    for placed in ((), (NodeTimeline("Map", ((T0 - 30, 0.1),)),)):
-        assert (
-            "the extra time was spent in the node “Ask”"
-            in waterfall(Timeline(trace, placed), USUAL, T0).summary
-        )
-
-
 def test_a_pause_is_not_taken_for_time_in_the_queue():
     """n8n 1.x overwrites the start when the run resumes."""
     resumed = replace(run(1, wait=100, seconds=1), resumed=True)

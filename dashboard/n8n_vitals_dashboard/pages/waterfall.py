@@ -131,12 +131,6 @@ def _parts(timeline: Timeline, now_stamp: float) -> tuple[float, list[Part]]:
             ]
         return whole, parts + ([_part("running", started, whole - started)] if run.started_stamp else [])
     rest = max(0.0, whole - started - startup - sum(part.seconds for part in nodes))
-    if struck := _struck_node(trace):
-        began = max([started + startup, *(at + length for part in nodes for at, length in part.spans)])
-        length = min(rest, max(0.0, whole - began))
-        nodes = [part for part in nodes if part.name != struck.name]
-        nodes.append(Part("node", struck.name, length, ((began, length),), node=struck))
-        rest -= length
     kind: PartKind = "pause" if run.resumed else "between"
     idle = _idle(nodes, started + startup, whole)
     return whole, [
@@ -145,11 +139,6 @@ def _parts(timeline: Timeline, now_stamp: float) -> tuple[float, list[Part]]:
         *nodes,
         Part(kind, _LABELS[kind][0], rest, idle),
     ]
-
-
-def _struck_node(trace: Trace) -> NodeTrace | None:
-    """n8n stores no time for the node that was running when the execution timed out."""
-    return next((it for it in trace.nodes if it.error_kind == "execution_timeout" and not it.seconds), None)
 
 
 def _part(kind: PartKind, start: float, seconds: float) -> Part:

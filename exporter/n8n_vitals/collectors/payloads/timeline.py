@@ -35,6 +35,11 @@ def timeline_of(execution: Execution, payload: str, definitions: Mapping[str, No
                 max(counted, len(sub_runs)),
             )
         )
+    # n8n stores no run for the node that a timeout struck, but the trace has worked out its time.
+    for struck in trace.nodes if trace.execution.timed_out else ():
+        if struck.failed and all(node.name != struck.name for node in nodes):
+            start = (execution.stopped_stamp or 0.0) - struck.seconds
+            nodes.append(NodeTimeline(struck.name, ((start, struck.seconds),)))
     return Timeline(trace, tuple(nodes), parent)
 
 
