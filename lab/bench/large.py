@@ -12,6 +12,7 @@ SECONDS = 100
 """In which each workflow runs once."""
 PEOPLE = 6
 MAX_MIB = 200
+MAX_SERIES, MIN_SHOWN = 5000, 100
 MIB_PER_MB = 1e6 / 2**20
 
 
@@ -32,7 +33,13 @@ def run(size: Size) -> Iterator[Row]:
             with visits.people_browsing(server, [*paths, *past], PEOPLE):
                 time.sleep(size.of(15, 5))
         with Client(server) as client:
-            series = len(Scrape(client.text_of("/metrics")).samples)
+            scrape = Scrape(client.text_of("/metrics"))
+        series, shown = len(scrape.samples), len(scrape.labels("workflow_info"))
         yield Row(f"Memory with {workflows:,} workflows, before any page", f"{steady * MIB_PER_MB:.0f} MiB")
         yield under("Highest memory, pages included", peak_resident_mb(server) * MIB_PER_MB, MAX_MIB, "MiB")
-        yield Row("Series in `/metrics`", f"{series:,}")
+        yield Row(
+            "Series in `/metrics`",
+            f"{series:,}, for {shown} values of `workflow_id`",
+            f"At most {MAX_SERIES:,}, for at least {MIN_SHOWN}",
+            series <= MAX_SERIES and shown >= MIN_SHOWN,
+        )
