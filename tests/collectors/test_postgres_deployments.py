@@ -124,9 +124,10 @@ def test_each_missing_grant_is_named_with_the_sql_that_mends_it(database, watch)
     database.execute(refusal.message.partition("Run: ")[2])
     watching.collectors.close()
 
+    tables = {"execution_data", "execution_annotations", "workflow_entity", "workflow_statistics"}
+    database.execute(f"REVOKE ALL ON {', '.join(tables)} FROM n8n_vitals")
     watching = watch(environment)
     gaps = gaps_of(watching)
-    tables = {"execution_data", "execution_annotations", "workflow_entity", "workflow_statistics"}
     assert gaps.keys() - {"workflow_statistics_delta"} == tables
     database.add(count=2)
     reading = watching.executions()
