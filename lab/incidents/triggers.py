@@ -96,6 +96,7 @@ INCIDENTS = (
         lose_a_trigger,
         publish_schedules,
         normal_seconds=15,
+        n8n_major=1,  # 2.40 follows the database by itself, and goes on firing.
     ),
     Incident(
         "trigger-sessions",

@@ -2,9 +2,13 @@
 
 from dataclasses import replace
 from datetime import datetime
+from pathlib import Path
 
 import pytest
 
+from lab.rejudge import reports_of, rounds_of
+from n8n_vitals.diagnosis import Analyst
+from n8n_vitals.history.recording import read_recording
 from n8n_vitals.model.readings.executions import (
     BackfillReading,
     Execution,
@@ -149,6 +153,32 @@ def test_thousands_of_missed_schedules_are_one_finding():
     watch.see(seconds=25)
     [finding] = missed(until(watch, TWO_AM + 200))
     assert finding.summary.startswith("1,000 scheduled workflows")
+
+
+def test_a_real_n8ns_schedules_raise_nothing_until_the_runs_of_one_are_taken_out():
+    """n8n 2.40.7 with rules of 10 s, 15 s (not saved), a minute and a night."""
+    recording = read_recording(Path(__file__).parents[1] / "recordings/unscripted/healthy-schedules.jsonl.gz")
+    rounds = rounds_of(recording)
+    assert not any(map(loud, reports_of(rounds, Analyst(recording.deployment))))
+
+    ids = {name: id for id, name in recording.ticks[-1].snapshot.workflow_names().items()}
+    stopped_at = rounds[0][0] + 15
+
+    def without_its_runs(sample):
+        if not isinstance(sample.reading, ExecutionsReading) or sample.at < stopped_at:
+            return sample
+        kept = {
+            name: tuple(
+                each for each in getattr(sample.reading, name) if each.workflow_id != ids["heartbeat"]
+            )
+            for name in ("tallies", "finished", "open", "open_counts")
+        }
+        return replace(sample, reading=replace(sample.reading, **kept))
+
+    silenced = [(at, list(map(without_its_runs, samples))) for at, samples in rounds]
+    first = next(filter(missed, reports_of(silenced, Analyst(recording.deployment))))
+    assert [finding.subject["workflow"] for finding in missed(first)] == ["heartbeat"]
+    assert first.sampled_at - stopped_at <= 60
 
 
 def with_deadline(now, last_success_at, **deadline):
