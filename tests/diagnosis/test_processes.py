@@ -2,9 +2,13 @@
 
 from dataclasses import replace
 from itertools import count
+from pathlib import Path
 
 import pytest
 
+from lab.rejudge import reports_of, rounds_of
+from n8n_vitals.diagnosis import Analyst
+from n8n_vitals.history.recording import read_recording
 from n8n_vitals.model.readings.connections import Probe, ProbesReading
 from n8n_vitals.model.readings.executions import (
     Execution,
@@ -35,7 +39,7 @@ class Fleet:
 
     def __init__(self, registry=True):
         self.watch, self.registry, self._ids = Watch(), registry, count(1)
-        self.live, self.dead, self.jobs = {}, [], []
+        self.live, self.dead, self.jobs, self.unregistered_mains = {}, [], [], 0
         for name in ("main", "worker-a", "worker-b"):
             self.start(name)
         self.run(65)
@@ -67,7 +71,7 @@ class Fleet:
             jobs = [replace(job, lock_ttl_seconds=until - now) for job, until in self.jobs if until > now]
             jobs += [Job(0, 0, w, worker=i.id, lock_ttl_seconds=58) for w in always_running for i in workers]
             fleet = FleetReading(
-                mains=int("main" in self.live),
+                mains=("main" in self.live) + self.unregistered_mains,
                 webhooks=0,
                 workers=len(workers),
                 instances=tuple(entries) if self.registry else (),
@@ -92,6 +96,28 @@ def test_a_main_that_crashes_twice_is_critical_however_soon_it_is_back(down):
     assert (finding.severity, finding.reason, finding.subject) == ("critical", "crashes", {"role": "main"})
     assert restarts(fleet.watch, "main") == 2
     assert loud(fleet.run(240)) == []
+
+
+def test_a_real_main_is_named_at_its_second_crash():
+    """n8n 2.40.7 on a machine so busy that main took 100 s to start, and was then killed again."""
+    recording = read_recording(Path(__file__).parents[1] / "recordings/unscripted/main-killed-twice.jsonl.gz")
+    reports = list(reports_of(rounds_of(recording), Analyst(recording.deployment)))
+    finding = found(reports[-1], "process_restarting")
+    assert (finding.reason, finding.severity, finding.subject) == ("crashes", "critical", {"role": "main"})
+    assert sum(report.restarts.get("main", 0) for report in reports) == 2
+
+
+def test_a_crash_counts_when_the_successor_connects_long_before_it_registers():
+    fleet = Fleet()
+    for _ in range(2):
+        fleet.kill("main")
+        fleet.run(5)
+        fleet.unregistered_mains = 1
+        fleet.run(70)
+        fleet.unregistered_mains = 0
+        fleet.start("main")
+        report = fleet.run(5)
+    assert found(report, "process_restarting").reason == "crashes"
 
 
 def test_without_a_registry_the_third_restart_of_main_is_a_warning():
