@@ -105,7 +105,7 @@ class WorkflowBaseline:
     def usual(self) -> Durations:
         """Of whole runs. Where few were seen, the upper end of what its sightings allow stands in."""
         seen = self.occupancy
-        if self.has_rows or self.run.usual.count >= 4 or seen.finished < 3:
+        if self.run.usual.count >= (1 if self.has_rows else 4) or seen.finished < 3:
             return self.run.usual
         seconds = seen.job_seconds / seen.finished
         return Durations(
@@ -116,7 +116,7 @@ class WorkflowBaseline:
     def slot_seconds(self) -> float | None:
         """For how long a job holds a slot at its usual pace."""
         seen = self.occupancy
-        if not self.has_rows and seen.finished >= 3:
+        if not (self.has_rows and self.run.usual.count) and seen.finished >= 3:
             return max(OVERHEAD_SECONDS, seen.job_seconds / seen.finished)
         usual = self.run.usual
         return usual.mean_seconds + self.extra_seconds + OVERHEAD_SECONDS if usual.count else None

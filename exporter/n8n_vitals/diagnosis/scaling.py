@@ -45,7 +45,7 @@ def need_of(context: DiagnosisContext, backlog: Backlog) -> Need | None:
     aim = (
         f"To drain the backlog in {duration(within)}"
         if draining > spare
-        else f"To be {percent(TARGET_UTILISATION)} full"
+        else f"To leave {percent(1 - TARGET_UTILISATION)} of them free"
     )
     text = (
         f"Jobs arrive at {rate(backlog.arrivals)} and hold a slot for {duration(seconds)} each, which keeps "
@@ -55,7 +55,7 @@ def need_of(context: DiagnosisContext, backlog: Backlog) -> Need | None:
     return Need(
         slots,
         workers,
-        text if context.regular else f"{text}, or {counted(workers, 'worker')} with {each} each",
+        text if context.regular else f"{text}, or {counted(workers, 'worker')} with a concurrency of {each}",
     )
 
 
@@ -122,7 +122,7 @@ def _wanted(
     if not suspected and _is_steadily_full(context, backlog) and need.workers > before.workers:
         return Aim(need.workers), need.text
     if need.workers >= before.workers:
-        return Aim(before.workers), "The load fits the workers"
+        return Aim(max(before.workers, min(need.workers, current))), "The load fits the workers"
     reason = (
         f"The load would fit {counted(need.workers, 'worker')}, so the count falls by one every five minutes"
     )

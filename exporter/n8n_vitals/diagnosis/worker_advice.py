@@ -40,7 +40,7 @@ def _more_slots(context: DiagnosisContext, backlog: Backlog, scale: Scale | None
         if desired > current
         else f"Keep {counted(desired, 'worker')}"
     )
-    steps = [f"{order}. {scale.reason}."]
+    steps = [f"{order}.", f"{scale.reason}."]
     if room is not None and need.workers > room == desired:
         raised = math.ceil(need.slots / room)
         steps.append(

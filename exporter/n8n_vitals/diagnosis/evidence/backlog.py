@@ -151,7 +151,7 @@ class Backlog:
         held: defaultdict[str, float] = defaultdict(float)
         for _, queue in self.series[-4:]:
             for job in queue.active_jobs:
-                held[self._view.workflow_of(job) or ""] += queue.active / len(queue.active_jobs)
+                held[self._view.workflow_of(job) or ""] += max(1.0, queue.active / len(queue.active_jobs))
         total = sum(held.values())
         return {key: held[key] / total for key in sorted(held, key=lambda key: -held[key])}
 

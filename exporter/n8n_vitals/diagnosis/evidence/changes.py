@@ -274,6 +274,8 @@ class SlownessTest(ChangeTest):
 
         Returns the change that this run has ended, if any."""
         self._count(not run.running, run.at)
+        if self.good_started_at > run.at:  # The clock was set back.
+            self.good_started_at = 0.0
         if evidence < 0 and run.started_at > self.good_started_at:
             self.good_started_at += (run.started_at - self.good_started_at) / (
                 3 if self.good_started_at else 1

@@ -93,7 +93,6 @@ class Hour:
     """Both: while no job had to wait."""
     arrived: int = 0
     longest_wait_seconds: float = 0.0
-    workers: int = 0
 
 
 @dataclass(slots=True)
@@ -106,9 +105,9 @@ class QueueLog:
     waiting_since: float | None = None
     """Since when jobs have been waiting without a break."""
     workers_before: int = 0
-    """In the hour or two before that."""
+    """Before that, including those that have gone while they were still wanted."""
 
-    def add(self, at: float, queue: Queue) -> None:
+    def add(self, at: float, queue: Queue, wanted_workers: int | None) -> None:
         elapsed, oldest = queue.elapsed_seconds, queue.oldest_wait_seconds or 0.0
         if elapsed <= 0 or (self.points and at < self.points[-1].at):
             self.points, self.waiting_since, elapsed = [], None, 0.0
@@ -136,9 +135,10 @@ class QueueLog:
         hour = self.hours.setdefault(number, Hour())
         hour.arrived += queue.arrived
         hour.longest_wait_seconds = max(hour.longest_wait_seconds, oldest)
-        hour.workers = max(hour.workers, queue.workers or 0)
-        if self.waiting_since is None:
-            self.workers_before = max(hour.workers, self.hours.get(number - 1, hour).workers)
+        if queue.workers and self.waiting_since is None:
+            # Workers that the scaling signal did not want any more were not lost.
+            wanted = self.workers_before if wanted_workers is None else wanted_workers
+            self.workers_before = max(queue.workers, min(self.workers_before, wanted))
         if queue.waiting:
             self.waiting_since = min(self.waiting_since or at, at - oldest)
         else:

@@ -33,8 +33,10 @@ def time_by_service(view: View, workflow_id: str, depth: int = 0) -> dict[str, f
     nodes = [
         (key, n.kind, n.host, n.usual.mean_seconds * n.usual.count) for key, n in known.items() if n.kind
     ]
-    if not any(seconds for *_, seconds in nodes):
-        nodes = [(f"{step.name}\n{step.type}", step.kind, step.host, 1.0) for step in steps]
+    # Where only failed runs are saved, their traces end early.
+    if not any(seconds for *_, seconds in nodes) or (steps and not view.baselines.of(workflow_id).has_traces):
+        keys = ((f"{step.name}\n{step.type}", step) for step in steps)
+        nodes = [(key, s.kind, s.host or (known[key].host if key in known else None), 1.0) for key, s in keys]
     total = sum(seconds for *_, seconds in nodes)
     shares: defaultdict[str, float] = defaultdict(float)
     if not nodes and workflow and workflow.steps is not None:

@@ -55,16 +55,26 @@ class SlotUse:
         holders = self._backlog.holders.items()
         return sum(share for w, share in holders if service in time_by_service(self._view, w))
 
+    def spent_in(self, service: str) -> float:
+        """The same for its calls alone, with any time that its callers take beyond their usual."""
+        holders = self._backlog.holders.items()
+        usual = sum(share * time_by_service(self._view, w).get(service, 0.0) for w, share in holders)
+        return min(self.share_of(service), usual + max(0.0, 1 - (self.pace or 0.0)))
+
     @cached_property
     def added_shares(self) -> dict[str, float]:
         """By slow service, the part of all slot time that its slowdown adds."""
         shares: defaultdict[str, float] = defaultdict(float)
+        # A few of hundreds of running jobs are always long. Many that finish as usual outweigh them.
+        rates = self._backlog.rates
+        usual = rates is not None and rates.departed >= 3 * ENOUGH_JOBS and (self.pace or 0.0) >= 0.75
+        slowdowns = [s for s in self._slowdowns if not usual or (s.change.confirmed and len(s.traced) >= 3)]
         for workflow_id, share in self._backlog.holders.items():
             parts = time_by_service(self._view, workflow_id)
             # A factor that was seen in whole runs applies to whole runs.
             added = {
                 s.service: max(0.0, s.factor - 1) * (parts[s.service] if s.traced else 1.0)
-                for s in self._slowdowns
+                for s in slowdowns
                 if s.service in parts and s.workflow_id in (None, workflow_id)
             }
             for service, part in added.items():

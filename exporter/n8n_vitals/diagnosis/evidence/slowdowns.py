@@ -51,12 +51,12 @@ class Slowdown:
         """How many times its usual calls it has had since it slowed, if that is clearly more.
 
         Slow calls overlap more, so overlap says nothing of which came first. The number of calls does."""
-        if not service.calm_seconds:
+        if service.calm_seconds <= 0 or now <= self.change.since:
             return None
         expected = service.calm_runs / service.calm_seconds * (now - self.change.since)
         chance = 3 * math.sqrt(expected * (1 + expected / service.calm_runs))
         arrived = service.changed_runs + unfinished
-        return arrived / expected if expected and arrived > expected + max(expected, chance) else None
+        return arrived / expected if arrived > expected + max(expected, chance) else None
 
 
 def measure_slowdowns(view: View) -> list[Slowdown]:

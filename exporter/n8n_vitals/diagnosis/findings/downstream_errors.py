@@ -48,7 +48,8 @@ def _detect(context: DiagnosisContext, finding_id: str) -> Iterator[Detection]:
 
 
 def _slot_share(context: DiagnosisContext, failures: Failures) -> float:
-    return max((use.share_of(failures.service or "") for use in context.slot_use.values()), default=0.0)
+    """The part of all slot time that is spent in its calls and their retries."""
+    return max((use.spent_in(failures.service or "") for use in context.slot_use.values()), default=0.0)
 
 
 def _finding(context: DiagnosisContext, finding_id: str, failures: Failures) -> Finding:
@@ -92,7 +93,7 @@ def _finding(context: DiagnosisContext, finding_id: str, failures: Failures) -> 
             service_wording.credential(context, run),
             service_wording.other_workflows(context, change, run),
             Evidence(
-                f"The workflows that call it take {percent(share)} of all slot time",
+                f"Its calls and their retries take {percent(share)} of all slot time",
                 "slot_share",
                 share,
                 "ratio",

@@ -70,7 +70,8 @@ def _may_be_something_else(context: DiagnosisContext, slowdown: Slowdown) -> boo
     listed = context.window.last_success("workflows")
     if len(change.workflows) == 1 and not context.backlogged and listed and listed.at <= change.since:
         return True  # The workflow may have been edited.
-    if context.baselines.service(slowdown.service).failures.suspected:
+    errors = context.baselines.service(slowdown.service).failures.suspected
+    if errors and errors.last_bad_at >= change.examples[-4:][0].started_at:
         return True  # Retries after errors take time too.
     computing = (s for s in context.slowdowns if s.service == COMPUTE and s.traced)
     if any(EFFECT_ON_A_CALL * s.added_seconds > slowdown.added_seconds for s in computing):

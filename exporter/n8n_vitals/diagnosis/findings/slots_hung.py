@@ -36,7 +36,7 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
         slots = backlog.slots or backlog.queue.active
         was_open = context.open_finding(key_of("slots_hung", backlog))
         share = HOLDS_THE_SLOTS * (0.5 if was_open else 1 if backlog.present else 1.5)
-        if hung and len(hung) >= max(min(2, slots), share * slots):
+        if hung and len(hung) >= max(min(2, slots) if backlog.slots else 3, share * slots):
             finding, lever = _finding(context, backlog, hung, slots)
             yield Detection(finding, lever if backlog.present else None)
 
@@ -66,11 +66,13 @@ def _is_hung(context: DiagnosisContext, backlog: Backlog, job: Job) -> bool:
         return False
     workflow_id = context.workflow_of(job) or ""
     baseline, services = context.baselines.of(workflow_id), time_by_service(context, workflow_id)
-    # Runs that do finish after about as long are slow, not hung.
-    finished = (
+    # Where runs do finish, after about as long or while this one waits, the service is slow and not hung.
+    finished = [
         e for s in context.slowdowns if s.service in services for e in s.change.examples if not e.running
-    )
-    if age <= 1.5 * max(baseline.run.recent_seconds, *(example.seconds for example in finished), 0.0):
+    ]
+    if age <= 1.5 * max([baseline.run.recent_seconds, *(example.seconds for example in finished)]):
+        return False
+    if any(example.node and context.now - example.at < age / 4 for example in finished):
         return False
     if not baseline.usual.count:
         return backlog.present and age >= context.deployment.max_wait_seconds / 2
@@ -106,7 +108,9 @@ def _finding(
         since=backlog.at - longest,
         summary=f"{name} holds {counts[workflow_id]} of {slots} slots while it waits for its own n8n"
         if loop
-        else f"Hung executions of {whose} hold {len(hung)} of {slots} slots",
+        else f"Hung executions of {whose} hold {len(hung)} of {slots} slots"
+        if backlog.slots
+        else f"{len(hung)} executions of {whose} are hung",
         subject=context.subject(workflow_id, node=step.name if step else None, host=host),
         evidence=present(
             Evidence(

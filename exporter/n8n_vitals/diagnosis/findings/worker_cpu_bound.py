@@ -71,7 +71,7 @@ def _link_is_slow(context: DiagnosisContext) -> bool:
     """A distant database delays every start by the same few round trips; a busy event loop, unevenly."""
     trips = [use.round_trip_seconds for use in context.pools if use.round_trip_seconds]
     startup = context.responsiveness.typical_startup_seconds or context.responsiveness.delay_seconds or 0.0
-    far = bool(trips) and min(trips) >= 0.01 and startup <= 25 * min(trips) < 5
+    far = bool(trips) and min(trips) >= 0.01 and startup <= 25 * min(trips)
     return far or any(use.saturated for use in context.pools)
 
 

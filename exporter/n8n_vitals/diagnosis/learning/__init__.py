@@ -1,6 +1,7 @@
 """Feeds each new reading to the baselines and their tests, before the tick is judged."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from n8n_vitals.diagnosis.baselines import Baselines
 from n8n_vitals.diagnosis.context import DiagnosisContext
@@ -16,6 +17,9 @@ from n8n_vitals.model.readings.executions import (
 )
 from n8n_vitals.model.readings.storage import StorageReading
 
+TEST_MODES = frozenset({"manual", "chat", "evaluation"})
+"""A person is trying something out. Such runs say nothing of production."""
+
 LARGE_PAYLOAD_BYTES = 1_000_000
 SIZE_STEP_SECONDS = 600
 SIZES_KEPT_SECONDS = 3 * 86400
@@ -24,7 +28,11 @@ SIZES_KEPT_SECONDS = 3 * 86400
 def learn(context: DiagnosisContext, samples: Sequence[Sample]) -> None:
     baselines = context.baselines
     readings = [(sample.at, sample.reading) for sample in samples]
-    outcomes = [(at, reading) for at, reading in readings if isinstance(reading, ExecutionsReading)]
+    outcomes = [
+        (at, replace(reading, finished=tuple(run for run in reading.finished if run.mode not in TEST_MODES)))
+        for at, reading in readings
+        if isinstance(reading, ExecutionsReading)
+    ]
     payloads = [(at, reading) for at, reading in readings if isinstance(reading, PayloadsReading)]
     for at, reading in readings:
         if isinstance(reading, WorkflowsReading) and reading.workflows:
@@ -43,9 +51,15 @@ def learn(context: DiagnosisContext, samples: Sequence[Sample]) -> None:
         if at >= since
     ]
     for at, queue in queues:
-        baselines.queues.setdefault(queue.name, QueueLog()).add(at, queue)
+        aim = context.state.aims.get(queue.name)
+        baselines.queues.setdefault(queue.name, QueueLog()).add(at, queue, aim.workers if aim else None)
 
-    traces = [(at, trace) for at, reading in payloads for trace in reading.traces]
+    traces = [
+        (at, trace)
+        for at, reading in payloads
+        for trace in reading.traces
+        if trace.execution.mode not in TEST_MODES
+    ]
     traces.sort(key=lambda entry: entry[1].execution.stopped_stamp or 0.0)
     lifetime.note_disturbance(context)
     durations.observe(context, queues, outcomes, traces)

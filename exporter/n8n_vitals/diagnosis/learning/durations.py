@@ -139,7 +139,7 @@ def _count_runs(
         elif service.counted_at:
             kept = min(1.0, max(REMEMBERED_RUNS, 12 * count) / (service.calm_runs + count))
             service.calm_runs = kept * service.calm_runs + count
-            service.calm_seconds = kept * service.calm_seconds + context.now - service.counted_at
+            service.calm_seconds = kept * service.calm_seconds + max(0.0, context.now - service.counted_at)
             service.changed_runs = 0.0
         service.counted_at = context.now
 
@@ -161,7 +161,9 @@ def _observe_nodes(context: DiagnosisContext, trace: Trace, at: float) -> None:
     for node in timed_nodes(baseline, trace):
         # Putting it back keeps the dict in order of last use, so that renamed nodes fall out first.
         known = baseline.nodes[node_key(node)] = baseline.nodes.pop(node_key(node), NodeBaseline())
-        known.kind, known.host = node.kind, node.host or known.host
+        # A host that only an error has shown counts for as long as that error does.
+        in_doubt = known.host in baselines.services and baselines.service(known.host or "").failures.change
+        known.kind, known.host = node.kind, node.host or (known.host if in_doubt else None)
         name = service_of(context, run.workflow_id, node_key(node), node.kind, known.host)
         seconds, usual = working_seconds(node), known.usual
         scaled = seconds * min(1.0, MORE_ITEMS * max(1.0, known.items) / max(1, node.items))
@@ -183,7 +185,8 @@ def _observe_nodes(context: DiagnosisContext, trace: Trace, at: float) -> None:
             usual_seconds=usual.typical_seconds,
         )
         shared = name is not None and baselines.service(name).slowness.confirmed is not None
-        learn = did_not_queue(run) and not (shared and usual.count)
+        calm = not context.backlogged if run.resumed else did_not_queue(run)
+        learn = calm and not (shared and usual.count)
         known.observe(evidence, seen, 3 * len(baselines.workflows), seconds, learn=learn)
         if learn and not known.change:
             known.items += (node.items - known.items) / min(max(1.0, known.usual.count), REMEMBERED_RUNS)

@@ -96,8 +96,9 @@ def calls_of(context: DiagnosisContext, trace: Trace, at: float) -> dict[str, Ex
     for node in trace.nodes:
         if node.kind != "call" or node.error_kind not in (None, "own", *SERVICE_ERRORS):
             continue
-        known = nodes.get(node_key(node)) or NodeBaseline()
-        host = known.host = node.host or known.host
+        if node.error_kind in SERVICE_ERRORS and node.host:
+            nodes.setdefault(node_key(node), NodeBaseline(kind=node.kind)).host = node.host
+        host = node.host or (known.host if (known := nodes.get(node_key(node))) else None)
         name = service_of(context, run.workflow_id, node_key(node), node.kind, host)
         if name is None or _is_own_timeout(context, node):
             continue

@@ -5,7 +5,7 @@ from heapq import nsmallest
 from n8n_vitals.diagnosis.baselines import Baselines
 from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.diagnosis.evidence.changes import WEEK_SECONDS, Change, FailureTest, SlownessTest
-from n8n_vitals.diagnosis.evidence.services import COMPUTE
+from n8n_vitals.diagnosis.evidence.services import COMPUTE, service_of
 from n8n_vitals.model.readings.executions import WorkflowsReading
 
 NEW_NORMAL_SECONDS = 3 * 86400
@@ -26,14 +26,16 @@ def note_edits(context: DiagnosisContext, reading: WorkflowsReading, at: float) 
         if baseline.version and workflow.version != baseline.version:
             baseline.edited_at = at
             baseline.forget_durations()
-            _withdraw(baselines, workflow.id, failures=False)
+            steps = ((f"{step.name}\n{step.type}", step) for step in workflow.steps or ())
+            called = {service_of(context, workflow.id, key, step.kind, step.host) for key, step in steps}
+            _withdraw(baselines, workflow.id, called)
         if baseline.active and not workflow.active:
-            _withdraw(baselines, workflow.id, failures=True)
+            _withdraw(baselines, workflow.id, None)
         baseline.version, baseline.active = workflow.version, workflow.active
     for workflow_id in baselines.workflows.keys() - context.workflows.keys():
         baseline = baselines.workflows[workflow_id]
         if baseline.version:
-            _withdraw(baselines, workflow_id, failures=True)
+            _withdraw(baselines, workflow_id, None)
             baseline.version = None
         if at - max(baseline.rhythm.starts_at, default=at) > 86400:
             del baselines.workflows[workflow_id]
@@ -42,20 +44,27 @@ def note_edits(context: DiagnosisContext, reading: WorkflowsReading, at: float) 
         baseline.nodes = {}
 
 
-def _withdraw(baselines: Baselines, workflow_id: str, *, failures: bool) -> None:
-    """Ends the changes that rest on this workflow, since no run of it will speak against them."""
+def _withdraw(baselines: Baselines, workflow_id: str, called: set[str | None] | None) -> None:
+    """Ends the changes that rest on this workflow, since no run of it will speak against them.
+
+    `called` has the services that it still calls after an edit, and is None if it runs no more."""
     baseline = baselines.workflows[workflow_id]
     for timing in (baseline.run, *baseline.nodes.values()):
         timing.end()
     for sighting in baselines.running.values():
         if sighting.workflow_id == workflow_id:
             sighting.evidence = 0.0
-    for service in baselines.services.values():
+    for name, service in baselines.services.items():
         if _rests_on(service.slowness.change, workflow_id):
             service.slowness.change = None
-        if failures and _rests_on(service.failures.change, workflow_id):
+        if name not in (called or ()) and _rests_on(service.failures.change, workflow_id):
             service.failures.end()
-    if failures:
+    blamed = (
+        {example.service for example in baseline.failures.change.examples}
+        if baseline.failures.change
+        else set()
+    )
+    if called is None or blamed - called - {None}:
         baseline.failures.end()
 
 
@@ -110,7 +119,12 @@ def drop_stragglers(context: DiagnosisContext) -> None:
 
 def expire(context: DiagnosisContext) -> None:
     baselines, now = context.baselines, context.now
-    calm = not any(log.waiting_since for log in baselines.queues.values())
+    baselines.queues = {
+        name: log
+        for name, log in baselines.queues.items()
+        if log.points and now - log.points[-1].at < WEEK_SECONDS
+    }
+    calm = not context.backlogged
     own = [baselines.workflows[workflow_id] for workflow_id in baselines.changed]
     tests = [service.failures for service in baselines.services.values()]
     for test in (baselines.failures, *tests, *(baseline.failures for baseline in own)):
