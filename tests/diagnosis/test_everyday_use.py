@@ -1,9 +1,11 @@
 """What people do with n8n on a normal day, one run at a time, and what must not be made of it."""
 
+import json
 from dataclasses import replace
 
 import pytest
 
+from n8n_vitals.diagnosis.learning import lifetime
 from n8n_vitals.model.deployment import Figure
 from n8n_vitals.model.readings.executions import (
     Execution,
@@ -159,3 +161,12 @@ def test_workers_that_the_signal_gave_up_are_not_called_lost():
     watch.traffic(seconds=60, per_second=0.4, takes=(10,), workers=2)
     finding = watch.traffic(seconds=200, per_second=1.4, takes=(10,)).findings[0]
     assert finding.summary.startswith("More work arrives than 10 slots")
+
+
+def test_only_the_workflows_that_ran_last_keep_a_baseline(monkeypatch):
+    monkeypatch.setattr(lifetime, "MAX_WORKFLOWS", 2)
+    watch = Watch().always(WorkflowsReading(tuple(replace(SYNC, id=f"w{n}") for n in range(4))))
+    for number in (2, 0, 3, 1):
+        watch.see(ExecutionsReading(2, elapsed_seconds=5, tallies=(Tally(f"w{number}", 1),)))
+    watch.see()
+    assert json.loads(watch.analyst.memory())["baselines"]["workflows"].keys() == {"w3", "w1"}

@@ -13,8 +13,9 @@ NEW_NORMAL_SECONDS = 3 * 86400
 
 SERVICE_KEPT_SECONDS = 3 * WEEK_SECONDS
 MAX_SERVICES = 2000
+MAX_WORKFLOWS = 10_000
 MAX_WITH_NODES = 3000
-"""Only the workflows that ran last keep baselines of their nodes, which take most of the memory."""
+"""Only the workflows that ran last keep a baseline, and fewer still keep those of their nodes."""
 
 
 def note_edits(context: DiagnosisContext, reading: WorkflowsReading, at: float) -> None:
@@ -38,6 +39,10 @@ def note_edits(context: DiagnosisContext, reading: WorkflowsReading, at: float) 
             _withdraw(baselines, workflow_id, None)
             baseline.version = None
         if at - max(baseline.rhythm.starts_at, default=at) > 86400:
+            del baselines.workflows[workflow_id]
+    by_last_run = {key: baseline.rhythm.starts_at[-1:] for key, baseline in baselines.workflows.items()}
+    for workflow_id in nsmallest(len(by_last_run) - MAX_WORKFLOWS, by_last_run, by_last_run.__getitem__):
+        if workflow_id not in baselines.changed:
             del baselines.workflows[workflow_id]
     timed = [baseline for baseline in baselines.workflows.values() if baseline.nodes]
     for baseline in nsmallest(len(timed) - MAX_WITH_NODES, timed, lambda b: b.rhythm.starts_at[-1:]):
