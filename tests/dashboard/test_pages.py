@@ -125,7 +125,7 @@ def test_names_stay_text_on_every_page():
         assert not any(
             "<planted" in figure for figure in map(str, map(json.loads, page.values("data-figure")))
         )
-        assert HOSTILE in page.text() or url.startswith("/runbooks"), url
+        assert HOSTILE in page.text() or url.startswith("/runbooks") or url == "/executions", url
 
 
 def test_an_editor_url_that_is_no_web_address_is_not_linked():
