@@ -98,3 +98,19 @@ def trials(servers, side_by_side):
 @pytest.mark.parametrize("case", CASES)
 def test_it_stays_up_and_names_the_setting(trials, request, case):
     trials[request.node.nodeid].result()
+
+
+def test_the_redis_of_another_n8n_is_a_wrong_setting_and_no_outage(servers):
+    postgres, _, _ = servers
+    with Redis() as other:
+        bull = Bull(other.client())
+        bull.listen("main"), bull.listen("worker")
+        for execution_id in (901, 902, 903):
+            bull.add(data={"executionId": str(execution_id), "workflowId": "theirs"})
+        with Served(postgres.env() | other.env() | {"VITALS_INTERVAL_SECONDS": "0.5"}) as vitals:
+            wait_for(lambda: "different n8n" in vitals.status()["summary"], "the verdict")
+
+            status = vitals.status()
+            assert "QUEUE_BULL_REDIS_HOST" in status["summary"] and "DB_POSTGRESDB_HOST" in status["summary"]
+            assert status["status"] == "unknown"
+            assert "different n8n" in vitals.get("/") and "CRITICAL" not in vitals.logged().upper()
