@@ -127,3 +127,9 @@ def test_the_window_covers_its_minutes_at_a_short_interval():
     for tick in range(500):
         watch.analyst.observe(Sample("queue", "redis", watch.now + tick / 2, reading=queue()))
     assert len(watch.analyst.window.samples("queue")) == 500
+
+
+def test_a_backlog_that_has_only_grown_has_no_drain_time():
+    watch = seasoned()
+    watch.traffic(seconds=45, per_second=14)
+    assert [report.flows[0].drain_seconds for report in watch.reports[-9:]] == [None] * 9

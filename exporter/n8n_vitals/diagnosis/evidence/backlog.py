@@ -223,6 +223,8 @@ class Backlog:
     @cached_property
     def drain_seconds(self) -> float | None:
         """None when nothing waits, or when the backlog does not shrink."""
+        if self.rates is None or self.rates.first.at < self.at - self.seconds - self._view.paced(10):
+            return None  # The rates still describe the time before the backlog.
         spare = self.queue.active - self.arrivals * (self.slot_seconds or 0.0)
         if not self.waiting_slot_seconds or not self._is_moving or spare <= 0:
             return None
