@@ -120,7 +120,7 @@ INCIDENTS = (
         _RUNNERS_SATURATED,
         _score(4, ms=3000),
         _score(1, ms=3000),
-        shape={"workers": 1, "concurrency": 30, "settings": _RUNNERS},
+        shape={"workers": 1, "concurrency": 30, "pool_size": 10, "settings": _RUNNERS},
         workflows=(_SCORING,),
     ),
     Incident(
