@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from n8n_vitals.diagnosis.learning import lifetime
-from n8n_vitals.model.deployment import Figure
+from n8n_vitals.model.deployment import Figure, Mute
 from n8n_vitals.model.readings.executions import (
     Execution,
     ExecutionsReading,
@@ -170,3 +170,15 @@ def test_only_the_workflows_that_ran_last_keep_a_baseline(monkeypatch):
         watch.see(ExecutionsReading(2, elapsed_seconds=5, tallies=(Tally(f"w{number}", 1),)))
     watch.see()
     assert json.loads(watch.analyst.memory())["baselines"]["workflows"].keys() == {"w3", "w1"}
+
+
+@pytest.mark.parametrize(("workflows", "expected"), [(1, "ok"), (2, "critical")])
+def test_muting_one_workflow_does_not_hide_a_service_that_fails_others_too(workflows, expected):
+    def spread(trace):
+        row = replace(trace.execution, workflow_id="w2" if trace.execution.id % 5 < workflows - 1 else "w1")
+        return replace(trace, execution=row)
+
+    watch = Altered(mutes=(Mute("downstream_failing", "sync"),))
+    watch.alter = spread
+    watch.traffic(seconds=30)
+    assert watch.traffic(seconds=20, code="503", bad=1.0).status == expected

@@ -24,12 +24,15 @@ def table(heading, rows):
     return "".join(f"| {' | '.join(row)} |\n" for row in [heading, ["---"] * len(heading), *rows])
 
 
+@pytest.mark.generated
 @pytest.mark.parametrize(("section", "variables"), [("vitals", VitalsVariables), ("n8n", N8nVariables)])
 def test_every_setting_is_listed_with_its_default(section, variables):
     rows = [
         (
             f"`{name.upper()}`",
-            "" if field.default in (None, "") else f"`{str(field.default).lower()}`",
+            ""
+            if field.default in (None, "")
+            else f"`{str(field.default).lower() if isinstance(field.default, bool) else field.default}`",
             field.description,
         )
         for name, field in variables.model_fields.items()

@@ -29,6 +29,9 @@ class Verdict:
 
 def _muted(context: DiagnosisContext, finding: Finding) -> str | None:
     values = {*finding.subject.values(), finding.key}
+    if any(evidence.name == "other_workflows" for evidence in finding.evidence):
+        # Its subject names only one of its workflows, and that one's mute must not hide the others.
+        values -= {finding.subject.get(name, "") for name in ("workflow", "workflow_id", "node")}
     for mute in context.deployment.mutes:
         in_force = mute.until is None or context.now < mute.until
         if in_force and mute.finding == finding.id and (mute.subject is None or mute.subject in values):

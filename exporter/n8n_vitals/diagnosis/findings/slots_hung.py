@@ -172,7 +172,7 @@ FINDING = FindingType(
     stage="workers",
     when="Runs that are 25 times older than usual, and do not finish, hold 40% of the slots. With no "
     "backlog, "
-    "it takes 60%.",
+    "it takes 60%. For a workflow that calls no service, 8 times older is enough.",
     detect=detect,
     alert=alerts.WORKERS_SATURATED,
     bottleneck="`self` or `downstream`",

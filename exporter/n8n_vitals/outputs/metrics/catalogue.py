@@ -265,7 +265,7 @@ SECTIONS: dict[str, tuple[Metric, ...]] = {
         _metric("redis_last_save_age_seconds", "", "Time since the last snapshot."),
     ),
     "n8n-vitals itself": (
-        _metric("source_up", "source", "1 when redis, postgres, n8n or pgbouncer answers."),
+        _metric("source_up", "source", "1 when redis, postgres, sqlite, n8n or pgbouncer answers."),
         _metric("source_duration_seconds", "source", "Time that its latest sample took."),
         _metric("source_last_success_timestamp_seconds", "source", "When it last answered."),
         _metric("collector_up", "collector", "1 when a collector's latest run succeeded."),
