@@ -70,7 +70,7 @@ def test_typing_filters_the_workflows_and_sorting_keeps_the_filter(serve, visit)
         "href", f"/workflows?q={busiest.workflow_id}&sort=name"
     )
     expect(search).to_be_focused()
-    page.get_by_role("link", name="Failures").click()
+    page.locator("#rows").get_by_role("link", name="Failures").click()
     expect(page.locator("th[aria-sort=descending]")).to_contain_text("Failures")
     expect(rows).to_contain_text([busiest.name])
     expect(rows).to_have_count(1)

@@ -110,3 +110,8 @@ def test_finding_ends_within_two_minutes_of_its_cause(trouble):
     watch = seasoned()
     assert watch.traffic(seconds=60, **trouble).status != "ok"
     assert watch.traffic(seconds=115).status == "ok"
+
+
+def test_a_service_that_throttles_from_its_first_call_is_a_finding():
+    report = Watch().traffic(seconds=30, code="429", bad=0.35)
+    assert loud(report) == ["downstream_throttling"]

@@ -11,7 +11,7 @@ def side_by_side(request):
 
     Gives a function that takes the work for one case's parameters, and returns a future for each test id.
     """
-    items = [item for item in request.session.items if item.module is request.module]
+    items = [i for i in request.session.items if i.module is request.module and "trials" in i.fixturenames]
     pool = ThreadPoolExecutor(SIDE_BY_SIDE)
     yield lambda work: {item.nodeid: pool.submit(work, **item.callspec.params) for item in items}
     pool.shutdown(cancel_futures=True)

@@ -13,6 +13,9 @@ STARTS_KEPT = 30
 OVERHEAD_SECONDS = 0.08
 """About how long a job holds its slot beyond its run, while n8n loads and saves it."""
 
+SERVICE_ERROR_RATIO = 0.05
+"""A workflow may reject much of its input by design. No service is meant to fail more calls than this."""
+
 UNSEEN_RUNS = 3
 """After this many successes in a row without a row, or without a payload, none is expected."""
 
@@ -134,7 +137,7 @@ class WorkflowBaseline:
 class Service:
     """The calls of all workflows to one host, or through one type of node where no host is known."""
 
-    failures: FailureTest = field(default_factory=FailureTest)
+    failures: FailureTest = field(default_factory=lambda: FailureTest(highest_usual=SERVICE_ERROR_RATIO))
     slowness: SlownessTest = field(default_factory=SlownessTest)
     calm_runs: float = 0.0
     calm_seconds: float = 0.0

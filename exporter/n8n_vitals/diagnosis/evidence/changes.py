@@ -154,10 +154,13 @@ class FailureTest(ChangeTest):
     """Both: the baseline."""
     onsets: list[tuple[float, int, int]] = field(default_factory=list)
     """Not yet in the baseline: when runs failed, how many, and the successes until the next failure."""
+    highest_usual: float = 1.0
+    """A higher ratio is trouble even if it has always been so."""
 
     @property
     def usual_ratio(self) -> float:
-        return (self.failed + PRIOR_FAILED) / (self.failed + self.succeeded + PRIOR_FAILED + PRIOR_SUCCEEDED)
+        runs = self.failed + self.succeeded + PRIOR_FAILED + PRIOR_SUCCEEDED
+        return min(self.highest_usual, (self.failed + PRIOR_FAILED) / runs)
 
     def add(self, failed: int, succeeded: int, at: float, tests: float) -> Change | None:
         """Returns the change that these runs have ended, if any."""
@@ -216,6 +219,12 @@ class FailureTest(ChangeTest):
         for began_at, its_bad, its_good in self.onsets:
             if bad >= FEWEST_FAILURES and self._exceeds(bad, good, 3):
                 evidence = _failure_evidence(bad, good, failed, succeeded)
+                if bad > self.highest_usual * (bad + good):
+                    # As against a long baseline at that ratio.
+                    usual = self.highest_usual * ESTABLISHED_OUTCOMES
+                    evidence = max(
+                        evidence, _failure_evidence(bad, good, usual, ESTABLISHED_OUTCOMES - usual)
+                    )
                 if evidence > best:
                     best, baseline = evidence, (failed, succeeded)
                     change.since, change.bad, change.runs = began_at, bad, bad + good

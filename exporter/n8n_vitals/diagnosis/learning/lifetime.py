@@ -134,7 +134,8 @@ def expire(context: DiagnosisContext) -> None:
     tests = [service.failures for service in baselines.services.values()]
     for test in (baselines.failures, *tests, *(baseline.failures for baseline in own)):
         change = test.confirmed
-        if change and now - change.since > NEW_NORMAL_SECONDS and change.bad < change.runs / 2:
+        bearable = change and change.bad < change.runs * min(0.5, test.highest_usual)
+        if change and bearable and now - change.since > NEW_NORMAL_SECONDS:
             test.failed, test.succeeded = change.bad, change.runs - change.bad
             test.end()
         elif change and _is_stale(test, now):
