@@ -154,7 +154,7 @@ tests:
         values: 1+60x30
       - series: n8n_vitals_finding_severity{job="prod", instance="a:10678", finding="n8n_disconnected"}
         values: 0 1 2x3 3 0
-      - series: n8n_vitals_finding_info{job="prod", instance="a:10678", finding="n8n_disconnected", severity="warning", muted="false", title="n8n has lost its database"}
+      - series: n8n_vitals_finding_info{job="prod", instance="a:10678", finding="n8n_disconnected", severity="warning", muted="false", title="n8n is no longer connected to its database"}
         values: _ _ 1x4 stale
     alert_rule_test:
       - {eval_time: 3m30s, alertname: N8nDatabaseDisconnected, exp_alerts: []}
@@ -163,8 +163,8 @@ tests:
         exp_alerts:
           - exp_labels: {job: prod, finding: n8n_disconnected, severity: warning, kind: cause}
             exp_annotations: &N8nDatabaseDisconnected
-              summary: An n8n process has lost its database
-              description: n8n has lost its database.
+              summary: An n8n process is no longer connected to its database
+              description: n8n is no longer connected to its database.
               runbook_url: http://a:10678/runbooks/n8n_disconnected
               dashboard_url: http://a:10678/
       - eval_time: 6m

@@ -103,4 +103,4 @@ def _finding(finding: Finding, is_past: bool) -> Iterator[str]:
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", command))])
         yield f"{fence}\n{command}\n{fence}"
     yield from _list(avoid, finding.avoid)
-    yield from _list("To confirm", finding.confirm)
+    yield from _list("To be more certain of this finding", finding.confirm)

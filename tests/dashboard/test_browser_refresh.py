@@ -85,7 +85,7 @@ def test_a_refresh_leaves_a_half_typed_plan_alone(serve, visit):
     come_back_to(page)
     expect(page.locator("#status")).to_contain_text(source.report.status.capitalize())
     page.keyboard.press("Enter")
-    expect(page.locator("#answer h2")).to_contain_text("50 executions/s")
+    expect(page.locator("#answer")).to_contain_text("50 executions/s")
 
 
 def test_old_data_is_marked_as_old(serve, visit):

@@ -108,12 +108,12 @@ def test_the_slot_account_adds_up_as_it_is_shown():
     account = SlotAccount("jobs", 3.04, 14.66, (*terms, SlotTerm("slots_lost", 10)))
     page = read(replay_of([tick(T0, slot_accounts=(account,))]), "/queue")
     assert [(row[0], row[2]) for row in page.rows("account-jobs")] == [
-        ("", "3.0"),
-        ("+", "10.1"),
-        ("+", "2.0"),
-        ("−", "0.4"),
+        ("", "3.0 slots"),
+        ("+", "10.1 slots"),
+        ("+", "2.0 slots"),
+        ("−", "0.4 slots"),
     ]
-    assert "Slots needed now 14.7" in page.text("account-jobs")
+    assert "Needed now 14.7 slots" in page.text("account-jobs")
 
 
 def test_a_recovering_finding_and_its_reason_are_shown():

@@ -121,9 +121,15 @@ def test_a_rate_below_the_measured_average_can_be_planned_for(steady):
 
 def test_without_measurements_it_asks_for_figures(just_started):
     assert "Too little traffic has been measured" in read(just_started, "/plan").text("answer")
-    assert "No limit was checked 20 executions/s needs 3 workers" in read(
-        just_started, "/plan", rate="10", slot_seconds="1"
-    ).text("answer")
+    answer = read(just_started, "/plan", rate="10", slot_seconds="1").text("answer")
+    assert "No limit was checked This peak needs 3 workers" in answer
+
+
+def test_a_plan_that_needs_more_workers_than_there_are_is_not_an_all_clear(steady):
+    page = read(steady, "/plan", connection_limit="1000")
+    assert page.text("answer").startswith("Your present workers are not enough for this peak")
+    assert "This peak needs 8 workers at concurrency 10, and you have " in page.text("answer")
+    assert "worker memory" in page.text("not-checked")
 
 
 def test_every_wrong_field_gets_its_message(steady):

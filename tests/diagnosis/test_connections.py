@@ -94,7 +94,7 @@ def test_full_server_names_the_holder_and_never_advises_a_larger_pool(scope):
 def test_other_program_with_n8ns_login_is_not_n8n():
     hog = replace(stranger(91, user="n8n"), owner="n8n", quiet_seconds=30.0)
     [finding] = Watch().see(sessions(hog), seconds=15).findings
-    assert finding.summary.endswith("reports (user n8n) at 10.0.0.50 holds 91")
+    assert finding.summary.endswith("reports (database user n8n) at 10.0.0.50 holds 91")
 
 
 def test_busy_server_is_not_a_shortage_of_workers():

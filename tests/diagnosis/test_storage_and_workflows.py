@@ -23,7 +23,9 @@ def filling(**deployment):
 
 def test_storage_that_fills_the_disk_names_the_workflow_and_the_time_left():
     [finding] = filling(disk_bytes=30 * GB).findings
-    assert finding.summary == "Execution storage grows by 5 GB a day, and fills the disk in 4 days"
+    assert (
+        finding.summary == "Execution storage grows by 5 GB a day (estimated), and fills the disk in 4 days"
+    )
     assert finding.subject["workflow"] == "sync"
 
 
@@ -61,6 +63,14 @@ def test_payloads_of_megabytes(stored_bytes, expected):
 )
 def test_pruning_is_behind_only_past_its_own_schedule(fields, behind):
     assert loud(Watch().see(storage(**fields))) == ["pruning_behind"] * behind
+
+
+@pytest.mark.parametrize("origin", ["assumed", "configured"])
+def test_an_assumed_retention_is_checked_before_anything_is_deleted(origin):
+    watch = Watch(retention=Retention(origin=origin))
+    finding = watch.see(storage(oldest_prunable_seconds=20 * DAY)).findings[0]
+    assert finding.do[0].startswith("Before you delete anything") == (origin == "assumed")
+    assert finding.summary.endswith("if n8n uses its default retention") == (origin == "assumed")
 
 
 def test_sql_in_advice_quotes_the_schema_and_the_prefix():

@@ -52,6 +52,11 @@ def test_an_incident_lasts_from_its_onset_to_its_recovery():
     assert (incident.started_at, incident.ended_at) == (T0 - 40, T0 + 120)
 
 
+def test_an_incident_takes_an_earlier_estimate_of_its_onset():
+    course = (report(T0 + n, replace(WARNING, since=T0 - ago)) for n, ago in enumerate([3, 10, 5]))
+    assert follow(IncidentTracker(T0), *course)[1][0].started_at == T0 - 10
+
+
 def test_info_and_muted_findings_are_recorded_but_tell_nobody():
     quiet = finding("risky_settings", "info"), finding(severity="critical", muted="nightly batch")
     events, incidents = follow(IncidentTracker(T0), report(T0, *quiet), report(T0 + 5))

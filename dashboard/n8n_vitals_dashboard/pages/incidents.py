@@ -62,6 +62,9 @@ def one(incident_id: str) -> str:
     key = incident.finding.key
     if then is None or not any(finding.key == key for finding in then.report.findings):
         then = _finding_only(incident)
+    # The onset may have been estimated again since that moment, and the page gives only one.
+    findings = (replace(f, since=incident.started_at) if f.key == key else f for f in then.report.findings)
+    then = replace(then, report=replace(then.report, findings=tuple(findings)))
     lasted = incident.peak_at - incident.started_at + LEAD_IN_SECONDS
     moment = look(next((name for name, seconds in RANGES.items() if seconds >= lasted), "14d"), then)
     # Its charts run on to its end, to show how it was resolved.

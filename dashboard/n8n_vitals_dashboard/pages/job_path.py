@@ -20,6 +20,7 @@ class Mark:
     text: str
     severity: str
     is_bottleneck: bool
+    finding_id: str
 
 
 def stage_of(finding: Finding) -> str | None:
@@ -42,7 +43,7 @@ def marks(report: Report) -> dict[str, Mark]:
         else:
             text = "Backlog" if finding.id == "backlog_growing" else finding.severity.capitalize()
         if stage := stage_of(finding):
-            found[stage] = Mark(text, finding.severity, bool(finding.bottleneck))
+            found[stage] = Mark(text, finding.severity, bool(finding.bottleneck), finding.id)
     return found
 
 

@@ -10,7 +10,7 @@ from n8n_vitals.model.readings.storage import StorageReading
 from n8n_vitals_dashboard import words
 from n8n_vitals_dashboard.charts import Plotter
 from n8n_vitals_dashboard.context import Moment, at_parameter, look, source
-from n8n_vitals_dashboard.pages import job_path, queue
+from n8n_vitals_dashboard.pages import job_path, queue, storage
 from n8n_vitals_dashboard.pages.totals import parents_by_workflow
 from n8n_vitals_dashboard.report_text import markdown
 
@@ -38,6 +38,7 @@ def overview(moment: Moment) -> dict[str, Any]:
         "permalink": _permalink(moment),
         "called": parents_by_workflow(moment.snapshot),
         "marks": job_path.marks(report),
+        "storage_concerns": storage.CONCERNS,
         "traffic": job_path.traffic(report.flows),
         "refusals": job_path.refusals(report),
         "service": job_path.busiest_service(report),

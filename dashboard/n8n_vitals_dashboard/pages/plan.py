@@ -14,6 +14,7 @@ from n8n_vitals.planning import make_plan
 from n8n_vitals.planning.load import MAX_HOSTS, Host, Load, LoadError, parse_load
 from n8n_vitals.planning.typed import BY_HAND, Number
 from n8n_vitals_dashboard.context import Moment, look, source
+from n8n_vitals_dashboard.pages.job_path import traffic
 from n8n_vitals_dashboard.pages.prefill import Prefill, measure
 
 routes = Blueprint("plan", __name__)
@@ -77,6 +78,7 @@ def page() -> str:
         starting_points=list(_starting_points(values, origins, load)) if load else [],
         problems=problems,
         load=load,
+        present=traffic(moment.report.flows),
         plan=make_plan(load) if load else None,
         caveats=[text for name, text in measured.caveats.items() if name not in form.entered],
         objections=objections(moment, load) if load else [],

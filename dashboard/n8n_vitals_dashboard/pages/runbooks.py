@@ -10,6 +10,7 @@ from markdown_it.token import Token
 from markupsafe import Markup
 
 from n8n_vitals.diagnosis.findings import FINDING_TITLES
+from n8n_vitals.model.deployment import Deployment
 from n8n_vitals_dashboard.context import look
 from n8n_vitals_dashboard.pages.job_path import STAGES
 
@@ -23,11 +24,32 @@ GROUPS = {
     "intake": "The main process and triggers",
 }
 
+NEED_POSTGRES = (
+    *("postgres_unreachable", "n8n_disconnected", "server_connections_exhausted", "pool_exhausted"),
+    *("pooler_saturated", "connection_budget_exceeded", "lock_contention", "idle_in_transaction"),
+    "vacuum_behind",
+)
+NEED_SQLITE = ("sqlite_overloaded", "sqlite_bloated")
+NEED_QUEUE_MODE = (
+    *("redis_unreachable", "redis_at_risk", "queue_not_found", "queue_paused", "enqueue_failing"),
+    *("no_workers", "workers_not_consuming", "jobs_stalled", "priority_starvation", "fleet_mismatch"),
+)
+
+
+def not_applicable(deployment: Deployment) -> dict[str, str]:
+    """The findings that cannot occur in this deployment, each with what it would need."""
+    if deployment.database_type == "sqlite":
+        needs = dict.fromkeys(NEED_POSTGRES, "PostgreSQL")
+    else:
+        needs = dict.fromkeys(NEED_SQLITE, "SQLite")
+    return needs | dict.fromkeys(NEED_QUEUE_MODE if deployment.mode == "regular" else (), "queue mode")
+
 
 @routes.get("/runbooks/")
 def index() -> str:
-    look()
-    return render_template("runbooks.html", groups={title: STAGES[stage] for stage, title in GROUPS.items()})
+    needs = not_applicable(look().deployment)
+    groups = {title: sorted(STAGES[stage], key=lambda id: id in needs) for stage, title in GROUPS.items()}
+    return render_template("runbooks.html", groups=groups, needs=needs)
 
 
 @routes.get("/runbooks/<finding_id>")

@@ -67,6 +67,11 @@ class Waterfall:
     has_starts: bool
     """False for a stored summary, whose nodes are drawn one after another."""
 
+    def shows_only_last_step(self, part: Part) -> bool:
+        """Of a newer agent, n8n records one run, which starts after the earlier calls of its model."""
+        starts = [it.spans[0][0] for it in self.parts if it.used_by == part.name and it.spans]
+        return len(part.spans) == 1 and any(start < part.spans[0][0] for start in starts)
+
 
 def _is_slow(seconds: float, usual: float) -> bool:
     return seconds >= max(usual * SLOW_FACTOR, usual + SLOW_SECONDS)

@@ -27,11 +27,11 @@ def redis_cli(context: DiagnosisContext, *words: str) -> str:
 
 
 def who(client: Client | Session) -> str:
-    name = f"{client.application_name} (user {client.user})" if client.application_name else None
+    name = f"{client.application_name} (database user {client.user})" if client.application_name else None
     place = {"": "", "local": " on the Unix socket"}.get(
         client.client_address, f" at {client.client_address}"
     )
-    return (name or f"user {client.user}") + place
+    return (name or f"database user {client.user}") + place
 
 
 def client_subject(client: Client | Session) -> dict[str, str]:

@@ -71,6 +71,8 @@ class IncidentTracker:
         return replace(
             incident,
             finding=replace(worst if worse else incident.finding, execution_ids=ids[:MAX_EXECUTION_IDS]),
+            # The estimate of the onset can move back, as when a cause is linked to an older backlog.
+            started_at=min(incident.started_at, finding.since or now),
             peak_at=now if worse else incident.peak_at,
             last_seen_at=now,
             alert_level=max(incident.alert_level, level),

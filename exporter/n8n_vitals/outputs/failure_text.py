@@ -42,7 +42,7 @@ def node_error_text(node: NodeTrace | Cause, otherwise: str = ERROR_CATEGORIES["
 
 def fingerprint(cause: Cause) -> str:
     """Where nothing else tells two errors of one node apart."""
-    return f"#{cause.error_digest}" if cause.error_digest and not cause.code else ""
+    return f"(error group #{cause.error_digest})" if cause.error_digest and not cause.code else ""
 
 
 def cause_text(cause: Cause) -> str:

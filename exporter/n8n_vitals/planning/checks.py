@@ -135,9 +135,15 @@ def _host_ceiling(host: Host) -> float | None:
 
 def _host(load: Load, workers: int, host: Host) -> Check:
     calls_per_second = load.rate * host.calls
-    arithmetic = f"{load.rate:g}/s × {counted(host.calls, 'call')} = {number(calls_per_second)} calls/s"
+    arithmetic = (
+        f"An execution makes {counted(host.calls, 'call')} to it on average, so {load.rate:g} executions/s"
+        f" make {number(calls_per_second)} calls/s."
+    )
     if host.seconds:
-        arithmetic += f"; × {duration(host.seconds)} = {number(calls_per_second * host.seconds)} at once"
+        arithmetic += (
+            f" A call takes {duration(host.seconds)}, so it has"
+            f" {counted(calls_per_second * host.seconds, 'call')} in progress at a time."
+        )
     ceiling = _host_ceiling(host)
     by_rate = ceiling is None or (host.max_rate is not None and ceiling == host.max_rate / host.calls)
     needed = calls_per_second if by_rate else calls_per_second * (host.seconds or 0)
@@ -185,9 +191,9 @@ def _memory(load: Load) -> Check:
         per_slot = load.payload_size * PAYLOAD_COPIES
         needed = WORKER_BASE_BYTES + load.concurrency * per_slot
         arithmetic = (
-            f"{size(WORKER_BASE_BYTES)} when idle + {counted(load.concurrency, 'execution')}"
-            f" × {size(load.payload_size)}"
-            f" × {PAYLOAD_COPIES} copies = {size(needed)} for each worker"
+            f"An idle worker needs {size(WORKER_BASE_BYTES)}. A running execution needs about"
+            f" {PAYLOAD_COPIES} times its {size(load.payload_size)} of data, because n8n copies the data."
+            f" With {counted(load.concurrency, 'execution')} at a time, each worker needs {size(needed)}."
         )
         if load.worker_memory and needed > load.worker_memory:
             fit = (load.worker_memory - WORKER_BASE_BYTES) // per_slot
@@ -221,8 +227,9 @@ def _redis(load: Load) -> Check:
         title="Redis memory",
         subject="Redis's memory",
         state=state,
-        arithmetic=f"{size(REDIS_BASE_BYTES)} + {counted(jobs, 'job')} (those of one hour without workers"
-        f"{', and the burst' if load.burst else ''}) × {size(JOB_BYTES)} = {size(needed)}",
+        arithmetic=f"If all workers stop for one hour, {counted(jobs, 'job')} will wait in Redis"
+        f"{', including the burst' if load.burst else ''}. Each takes {size(JOB_BYTES)}, and Redis itself"
+        f" takes {size(REDIS_BASE_BYTES)}, so it needs {size(needed)}.",
         unit="bytes",
         needed=needed,
         limit=limit,

@@ -209,7 +209,7 @@ groups:
         for: 2m
         labels: {severity: warning, kind: cause}
         annotations: &N8nDatabaseDisconnected
-          summary: An n8n process has lost its database
+          summary: An n8n process is no longer connected to its database
           description: *finding
           runbook_url: *runbook
           dashboard_url: *dashboard

@@ -60,7 +60,7 @@ class PostgresTables(Tables):
         oids = [relation.identity for name in NAMES if (relation := self.relation(name))]
         for row in super().query("lock_holder", oids=oids):
             who = (
-                ", ".join(filter(None, [row.application_name, row.user and f"user {row.user}"]))
+                ", ".join(filter(None, [row.application_name, row.user and f"database user {row.user}"]))
                 or "autovacuum"
             )
             return (

@@ -26,7 +26,7 @@ POOL_EXHAUSTED = Alert(
     "N8nPoolExhausted", "n8n's queries wait for a pooled connection", explains_backlog=True
 )
 DATABASE_DISCONNECTED = Alert(
-    "N8nDatabaseDisconnected", "An n8n process has lost its database", explains_backlog=True
+    "N8nDatabaseDisconnected", "An n8n process is no longer connected to its database", explains_backlog=True
 )
 DOWNSTREAM_TROUBLE = Alert(
     "N8nDownstreamTrouble", "A service that n8n calls is throttling, failing or slow", explains_backlog=True

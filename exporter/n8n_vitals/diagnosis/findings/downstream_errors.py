@@ -93,7 +93,7 @@ def _finding(context: DiagnosisContext, finding_id: str, failures: Failures) -> 
             service_wording.credential(context, run),
             service_wording.other_workflows(context, change, run),
             Evidence(
-                f"Its calls and their retries take {percent(share)} of all slot time",
+                f"Its calls and their retries take {percent(share)} of the time n8n spends on executions",
                 "slot_share",
                 share,
                 "ratio",

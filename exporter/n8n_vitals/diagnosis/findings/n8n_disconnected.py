@@ -115,7 +115,7 @@ def _perhaps_another_database(context: DiagnosisContext, processes: int) -> Find
         ),
         avoid=("Do not restart n8n before you have checked these settings.",),
         confirm=(
-            "If the settings are right, n8n lost its database before n8n-vitals started. Its "
+            "If the settings are right, n8n was disconnected before n8n-vitals started. Its "
             "/healthz/readiness then answers 503.",
         ),
     )
@@ -164,7 +164,7 @@ def _finding(
 
 FINDING = FindingType(
     id="n8n_disconnected",
-    title="n8n has lost its database",
+    title="n8n is no longer connected to its database",
     stage="database",
     when="PostgreSQL is fine, but a process has had no session, or only ones that do nothing, for 20 s. "
     "If n8n was never seen to use this database, it is only a warning, because the settings may be wrong.",

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from n8n_vitals.diagnosis.advice import table
 from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.diagnosis.findings import alerts
-from n8n_vitals.diagnosis.findings.base import FindingType
+from n8n_vitals.diagnosis.findings.base import FindingType, present
 from n8n_vitals.diagnosis.findings.storage_growing import NO_PARTITIONS, NO_SQLITE_EDITS, need_storage
 from n8n_vitals.diagnosis.state import Detection
 from n8n_vitals.model.deployment import Retention
@@ -19,6 +19,11 @@ ONE_LARGE_DELETE = (
     "Do not delete everything in one statement. It holds its locks for minutes, and can fill the disk with "
     "its write-ahead log."
 )
+CHECK_RETENTION = (
+    "Before you delete anything, check EXECUTIONS_DATA_MAX_AGE and EXECUTIONS_DATA_PRUNE_MAX_COUNT on the "
+    "main process. n8n-vitals only assumes n8n's defaults. If yours keep more, stop here and give n8n-vitals "
+    "the same values."
+)
 
 
 def detect(context: DiagnosisContext) -> Iterator[Detection]:
@@ -30,6 +35,7 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
 
 def _finding(context: DiagnosisContext, storage: StorageReading, step: str, lag: float) -> Finding:
     retention, oldest = context.deployment.retention, storage.oldest_prunable_seconds or 0.0
+    assumed = step in ("age", "count") and retention.origin == "assumed"
     if step == "off":
         summary, lag = "Pruning is switched off, so executions are kept forever", oldest
         evidence = f"EXECUTIONS_DATA_PRUNE is false, and the oldest execution is {duration(oldest)} old"
@@ -43,12 +49,13 @@ def _finding(context: DiagnosisContext, storage: StorageReading, step: str, lag:
             "second. If more than that arrive, save fewer of them."
         )
     else:
-        summary = f"Pruning is {duration(lag)} behind"
+        summary = f"Pruning is {duration(lag)} behind" + ", if n8n uses its default retention" * assumed
+        limit = "assumed limit" if assumed else "limit"
         evidence = (
-            f"The oldest finished execution is {duration(oldest)} old, and the limit is "
+            f"The oldest finished execution is {duration(oldest)} old, and the {limit} is "
             f"{duration(retention.max_age_hours * 3600)}"
             if step == "age"
-            else f"More than the limit of {retention.max_count:,} executions are stored, and the oldest is "
+            else f"More than the {limit} of {retention.max_count:,} executions are stored, and the oldest is "
             f"{duration(oldest)} old"
         )
         fix = (
@@ -56,22 +63,17 @@ def _finding(context: DiagnosisContext, storage: StorageReading, step: str, lag:
             "errors in its log."
         )
     by_hand = not storage.sqlite
-    assumed = step in ("age", "count") and retention.origin == "assumed"
     return Finding(
         id="pruning_behind",
         confidence="medium" if assumed else "high",
         summary=summary,
         subject={"table": "execution_entity"},
         evidence=(Evidence(evidence, "pruning_lag_seconds", lag, "seconds"),),
-        do=(fix, _how_to_catch_up(retention, step)) if by_hand else (fix,),
+        do=present(
+            CHECK_RETENTION if assumed else None, fix, _how_to_catch_up(retention, step) if by_hand else None
+        ),
         avoid=(ONE_LARGE_DELETE, NO_PARTITIONS) if by_hand else (NO_SQLITE_EDITS,),
         commands=(_batched_delete(context, step),) if by_hand else (),
-        confirm=(
-            "n8n-vitals assumes n8n's default retention. If yours is longer, delete nothing, and give "
-            "n8n-vitals the same EXECUTIONS_DATA_MAX_AGE and EXECUTIONS_DATA_PRUNE_MAX_COUNT as n8n.",
-        )
-        if assumed
-        else (),
     )
 
 

@@ -57,11 +57,8 @@ def other_workflows(context: DiagnosisContext, change: Change, example: Example)
 def failure_ratio(failures: Failures, outcome: str, name: str) -> Evidence:
     change, test = failures.change, failures.test
     known = test.failed + test.succeeded
-    usual = (
-        f". Before that, it was {percent(test.failed / known)} of {counted(known, 'run')}"
-        if known >= 5
-        else ""
-    )
+    share = percent(test.failed / known) if test.failed else "none"
+    usual = f". Before that, {share} of {counted(known, 'run')} {outcome}" if known >= 5 else ""
     text = f"Since this began, {change.bad:.0f} of {counted(change.runs, 'run')} {outcome}{usual}"
     return Evidence(text, name, change.bad / change.runs, "ratio")
 

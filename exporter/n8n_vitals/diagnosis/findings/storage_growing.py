@@ -53,12 +53,17 @@ def _finding(
     else:
         outlook = f"and fills the disk in {duration(full_in)}" if full_in else "and the disk is full"
     tables = "n8n's tables" if storage.sqlite else "The execution tables"
-    method = "measured" if growth.measured else "estimated from recent executions"
+    caveat = "" if growth.measured else " (estimated)"
+    method = (
+        "measured"
+        if growth.measured
+        else "estimated from the last day's executions, until sizes have been measured for three hours"
+    )
     return Finding(
         id="storage_growing",
         severity="critical" if full_in is not None and full_in < DAY else "warning",
         confidence="high" if growth.measured else "medium",
-        summary=f"Execution storage grows by {daily} a day, {outlook}",
+        summary=f"Execution storage grows by {daily} a day{caveat}, {outlook}",
         subject=context.subject(top[0][0] if top else None),
         evidence=present(
             Evidence(

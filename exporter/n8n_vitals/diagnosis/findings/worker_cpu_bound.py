@@ -113,7 +113,10 @@ def _finding(
             if run
             else None,
             Evidence(
-                f"Slower computing takes {percent(share)} of all slot time", "slot_share", share, "ratio"
+                f"Slower computing takes {percent(share)} of the time n8n spends on executions",
+                "slot_share",
+                share,
+                "ratio",
             )
             if share >= EXPLAINS
             else None,

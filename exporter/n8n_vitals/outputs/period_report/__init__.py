@@ -151,7 +151,7 @@ def _notes(
     if totals.misses_unsaved_runs:
         yield (
             f"For {duration(totals.stored_seconds)} n8n-vitals was not running. Runs from that time were "
-            "counted from what n8n had stored, and its incidents and tokens are unknown."
+            "counted from what n8n had stored. Incidents and the use of AI models in that time are unknown."
         )
     if partial := sum(row.lacks_successes for row in rows.values()):
         yield (

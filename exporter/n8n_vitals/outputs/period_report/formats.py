@@ -82,7 +82,10 @@ def _sections(report: PeriodReport, zone: tzinfo) -> Iterator[tuple[str, list[st
     zone_name = f"{datetime.fromtimestamp(report.end, zone):%Z}"
     yield (
         f"{report.selection.text}, {when(report.start)} to {when(report.end)} {zone_name}",
-        [f"{it.label}: {it.value}{f' ({it.note})' if it.note else ''}" for it in headlines(report)],
+        [
+            *report.notes,
+            *(f"{it.label}: {it.value}{f' ({it.note})' if it.note else ''}" for it in headlines(report)),
+        ],
     )
     more = report.incident_count - len(report.incidents)
     yield (
@@ -102,7 +105,6 @@ def _sections(report: PeriodReport, zone: tzinfo) -> Iterator[tuple[str, list[st
     if limit := report.limit:
         date = f", reached around {day(limit.reached_at, zone)}" if limit.reached_at else ""
         yield "Nearest limit", [f"{limit.name}{date}: {limit.text}"]
-    yield "Notes", list(report.notes)
 
 
 def _failure(row: FailureRow) -> str:
