@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 
+from n8n_vitals.diagnosis.baselines import SERVICE_ERROR_RATIO, Service
 from n8n_vitals.diagnosis.evidence.backlog import Backlog
 from n8n_vitals.diagnosis.evidence.queue_log import ENOUGH_JOBS
 from n8n_vitals.diagnosis.evidence.services import COMPUTE, time_by_service
@@ -148,9 +149,18 @@ class SlotUse:
             return False
         if not backlog.turned_over or backlog.rates.departed < min(ENOUGH_JOBS / 2, 2 * (backlog.slots or 1)):
             return False
-        short_anyway = (self.needed_slots or 0.0) * pace >= (backlog.slots or 0)
+        erring = (name for name, service in self._view.baselines.services.items() if _errs_often(service))
+        if any(self.spent_in(name) >= EXPLAINS for name in erring):
+            return False  # Its usual time may have been learned from retries.
+        no_past = backlog.log.usual_slots(backlog.at) is None
+        short_anyway = no_past and (self.needed_slots or 0.0) * pace >= (backlog.slots or 0)
         more_work = self.term("arrivals", "slots_lost") >= self.term("service", "compute", "unassigned")
         return pace >= 0.85 or (pace >= 0.6 and (short_anyway or more_work))
+
+
+def _errs_often(service: Service) -> bool:
+    change = service.failures.suspected
+    return change is not None and change.bad >= 2 * SERVICE_ERROR_RATIO * change.runs
 
 
 def _sentence(account: SlotAccount) -> str:

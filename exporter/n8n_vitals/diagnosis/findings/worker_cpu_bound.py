@@ -86,6 +86,9 @@ def _heaviest(slowdown: Slowdown) -> Example:
 def _finding(
     context: DiagnosisContext, slowdown: Slowdown | None, share: float, *, sluggish: bool
 ) -> Finding:
+    # On a starved machine every node computes for a little longer, and none of them is the reason.
+    if slowdown and share < EXPLAINS and slowdown.added_seconds < SLOW_START_SECONDS:
+        slowdown = None
     run = _heaviest(slowdown) if slowdown else None
     workflow_id = run.workflow_id if run else next((w for b in context.backlogs for w in b.holders), None)
     node, name, delay = (
