@@ -174,7 +174,8 @@ def test_no_secret_or_payload_gets_out(lab, vitals, tmp_path):
     # The marker is in the prompt, the answer, the API key and the provider's error text.
     lab.add_workflows(agent("support-agent"))
     lab.downstream["openai"].error_status, lab.downstream["openai"].next_errors = 400, 1
-    lab.traffic.burst("support-agent", 2)
+    for _ in range(2):  # n8n 2.x registers a published webhook a moment later.
+        wait_for(lambda: lab.traffic.call("support-agent") == 200, "the agent's webhook", PATIENCE_SECONDS, 1)
     await_metric(vitals, lambda calls: calls == 3, "llm_calls_total", model=MODEL)
     assert metric(vitals, "llm_failed_calls_total") == 1
     billed = lab.downstream.models.tokens[MODEL, "input"]
