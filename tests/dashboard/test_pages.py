@@ -310,7 +310,7 @@ def test_the_root_of_a_lock_queue_comes_first_even_beside_a_deadlock():
     blockers = {3: (2,), 2: (1,), 4: (1, 2), 1: (), 8: (9,), 9: (8,)}
     sessions = SessionsReading(notable=tuple(Session(pid, blocked_by=by) for pid, by in blockers.items()))
     assert read(replay_of([tick(T0, sessions)]), "/connections").rows("blockers")[0][1:3] == [
-        "Sessions blocked: 3",
+        "3 wait for it",
         "1",
     ]
 

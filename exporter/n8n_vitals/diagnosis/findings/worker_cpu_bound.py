@@ -28,7 +28,7 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
     need_executions(context)
     backlogs = need_backlogs(context)
     # Code that sleeps looks like code that computes, until runs side by side slow each other down.
-    slowdown, sluggish = _slower_computing(context), _starts_slowly(context)
+    slowdown, sluggish = _slower_computing(context), _starts_slowly(context) or _blocks_the_worker(context)
     share = max(use.added_shares.get(COMPUTE, 0.0) for use in context.slot_use.values()) if slowdown else 0.0
     growing = any(is_growing(context, backlog) for backlog in backlogs)
     slowed = any(use.pace is not None and use.pace < 1 - EXPLAINS for use in context.slot_use.values())
@@ -38,6 +38,8 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
             lever="self" if context.backlogged else None,
             weight=float(computes_hard(context)),
             confirm_seconds=0 if growing else context.paced(24),
+            # Blocked workers finish few runs, so there are gaps in the evidence.
+            linger_seconds=context.paced(90 if growing and slowed else 15),
         )
 
 
@@ -57,6 +59,12 @@ def _starts_slowly(context: DiagnosisContext) -> bool:
     if (responsiveness.delay_seconds or 0.0) < least or (typical is not None and typical < 0.08):
         return False
     return not _link_is_slow(context) or computes_hard(context)
+
+
+def _blocks_the_worker(context: DiagnosisContext) -> bool:
+    """Most runs can start promptly on other workers while a node that computes holds up some."""
+    slowdown = _slower_computing(context)
+    return slowdown is not None and bool(slowdown.traced) and computes_hard(context)
 
 
 def computes_hard(context: DiagnosisContext) -> bool:
@@ -163,6 +171,6 @@ FINDING = FindingType(
     alert=alerts.WORKERS_SATURATED,
     bottleneck="`self`",
     avoid="Do not raise concurrency: the same cores would be shared among more jobs.",
-    explains=MORE_SLOTS,
+    explains=MORE_SLOTS | {"downstream_slow"},
     workers_help=True,
 )
