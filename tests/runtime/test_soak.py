@@ -80,7 +80,7 @@ def samples_at(day, second, rng):
 
 @pytest.mark.long
 def test_memory_and_the_history_file_level_off(nowhere, tmp_path, monkeypatch, caplog):
-    caplog.set_level("ERROR")
+    caplog.set_level("ERROR", logger="n8n_vitals")  # Captured lines would look like a leak.
     clock, rng, blocks, sizes = [T0], random.Random(1), [], []
     monkeypatch.setattr(Monitor, "now", lambda self: clock[0])
     monitor = Monitor(load_settings(nowhere | {"VITALS_INTERVAL_SECONDS": "5"}), tmp_path)
