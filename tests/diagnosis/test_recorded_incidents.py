@@ -24,7 +24,7 @@ def test_every_finding_has_a_recording():
     # The lab's incidents run on PostgreSQL. These two are in test_sqlite.py, the first with recordings.
     recorded = {"sqlite_overloaded", "sqlite_bloated"}
     recorded |= {facts_of(path).expect.finding for path in RECORDINGS}
-    assert FINDING_TITLES.keys() - recorded == {"runners_saturated", "backlog_growing"}
+    assert FINDING_TITLES.keys() - recorded == {"backlog_growing"}
 
 
 @each_recording

@@ -5,10 +5,13 @@ from dataclasses import dataclass, field
 from n8n_vitals.diagnosis.evidence.changes import FailureTest, SlownessTest, Timing
 from n8n_vitals.diagnosis.evidence.queue_log import QueueLog
 from n8n_vitals.diagnosis.stats import PRIOR_VARIANCE, Durations, log_seconds
+from n8n_vitals.model.deployment import Deployment
 from n8n_vitals.model.readings.executions import NodeKind, NodeTrace
 
 HOURS_KEPT = 15 * 24
 STARTS_KEPT = 30
+
+DEFAULT_INTERVAL_SECONDS = Deployment().interval_seconds
 
 OVERHEAD_SECONDS = 0.08
 """About how long a job holds its slot beyond its run, while n8n loads and saves it."""
@@ -106,11 +109,13 @@ class WorkflowBaseline:
 
     @property
     def usual(self) -> Durations:
-        """Of whole runs. Where few were seen, the upper end of what its sightings allow stands in."""
+        """Of whole runs. Where few were seen, an estimate from its sightings stands in."""
         seen = self.occupancy
         if self.run.usual.count >= (1 if self.has_rows else 4) or seen.finished < 3:
             return self.run.usual
-        seconds = seen.job_seconds / seen.finished
+        # Runs that were never sighted did take some time, so count one sighting more.
+        one_more = seen.job_seconds / seen.sightings if seen.sightings else DEFAULT_INTERVAL_SECONDS
+        seconds = (seen.job_seconds + one_more) / seen.finished
         return Durations(
             min(seen.finished, seen.sightings + 2), log_seconds(seconds), PRIOR_VARIANCE, seconds
         )

@@ -104,6 +104,8 @@ def _wanted(
         d.finding.id for d in detected if d.finding.id in CAUSES and not FINDINGS[d.finding.id].workers_help
     ]
     helped = cause is not None and FINDINGS[cause.id].workers_help
+    if helped and cause and cause.confidence == "low":
+        return Aim(max(before.workers, current)), "It is not sure that more workers would help"
     if not helped and (cause or (suspected and backlog.present)):
         title = FINDINGS[cause.id if cause else suspected[0]].title
         held = before.workers if before.holding else current
