@@ -6,7 +6,7 @@ from n8n_vitals.diagnosis.evidence.changes import FailureTest, SlownessTest, Tim
 from n8n_vitals.diagnosis.evidence.queue_log import QueueLog
 from n8n_vitals.diagnosis.stats import PRIOR_VARIANCE, Durations, log_seconds
 from n8n_vitals.model.deployment import Deployment
-from n8n_vitals.model.readings.executions import NodeKind, NodeTrace
+from n8n_vitals.model.readings.executions import NodeKind, NodeTrace, Step
 
 HOURS_KEPT = 15 * 24
 STARTS_KEPT = 30
@@ -23,7 +23,7 @@ UNSEEN_RUNS = 3
 """After this many successes in a row without a row, or without a payload, none is expected."""
 
 
-def node_key(node: NodeTrace) -> str:
+def node_key(node: NodeTrace | Step) -> str:
     """A node that is given another type starts a new baseline."""
     return f"{node.name}\n{node.type}"
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from n8n_vitals.diagnosis.baselines import node_key
 from n8n_vitals.diagnosis.evidence.responsiveness import startups_are_fresh
 from n8n_vitals.diagnosis.view import View
 from n8n_vitals.model.readings.executions import NodeKind
@@ -35,7 +36,7 @@ def time_by_service(view: View, workflow_id: str, depth: int = 0) -> dict[str, f
     ]
     # Where only failed runs are saved, their traces end early.
     if not any(seconds for *_, seconds in nodes) or (steps and not view.baselines.of(workflow_id).has_traces):
-        keys = ((f"{step.name}\n{step.type}", step) for step in steps)
+        keys = ((node_key(step), step) for step in steps)
         nodes = [(key, s.kind, s.host or (known[key].host if key in known else None), 1.0) for key, s in keys]
     total = sum(seconds for *_, seconds in nodes)
     shares: defaultdict[str, float] = defaultdict(float)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from n8n_vitals.diagnosis.advice import more_evidence, recent_edit
+from n8n_vitals.diagnosis.baselines import node_key
 from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.diagnosis.evidence.changes import YOUNG_RUNS, Example
 from n8n_vitals.diagnosis.evidence.responsiveness import EFFECT_ON_A_CALL
@@ -96,9 +97,7 @@ def _may_be_something_else(context: DiagnosisContext, slowdown: Slowdown) -> boo
 def _with_step(context: DiagnosisContext, service: str, run: Example) -> Example:
     """For a run that was seen only as a whole: the node and host, from what is known of its workflow."""
     known = [(key, node.kind, node.host) for key, node in context.baselines.of(run.workflow_id).nodes.items()]
-    steps = [
-        (f"{step.name}\n{step.type}", step.kind, step.host) for step in context.steps_of(run.workflow_id)
-    ]
+    steps = [(node_key(step), step.kind, step.host) for step in context.steps_of(run.workflow_id)]
     own = {
         key: host
         for key, kind, host in (*steps, *known)

@@ -2,7 +2,7 @@
 
 from heapq import nsmallest
 
-from n8n_vitals.diagnosis.baselines import Baselines
+from n8n_vitals.diagnosis.baselines import Baselines, node_key
 from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.diagnosis.evidence.changes import WEEK_SECONDS, Change, FailureTest, SlownessTest
 from n8n_vitals.diagnosis.evidence.services import COMPUTE, service_of
@@ -27,7 +27,7 @@ def note_edits(context: DiagnosisContext, reading: WorkflowsReading, at: float) 
         if baseline.version and workflow.version != baseline.version:
             baseline.edited_at = at
             baseline.forget_durations()
-            steps = ((f"{step.name}\n{step.type}", step) for step in workflow.steps or ())
+            steps = ((node_key(step), step) for step in workflow.steps or ())
             called = {service_of(context, workflow.id, key, step.kind, step.host) for key, step in steps}
             _withdraw(baselines, workflow.id, called)
         if baseline.active and not workflow.active:
