@@ -61,5 +61,5 @@ def test_a_lock_that_blocks_the_reading_is_named(database, on_postgres):
     with database.postgres.connect(autocommit=False, application_name="migration") as holder:
         holder.execute("LOCK execution_data")
         message = on_postgres.samples("tables")["storage"].failure.message
-        assert message.startswith(f"Session {holder.info.backend_pid} (migration, user ")
+        assert message.startswith(f"Session {holder.info.backend_pid} (migration, database user ")
     assert "holds an ACCESS EXCLUSIVE lock on execution_data" in message
