@@ -3,7 +3,6 @@ import time
 
 import pytest
 
-from lab.processes import wait_for
 from tests.collectors.staging import Bull
 
 pytestmark = pytest.mark.servers
@@ -166,19 +165,15 @@ def test_worker_pools_are_queues_of_their_own(redis_server, bull, on_redis):
     assert readings["fleet"].workers == 2
 
 
-def test_workers_with_room_are_those_blocked_in_our_db(redis_server, bull, on_redis):
+def test_workers_of_another_db_are_not_counted(redis_server, bull, on_redis):
     connections = []
-    for db, blocks in ((0, True), (0, False), (1, True)):
+    for db in (0, 0, 1):
         bull.listen("worker")
         connection = redis_server.client(db).connection_pool.make_connection()
         connection.send_command("CLIENT", "SETNAME", "bull:am9icw==")
         connection.read_response()
-        if blocks:
-            connection.send_command("BRPOPLPUSH", bull.base + "wait", bull.base + "active", 0)
         connections.append(connection)
-    wait_for(lambda: bull.client.info()["blocked_clients"] == 2, "workers to block")
-    queue = on_redis.queue()
-    assert (queue.workers, queue.workers_with_room) == (2, 1)
+    assert on_redis.queue().workers == 2
 
 
 @pytest.mark.parametrize("key_prefix", ["", "n8n:"])

@@ -105,7 +105,6 @@ def test_client_and_config_renamed_away_as_managed_services_do(real_bull, watch)
         assert_sees_the_jobs(watching)
         samples = watching.samples("redis")
     assert [gap.name for gap in samples["queue"].gaps] == ["redis_client_list"]
-    assert samples["queue"].reading.queues[0].workers_with_room is None
     assert samples["redis"].reading.eviction_policy == "noeviction"
 
 

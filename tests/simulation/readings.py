@@ -106,7 +106,6 @@ class Collectors:
             arrived=arrived,
             departed=departed,
             workers=len(n8n.workers),
-            workers_with_room=sum(worker.active < n8n.system.concurrency for worker in n8n.workers),
             orphaned=sum(job.worker is None for job in active),
             active_jobs=active,
             waiting_jobs=tuple(job_of(run, now) for _, run in sorted(edges.items())),

@@ -28,6 +28,11 @@ def node_key(node: NodeTrace | Step) -> str:
     return f"{node.name}\n{node.type}"
 
 
+def name_and_type(key: str) -> tuple[str, str]:
+    name, _, node_type = key.rpartition("\n")
+    return name, node_type
+
+
 @dataclass(slots=True)
 class NodeBaseline(Timing):
     kind: NodeKind | None = None

@@ -4,7 +4,7 @@ from collections import Counter
 from heapq import nlargest
 from statistics import fmean
 
-from n8n_vitals.diagnosis.baselines import WorkflowBaseline
+from n8n_vitals.diagnosis.baselines import WorkflowBaseline, name_and_type
 from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.diagnosis.evidence.backlog import Backlog
 from n8n_vitals.diagnosis.stats import ratio
@@ -105,7 +105,7 @@ def workflow_loads(context: DiagnosisContext) -> tuple[WorkflowLoad, ...]:
 def _node_loads(baseline: WorkflowBaseline) -> tuple[NodeLoad, ...]:
     loads = (
         NodeLoad(
-            name=key.rpartition("\n")[0],
+            name=name_and_type(key)[0],
             kind=node.kind,
             host=node.host,
             mean_seconds=round(node.recent_seconds or node.usual.mean_seconds, 3),

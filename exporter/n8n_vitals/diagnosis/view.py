@@ -3,6 +3,7 @@
 from collections import Counter
 from functools import cached_property
 
+from n8n_vitals.diagnosis.baselines import DEFAULT_INTERVAL_SECONDS
 from n8n_vitals.diagnosis.memory import Memory
 from n8n_vitals.diagnosis.window import R, Window
 from n8n_vitals.model.readings import Failure
@@ -44,8 +45,8 @@ class View:
         """What `time_by_service` has worked out in this tick."""
 
     def paced(self, seconds: float) -> float:
-        """At a slow sampling interval, a stretch grows to hold as many readings as it would at 5 s."""
-        return seconds * max(1.0, self.deployment.interval_seconds / 5)
+        """At a slow sampling interval, a stretch grows to hold as many readings as at the default one."""
+        return seconds * max(1.0, self.deployment.interval_seconds / DEFAULT_INTERVAL_SECONDS)
 
     def recent(self, kind: type[R], seconds: float) -> list[R]:
         return [reading for _, reading in self.window.series(kind, self.now - self.paced(seconds))]

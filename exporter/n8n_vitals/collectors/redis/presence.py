@@ -26,7 +26,6 @@ class Presence:
     consumers: int | None
     """Only workers subscribe to `delayed`. Channels ignore the db, so these may be another deployment's."""
     workers: int | None
-    workers_with_room: int | None
     oldest_worker_seconds: int | None
 
 
@@ -52,11 +51,9 @@ class Survey:
                 None if counts is None else counts[f"{link.prefix}:{name}:{end}"]
                 for end in ("progress", "delayed")
             )
-            workers, with_room, oldest = self._workers(name, consumers, listing)
+            workers, oldest = self._workers(name, consumers, listing)
             if name == "jobs" or key_count or listeners or workers:
-                self.queues[name] = Presence(
-                    bool(key_count), listeners, consumers, workers, with_room, oldest
-                )
+                self.queues[name] = Presence(bool(key_count), listeners, consumers, workers, oldest)
         self._names = list(self.queues)
 
     def subscribers(self, channels: list[str], gaps: list[Gap]) -> dict[str, int] | None:
@@ -149,24 +146,22 @@ class Survey:
         if replies is None:
             return None
         if any(isinstance(reply, Exception) for [reply] in replies):
-            message = "Redis denied CLIENT LIST, which shows the workers that have a free slot."
+            message = "Redis denied CLIENT LIST, which shows the Redis database of each worker."
             gaps.append(self._link.gap("redis_client_list", message, "+client|list"))
             return None
         return [line for [reply] in replies for line in reply.splitlines()]
 
     def _workers(
         self, name: str, consumers: int | None, listing: list[str] | None
-    ) -> tuple[int | None, int | None, int | None]:
-        """How many there are, how many have a free slot, and the age of the oldest one's connection."""
+    ) -> tuple[int | None, int | None]:
+        """How many there are, and the age of the oldest one's connection."""
         if listing is None:
-            return consumers, None, None
+            return consumers, None
         client_name = f" name={self._link.prefix}:{b64encode(name.encode()).decode()} "
         named = [line for line in listing if client_name in line]
         ours = [line for line in named if f" db={self._link.db} " in line]
-        blocked = sum(bool(re.search(r" flags=[A-Za-z]*b", line)) for line in ours)
         oldest = max((int(age) for line in ours for age in re.findall(r" age=(\d+)", line)), default=None)
         if consumers is None:
-            return len(ours), blocked, oldest
+            return len(ours), oldest
         # A worker that may not name its connection, or has only just reconnected, is subscribed but nameless.
-        workers = max(len(ours), consumers - (len(named) - len(ours)))
-        return workers, blocked if ours or not workers else None, oldest
+        return max(len(ours), consumers - (len(named) - len(ours))), oldest

@@ -116,7 +116,6 @@ class _QueueReader:
             arrived=arrived,
             departed=departed,
             workers=presence.workers,
-            workers_with_room=presence.workers_with_room,
             orphaned=orphaned,
             active_jobs=tuple(active_jobs),
             waiting_jobs=tuple(waiting_jobs),

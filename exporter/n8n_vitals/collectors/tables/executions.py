@@ -13,7 +13,7 @@ from n8n_vitals.collectors.clock import N8nClock
 from n8n_vitals.collectors.handover import LatestExecutions, QueuedExecutions, StoredRun
 from n8n_vitals.collectors.runner import CollectionError
 from n8n_vitals.collectors.tables.base import Tables
-from n8n_vitals.collectors.tables.outcomes import UNCOUNTED_MODES, Key, Outcomes, Statistics
+from n8n_vitals.collectors.tables.outcomes import Key, Outcomes, Statistics
 from n8n_vitals.collectors.tables.timeouts import Timeouts
 from n8n_vitals.collectors.tables.tracker import Changes, Ledger, execution_of
 from n8n_vitals.model.readings import Gap
@@ -24,6 +24,7 @@ from n8n_vitals.model.readings.executions import (
     OpenCount,
     Tally,
 )
+from n8n_vitals.model.run_log import UNCOUNTED_MODES
 
 MAX_FINISHED = 100
 MAX_RUNNING = 100

@@ -9,8 +9,8 @@ from sys import intern
 from n8n_vitals.collectors.tables.base import Sql, Tables, identifier
 from n8n_vitals.model.readings import Gap
 from n8n_vitals.model.readings.executions import Execution
+from n8n_vitals.model.run_log import UNCOUNTED_MODES
 
-UNCOUNTED_MODES = ("manual", "chat")
 NESTED_MODES = ("integrated", "error", "internal")
 """What `rootCount` leaves out."""
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from n8n_vitals.diagnosis.baselines import node_key
+from n8n_vitals.diagnosis.baselines import name_and_type, node_key
 from n8n_vitals.diagnosis.evidence.responsiveness import startups_are_fresh
 from n8n_vitals.diagnosis.view import View
 from n8n_vitals.model.readings.executions import NodeKind
@@ -16,7 +16,7 @@ MAX_DEPTH = 3
 
 def service_of(view: View, workflow_id: str, key: str, kind: NodeKind | None, host: str | None) -> str | None:
     """For a node's key. None for time that is no service's: a pause, a sub-workflow, or this n8n's queue."""
-    name, _, node_type = key.rpartition("\n")
+    name, node_type = name_and_type(key)
     if kind != "call":
         return COMPUTE if kind == "compute" else None
     if any(step.calls_webhook and step.name == name for step in view.steps_of(workflow_id)):
@@ -48,7 +48,7 @@ def time_by_service(view: View, workflow_id: str, depth: int = 0) -> dict[str, f
         if service := service_of(view, workflow_id, key, kind, host):
             shares[service] += seconds / total
         elif kind == "subworkflow" and depth < MAX_DEPTH:
-            child = next((s.target_workflow_id for s in steps if s.name == key.rpartition("\n")[0]), None)
+            child = next((s.target_workflow_id for s in steps if s.name == name_and_type(key)[0]), None)
             for service, share in time_by_service(view, child, depth + 1).items() if child else ():
                 shares[service] += share * seconds / total
     view.service_shares[workflow_id] = dict(shares)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from n8n_vitals.diagnosis.advice import more_evidence, recent_edit
-from n8n_vitals.diagnosis.baselines import node_key
+from n8n_vitals.diagnosis.baselines import name_and_type, node_key
 from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.diagnosis.evidence.changes import YOUNG_RUNS, Example
 from n8n_vitals.diagnosis.evidence.responsiveness import EFFECT_ON_A_CALL
@@ -103,7 +103,7 @@ def _with_step(context: DiagnosisContext, service: str, run: Example) -> Example
         for key, kind, host in (*steps, *known)
         if service_of(context, run.workflow_id, key, kind, host) == service
     }
-    node = next(iter(own)).rpartition("\n")[0] if len(own) == 1 else None
+    node = name_and_type(next(iter(own)))[0] if len(own) == 1 else None
     is_host = service in own.values() or (not own and "/" not in service and "n8n-nodes" not in service)
     return replace(run, node=node, host=service if is_host else None)
 

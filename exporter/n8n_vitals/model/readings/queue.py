@@ -42,8 +42,6 @@ class Queue:
     arrived: int = 0
     departed: int = 0
     workers: int | None = None
-    workers_with_room: int | None = None
-    """Workers blocked on the wait list, so with at least one free slot. It flickers."""
     orphaned: int | None = None
     """Active jobs seen without a lock in two readings running."""
     active_jobs: tuple[Job, ...] = ()
