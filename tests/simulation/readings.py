@@ -191,7 +191,7 @@ class Collectors:
         )
 
     def _backfill(self):
-        pasts = [past for past in self._pasts if past.recent_starts_at]
+        pasts = [past for past in self._pasts if past.recent_starts_at or past.succeeded]
         return [
             BackfillReading(tuple(pasts[first:last]), done=last >= len(pasts))
             for first in range(0, max(1, len(pasts)), caps.WORKFLOWS_A_READING)

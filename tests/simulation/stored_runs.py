@@ -2,6 +2,8 @@
 
 import math
 from bisect import bisect
+from dataclasses import replace
+from random import Random
 
 from n8n_vitals.model.readings.executions import Past
 from tests.simulation.caps import HOURS, RECENT_STARTS, STEPS_BACK_SECONDS, TRACES
@@ -14,8 +16,18 @@ FEW = 150
 
 
 def past_of(system, workflow, now, random, ids):
-    oldest = now - system.stored_seconds
+    """Its statistics reach back as far as the stored runs. For one workflow in three they hold an outage."""
     failing = sum(node.error_ratio**node.tries for node in workflow.nodes if not node.continues)
+    stored = _stored(system, workflow, now, random, ids, failing)
+    own = Random(f"statistics {workflow.id} {now}")
+    runs = round(workflow.per_second * system.stored_seconds)
+    ratio = min(1.0, failing + own.choice((0, 0, own.uniform(0, 0.05))))
+    failed = min(runs, max(0, round(own.gauss(runs * ratio, math.sqrt(runs * ratio)))))
+    return replace(stored, succeeded=runs - failed, failed=failed)
+
+
+def _stored(system, workflow, now, random, ids, failing):
+    oldest = now - system.stored_seconds
     share = 1.0 if workflow.saves_successes else failing
     rate = workflow.per_second * share
     if not rate:

@@ -72,10 +72,11 @@ def test_traces_are_capped_and_shared_out_among_workflows():
 
 
 @pytest.mark.parametrize(("n8n_major", "rows_show"), [(1, False), (2, True)])
-def test_an_unsaved_success_is_counted_but_leaves_no_trace_and_no_past(n8n_major, rows_show):
+def test_an_unsaved_success_is_counted_but_leaves_no_trace(n8n_major, rows_show):
     system = System((calling("unsaved", 5, 0.1, saves_successes=False),), n8n_major=n8n_major)
     last = readings_of(system, ExecutionsReading)[-1]
     assert last.tallies[0].succeeded > 0
     assert bool(last.finished) == bool(last.tallies[0].run_buckets) == rows_show
     assert not any(reading.traces for reading in readings_of(system, PayloadsReading))
-    assert readings_of(system, BackfillReading) == [BackfillReading(done=True)]
+    [[past]] = [reading.workflows for reading in readings_of(system, BackfillReading)]
+    assert past.succeeded and not past.traces and not past.recent_starts_at

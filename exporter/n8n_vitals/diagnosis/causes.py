@@ -80,6 +80,14 @@ def _follows_from(context: DiagnosisContext, effect: Track, cause: Track) -> boo
     return True
 
 
+def _ended_with_its_cause(track: Track, tracks: dict[str, Track]) -> bool:
+    """It only waits for enough good runs. That is no new incident, unless another run goes wrong."""
+    if track.open or track.explained is None or track.detection.last_bad_at is None:
+        return False
+    cause, at = track.explained
+    return cause not in tracks and track.detection.last_bad_at <= at
+
+
 def _rank(track: Track) -> tuple[bool, int, float]:
     finding_id = track.detection.finding.id
     # Among services, the one that explains most leads, whatever its kind of trouble.
@@ -111,7 +119,7 @@ def decide(context: DiagnosisContext, tracks: dict[str, Track]) -> Verdict:
     findings = {
         key: _as_shown(context, track)
         for key, track in ranked.items()
-        if is_confirmed(track, now) and not causes[key]
+        if is_confirmed(track, now) and not causes[key] and not _ended_with_its_cause(track, tracks)
     }
     for key, track in ranked.items():
         root = next(
@@ -119,7 +127,10 @@ def decide(context: DiagnosisContext, tracks: dict[str, Track]) -> Verdict:
         )
         if root and is_confirmed(track, now) and not track.recovering_since:
             findings[root] = _absorbing(findings[root], _as_shown(context, track))
-    advanced = {key: replace(track, open=key in findings) for key, track in tracks.items()}
+    advanced = {
+        key: replace(t, open=key in findings, explained=(causes[key][0], now) if causes[key] else t.explained)
+        for key, t in tracks.items()
+    }
 
     levers = [key for key in findings if ranked[key].detection.lever]
     leading = min(levers, key=lambda key: findings[key].muted is not None, default=None)

@@ -54,7 +54,7 @@ class DiagnosisContext(View):
 
     @cached_property
     def slowdowns(self) -> list[Slowdown]:
-        return measure_slowdowns(self)
+        return measure_slowdowns(self, self.responsiveness)
 
     @cached_property
     def slot_use(self) -> dict[str, SlotUse]:

@@ -34,6 +34,8 @@ class Track:
     """When the check began to report less than the severity, or the lever, that is still shown."""
     recovering_since: float | None = None
     """When the check stopped seeing it, if the backlog that it caused is still there."""
+    explained: tuple[str, float] | None = None
+    """The key of the cause whose consequence it last was, and when."""
 
     @property
     def since(self) -> float:

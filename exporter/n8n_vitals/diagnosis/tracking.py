@@ -68,7 +68,8 @@ def _seen_again(track: Track, detection: Detection, now: float) -> Track:
         # Another cause must not wait long for one that has stopped explaining the backlog.
         lever = lever or (shown.lever if now - calmer_since < CALM_SECONDS / 3 else None)
     detection = replace(detection, finding=finding, lever=lever)
-    return Track(detection, min(track.first_seen_at, now), now, track.open, calmer_since)
+    first_seen_at = min(track.first_seen_at, now)
+    return Track(detection, first_seen_at, now, track.open, calmer_since, explained=track.explained)
 
 
 def _lingers(context: DiagnosisContext, track: Track, unjudged: Collection[str]) -> bool:

@@ -43,6 +43,9 @@ class BackfillCollector:
             raise CollectionError(latest.failure.kind, latest.failure.message)
         if self._remaining is None:
             self._remaining = {row.id for row in self._tables.query("stored_workflows", limit=MAX_WORKFLOWS)}
+            # One that saves no run still has its statistics.
+            unsaved = sorted(latest.last_ran.keys() - self._remaining, key=lambda w: -latest.last_ran[w])
+            self._remaining.update(unsaved[: MAX_WORKFLOWS - len(self._remaining)])
         busy = {workflow_id: place for place, workflow_id in enumerate(latest.busy_workflows)}
         order = sorted(
             self._remaining, key=lambda w: (busy.get(w, len(busy)), -latest.last_ran.get(w, 0.0), w)
@@ -63,7 +66,8 @@ class BackfillCollector:
                     raise
                 break
             self._remaining.discard(workflow_id)
-            pasts.append(past)
+            succeeded, failed = (latest.outcomes.get((workflow_id, good), 0) for good in (True, False))
+            pasts.append(replace(past, succeeded=succeeded, failed=failed))
             fetched_bytes += size
         return BackfillReading(tuple(pasts), done=not self._remaining)
 

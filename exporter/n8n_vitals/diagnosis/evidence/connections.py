@@ -19,6 +19,8 @@ LAG_SPAN_SECONDS = 35.0
 PING_SECONDS = 2.0
 """Every n8n process sends `SELECT 1` this often, so a live one is never quiet for long."""
 QUIET_SECONDS = 10 * PING_SECONDS
+LONGEST_TRIP_SECONDS = 0.25
+"""A longer turnaround is more often a busy event loop than a distant server, so it excuses no idle time."""
 
 
 def identity(client: Client | Session) -> tuple[str, str]:
@@ -128,8 +130,7 @@ def measure_pools(view: View, processes: dict[str, int] | None, size: Figure) ->
 def _use(sightings: Sequence[Client], size: Figure | None) -> PoolUse:
     turnarounds = [seconds for client in sightings for seconds in client.turnaround_seconds]
     round_trip = quantile(turnarounds, 0.9) if len(turnarounds) >= 5 else None
-    # A long turnaround is a busy event loop, not a distant server: it must not excuse idle connections.
-    allowance = min(0.25, 1.5 * (round_trip or 0.0)) + 0.004
+    allowance = min(LONGEST_TRIP_SECONDS, 1.5 * (round_trip or 0.0)) + 0.004
     idle = [client.idle_seconds for client in sightings if client.idle_seconds]
     shares = [sum(seconds <= allowance for seconds in looks) / len(looks) for looks in idle]
     return PoolUse(

@@ -14,6 +14,8 @@ SLOW_START_SECONDS = 0.35
 
 EFFECT_ON_A_CALL = 3
 """A busy event loop adds to a call up to this many times what it adds to a start."""
+EFFECT_ON_A_RUN = 10
+"""The same for a whole run, which has several nodes."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,25 +35,46 @@ def startups_are_fresh(view: View) -> bool:
 def measure_responsiveness(view: View) -> Responsiveness:
     timed, usual = view.baselines.startups, view.baselines.startup.usual
     startups = [seconds for _, seconds in timed]
-    inferred = _inferred_delay(view)
+    claims = _claims(view)
+    # On a busy event loop, a start takes two to three times as long as marking the row as running.
+    inferred = 2 * _recent_quantile(claims, 0.9) if claims else None
     if len(startups) < 3 or (inferred is not None and not startups_are_fresh(view)):
         return Responsiveness(None, None, inferred)
-    # At a high pace, the last reading alone shows a change before the others let it.
-    slowest = max(quantile(some, 0.9) or 0.0 for some in (startups, startups[-2 * YOUNG_RUNS :]))
+    slowest, typical = _recent_quantile(startups, 0.9), _recent_quantile(startups, 0.5)
     # A start is seen only when its run has finished, and the rows of running jobs tell sooner.
     delay = max(slowest, inferred or 0.0)
     allowed = usual.long_seconds if usual.count >= YOUNG_RUNS else 0.0
-    return Responsiveness(slowest, quantile(startups, 0.5), delay if delay > allowed else 0.0)
+    typical = max(typical, quantile(claims, 0.5) or 0.0)
+    return Responsiveness(slowest, typical, delay if delay > allowed else 0.0)
 
 
-def _inferred_delay(view: View) -> float | None:
+def _recent_quantile(oldest_first: list[float], fraction: float) -> float:
+    """At a high pace, the latest few show a change before the others let it."""
+    return max(quantile(some, fraction) or 0.0 for some in (oldest_first, oldest_first[-2 * YOUNG_RUNS :]))
+
+
+def _claims(view: View) -> list[float]:
+    """For each recent job, the time from being taken until its row was marked as running."""
     claims = {
-        job.id: run.started_stamp - job.taken_stamp
+        job.id: (run.started_stamp, run.started_stamp - job.taken_stamp)
         for reading in view.recent(QueueReading, RECENT_SECONDS)
         for queue in reading.queues
         for job in queue.active_jobs
         if job.taken_stamp and (run := view.rows.get(job.execution_id or 0)) and run.started_stamp
     }
-    # On a busy event loop, a start takes two to three times as long as marking the row as running.
-    claim = quantile((seconds for seconds in claims.values() if seconds >= 0), 0.9)
-    return None if claim is None else 2 * claim
+    return [seconds for _, seconds in sorted(claims.values()) if seconds >= 0] + _unclaimed(view)
+
+
+def _unclaimed(view: View) -> list[float]:
+    """Lower bounds, from the jobs whose row is still new. Those of one worker may be of a dead one."""
+    rows = view.window.last_success("executions")
+    jobs = view.window.last_success("queue")
+    if not (view.executions and rows and jobs):
+        return []
+    new = {run.id for run in view.executions.open if run.status == "new"}
+    active = (job for queue in view.queues for job in queue.active_jobs)
+    held = [job for job in active if job.execution_id in new and job.worker]
+    if len({job.worker for job in held}) < min(2, sum(queue.workers or 2 for queue in view.queues)):
+        return []
+    bounds = ((job.run_seconds or 0.0) - max(0.0, jobs.at - rows.at) for job in held)
+    return [seconds for seconds in bounds if seconds >= SLOW_START_SECONDS]

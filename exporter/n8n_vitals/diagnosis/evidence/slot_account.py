@@ -76,7 +76,7 @@ class SlotUse:
             added = {
                 s.service: max(0.0, s.factor - 1) * (parts[s.service] if s.traced else 1.0)
                 for s in slowdowns
-                if s.service in parts and s.workflow_id in (None, workflow_id)
+                if s.service in parts and not s.held_up and s.workflow_id in (None, workflow_id)
             }
             for service, part in added.items():
                 shares[service] += share * part / (1 + sum(added.values()))

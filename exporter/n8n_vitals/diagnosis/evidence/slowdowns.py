@@ -6,6 +6,12 @@ from dataclasses import dataclass, replace
 
 from n8n_vitals.diagnosis.baselines import Service
 from n8n_vitals.diagnosis.evidence.changes import MOST_FROM_ONE_RUN, Change, Example
+from n8n_vitals.diagnosis.evidence.responsiveness import (
+    EFFECT_ON_A_CALL,
+    EFFECT_ON_A_RUN,
+    SLOW_START_SECONDS,
+    Responsiveness,
+)
 from n8n_vitals.diagnosis.evidence.services import COMPUTE, service_of, time_by_service
 from n8n_vitals.diagnosis.stats import quantile, ratio
 from n8n_vitals.diagnosis.view import View
@@ -21,6 +27,8 @@ class Slowdown:
     """Set if only this workflow's calls have slowed."""
     rivals: tuple[str, ...] = ()
     """Other services of the same runs, where only whole runs were seen."""
+    held_up: bool = False
+    """A busy worker, which is late to take each answer, would explain it as well."""
 
     @property
     def factor(self) -> float:
@@ -59,7 +67,7 @@ class Slowdown:
         return arrived / expected if arrived > expected + max(expected, chance) else None
 
 
-def measure_slowdowns(view: View) -> list[Slowdown]:
+def measure_slowdowns(view: View, responsiveness: Responsiveness) -> list[Slowdown]:
     """Suspected ones too. Runs that call several services count against one of them only."""
     baselines = view.baselines
     found = {
@@ -77,8 +85,13 @@ def measure_slowdowns(view: View) -> list[Slowdown]:
             else [(name, baseline.run) for name in time_by_service(view, workflow_id)]
         )
         for name, timing in (*own, *whole):
-            if name and timing.confirmed and not (name in found and found[name].change.confirmed):
-                found[name] = Slowdown(name, timing.confirmed, workflow_id)
+            if name and timing.confirmed:
+                alone = Slowdown(name, timing.confirmed, workflow_id)
+                if name not in found or _says_more(alone, found[name]):
+                    found[name] = alone
+    computing = found[COMPUTE].added_seconds if COMPUTE in found and found[COMPUTE].traced else 0.0
+    own_seconds = max(computing, responsiveness.delay_seconds or 0.0)
+    found = {name: replace(it, held_up=_is_held_up(view, it, own_seconds)) for name, it in found.items()}
 
     def likelihood(slowdown: Slowdown) -> tuple[bool, float]:
         """Close calls go to the service that is named already, then to a call, then to the longer call."""
@@ -102,6 +115,24 @@ def measure_slowdowns(view: View) -> list[Slowdown]:
         elif len(named.traced) < 2 and slowdown.change.evidence >= 0.8 * named.change.evidence - CLOSE_CALL:
             kept[kept.index(named)] = replace(named, rivals=(*named.rivals, slowdown.service))
     return kept
+
+
+def _is_held_up(view: View, slowdown: Slowdown, own_seconds: float) -> bool:
+    if slowdown.service == COMPUTE:
+        return False
+    # Blocked workers finish few runs, so there are gaps in the evidence against them.
+    known = view.open_finding("worker_cpu_bound")
+    if known and known.confidence == "high" and slowdown.change.since >= known.since - view.paced(30):
+        return True
+    effect = EFFECT_ON_A_CALL if slowdown.traced else EFFECT_ON_A_RUN
+    return own_seconds >= SLOW_START_SECONDS and effect * own_seconds > slowdown.added_seconds
+
+
+def _says_more(alone: Slowdown, pooled: Slowdown) -> bool:
+    """Most nodes compute for a moment as ever, which keeps the one that does not from showing in the pool."""
+    return not pooled.change.confirmed or (
+        alone.service == COMPUTE and len(alone.traced) > len(pooled.traced) and len(pooled.traced) < 3
+    )
 
 
 def _explains(view: View, named: Slowdown, other: Slowdown) -> bool:

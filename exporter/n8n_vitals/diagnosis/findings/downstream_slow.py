@@ -7,7 +7,7 @@ from n8n_vitals.diagnosis.advice import more_evidence, recent_edit
 from n8n_vitals.diagnosis.baselines import name_and_type, node_key
 from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.diagnosis.evidence.changes import YOUNG_RUNS, Example
-from n8n_vitals.diagnosis.evidence.responsiveness import EFFECT_ON_A_CALL
+from n8n_vitals.diagnosis.evidence.responsiveness import EFFECT_ON_A_RUN
 from n8n_vitals.diagnosis.evidence.services import COMPUTE, service_of
 from n8n_vitals.diagnosis.evidence.slot_account import EXPLAINS
 from n8n_vitals.diagnosis.evidence.slowdowns import Slowdown
@@ -45,6 +45,7 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
         # Several services may explain a backlog together. One that did keeps its place while it recovers.
         track = context.state.tracks.get(_key(slowdown))
         explained = bool(track and track.open and track.detection.lever and context.backlogged)
+        explained = explained and not slowdown.held_up
         explains = explained or (share >= EXPLAINS / 3 and sum(shares.values()) >= EXPLAINS)
         notable = slowdown.factor >= NOTABLE_FACTOR and slowdown.added_seconds >= NOTABLE_SECONDS
         # Beside a backlog that it does not explain, a finding must not distract on little evidence.
@@ -74,9 +75,8 @@ def _may_be_something_else(context: DiagnosisContext, slowdown: Slowdown) -> boo
     errors = context.baselines.service(slowdown.service).failures.suspected
     if errors and errors.last_bad_at >= change.examples[-4:][0].started_at:
         return True  # Retries after errors take time too.
-    computing = (s for s in context.slowdowns if s.service == COMPUTE and s.traced)
-    if any(EFFECT_ON_A_CALL * s.added_seconds > slowdown.added_seconds for s in computing):
-        return True  # Calls wait for a worker that computes.
+    if slowdown.held_up:
+        return True
     if slowdown.traced:
         return False
     if (
@@ -126,6 +126,7 @@ def _finding(context: DiagnosisContext, slowdown: Slowdown, severity: Severity) 
     startup = context.responsiveness.startup_seconds
     what = f"The node {run.node} in {workflow} takes" if traced else f"A run of {workflow} takes"
     confidence: Confidence = "high" if len(slowdown.traced) >= 3 else "low" if slowdown.rivals else "medium"
+    confidence = "low" if slowdown.held_up else confidence
     suspects = ["the workers themselves" if key == COMPUTE else key for key in (service, *slowdown.rivals)]
     return Finding(
         id="downstream_slow",
@@ -157,7 +158,7 @@ def _finding(context: DiagnosisContext, slowdown: Slowdown, severity: Severity) 
                 startup,
                 "seconds",
             )
-            if startup is not None and startup < slowdown.added_seconds / 10
+            if startup is not None and startup < slowdown.added_seconds / EFFECT_ON_A_RUN
             else None,
             recent_edit(context, run.workflow_id, change.since),
             service_wording.evidence_age(context, change),
@@ -172,6 +173,9 @@ def _finding(context: DiagnosisContext, slowdown: Slowdown, severity: Severity) 
         ),
         avoid=(MORE_CALLS,),
         confirm=present(
+            "Workers are slow to respond too, which can make calls look slow. Check their CPU use."
+            if slowdown.held_up
+            else None,
             f"The time may be spent in any of these: {', '.join(suspects[:5])}." if slowdown.rivals else None,
             None
             if traced

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from n8n_vitals.diagnosis.advice import client_subject
 from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.diagnosis.evidence.connections import (
+    LONGEST_TRIP_SECONDS,
     PoolUse,
     is_pooled,
     largest_pool,
@@ -54,6 +55,10 @@ def _is_event_loop(use: PoolUse | None) -> bool:
     return use is not None and use.looks > 0 and (use.busy_ratio or 0) < 0.4
 
 
+def _is_far_away(use: PoolUse) -> bool:
+    return use.evenly_delayed and (use.round_trip_seconds or 0) > LONGEST_TRIP_SECONDS
+
+
 def detect(context: DiagnosisContext) -> Iterator[Detection]:
     reading = need_sessions(context)
     if is_pooled(context) and context.probes is None and context.pooler is None:
@@ -81,12 +86,16 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
     elif (saturated and slots) or timeouts >= 2 or (lagging and (shared or not _is_event_loop(busiest))):
         confidence = "medium"
     elif saturated and context.is_1x and busiest and (busiest.round_trip_seconds or 0) >= 0.01:
-        if not busiest.evenly_delayed:
+        if not (busiest.evenly_delayed or was_open):
             # A busy process looks the same from PostgreSQL whether it keeps up or refuses calls.
-            if context.probes or was_open:
+            if context.probes:
                 return
             raise CannotJudge("A busy process uses its whole pool. VITALS_N8N_URLS would show if it keeps up")
         confidence = "low"
+    elif lagging and busiest and _is_far_away(busiest):
+        confidence = "low"  # Over so slow a link, a connection that is in use looks idle.
+    elif lagging and not context.probes:
+        raise CannotJudge("Executions reach the queue late. VITALS_N8N_URLS would show if main keeps up")
     else:
         return
 

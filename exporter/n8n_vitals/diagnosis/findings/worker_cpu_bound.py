@@ -47,9 +47,9 @@ def _slower_computing(context: DiagnosisContext) -> Slowdown | None:
     slowdown = next((s for s in context.slowdowns if s.service == COMPUTE and s.change.confirmed), None)
     if slowdown is None or slowdown.traced:
         return slowdown
-    # Waiting for a connection also slows a workflow that calls nothing.
+    # Waiting for the database also slows a workflow that calls nothing.
     pools_full = sum(use.saturated for use in context.pools) >= max(1, len(context.pools) / 2)
-    return None if pools_full or slowdown.none_finished else slowdown
+    return None if pools_full or _is_far_away(context) or slowdown.none_finished else slowdown
 
 
 def _starts_slowly(context: DiagnosisContext) -> bool:
@@ -72,15 +72,20 @@ def computes_hard(context: DiagnosisContext) -> bool:
     slowdown = _slower_computing(context)
     if slowdown is None or slowdown.added_seconds < SLOW_START_SECONDS:
         return False
-    return not slowdown.traced or (context.responsiveness.delay_seconds or 0.0) >= SLOW_START_SECONDS
+    if not slowdown.traced or (context.responsiveness.delay_seconds or 0.0) >= SLOW_START_SECONDS:
+        return True
+    return any(other.held_up and other.change.confirmed for other in context.slowdowns)
 
 
 def _link_is_slow(context: DiagnosisContext) -> bool:
+    return _is_far_away(context) or any(use.saturated for use in context.pools)
+
+
+def _is_far_away(context: DiagnosisContext) -> bool:
     """A distant database delays every start by the same few round trips; a busy event loop, unevenly."""
     trips = [use.round_trip_seconds for use in context.pools if use.round_trip_seconds]
     startup = context.responsiveness.typical_startup_seconds or context.responsiveness.delay_seconds or 0.0
-    far = bool(trips) and min(trips) >= 0.01 and startup <= 25 * min(trips)
-    return far or any(use.saturated for use in context.pools)
+    return bool(trips) and min(trips) >= 0.01 and startup <= 25 * min(trips)
 
 
 def _heaviest(slowdown: Slowdown) -> Example:

@@ -84,12 +84,6 @@ def _rests_on(change: Change | None, workflow_id: str) -> bool:
 def note_disturbance(context: DiagnosisContext) -> None:
     """While the workers or the database hold up every run, the length of a run says nothing of a service."""
     detections = [track.detection for track in context.state.tracks.values() if not track.recovering_since]
-    # A worker that is known to compute hard makes the calls of its other runs look slow.
-    for cpu in (d.finding for d in detections if d.finding.id == "worker_cpu_bound" and d.weight):
-        for name, service in context.baselines.services.items():
-            change = service.slowness.change
-            if change and name != COMPUTE and change.since >= cpu.since - context.paced(30):
-                service.slowness.end()
     if not any(
         d.lever in ("database", "no_consumer", "unknown") or d.finding.id == "jobs_stalled"
         for d in detections

@@ -5,7 +5,7 @@ from itertools import dropwhile
 
 from n8n_vitals.diagnosis.baselines import STARTS_KEPT, NodeBaseline, WorkflowBaseline, node_key
 from n8n_vitals.diagnosis.context import DiagnosisContext
-from n8n_vitals.diagnosis.evidence.changes import YOUNG_RUNS
+from n8n_vitals.diagnosis.evidence.changes import ESTABLISHED_OUTCOMES, LOWEST_RATIO, YOUNG_RUNS, FailureTest
 from n8n_vitals.diagnosis.learning.durations import (
     MAX_NODES,
     began_slowly,
@@ -39,6 +39,20 @@ def seed(context: DiagnosisContext, past: Past) -> None:
         _seed_durations(context, baseline, traces)
     if baseline.failures.succeeded + baseline.failures.failed < len(traces) / 2:
         _seed_failures(context, baseline, traces)
+    _lengthen(baseline.failures, past)
+
+
+def _lengthen(test: FailureTest, past: Past) -> None:
+    """A few stored runs cannot tell one failure in ten from none, and the counts of all time can.
+
+    Those may hold an old outage, or be from before an edit, so they count only where the two agree."""
+    known, runs = test.succeeded + test.failed, past.succeeded + past.failed
+    weight = min(runs, ESTABLISHED_OUTCOMES)
+    if weight <= known or test.change:
+        return
+    ratio = past.failed / runs
+    if ratio <= test.usual_ratio + 2 * LOWEST_RATIO and test.failed <= 2 * ratio * known + 0.5:
+        test.failed, test.succeeded = weight * ratio, weight * (1 - ratio)
 
 
 def _seed_failures(context: DiagnosisContext, baseline: WorkflowBaseline, traces: list[Trace]) -> None:

@@ -227,6 +227,9 @@ class Past:
     """Its latest production runs, oldest first."""
     active_hours: tuple[int, ...] = ()
     """Hours (epoch seconds // 3600) of the last 14 days in which it ran."""
+    succeeded: int = 0
+    failed: int = 0
+    """Both: of all time, by n8n's statistics. They include runs that were not saved or have been pruned."""
 
 
 @dataclass(frozen=True, slots=True)
