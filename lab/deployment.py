@@ -136,6 +136,8 @@ class Lab:
     def arrange(self, shape: Shape, *, gently: bool = False) -> None:
         self.fleet.arrange(shape, gently=gently)
         self.traffic.port = self.downstream.n8n_port = self.fleet.front.n8n.port
+        if "editor" in vars(self):  # Main may have been replaced by one on another port.
+            self.editor.url = self.fleet.main.n8n.url
 
     def normal_traffic(self) -> None:
         scale = random.Random(self.seed).uniform(0.9, 1.15) * self.fleet.shape.slots / 10

@@ -21,9 +21,13 @@ class FleetCollector:
 
     def collect(self, gaps: list[Gap]) -> FleetReading:
         reading = self._count(gaps)
-        ages = [queue.oldest_worker_seconds for queue in self._survey.queues.values()]
-        oldest = max((age for age in ages if age is not None), default=None)
-        return replace(reading, oldest_worker_seconds=oldest, leaders=self._leaders(reading, gaps))
+        ages = [age for queue in self._survey.queues.values() for age in queue.worker_ages_seconds]
+        return replace(
+            reading,
+            oldest_worker_seconds=max(ages, default=None),
+            newest_worker_seconds=min(ages, default=None),
+            leaders=self._leaders(reading, gaps),
+        )
 
     def _leaders(self, reading: FleetReading, gaps: list[Gap]) -> int | None:
         if reading.mains is None or reading.mains < 2:

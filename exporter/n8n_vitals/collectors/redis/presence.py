@@ -26,7 +26,8 @@ class Presence:
     consumers: int | None
     """Only workers subscribe to `delayed`. Channels ignore the db, so these may be another deployment's."""
     workers: int | None
-    oldest_worker_seconds: int | None
+    worker_ages_seconds: tuple[int, ...]
+    """Of their connections."""
 
 
 class Survey:
@@ -51,9 +52,9 @@ class Survey:
                 None if counts is None else counts[f"{link.prefix}:{name}:{end}"]
                 for end in ("progress", "delayed")
             )
-            workers, oldest = self._workers(name, consumers, listing)
+            workers, ages = self._workers(name, consumers, listing)
             if name == "jobs" or key_count or listeners or workers:
-                self.queues[name] = Presence(bool(key_count), listeners, consumers, workers, oldest)
+                self.queues[name] = Presence(bool(key_count), listeners, consumers, workers, ages)
         self._names = list(self.queues)
 
     def subscribers(self, channels: list[str], gaps: list[Gap]) -> dict[str, int] | None:
@@ -153,15 +154,15 @@ class Survey:
 
     def _workers(
         self, name: str, consumers: int | None, listing: list[str] | None
-    ) -> tuple[int | None, int | None]:
-        """How many there are, and the age of the oldest one's connection."""
+    ) -> tuple[int | None, tuple[int, ...]]:
+        """How many there are, and the ages of their connections."""
         if listing is None:
-            return consumers, None
+            return consumers, ()
         client_name = f" name={self._link.prefix}:{b64encode(name.encode()).decode()} "
         named = [line for line in listing if client_name in line]
         ours = [line for line in named if f" db={self._link.db} " in line]
-        oldest = max((int(age) for line in ours for age in re.findall(r" age=(\d+)", line)), default=None)
+        ages = tuple(int(age) for line in ours for age in re.findall(r" age=(\d+)", line))
         if consumers is None:
-            return len(ours), oldest
+            return len(ours), ages
         # A worker that may not name its connection, or has only just reconnected, is subscribed but nameless.
-        return max(len(ours), consumers - (len(named) - len(ours))), oldest
+        return max(len(ours), consumers - (len(named) - len(ours))), ages

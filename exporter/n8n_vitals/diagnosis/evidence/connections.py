@@ -6,38 +6,19 @@ from dataclasses import dataclass
 from statistics import median
 
 from n8n_vitals.diagnosis.evidence.backlog import OUTSIDE_THE_QUEUE, Backlog
+from n8n_vitals.diagnosis.evidence.clients import identity, lively_clients, n8n_clients
 from n8n_vitals.diagnosis.stats import quantile, ratio
 from n8n_vitals.diagnosis.view import View
 from n8n_vitals.model.deployment import Figure
-from n8n_vitals.model.readings.connections import Client, Session, SessionsReading
+from n8n_vitals.model.readings.connections import Client, SessionsReading
 from n8n_vitals.model.readings.executions import ExecutionsReading
 from n8n_vitals.model.readings.queue import FleetReading
 from n8n_vitals.model.report import Budget, Pool
 
 LOOK_SECONDS = 22.0
 LAG_SPAN_SECONDS = 35.0
-PING_SECONDS = 2.0
-"""Every n8n process sends `SELECT 1` this often, so a live one is never quiet for long."""
-QUIET_SECONDS = 10 * PING_SECONDS
 LONGEST_TRIP_SECONDS = 0.25
 """A longer turnaround is more often a busy event loop than a distant server, so it excuses no idle time."""
-
-
-def identity(client: Client | Session) -> tuple[str, str]:
-    return client.client_address, client.application_name
-
-
-def n8n_clients(reading: SessionsReading) -> list[Client]:
-    """n8n names no session unless told to, and pings. So beside nameless clients, one that has a name and
-    keeps quiet is another program with n8n's login."""
-    own = [client for client in reading.clients if client.owner == "n8n"]
-    if all(client.application_name for client in own):
-        return own
-    return [c for c in own if not c.application_name or (c.quiet_seconds or 0) < 2 * PING_SECONDS]
-
-
-def lively_clients(reading: SessionsReading) -> list[Client]:
-    return [client for client in n8n_clients(reading) if (client.quiet_seconds or 0) < QUIET_SECONDS]
 
 
 def count_processes(view: View) -> dict[str, int] | None:

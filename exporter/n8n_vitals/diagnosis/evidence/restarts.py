@@ -5,10 +5,11 @@ No one source shows all of that on every version, so each adds what it sees to t
 | Source | Shows | Where |
 | --- | --- | --- |
 | `count` | A process has left Redis, or has closed the SQLite file. | Queue mode, SQLite |
+| | A worker's connection is new, and there are no more workers than before. | Queue mode on 1.x |
 | `registry` | Its entry was removed in good order, or ran out. | Queue mode on 2.x |
 | `locks` | It left jobs behind whose locks nobody renews. | Workers |
 | `start` | Its metrics give a new start time. | With a URL, and no registry |
-| `sessions` | All its database sessions are new. | Regular mode |
+| `sessions` | All its database sessions are new. | Regular mode, and main on 1.x |
 | `rows` | n8n marked executions as crashed when it started again. | Regular mode |
 """
 
@@ -17,6 +18,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
+from n8n_vitals.diagnosis.evidence.clients import identity, n8n_clients
 from n8n_vitals.diagnosis.window import Window
 from n8n_vitals.model.readings import Reading, Sample
 from n8n_vitals.model.readings.connections import ProbesReading, SessionsReading
@@ -103,6 +105,8 @@ class RestartLog:
                 self._see_probes(reading, at, window)
             case SessionsReading() as reading if regular:
                 self._see_sessions(reading, previous is not None, at)
+            case SessionsReading():
+                self._see_main_sessions(window, sample.collector, at)
             case ExecutionsReading() as reading if regular:
                 self._see_executions(reading, previous, at)
         self.stops = [stop for stop in self.stops[-MAX_STOPS:] if at - stop.at < KEPT_SECONDS]
@@ -158,12 +162,17 @@ class RestartLog:
             return
         for role, count in connected(fleet).items():
             before = connected(previous)[role]
-            for stop in self._count_changed(role, before, count, at):
+            if before is None or count is None:
+                continue
+            fewest = min(before, count) - (
+                role == "worker" and _was_replaced(fleet, previous, at - previous_at)
+            )
+            for stop in self._count_changed(role, before, fewest, at):
                 if role == "worker" and (queues := window.latest(QueueReading, at)):
                     known = {digest for other in self.stops if other.crashed for digest in other.lock_expiry}
                     stop.lock_expiry = {k: v for k, v in _lock_expiry(queues, at).items() if k not in known}
-            if not fleet.instances and before is not None:
-                for _ in range((count or 0) - before):
+            if not fleet.instances:
+                for _ in range(count - fewest):
                     self._came_back(role, at)
         self._see_registry(fleet, at - previous_at, at)
 
@@ -255,6 +264,26 @@ class RestartLog:
             self._started("main", "sessions", at)
         self.sessions_seen_at = at
 
+    def _see_main_sessions(self, window: Window, collector: str, at: float) -> None:
+        """A session does not show its role, so a process that restarted is main if Redis saw no worker stop.
+
+        It looks one sample back, by when Redis has surely been read too."""
+        fleet, samples = window.latest(FleetReading, at), window.samples(collector)[-3:-1]
+        if self.heartbeats or fleet is None or fleet.webhooks or len(samples) < 2:
+            return
+        before, after = (sample.reading for sample in samples)
+        if (
+            not (isinstance(before, SessionsReading) and isinstance(after, SessionsReading))
+            or after.via_pooler
+        ):
+            return
+        known, elapsed_seconds = set(map(identity, n8n_clients(before))), samples[1].at - samples[0].at
+        ages = [c.oldest_seconds or math.inf for c in n8n_clients(after) if identity(c) in known]
+        # When all are new, it is PostgreSQL or the way to it that has restarted.
+        alone = len(ages) > 1 and sum(age < elapsed_seconds for age in ages) == 1
+        if alone and not any(stop.role == "worker" for stop in self._since(at - SAME_STOP_SECONDS)):
+            self._started("main", "sessions", samples[1].at)
+
     def _see_executions(self, reading: ExecutionsReading, previous: Reading | None, at: float) -> None:
         before = previous.n8n_running if isinstance(previous, ExecutionsReading) else None
         self._count_changed("main", before, reading.n8n_running, at)
@@ -289,6 +318,15 @@ class RestartLog:
 
 def connected(fleet: FleetReading) -> dict[str, int | None]:
     return {"main": fleet.mains, "webhook": fleet.webhooks, "worker": fleet.workers}
+
+
+def _was_replaced(fleet: FleetReading, previous: FleetReading, elapsed_seconds: float) -> bool:
+    """A worker, between two samples. When all of several are new, it is Redis that has restarted."""
+    newest, oldest = fleet.newest_worker_seconds, fleet.oldest_worker_seconds
+    if fleet.instances or newest is None or oldest is None or fleet.workers != previous.workers:
+        return False
+    # Redis gives ages in whole seconds.
+    return newest + 1 < elapsed_seconds and (fleet.workers == 1 or oldest >= elapsed_seconds)
 
 
 def _lock_expiry(reading: QueueReading, at: float) -> dict[str, float]:

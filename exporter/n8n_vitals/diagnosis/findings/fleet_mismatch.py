@@ -34,8 +34,12 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
             explains=("workflow_failing",),
         )
     if fleet.leaders is not None and fleet.leaders > 1:
+        # On 1.x a main that starts marks the executions of the others as crashed.
         yield Detection(
-            _extra_mains(fleet.leaders), confirm_seconds=OVERLAP_SECONDS, linger_seconds=5, explains=()
+            _extra_mains(fleet.leaders),
+            confirm_seconds=OVERLAP_SECONDS,
+            linger_seconds=5,
+            explains=("executions_lost",) * context.is_1x,
         )
 
 

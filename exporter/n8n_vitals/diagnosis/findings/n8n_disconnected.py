@@ -6,13 +6,8 @@ from itertools import takewhile
 
 from n8n_vitals.diagnosis.advice import client_subject, who
 from n8n_vitals.diagnosis.context import DiagnosisContext
-from n8n_vitals.diagnosis.evidence.connections import (
-    QUIET_SECONDS,
-    identity,
-    is_pooled,
-    lively_clients,
-    n8n_clients,
-)
+from n8n_vitals.diagnosis.evidence.clients import QUIET_SECONDS, identity, lively_clients, n8n_clients
+from n8n_vitals.diagnosis.evidence.connections import is_pooled
 from n8n_vitals.diagnosis.findings import alerts
 from n8n_vitals.diagnosis.findings.base import (
     NO_PROGRESS,

@@ -4,13 +4,8 @@ from collections.abc import Iterator
 
 from n8n_vitals.diagnosis.advice import client_subject
 from n8n_vitals.diagnosis.context import DiagnosisContext
-from n8n_vitals.diagnosis.evidence.connections import (
-    LONGEST_TRIP_SECONDS,
-    PoolUse,
-    is_pooled,
-    largest_pool,
-    n8n_clients,
-)
+from n8n_vitals.diagnosis.evidence.clients import n8n_clients
+from n8n_vitals.diagnosis.evidence.connections import LONGEST_TRIP_SECONDS, PoolUse, is_pooled, largest_pool
 from n8n_vitals.diagnosis.findings import alerts
 from n8n_vitals.diagnosis.findings.backlog_growing import database_time
 from n8n_vitals.diagnosis.findings.base import NO_PROGRESS, CannotJudge, FindingType, need_sessions, present

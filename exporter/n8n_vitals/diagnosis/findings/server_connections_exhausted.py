@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from n8n_vitals.diagnosis.advice import client_subject, identifier, sessions_of, who
 from n8n_vitals.diagnosis.context import DiagnosisContext
-from n8n_vitals.diagnosis.evidence.connections import largest_pool, n8n_clients
+from n8n_vitals.diagnosis.evidence.clients import n8n_clients
+from n8n_vitals.diagnosis.evidence.connections import largest_pool
 from n8n_vitals.diagnosis.findings import alerts
 from n8n_vitals.diagnosis.findings.base import (
     POOLS,

@@ -83,7 +83,8 @@ class FleetReading:
     workers: int | None = None
     instances: tuple[Instance, ...] = ()
     oldest_worker_seconds: float | None = None
-    """The age of the oldest connection on which a worker takes jobs."""
+    newest_worker_seconds: float | None = None
+    """Both: the age of a connection on which a worker takes jobs."""
     leaders: int | None = None
     """Mains that run the schedules. Without multi-main, every main does."""
     kind: Literal["fleet"] = "fleet"
