@@ -5,10 +5,10 @@ from dataclasses import replace
 from n8n_vitals.diagnosis import Analyst
 from n8n_vitals.diagnosis.bugs import log_bug
 from n8n_vitals.diagnosis.findings import FINDING_TITLES
+from n8n_vitals.diagnosis.window import ONLY_THE_NEWEST
 from n8n_vitals.model.deployment import Deployment
 from n8n_vitals.model.readings import Reading, Sample
-from n8n_vitals.model.readings.executions import ExecutionsReading, WorkflowsReading
-from n8n_vitals.model.readings.stored_runs import StoredRunsReading
+from n8n_vitals.model.readings.executions import WorkflowsReading
 from n8n_vitals.model.report import Report
 from n8n_vitals.model.silences import Silence
 from n8n_vitals.model.snapshot import Snapshot
@@ -16,17 +16,6 @@ from n8n_vitals.model.snapshot import Snapshot
 
 def unknown_report(now: float, why: str) -> Report:
     return Report("unknown", "unknown", now, why, unjudged=dict.fromkeys(FINDING_TITLES, why))
-
-
-def _without_histograms(sample: Sample) -> Sample:
-    """Only metrics and history use them. In the window, those of 1,000 busy workflows would hold 30 MB."""
-    if isinstance(sample.reading, StoredRunsReading):
-        return replace(sample, reading=StoredRunsReading(catching_up=sample.reading.catching_up))
-    if not isinstance(sample.reading, ExecutionsReading):
-        return sample
-    none: dict[int, int] = {}
-    tallies = tuple(replace(tally, wait_buckets=none, run_buckets=none) for tally in sample.reading.tallies)
-    return replace(sample, reading=replace(sample.reading, tallies=tallies))
 
 
 class Assessor:
@@ -39,7 +28,7 @@ class Assessor:
         deployment = self._analyst.window.deployment = replace(self._deployment, mutes=mutes)
         try:
             for sample in samples:
-                self._analyst.observe(_without_histograms(sample))
+                self._analyst.observe(sample)
             report = self._analyst.tick(now)
         except Exception as error:
             log_bug("The diagnosis failed", error)
@@ -58,7 +47,5 @@ class Assessor:
 
     def _fresh_readings(self, now: float) -> dict[str, Reading]:
         window = self._analyst.window
-        latest = (
-            window.last_success(name) for name in window.collectors() if name not in ("workflows", "backfill")
-        )
+        latest = (window.last_success(name) for name in window.collectors() if name not in ONLY_THE_NEWEST)
         return {s.reading.kind: s.reading for s in latest if s and s.reading and window.is_fresh(s, now)}

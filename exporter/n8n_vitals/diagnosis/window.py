@@ -1,17 +1,44 @@
 """The last few minutes of samples, in memory."""
 
 from collections import defaultdict, deque
+from dataclasses import replace
 from typing import TypeVar
 
 from n8n_vitals.model.deployment import Deployment
 from n8n_vitals.model.readings import SLOW_INTERVALS_SECONDS, Reading, Sample
-from n8n_vitals.model.readings.executions import Workflow, WorkflowsReading
+from n8n_vitals.model.readings.executions import (
+    NO_BUCKETS,
+    ExecutionsReading,
+    Tally,
+    Workflow,
+    WorkflowsReading,
+)
+from n8n_vitals.model.readings.stored_runs import StoredRunsReading
 
 R = TypeVar("R", bound=Reading)
 
 SPAN_SECONDS = 300.0
 
 STALE_SECONDS = 20.0
+
+ONLY_THE_NEWEST = ("workflows", "backfill")
+
+
+def _trimmed(sample: Sample) -> Sample:
+    """Without what only metrics and history use. For 1,000 busy workflows that would hold 30 MB."""
+    match reading := sample.reading:
+        case StoredRunsReading():
+            return replace(sample, reading=StoredRunsReading(catching_up=reading.catching_up))
+        case ExecutionsReading():
+            counts = tuple(
+                Tally(
+                    t.workflow_id, t.succeeded, t.failed, t.crashed, t.canceled, NO_BUCKETS, 0.0, NO_BUCKETS
+                )
+                for t in reading.tallies
+                if t.succeeded or t.failed or t.crashed or t.canceled
+            )
+            return replace(sample, reading=replace(reading, tallies=counts))
+    return sample
 
 
 class Window:
@@ -28,9 +55,11 @@ class Window:
     def add(self, sample: Sample) -> None:
         if self.started_at is None:
             self.started_at = sample.at
-        samples = self._samples[sample.collector]
+        sample, samples = _trimmed(sample), self._samples[sample.collector]
         samples.append(sample)
-        span = 0.0 if sample.collector == "workflows" else max(SPAN_SECONDS, 12 * self.interval_of(sample))
+        span = (
+            0.0 if sample.collector in ONLY_THE_NEWEST else max(SPAN_SECONDS, 12 * self.interval_of(sample))
+        )
         while len(samples) > 1 and not 0 <= sample.at - samples[0].at <= span:
             samples.popleft()
         if sample.reading is not None:

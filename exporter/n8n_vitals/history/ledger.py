@@ -13,9 +13,7 @@ from n8n_vitals.model.history import Totals, WorkflowTotal
 from n8n_vitals.model.model_use import ModelUse
 from n8n_vitals.model.readings import Sample
 from n8n_vitals.model.readings.executions import ExecutionsReading
-from n8n_vitals.model.running_totals import NO_RUNS, RunningTotals, increments, shared
-
-_NO_MODELS: dict[str, ModelUse] = {}
+from n8n_vitals.model.running_totals import NO_MODELS, NO_RUNS, RunningTotals, increments, shared
 
 
 @dataclass(slots=True)
@@ -80,5 +78,5 @@ def _difference(workflow_id: str, now: RunningTotals, then: RunningTotals) -> Wo
             if figures[0] > then.models.get(model, [0])[0]
         }
         if now.models
-        else _NO_MODELS,
+        else NO_MODELS,
     )

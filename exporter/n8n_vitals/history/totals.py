@@ -16,7 +16,7 @@ from pydantic_core import from_json
 from n8n_vitals.history import codec
 from n8n_vitals.history.ledger import Ledger
 from n8n_vitals.history.schema import Keep
-from n8n_vitals.model.running_totals import RunningTotals, shared
+from n8n_vitals.model.running_totals import NO_MODELS, RunningTotals, shared
 
 MAX_TICKS_ADDED = 400
 PEAK_WEIGHT = 16
@@ -52,6 +52,8 @@ def unpack(blob: bytes) -> Ledger:
 
 def _column(name: str, line: bytes) -> Any:
     values = from_json(line)
+    if name == "models":
+        return [models or NO_MODELS for models in values]
     return list(map(shared, map(tuple, values))) if name.endswith("_buckets") else values
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import Any
 
 from n8n_vitals.model.deployment import Deployment
 from n8n_vitals.model.model_use import OTHER_MODELS, ModelUse, model_uses
@@ -14,6 +15,7 @@ MAX_MODELS = 10
 """For one workflow. An expression can choose any number of them."""
 
 _NO_USE = ModelUse()
+NO_MODELS: dict[str, Any] = {}
 NO_RUNS = (0,) * (len(BUCKETS_SECONDS) + 1)
 
 
@@ -24,6 +26,8 @@ def shared(buckets: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def _with_counts(buckets: tuple[int, ...], counts: dict[int, int]) -> tuple[int, ...]:
+    if not counts:
+        return buckets
     added = list(buckets)
     for index, count in counts.items():
         added[index] += count
@@ -45,8 +49,8 @@ class RunningTotals:
     last_success_at: float | None = None
     changed_at: float | None = None
     """When any total last rose; None while all are zero."""
-    models: dict[str, list[float]] = field(default_factory=dict)
-    """By language model, the figures of a ModelUse."""
+    models: dict[str, list[float]] = field(default_factory=lambda: NO_MODELS)
+    """By language model, the figures of a ModelUse. It is replaced, never changed."""
 
     def add(self, increment: "Increment", at: float) -> None:
         tally = increment.tally
@@ -66,7 +70,8 @@ class RunningTotals:
         if increment.model is not None:
             has_room = increment.model in self.models or len(self.models) < MAX_MODELS
             model = increment.model if has_room else OTHER_MODELS
-            self.models[model] = list(ModelUse(*self.models.get(model, ())).plus(increment.model_use))
+            use = ModelUse(*self.models.get(model, ())).plus(increment.model_use)
+            self.models = self.models | {model: list(use)}
         if increment.activity:
             self.changed_at = float(round(at))
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from sys import intern
 
 from n8n_vitals.collectors.payloads.flatted import Value, label
@@ -24,22 +25,25 @@ class Definition:
     caller_waits: bool
     scheduled: bool
     webhook_paths: tuple[str, ...]
-    steps: tuple[tuple[Step, str | None], ...]
-    """Each with the webhook path that its URL names, if any."""
+    steps: tuple[Step, ...]
+    called_paths: tuple[str | None, ...] = ()
+    """For each step, the webhook path that its URL names. Empty if none does."""
     schedules: tuple[Schedule, ...] = ()
 
     def linked_steps(self, workflow_by_path: Mapping[str, str]) -> tuple[Step, ...]:
+        if not self.called_paths:
+            return self.steps
         return tuple(
             replace(step, calls_webhook=True, target_workflow_id=workflow_by_path[path])
             if path is not None and path in workflow_by_path
             else step
-            for step, path in self.steps
+            for step, path in zip(self.steps, self.called_paths, strict=True)
         )
 
 
 def definition_of(nodes: Value) -> Definition:
     caller_waits = scheduled = False
-    paths, steps = [], []
+    paths, steps, called_paths = [], [], []
     for node in nodes.elements(MAX_NODES):
         if node["disabled"]:
             continue
@@ -63,8 +67,23 @@ def definition_of(nodes: Value) -> Definition:
                 credential=about.credential,
             )
             called = re.search(r"(?:/|\}\})webhook/([^?#\s]+)", url_of(node)[:2000])
-            steps.append((step, called[1].strip("/") if called else None))
-    return Definition(caller_waits, scheduled, tuple(paths), tuple(steps[:MAX_STEPS]), schedules_of(nodes))
+            steps.append(step)
+            called_paths.append(called[1].strip("/") if called else None)
+    del steps[MAX_STEPS:], called_paths[MAX_STEPS:]
+    return Definition(
+        caller_waits,
+        scheduled,
+        tuple(paths),
+        _shared(tuple(steps)),
+        tuple(called_paths) if any(called_paths) else (),
+        schedules_of(nodes),
+    )
+
+
+@lru_cache(maxsize=512)
+def _shared(steps: tuple[Step, ...]) -> tuple[Step, ...]:
+    """One copy of equal steps. A deployment with thousands of workflows has many copies of a few."""
+    return steps
 
 
 def _sub_workflow(parameters: Value) -> str | None:

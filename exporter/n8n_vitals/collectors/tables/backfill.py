@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from sys import intern
 
 from n8n_vitals.collectors.clock import N8nClock
 from n8n_vitals.collectors.handover import LatestExecutions
@@ -42,7 +43,8 @@ class BackfillCollector:
         if latest.failure:
             raise CollectionError(latest.failure.kind, latest.failure.message)
         if self._remaining is None:
-            self._remaining = {row.id for row in self._tables.query("stored_workflows", limit=MAX_WORKFLOWS)}
+            rows = self._tables.query("stored_workflows", limit=MAX_WORKFLOWS)
+            self._remaining = {intern(row.id) for row in rows}
             # One that saves no run still has its statistics.
             unsaved = sorted(latest.last_ran.keys() - self._remaining, key=lambda w: -latest.last_ran[w])
             self._remaining.update(unsaved[: MAX_WORKFLOWS - len(self._remaining)])
@@ -66,7 +68,7 @@ class BackfillCollector:
                     raise
                 break
             self._remaining.discard(workflow_id)
-            succeeded, failed = (latest.outcomes.get((workflow_id, good), 0) for good in (True, False))
+            succeeded, failed = (latest.outcomes.get(good, {}).get(workflow_id, 0) for good in (True, False))
             pasts.append(replace(past, succeeded=succeeded, failed=failed))
             fetched_bytes += size
         return BackfillReading(tuple(pasts), done=not self._remaining)

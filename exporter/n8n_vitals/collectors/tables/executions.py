@@ -19,6 +19,7 @@ from n8n_vitals.collectors.tables.tracker import Changes, Ledger, execution_of
 from n8n_vitals.model.readings import Gap
 from n8n_vitals.model.readings.executions import (
     BUCKETS_SECONDS,
+    NO_BUCKETS,
     Execution,
     ExecutionsReading,
     OpenCount,
@@ -143,7 +144,7 @@ class ExecutionsCollector:
         last_success = {} if self._announced_last_successes else dict(stored)
         last_run = {e.workflow_id: now for e in changes.paused if e.mode != "manual"}
         if statistics and not self._announced_last_successes:
-            last_run = {w: round(at, 3) for w, at in statistics.last_ran_at.items()} | last_run
+            last_run = statistics.last_ran_at | last_run
         self._announced_last_successes |= statistics is not None
         for workflow_id, succeeded in outcomes:
             if succeeded:
@@ -154,7 +155,7 @@ class ExecutionsCollector:
             runs[execution.workflow_id].append((execution, row))
         workflows = runs.keys() | last_success.keys() | {workflow_id for workflow_id, _ in outcomes}
         return tuple(
-            replace(_tally(w, runs[w], outcomes, last_success.get(w)), last_run_at=last_run.get(w))
+            replace(_tally(w, runs.get(w, []), outcomes, last_success.get(w)), last_run_at=last_run.get(w))
             for w in sorted(workflows | last_run.keys())
         )
 
@@ -184,6 +185,8 @@ def _even_sample(finished: list[Execution]) -> tuple[Execution, ...]:
 
 def _histogram(times: Iterable[float | None]) -> tuple[dict[int, int], float]:
     known = [round(seconds, 3) for seconds in times if seconds is not None]
+    if not known:
+        return NO_BUCKETS, 0.0
     return dict(Counter(bisect_left(BUCKETS_SECONDS, seconds) for seconds in known)), round(sum(known), 3)
 
 

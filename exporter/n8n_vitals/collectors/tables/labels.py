@@ -29,6 +29,8 @@ def with_labels(tables: Tables, workflows: Iterable[Workflow]) -> Iterator[Workf
             name = row.name.partition("<")[0].strip() if row.type == "personal" else row.name
             projects[row.workflow_id] = intern(label(name or "Personal"))
     return (
-        replace(it, tags=None if tags is None else tuple(sorted(tags[it.id])), project=projects.get(it.id))
+        replace(
+            it, tags=None if tags is None else tuple(sorted(tags.get(it.id, ()))), project=projects.get(it.id)
+        )
         for it in workflows
     )

@@ -23,7 +23,8 @@ Key = tuple[str, bool]
 
 @dataclass(frozen=True, slots=True)
 class Statistics:
-    counts: dict[Key, int]
+    counts: dict[bool, dict[str, int]]
+    """By whether the runs succeeded, then by workflow."""
     last_success_at: dict[str, float]
     last_ran_at: dict[str, float]
     errors: str
@@ -61,16 +62,15 @@ class Outcomes:
         error_count = identifier("rootCount" if errors == "root_only" else "count")
         rows = tables.query("statistics", error_count=error_count, unfolded=unfolded)
         now = time.time()
-        # Interned, since the same ids are held in many places.
-        last_ran = {intern(row.workflow_id): now - row.age for row in sorted(rows, key=lambda row: -row.age)}
-        return Statistics(
-            counts={(intern(row.workflow_id), row.succeeded): row.count for row in rows},
-            last_success_at={
-                intern(r.workflow_id): round(now - r.age, 3) for r in rows if r.succeeded and r.count
-            },
-            last_ran_at=last_ran,
-            errors=errors,
-        )
+        read = Statistics({True: {}, False: {}}, {}, {}, errors)
+        for row in rows:
+            # Interned, since the same ids are held in many places.
+            workflow_id, at = intern(row.workflow_id), round(now - row.age, 3)
+            read.counts[row.succeeded][workflow_id] = row.count
+            read.last_ran_at[workflow_id] = max(at, read.last_ran_at.get(workflow_id, at))
+            if row.succeeded and row.count:
+                read.last_success_at[workflow_id] = at
+        return read
 
     def count(
         self, statistics: Statistics | None, finished: Iterable[Execution], paused: Iterable[Execution]
@@ -84,8 +84,14 @@ class Outcomes:
             self._statistics_lead.clear()
             return from_rows
 
-        rises = ((key, total - previous.counts.get(key, 0)) for key, total in statistics.counts.items())
-        from_statistics = Counter({key: rise for key, rise in rises if rise > 0})
+        from_statistics = Counter(
+            {
+                (workflow_id, succeeded): rise
+                for succeeded, totals in statistics.counts.items()
+                for workflow_id, total in totals.items()
+                if (rise := total - previous.counts[succeeded].get(workflow_id, 0)) > 0
+            }
+        )
         if from_statistics:
             self._silent_readings = 0
         elif from_rows:  # As under SKIP_STATISTICS_EVENTS.
@@ -103,7 +109,8 @@ class Outcomes:
 
         increments: Counter[Key] = Counter()
         for key in from_rows.keys() | from_statistics.keys():
-            lead = self._statistics_lead[key]
-            self._statistics_lead[key] += from_statistics[key] - from_rows[key]
-            increments[key] = from_rows[key] + max(0, self._statistics_lead[key]) - max(0, lead)
+            before = self._statistics_lead.pop(key, 0)
+            if lead := before + from_statistics[key] - from_rows[key]:
+                self._statistics_lead[key] = lead
+            increments[key] = from_rows[key] + max(0, lead) - max(0, before)
         return +increments

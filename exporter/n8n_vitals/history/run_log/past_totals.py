@@ -21,9 +21,11 @@ from n8n_vitals.model.history import Totals, WorkflowTotal
 from n8n_vitals.model.readings.executions import BUCKETS_SECONDS
 from n8n_vitals.model.readings.stored_runs import StoredStretch
 from n8n_vitals.model.run_log import UNCOUNTED_MODES
+from n8n_vitals.model.running_totals import NO_MODELS, shared
 
 MAX_BYTES = 10_000_000
 MAX_ROWS = 400
+MAX_KEPT_BYTES = 400_000
 PAUSE_SECONDS = 60
 """n8n puts a run aside for a wait longer than about this, and its row's times then include the pause."""
 
@@ -96,7 +98,13 @@ def _unpack(blob: bytes) -> Any:
     return from_json(zlib.decompress(blob))
 
 
-_unpack_shared = lru_cache(maxsize=6)(_unpack)
+_unpack_and_keep = lru_cache(maxsize=6)(from_json)
+
+
+def _unpack_shared(blob: bytes) -> Any:
+    """The result must not be changed. It takes several times the memory of its text."""
+    text = zlib.decompress(blob)
+    return _unpack_and_keep(text) if len(text) <= MAX_KEPT_BYTES else from_json(text)
 
 
 def _add(sums: Sums, runs: Iterable[Run], sign: int) -> None:
@@ -126,7 +134,9 @@ def added_to(totals: Totals, start: float, end: float, rows: Callable[..., list[
     for origin, since in origins:
         seconds += min(end, origin) - max(start, since)
         after_end = _sums_since(max(end, since), origin, rows) if end < origin else {}
-        for id, figures in _sums_since(max(start, since), origin, rows).items():
+        sums = _sums_since(max(start, since), origin, rows)
+        while sums:  # Each is let go as its total is made.
+            id, figures = sums.popitem()
             within = list(map(operator.sub, figures, after_end[id])) if id in after_end else figures
             if any(within[:_SLOT]):
                 workflows[id] = _plus(id, within, workflows.get(id))
@@ -155,9 +165,9 @@ def _sums_since(at: float, origin: float, rows: Callable[..., list[Any]]) -> Sum
 
 
 def _plus(workflow_id: str, figures: list[Any], total: WorkflowTotal | None) -> WorkflowTotal:
-    waits, runs = figures[_WAITS:_RUNS], figures[_RUNS:]
+    waits, runs = shared(tuple(figures[_WAITS:_RUNS])), shared(tuple(figures[_RUNS:]))
     if total is None:
-        return WorkflowTotal._make((workflow_id, *figures[:_WAITS], tuple(waits), tuple(runs), None, {}))
+        return WorkflowTotal._make((workflow_id, *figures[:_WAITS], waits, runs, None, NO_MODELS))
     return WorkflowTotal(
         workflow_id,
         total.succeeded + figures[_SUCCEEDED],
@@ -168,8 +178,8 @@ def _plus(workflow_id: str, figures: list[Any], total: WorkflowTotal | None) -> 
         total.stored_bytes + figures[_BYTES],
         total.wait_sum_seconds + figures[_WAIT],
         total.run_sum_seconds + figures[_RUN],
-        tuple(map(operator.add, total.wait_buckets, waits)),
-        tuple(map(operator.add, total.run_buckets, runs)),
+        shared(tuple(map(operator.add, total.wait_buckets, waits))),
+        shared(tuple(map(operator.add, total.run_buckets, runs))),
         total.last_success_at,
         total.models,
     )

@@ -85,6 +85,10 @@ class OpenCount:
     count: int
 
 
+NO_BUCKETS: dict[int, int] = {}
+"""The empty histogram, which thousands of tallies can share. It is never changed."""
+
+
 @dataclass(frozen=True, slots=True)
 class Tally:
     """What one workflow finished since the previous reading."""
