@@ -7,6 +7,7 @@ import pytest
 from tests.simulation import incidents
 from tests.simulation.case import NOON, Case
 from tests.simulation.deployments import split, stretched
+from tests.simulation.generator import generate
 from tests.simulation.judging import judge
 from tests.simulation.playing import is_valid, play
 from tests.simulation.scenarios import HOST, SCENARIOS, calling
@@ -24,6 +25,21 @@ def score_of(case):
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_a_named_scenario_meets_every_target(name):
     assert score_of(SCENARIOS[name]).misses() == []
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(14, id="unsaved-runs-wait-for-a-busy-worker"),
+        pytest.param(614, id="calls-wait-for-a-node-that-computes"),
+        pytest.param(188, id="one-run-in-ten-fails-soon-after-the-start"),
+        pytest.param(818, id="failures-end-with-the-stray-worker-that-caused-them"),
+        pytest.param(517, id="connections-look-idle-over-a-very-slow-link"),
+        pytest.param(1196, id="a-few-long-runs-in-an-overload"),
+    ],
+)
+def test_a_generated_case_that_is_easy_to_get_wrong_meets_every_target(seed):
+    assert judge(*generate(seed)).misses() == []
 
 
 SYSTEM = System(

@@ -92,8 +92,9 @@ def measure_slowdowns(view: View, responsiveness: Responsiveness) -> list[Slowdo
     computing = found[COMPUTE].added_seconds if COMPUTE in found and found[COMPUTE].traced else 0.0
     own_seconds = max(computing, responsiveness.delay_seconds or 0.0)
     found = {name: replace(it, held_up=_is_held_up(view, it, own_seconds)) for name, it in found.items()}
+    responsive = responsiveness.startup_seconds is not None and own_seconds < SLOW_START_SECONDS
 
-    def likelihood(slowdown: Slowdown) -> tuple[bool, float]:
+    def likelihood(slowdown: Slowdown) -> tuple[bool, bool, float]:
         """Close calls go to the service that is named already, then to a call, then to the longer call."""
         callers = slowdown.change.workflows
         share = ratio(
@@ -101,7 +102,9 @@ def measure_slowdowns(view: View, responsiveness: Responsiveness) -> list[Slowdo
         )
         was_named = view.open_finding(f"downstream_slow:{slowdown.service}") is not None
         lead = CLOSE_CALL * (was_named + (slowdown.service != COMPUTE) / 2 + share / 2)
-        return len(slowdown.traced) >= 2, slowdown.change.evidence + lead
+        # Whole runs speak against the workers wherever they speak against a service.
+        plausible = slowdown.service != COMPUTE or not responsive
+        return len(slowdown.traced) >= 2, plausible, slowdown.change.evidence + lead
 
     kept: list[Slowdown] = []
     for slowdown in sorted(found.values(), key=likelihood, reverse=True):

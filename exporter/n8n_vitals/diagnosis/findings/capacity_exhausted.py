@@ -31,7 +31,10 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
             and _is_short(context, backlog)
             and not database_is_busy(context)
         ):
-            yield Detection(_finding(context, backlog), lever="self", linger_seconds=0)
+            finding = _finding(context, backlog)
+            # A few long runs may cast doubt on it for a moment. Another cause takes its place at once.
+            linger_seconds = context.paced(15) if backlog.present and not finding.recovering else 0
+            yield Detection(finding, lever="self", linger_seconds=linger_seconds)
 
 
 def _is_short(context: DiagnosisContext, backlog: Backlog) -> bool:
