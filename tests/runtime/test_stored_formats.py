@@ -22,7 +22,11 @@ from n8n_vitals.replay import open_example, open_replay
 from tests.runtime.builders import FORMATS, HOUR, T0, leaves, record, tick
 
 KINDS = {"queue", "fleet", "redis", "sessions", "executions", "payloads", "storage", "probes", "pooler"}
-NEVER_SHOWN = {("reading", "server_version"), ("reading", "max_clients")}
+NEVER_SHOWN = {
+    ("reading", "server_version"),
+    ("reading", "max_clients"),
+    ("reading", "queues", 0, "workers_with_room"),
+}
 """Stored by the first release, which used them for nothing. They are no longer collected."""
 
 

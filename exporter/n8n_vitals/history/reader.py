@@ -164,6 +164,7 @@ class Reader:
         earliest = 2 * start - end
 
         def watched() -> list[Totals | None]:
+            self._last_totals = None  # So that three are not held at once.
             first, middle = (totals.ledger_at(self.writer.db, at, nearest=True) for at in (earliest, start))
             return [
                 _between(first, middle and _spare(middle), end),

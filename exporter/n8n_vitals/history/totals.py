@@ -23,6 +23,8 @@ PEAK_WEIGHT = 16
 """How much more the copy of an incident's worst moment is worth than another of its age."""
 
 _FIGURES = [field.name for field in fields(RunningTotals)]
+_COUNTING = tuple(b'{"collector":"%s"' % name for name in (b"executions", b"payloads", b"queue"))
+"""How the samples that add to totals begin. Decoding the others would take most of the time."""
 
 
 def pack(ledger: Ledger) -> bytes:
@@ -76,7 +78,9 @@ def ledger_at(db: sqlite3.Connection, time: float, *, nearest: bool = False) -> 
         settings = codec.DEPLOYMENT.unpack(deployment)
         sql = "SELECT at, data FROM samples WHERE at > ? AND at <= ? ORDER BY at, id"
         for at, rows in groupby(db.execute(sql, (before[1], until)), lambda row: row[0]):
-            ledger.add(tuple(codec.SAMPLE.unpack(blob) for _, blob in rows), settings, at)
+            texts = (zlib.decompress(blob) for _, blob in rows)
+            counting = (text for text in texts if text.startswith(_COUNTING))
+            ledger.add(tuple(map(codec.SAMPLE.from_json, counting)), settings, at)
         ledger.at = until
     return ledger
 

@@ -119,7 +119,7 @@ class History(Protocol):
         """By id, the last name of each workflow that is no longer in n8n."""
 
     def totals_and_before(self, start: float, end: float) -> tuple[Totals, Totals]:
-        """Also for the period of the same length that ends where this one starts."""
+        """Also for the period of the same length before it. The caller may change both."""
 
     def workflow_runs(self, workflow_id: str, start: float, end: float) -> Runs:
         """At most 500 executions and 300 traces."""

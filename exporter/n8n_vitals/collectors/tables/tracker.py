@@ -9,6 +9,7 @@ import random
 import time
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
+from sys import intern
 from typing import Any
 
 from n8n_vitals.collectors.clock import N8nClock
@@ -298,7 +299,13 @@ class Ledger:
 
 def execution_of(row: Any, *, resumed: bool = False) -> Execution:
     execution = Execution(
-        row.id, row.workflow_id, row.status, row.mode, row.created, row.started, row.stopped
+        row.id,
+        intern(row.workflow_id),
+        intern(row.status),
+        intern(row.mode),
+        row.created,
+        row.started,
+        row.stopped,
     )
     if row.status in OPEN and row.stopped is not None:
         execution = replace(execution, stopped_stamp=None)  # That of its pause.

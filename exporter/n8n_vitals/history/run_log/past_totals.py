@@ -5,17 +5,18 @@ and the sums from the origin back to its start. The totals from any moment are t
 of that row's runs: exact, and as quick for two weeks as for a minute.
 """
 
-import json
 import operator
 import sqlite3
 import zlib
 from bisect import bisect_left
-from collections.abc import Callable, Collection, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
-from functools import lru_cache
+from itertools import islice
+from sys import intern
 from typing import Any
 
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from n8n_vitals.model.history import Totals, WorkflowTotal
 from n8n_vitals.model.readings.executions import BUCKETS_SECONDS
@@ -25,14 +26,15 @@ from n8n_vitals.model.running_totals import NO_MODELS, shared
 
 MAX_BYTES = 10_000_000
 MAX_ROWS = 400
-MAX_KEPT_BYTES = 400_000
+WORKFLOWS_PER_LINE = 500
+"""Sums are stored and read in lines of so many, since decoding takes several times their size."""
 PAUSE_SECONDS = 60
 """n8n puts a run aside for a wait longer than about this, and its row's times then include the pause."""
 
 Run = tuple[float, str, str, bool, float | None, float | None, int]
 """When it stopped, its workflow and status, whether it held a slot, its wait, its run time and its bytes."""
-Sums = dict[str, list[Any]]
-"""By workflow: the figures named below, then the wait histogram, then the run time histogram."""
+Sum = tuple[str, list[Any]]
+"""A workflow with the figures named below, then the wait histogram, then the run time histogram."""
 
 _SUCCEEDED, _FAILED, _CRASHED, _CANCELED, _SLOT, _BYTES, _WAIT, _RUN, _WAITS = range(9)
 _RUNS = _WAITS + len(BUCKETS_SECONDS) + 1
@@ -69,14 +71,10 @@ def write(
                 )
             )
     later = db.execute("SELECT origin, sums FROM past_totals WHERE since = ?", [until]).fetchone()
-    sums: Sums = _unpack(later[1]) if later else {}
-    _add(sums, runs, 1)
-    for figures in sums.values():
-        for index in (_SLOT, _WAIT, _RUN):
-            figures[index] = round(figures[index], 3)
+    sums = _with(_unpack_sums(later[1]) if later else (), _sums_of(runs), 1)
     db.execute(
         "INSERT INTO past_totals VALUES (NULL, ?, ?, ?, ?, ?)",
-        (later[0] if later else until, since, until, _pack(runs), _pack(sums)),
+        (later[0] if later else until, since, until, _pack([runs]), _pack(_in_lines(sums))),
     )
 
 
@@ -90,35 +88,51 @@ def expire(db: sqlite3.Connection, oldest: float, scale: float) -> None:
     )
 
 
-def _pack(value: object) -> bytes:
-    return zlib.compress(json.dumps(value, separators=(",", ":")).encode())
+def _pack(lines: Iterable[object]) -> bytes:
+    return zlib.compress(b"\n".join(map(to_json, lines)))
 
 
-def _unpack(blob: bytes) -> Any:
-    return from_json(zlib.decompress(blob))
+def _in_lines(sums: Iterator[Sum]) -> Iterator[dict[str, list[Any]]]:
+    while line := dict(islice(sums, WORKFLOWS_PER_LINE)):
+        yield line
 
 
-_unpack_and_keep = lru_cache(maxsize=6)(from_json)
+def _unpack_sums(blob: bytes) -> Iterator[Sum]:
+    for line in zlib.decompress(blob).splitlines():
+        yield from from_json(line).items()
 
 
-def _unpack_shared(blob: bytes) -> Any:
-    """The result must not be changed. It takes several times the memory of its text."""
-    text = zlib.decompress(blob)
-    return _unpack_and_keep(text) if len(text) <= MAX_KEPT_BYTES else from_json(text)
-
-
-def _add(sums: Sums, runs: Iterable[Run], sign: int) -> None:
+def _sums_of(runs: Iterable[Run]) -> dict[str, list[Any]]:
+    sums = defaultdict[str, list[Any]](lambda: [0] * _WIDTH)
     for _, workflow_id, status, in_slot, wait, ran, size in runs:
-        figures = sums[workflow_id] = list(sums.get(workflow_id) or [0] * _WIDTH)
+        figures = sums[workflow_id]
         for index in _COUNTS.get(status, ()):
-            figures[index] += sign
-        figures[_BYTES] += sign * size
+            figures[index] += 1
+        figures[_BYTES] += size
         for seconds, total, histogram in ((wait, _WAIT, _WAITS), (ran, _RUN, _RUNS)):
             if seconds is not None:
-                figures[total] += sign * seconds
-                figures[histogram + bisect_left(BUCKETS_SECONDS, seconds)] += sign
+                figures[total] += seconds
+                figures[histogram + bisect_left(BUCKETS_SECONDS, seconds)] += 1
         if in_slot and ran:
-            figures[_SLOT] += sign * ran
+            figures[_SLOT] += ran
+    return sums
+
+
+def _with(sums: Iterable[Sum], others: dict[str, list[Any]], sign: int) -> Iterator[Sum]:
+    """Adds or subtracts `others`, and uses them up. Workflows keep their order, and new ones come last."""
+    for id, figures in sums:
+        if other := others.pop(id, None):
+            figures = _rounded(map(operator.add if sign > 0 else operator.sub, figures, other))
+        yield id, figures
+    for id, figures in others.items():
+        yield id, _rounded(figures)
+
+
+def _rounded(figures: Iterable[Any]) -> list[Any]:
+    rounded = list(figures)
+    for index in (_SLOT, _WAIT, _RUN):
+        rounded[index] = round(rounded[index], 3)
+    return rounded
 
 
 def added_to(totals: Totals, start: float, end: float, rows: Callable[..., list[Any]]) -> Totals:
@@ -133,13 +147,12 @@ def added_to(totals: Totals, start: float, end: float, rows: Callable[..., list[
     workflows, seconds = dict(totals.workflows), 0.0
     for origin, since in origins:
         seconds += min(end, origin) - max(start, since)
-        after_end = _sums_since(max(end, since), origin, rows) if end < origin else {}
-        sums = _sums_since(max(start, since), origin, rows)
-        while sums:  # Each is let go as its total is made.
-            id, figures = sums.popitem()
-            within = list(map(operator.sub, figures, after_end[id])) if id in after_end else figures
+        after_end = _sums_since(max(end, since), origin, rows) if end < origin else iter(())
+        for id, figures in _sums_since(max(start, since), origin, rows):
+            later = next(after_end, None)  # It has the first of the same workflows, in the same order.
+            within = list(map(operator.sub, figures, later[1])) if later else figures
             if any(within[:_SLOT]):
-                workflows[id] = _plus(id, within, workflows.get(id))
+                workflows[intern(id)] = _plus(id, within, workflows.get(id))
     first = max(start, min(since for _, since in origins))
     return replace(
         totals,
@@ -151,23 +164,20 @@ def added_to(totals: Totals, start: float, end: float, rows: Callable[..., list[
     )
 
 
-def _sums_since(at: float, origin: float, rows: Callable[..., list[Any]]) -> Sums:
+def _sums_since(at: float, origin: float, rows: Callable[..., list[Any]]) -> Iterator[Sum]:
     query = (
         "SELECT since, runs, sums FROM past_totals WHERE id = "
         "(SELECT id FROM past_totals WHERE origin = ? AND since <= ? ORDER BY since DESC LIMIT 1)"
     )
-    sums: Sums = {}
     for since, runs, stored in rows(query, origin, at):
-        sums = dict(_unpack_shared(stored))
-        if since < at:
-            _add(sums, (run for run in _unpack_shared(runs) if run[0] < at), -1)
-    return sums
+        earlier = [run for run in from_json(zlib.decompress(runs)) if run[0] < at] if since < at else []
+        yield from _with(_unpack_sums(stored), _sums_of(earlier), -1)
 
 
 def _plus(workflow_id: str, figures: list[Any], total: WorkflowTotal | None) -> WorkflowTotal:
     waits, runs = shared(tuple(figures[_WAITS:_RUNS])), shared(tuple(figures[_RUNS:]))
     if total is None:
-        return WorkflowTotal._make((workflow_id, *figures[:_WAITS], waits, runs, None, NO_MODELS))
+        return WorkflowTotal._make((intern(workflow_id), *figures[:_WAITS], waits, runs, None, NO_MODELS))
     return WorkflowTotal(
         workflow_id,
         total.succeeded + figures[_SUCCEEDED],

@@ -53,10 +53,12 @@ class Figures:
 def workflow_rows(
     totals: Totals, snapshot: Snapshot, names: dict[str, str], chosen: frozenset[str] | None
 ) -> dict[str, WorkflowRow]:
+    """It empties `totals.workflows`, so that the rows can take their place in memory."""
     deployment = snapshot.deployment
     known = {workflow.id: workflow for workflow in snapshot.workflows.workflows}
     misses_unsaved_runs, rows = totals.misses_unsaved_runs, {}
-    for id, total in totals.workflows.items():
+    for id in list(totals.workflows):
+        total = totals.workflows.pop(id)
         if (chosen is not None and id not in chosen) or not total.succeeded + total.failed:
             continue
         name = names.get(id)
