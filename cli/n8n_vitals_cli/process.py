@@ -41,7 +41,7 @@ def keep_pauses_short() -> None:
     """The garbage collector stops all threads, a scrape's too. It need not look at the loaded code again."""
     gc.collect()
     gc.freeze()
-    gc.set_threshold(5000)
+    gc.set_threshold(40_000)
 
 
 @contextmanager

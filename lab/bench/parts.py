@@ -74,7 +74,7 @@ def measure(names: list[str], size: Size) -> dict[str, list[Row]]:
     if filled:
         results["browsing"] = rows_of("browsing", lambda: browsing.run(size, filled.result()))
     if "sqlite" in names:
-        results["sqlite"] = rows_of("sqlite", partial(sqlite.run, [size.n8n]))
+        results["sqlite"] = rows_of("sqlite", sqlite.run)
     if "tokens" in names:
         results["tokens"] = rows_of("tokens", partial(tokens.run, size))
     return results

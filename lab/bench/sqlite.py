@@ -21,7 +21,7 @@ from n8n_vitals.model.readings import Sample
 EXECUTIONS = 1_000_000
 CALLERS = 4
 WORKFLOW = "credit-check"
-PAIRS = 60
+PAIRS = 120
 MAX_LOSS = 0.02
 
 _FILL = """
@@ -46,8 +46,8 @@ class Stretch:
     runs: int
 
 
-def run(versions: Sequence[str] = install.N8N_VERSIONS) -> Iterator[Row]:
-    for version in versions:
+def run() -> Iterator[Row]:
+    for version in install.N8N_VERSIONS:
         with SqliteLab(version, {"EXECUTIONS_DATA_PRUNE": "false"}) as lab:
             with closing(sqlite3.connect(lab.n8n.database)) as connection:
                 connection.executescript(_FILL.format(count=EXECUTIONS))

@@ -11,7 +11,6 @@ from n8n_vitals.model.readings.storage import StorageReading
 from n8n_vitals.model.report import Report
 from n8n_vitals.planning.load import MAX_HOSTS
 from n8n_vitals_dashboard.context import Moment, source
-from n8n_vitals_dashboard.pages.totals import workflow_rows
 
 MAX_POINTS = 1500
 SLOWEST_RATE = 0.0001
@@ -132,8 +131,9 @@ def _typed_size(count_bytes: float | None) -> str | None:
 
 def _sizes(moment: Moment, found: Prefill) -> None:
     deployment, retention = moment.deployment, moment.deployment.retention
-    rows = [(row.stored_bytes, row.runs) for row in workflow_rows(moment) if row.stored_bytes and row.runs]
-    found.put("payload_size", _typed_size(max((stored / runs for stored, runs in rows), default=None)))
+    totals = source().history.workflow_totals(moment.start, moment.end).workflows.values()
+    sizes = (total.stored_bytes / runs for total in totals if (runs := total.succeeded + total.failed))
+    found.put("payload_size", _typed_size(max(sizes, default=None)))
     storage = moment.snapshot.reading(StorageReading)
     if storage and storage.last_day_bytes and storage.last_day_executions:
         found.put(

@@ -1,6 +1,7 @@
 """Workflows: a table of all of them, and a page for each."""
 
 from collections.abc import Callable
+from operator import itemgetter
 
 from flask import Blueprint, abort, render_template, request
 
@@ -47,7 +48,7 @@ def page() -> str:
     totals = source().history.workflow_totals(moment.start, moment.end)
     everything = workflow_rows(moment, totals)
     terms = search.casefold().split()
-    rows = [row for row in everything if _matches(row, terms)]
+    rows = [row for row in everything if _matches(row, terms)] if terms else everything
     return render_template(
         "workflows.html",
         page=page_of(_sorted(rows, sort)),
@@ -71,9 +72,9 @@ def _matches(row: Row, terms: list[str]) -> bool:
 def _sorted(rows: list[Row], sort: str) -> list[Row]:
     """Unknown figures come last in either direction. Ties go to the busier workflow, then by name."""
     rows = sorted(rows, key=lambda row: (-(row.runs or 0), row.name.casefold(), row.id))
-    keyed = [(SORTS[sort.removeprefix("-")](row), row) for row in rows]
+    keyed = list(zip(map(SORTS[sort.removeprefix("-")], rows), rows, strict=True))
     known = [(value, row) for value, row in keyed if value is not None]
-    known.sort(key=lambda pair: pair[0], reverse=sort.startswith("-"))
+    known.sort(key=itemgetter(0), reverse=sort.startswith("-"))
     return [row for _, row in known] + [row for value, row in keyed if value is None]
 
 

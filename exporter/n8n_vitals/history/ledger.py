@@ -53,13 +53,13 @@ class Ledger:
 
 
 def _subtracted(now: tuple[int, ...], then: tuple[int, ...]) -> tuple[int, ...]:
-    return NO_RUNS if now == then else shared(tuple(map(operator.sub, now, then)))
+    return NO_RUNS if now == then else now if then == NO_RUNS else shared(tuple(map(operator.sub, now, then)))
 
 
 def _difference(workflow_id: str, now: RunningTotals, then: RunningTotals) -> WorkflowTotal:
     if now.succeeded < then.succeeded or now.failed < then.failed or now.slot_seconds < then.slot_seconds:
         then = RunningTotals()  # It was forgotten in between.
-    return WorkflowTotal(
+    figures = (
         workflow_id,
         now.succeeded - then.succeeded,
         now.failed - then.failed,
@@ -80,3 +80,4 @@ def _difference(workflow_id: str, now: RunningTotals, then: RunningTotals) -> Wo
         if now.models
         else NO_MODELS,
     )
+    return tuple.__new__(WorkflowTotal, figures)  # Twice as quick as calling the class.

@@ -165,7 +165,9 @@ class Reader:
 
         def watched() -> list[Totals | None]:
             self._last_totals = None  # So that three are not held at once.
-            first, middle = (totals.ledger_at(self.writer.db, at, nearest=True) for at in (earliest, start))
+            # The earlier period is only compared with, so it need not begin at an exact tick.
+            first = totals.ledger_at(self.writer.db, earliest, nearest=True, exact=end - start < 900)
+            middle = totals.ledger_at(self.writer.db, start, nearest=True)
             return [
                 _between(first, middle and _spare(middle), end),
                 _between(middle, self._ledger_at_end(end), end),

@@ -59,10 +59,13 @@ def _column(name: str, line: bytes) -> Any:
     return list(map(shared, map(tuple, values))) if name.endswith("_buckets") else values
 
 
-def ledger_at(db: sqlite3.Connection, time: float, *, nearest: bool = False) -> Ledger | None:
+def ledger_at(
+    db: sqlite3.Connection, time: float, *, nearest: bool = False, exact: bool = True
+) -> Ledger | None:
     """At the last tick up to `time` that it can be worked out for; if there is none, at the first copy.
 
-    With `nearest`, the next copy is taken instead where that is nearer to `time`.
+    With `nearest`, the next copy is taken instead where that is nearer to `time`. Without `exact`, the
+    ticks since a copy are not added.
     """
     time += 0.001  # A time that went through a URL may have lost its last digits.
     copy = "SELECT id, at FROM totals WHERE at {} ? ORDER BY at {} LIMIT 1"
@@ -74,7 +77,7 @@ def ledger_at(db: sqlite3.Connection, time: float, *, nearest: bool = False) -> 
     if nearest and after and after[1] - time < time - until > 60:
         return _copy(db, after[0])
     ledger = _copy(db, before[0])
-    if deployment is not None:
+    if exact and deployment is not None:
         settings = codec.DEPLOYMENT.unpack(deployment)
         sql = "SELECT at, data FROM samples WHERE at > ? AND at <= ? ORDER BY at, id"
         for at, rows in groupby(db.execute(sql, (before[1], until)), lambda row: row[0]):

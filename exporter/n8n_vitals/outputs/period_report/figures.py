@@ -55,8 +55,10 @@ def workflow_rows(
 ) -> dict[str, WorkflowRow]:
     """It empties `totals.workflows`, so that the rows can take their place in memory."""
     deployment = snapshot.deployment
-    known = {workflow.id: workflow for workflow in snapshot.workflows.workflows}
     misses_unsaved_runs, rows = totals.misses_unsaved_runs, {}
+    known = (
+        {workflow.id: workflow for workflow in snapshot.workflows.workflows} if misses_unsaved_runs else {}
+    )
     for id in list(totals.workflows):
         total = totals.workflows.pop(id)
         if (chosen is not None and id not in chosen) or not total.succeeded + total.failed:
