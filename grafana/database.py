@@ -9,13 +9,17 @@ from grafana.promql import gauge
 
 
 def build() -> Dashboard:
-    rows = {"Connections": _connections(), "Storage": _storage(), "PgBouncer, if used": _pooler()}
+    rows = {
+        "Connections to PostgreSQL": _connections(),
+        "Storage": _storage(),
+        "PgBouncer, if used": _pooler(),
+    }
     description = "Whether n8n's pool or the server is out of connections, and how its tables grow."
     return dashboard("Database", description, rows, hours=6)
 
 
 def _connections() -> list[Panel]:
-    return [
+    charts = [
         chart(
             "Is an n8n process out of its own pool?",
             "The share of looks in which a client had no spare connection. "
@@ -69,6 +73,7 @@ def _connections() -> list[Panel]:
             width=12,
         ),
     ]
+    return [panel.no_value("Only with PostgreSQL") for panel in charts]
 
 
 def _storage() -> list[Panel]:
@@ -111,7 +116,7 @@ def _storage() -> list[Panel]:
             "PostgreSQL's estimate of dead rows. A sawtooth is healthy, and a steady climb is not.",
             units.Short,
             Line("{{table}} {{part}}", gauge("table_dead_rows")),
-        ),
+        ).no_value("Only with PostgreSQL"),
     ]
 
 

@@ -144,7 +144,7 @@ def _sources() -> list[Panel]:
             Line("used", gauge("redis_memory_used_bytes")),
             Line("maxmemory", gauge("redis_memory_max_bytes"), is_limit=True),
             width=12,
-        ),
+        ).no_value("Only in queue mode"),
         timeline(
             "Could n8n-vitals see?",
             "While a source is down, its series are absent and the findings that need it are not judged.",

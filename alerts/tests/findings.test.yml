@@ -270,7 +270,7 @@ tests:
         values: 1+60x30
       - series: n8n_vitals_finding_severity{job="prod", instance="a:10678", finding="process_restarting"}
         values: 0 1 2x3 3 0
-      - series: n8n_vitals_finding_info{job="prod", instance="a:10678", finding="process_restarting", severity="warning", muted="false", title="An n8n process keeps restarting"}
+      - series: n8n_vitals_finding_info{job="prod", instance="a:10678", finding="process_restarting", severity="warning", muted="false", title="An n8n process keeps restarting", role="main"}
         values: _ _ 1x4 stale
     alert_rule_test:
       - {eval_time: 3m30s, alertname: N8nProcessUnstable, exp_alerts: []}
@@ -280,7 +280,7 @@ tests:
           - exp_labels: {job: prod, finding: process_restarting, severity: warning}
             exp_annotations: &N8nProcessUnstable
               summary: An n8n process keeps restarting or is running out of memory
-              description: An n8n process keeps restarting.
+              description: An n8n process keeps restarting; process main.
               runbook_url: http://a:10678/runbooks/process_restarting
               dashboard_url: http://a:10678/
       - eval_time: 6m

@@ -44,8 +44,9 @@ class Fleet:
             self.start(name)
         self.run(65)
 
-    def start(self, name):
-        self.live[name] = Instance(f"{name}/{next(self._ids)}", name.split("-")[0], None, self.watch.now)
+    def start(self, name, after=0):
+        at = self.watch.now + after
+        self.live[name] = Instance(f"{name}/{next(self._ids)}", name.split("-")[0], None, at)
 
     def stop(self, name):
         return self.live.pop(name)
@@ -76,6 +77,7 @@ class Fleet:
                 workers=len(workers),
                 instances=tuple(entries) if self.registry else (),
                 oldest_worker_seconds=now - min(instance.started_stamp for instance in workers),
+                newest_worker_seconds=now - max(instance.started_stamp for instance in workers),
             )
             self.watch.see(queue(workers=len(workers), active=len(jobs), active_jobs=tuple(jobs)), fleet)
         return self.watch.reports[-1]
@@ -148,6 +150,17 @@ def test_one_idle_worker_that_restarts_beside_a_steady_one_is_no_rolling_restart
     fleet = Fleet(registry=False)
     reports = [fleet.cycle(fleet.kill, "worker-b") for _ in range(3)]
     assert [loud(report) for report in reports] == [[], [], ["process_restarting"]]
+
+
+def test_without_a_registry_a_worker_that_is_back_between_two_samples_has_restarted():
+    fleet = Fleet(registry=False)
+    reports = []
+    for _ in range(3):
+        fleet.kill("worker-b")
+        fleet.start("worker-b", after=3)
+        reports.append(fleet.run(40))
+    assert [loud(report) for report in reports] == [[], [], ["process_restarting"]]
+    assert restarts(fleet.watch, "worker") == 3
 
 
 def test_two_workers_lost_at_once_are_one_event():

@@ -134,6 +134,8 @@ groups:
             {{- with .user }}; database user {{ . }}{{ end }}
             {{- with .application_name }}; application {{ . }}{{ end }}
             {{- with .client_address }}; client {{ . }}{{ end }}
+            {{- with .role }}; process {{ . }}{{ end }}
+            {{- with .address }}; address {{ . }}{{ end }}
             {{- with .table }}; table {{ . }}{{ end }}
             {{- with .setting }}; setting {{ . }}{{ end }}.{{ end }}
             {{- else }}n8n-vitals reported {{ $labels.finding }}.{{ end }}

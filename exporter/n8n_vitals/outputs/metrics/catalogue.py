@@ -29,7 +29,10 @@ def _histogram(name: str, labels: str, help: str) -> Metric:
     return Metric(name, "histogram", tuple(labels.split()), help)
 
 
-_SUBJECT = "workflow_id workflow_name node_name host user application_name client_address queue table setting"
+_SUBJECT = (
+    "workflow_id workflow_name node_name host user application_name client_address queue table setting "
+    "role address"
+)
 _CLIENT = "owner user application_name client_address"
 
 SECTIONS: dict[str, tuple[Metric, ...]] = {

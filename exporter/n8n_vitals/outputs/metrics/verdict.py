@@ -14,7 +14,7 @@ MAX_QUEUES = 10
 
 _SUBJECT_KEYS = (
     *("workflow_id", "workflow", "node", "host", "user"),
-    *("application_name", "client_address", "queue", "table", "setting"),
+    *("application_name", "client_address", "queue", "table", "setting", "role", "address"),
 )
 
 AVOID = {kind.id: kind.avoid for kind in FINDINGS.values() if kind.avoid}
