@@ -97,7 +97,7 @@ def test_backfill_reaches_from_the_oldest_run_to_the_newest(database, watching):
 def test_backfill_has_the_counts_of_all_time_also_where_no_run_is_saved(database, watching):
     database.workflow("unsaved")
     database.count("unsaved", "production_success", 300)
-    database.count("unsaved", "production_error", 2)
+    database.count("unsaved", "production_error", 2, root=False)
     [past] = watching.read("tables")["backfill"].workflows
     assert (past.workflow_id, past.succeeded, past.failed, past.traces) == ("unsaved", 300, 2, ())
 

@@ -36,6 +36,7 @@ class LatestExecutions:
     busy_workflows: list[str] = field(default_factory=list)
     """Those with open executions, the most first."""
     last_ran: dict[str, float] = field(default_factory=dict)
-    outcomes: Mapping[bool, Mapping[str, int]] = field(default_factory=dict)
-    """Runs of all time, by whether they succeeded and then by workflow."""
+    succeeded: Mapping[str, int] = field(default_factory=dict)
+    failed: Mapping[str, int] = field(default_factory=dict)
+    """Both: runs of all time, by workflow."""
     failure: Failure | None = None

@@ -127,8 +127,9 @@ def decide(context: DiagnosisContext, tracks: dict[str, Track]) -> Verdict:
         )
         if root and is_confirmed(track, now) and not track.recovering_since:
             findings[root] = _absorbing(findings[root], _as_shown(context, track))
+    sure = {key: next((c for c in causes[key] if is_confirmed(ranked[c], now)), None) for key in tracks}
     advanced = {
-        key: replace(t, open=key in findings, explained=(causes[key][0], now) if causes[key] else t.explained)
+        key: replace(t, open=key in findings, explained=(cause, now) if (cause := sure[key]) else t.explained)
         for key, t in tracks.items()
     }
 

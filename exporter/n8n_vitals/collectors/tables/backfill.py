@@ -68,7 +68,7 @@ class BackfillCollector:
                     raise
                 break
             self._remaining.discard(workflow_id)
-            succeeded, failed = (latest.outcomes.get(good, {}).get(workflow_id, 0) for good in (True, False))
+            succeeded, failed = latest.succeeded.get(workflow_id, 0), latest.failed.get(workflow_id, 0)
             pasts.append(replace(past, succeeded=succeeded, failed=failed))
             fetched_bytes += size
         return BackfillReading(tuple(pasts), done=not self._remaining)

@@ -120,7 +120,8 @@ class ExecutionsCollector:
         ]
         latest.busy_workflows = list(dict.fromkeys(key[0] for key, _ in counts.most_common()))
         latest.last_ran = statistics.last_ran_at if statistics else {}
-        latest.outcomes = statistics.counts if statistics else {}
+        latest.succeeded = statistics.counts[True] if statistics else {}
+        latest.failed = statistics.all_failures if statistics else {}
 
     def _open(self) -> list[Execution]:
         by_age = sorted(self._ledger.open.values(), key=attrgetter("id"))

@@ -25,6 +25,8 @@ Key = tuple[str, bool]
 class Statistics:
     counts: dict[bool, dict[str, int]]
     """By whether the runs succeeded, then by workflow."""
+    all_failures: dict[str, int]
+    """On 1.x these include the runs as a sub-workflow, and pauses too."""
     last_success_at: dict[str, float]
     last_ran_at: dict[str, float]
     errors: str
@@ -62,7 +64,7 @@ class Outcomes:
         error_count = identifier("rootCount" if errors == "root_only" else "count")
         rows = tables.query("statistics", error_count=error_count, unfolded=unfolded)
         now = time.time()
-        read = Statistics({True: {}, False: {}}, {}, {}, errors)
+        read = Statistics({True: {}, False: {}}, {}, {}, {}, errors)
         for row in rows:
             # Interned, since the same ids are held in many places.
             workflow_id, at = intern(row.workflow_id), round(now - row.age, 3)
@@ -70,6 +72,8 @@ class Outcomes:
             read.last_ran_at[workflow_id] = max(at, read.last_ran_at.get(workflow_id, at))
             if row.succeeded and row.count:
                 read.last_success_at[workflow_id] = at
+            elif not row.succeeded:
+                read.all_failures[workflow_id] = row.all_runs
         return read
 
     def count(

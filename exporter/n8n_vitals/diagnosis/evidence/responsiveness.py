@@ -72,9 +72,13 @@ def _unclaimed(view: View) -> list[float]:
     if not (view.executions and rows and jobs):
         return []
     new = {run.id for run in view.executions.open if run.status == "new"}
-    active = (job for queue in view.queues for job in queue.active_jobs)
+    # A job's age depends on its worker's clock. Having seen it in two readings does not.
+    earlier = view.recent(QueueReading, RECENT_SECONDS)[-2:-1]
+    seen = {job.id for reading in earlier for queue in reading.queues for job in queue.active_jobs}
+    active = (job for queue in view.queues for job in queue.active_jobs if job.id in seen)
     held = [job for job in active if job.execution_id in new and job.worker]
     if len({job.worker for job in held}) < min(2, sum(queue.workers or 2 for queue in view.queues)):
         return []
-    bounds = ((job.run_seconds or 0.0) - max(0.0, jobs.at - rows.at) for job in held)
+    rows_age_seconds = max(0.0, jobs.at - (rows.at - rows.duration_seconds))
+    bounds = ((job.run_seconds or 0.0) - rows_age_seconds for job in held)
     return [seconds for seconds in bounds if seconds >= SLOW_START_SECONDS]

@@ -38,6 +38,9 @@ HEARTBEAT_SECONDS = 30.0
 ENTRY_LIFE_SECONDS = 60.0
 """Both of n8n's instance registry."""
 
+POOL_IDLE_SECONDS = 25.0
+"""A pool closes a session that has been idle for a little longer, so its oldest one is never younger."""
+
 MAX_SAMPLES = 20_000
 """Past this the counts of running workflows are halved, so that they follow the last day or so."""
 CHANCE = 0.05
@@ -269,7 +272,9 @@ class RestartLog:
 
         It looks one sample back, by when Redis has surely been read too."""
         fleet, samples = window.latest(FleetReading, at), window.samples(collector)[-3:-1]
-        if self.heartbeats or fleet is None or fleet.webhooks or len(samples) < 2:
+        if self.heartbeats or len(samples) < 2:
+            return
+        if fleet is None or fleet.webhooks or fleet.oldest_worker_seconds is None:
             return
         before, after = (sample.reading for sample in samples)
         if (
@@ -277,10 +282,12 @@ class RestartLog:
             or after.via_pooler
         ):
             return
-        known, elapsed_seconds = set(map(identity, n8n_clients(before))), samples[1].at - samples[0].at
+        # A pool replaces its idle sessions, and a script with n8n's login comes and goes.
+        young_seconds = min(samples[1].at - samples[0].at, POOL_IDLE_SECONDS)
+        known = {identity(c) for c in n8n_clients(before) if (c.oldest_seconds or 0) > POOL_IDLE_SECONDS}
         ages = [c.oldest_seconds or math.inf for c in n8n_clients(after) if identity(c) in known]
         # When all are new, it is PostgreSQL or the way to it that has restarted.
-        alone = len(ages) > 1 and sum(age < elapsed_seconds for age in ages) == 1
+        alone = len(ages) > 1 and sum(age < young_seconds for age in ages) == 1
         if alone and not any(stop.role == "worker" for stop in self._since(at - SAME_STOP_SECONDS)):
             self._started("main", "sessions", samples[1].at)
 
@@ -321,12 +328,12 @@ def connected(fleet: FleetReading) -> dict[str, int | None]:
 
 
 def _was_replaced(fleet: FleetReading, previous: FleetReading, elapsed_seconds: float) -> bool:
-    """A worker, between two samples. When all of several are new, it is Redis that has restarted."""
+    """A worker, between two samples. When all are new, it may be Redis or the way to it that restarted."""
     newest, oldest = fleet.newest_worker_seconds, fleet.oldest_worker_seconds
     if fleet.instances or newest is None or oldest is None or fleet.workers != previous.workers:
         return False
     # Redis gives ages in whole seconds.
-    return newest + 1 < elapsed_seconds and (fleet.workers == 1 or oldest >= elapsed_seconds)
+    return newest + 1 < elapsed_seconds and oldest >= elapsed_seconds
 
 
 def _lock_expiry(reading: QueueReading, at: float) -> dict[str, float]:

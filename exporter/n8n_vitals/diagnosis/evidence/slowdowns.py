@@ -123,7 +123,6 @@ def measure_slowdowns(view: View, responsiveness: Responsiveness) -> list[Slowdo
 def _is_held_up(view: View, slowdown: Slowdown, own_seconds: float) -> bool:
     if slowdown.service == COMPUTE:
         return False
-    # Blocked workers finish few runs, so there are gaps in the evidence against them.
     known = view.open_finding("worker_cpu_bound")
     if known and known.confidence == "high" and slowdown.change.since >= known.since - view.paced(30):
         return True

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 from n8n_vitals.diagnosis.advice import more_evidence, recent_edit
 from n8n_vitals.diagnosis.context import DiagnosisContext
@@ -33,13 +34,15 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
     growing = any(is_growing(context, backlog) for backlog in backlogs)
     slowed = any(use.pace is not None and use.pace < 1 - EXPLAINS for use in context.slot_use.values())
     if (share >= EXPLAINS and growing) or (sluggish and (slowed or share >= EXPLAINS)):
+        finding, was = _finding(context, slowdown, share, sluggish=sluggish), context.open_finding(FINDING.id)
+        # Blocked workers finish few runs, so there are gaps in the evidence.
+        goes_on = growing and slowed
         yield Detection(
-            _finding(context, slowdown, share, sluggish=sluggish),
+            replace(finding, confidence="high") if goes_on and was and was.confidence == "high" else finding,
             lever="self" if context.backlogged else None,
             weight=float(computes_hard(context)),
             confirm_seconds=0 if growing else context.paced(24),
-            # Blocked workers finish few runs, so there are gaps in the evidence.
-            linger_seconds=context.paced(90 if growing and slowed else 15),
+            linger_seconds=context.paced(90 if goes_on else 15),
         )
 
 
@@ -74,7 +77,8 @@ def computes_hard(context: DiagnosisContext) -> bool:
         return False
     if not slowdown.traced or (context.responsiveness.delay_seconds or 0.0) >= SLOW_START_SECONDS:
         return True
-    return any(other.held_up and other.change.confirmed for other in context.slowdowns)
+    # One service that slows with the node may be the one that its code calls.
+    return sum(other.held_up and other.change.confirmed for other in context.slowdowns) >= 2
 
 
 def _link_is_slow(context: DiagnosisContext) -> bool:
