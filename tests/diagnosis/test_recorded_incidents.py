@@ -58,6 +58,17 @@ def test_a_main_that_fills_its_pool_for_want_of_cpu_is_left_unjudged():
     assert "VITALS_N8N_URLS" in reports[-1].unjudged["pool_exhausted"]
 
 
+def test_runs_that_outlast_their_timeout_on_1x_are_said_to_hold_their_slots():
+    """A service hung under a workflow with a timeout of 5 s, and n8n 1.123.81 ended none of its runs."""
+    recording = read_recording(RECORDINGS[0].parent / "unscripted" / "timeout-frees-no-slot.jsonl.gz")
+    *_, report = reports_of(rounds_of(recording), Analyst(recording.deployment))
+    finding = report.findings[0]
+    [held] = [evidence for evidence in finding.evidence if evidence.name == "slots_held"]
+    assert (finding.id, finding.subject["node"]) == ("slots_hung", "Track parcel")
+    assert held.text == "Its timeout is 5 s. 9 runs past that time still hold their slots"
+    assert "a timeout of the whole workflow does not free the slot" in finding.do[1]
+
+
 def on_one_host(sample):
     """n8n's processes as PostgreSQL sees them when they run on one machine."""
     if not isinstance(sample.reading, SessionsReading):

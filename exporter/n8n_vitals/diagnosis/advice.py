@@ -5,7 +5,7 @@ import shlex
 from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.model.readings.connections import Client, Session
 from n8n_vitals.model.report import Evidence
-from n8n_vitals.model.units import duration
+from n8n_vitals.model.units import counted, duration
 
 
 def identifier(name: str) -> str:
@@ -89,3 +89,24 @@ def recent_edit(context: DiagnosisContext, workflow_id: str, since: float) -> Ev
         return None
     when = f"{duration(since - edited_at)} before" if since - edited_at >= 60 else "just as"
     return Evidence(f"{context.name_of(workflow_id)} was edited {when} this began", "edited_at", edited_at)
+
+
+def timeout_evidence(context: DiagnosisContext, workflow_id: str) -> Evidence | None:
+    """A timeout marks the execution as ended, but a worker that waits in a call may keep the job."""
+    workflow = context.workflows.get(workflow_id)
+    limit = (workflow.timeout_seconds if workflow else None) or context.deployment.execution_timeout_seconds
+    if not limit or not context.backlogs:
+        return None
+    jobs = (
+        job
+        for b in context.backlogs
+        for job in b.queue.active_jobs
+        if context.workflow_of(job) == workflow_id
+    )
+    held = sum((job.run_seconds or 0.0) > limit + 3 for job in jobs)
+    slots = (
+        f"{counted(held, 'run')} past that time still {'holds a slot' if held == 1 else 'hold their slots'}"
+        if held
+        else "No run holds its slot past that time"
+    )
+    return Evidence(f"Its timeout is {duration(limit)}. {slots}", "slots_held", held)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from n8n_vitals.diagnosis.advice import recent_edit, restart_cost
+from n8n_vitals.diagnosis.advice import recent_edit, restart_cost, timeout_evidence
 from n8n_vitals.diagnosis.context import DiagnosisContext, key_of
 from n8n_vitals.diagnosis.evidence.backlog import Backlog
 from n8n_vitals.diagnosis.evidence.responsiveness import EFFECT_ON_A_CALL
@@ -125,6 +125,7 @@ def _finding(
             )
             if loop
             else None,
+            timeout_evidence(context, workflow_id),
             recent_edit(context, workflow_id, backlog.at - longest),
             flow_evidence(backlog),
         ),

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from n8n_vitals.diagnosis.advice import more_evidence, recent_edit
+from n8n_vitals.diagnosis.advice import more_evidence, recent_edit, timeout_evidence
 from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.diagnosis.evidence.failures import Failures
 from n8n_vitals.diagnosis.findings import alerts, service_wording
@@ -11,7 +11,6 @@ from n8n_vitals.diagnosis.findings.base import FindingType, need_executions, pre
 from n8n_vitals.diagnosis.findings.downstream_errors import failing_services
 from n8n_vitals.diagnosis.state import Detection
 from n8n_vitals.model.report import Evidence, Finding
-from n8n_vitals.model.units import counted, duration
 
 _NO_RUNNER = (
     "runner",
@@ -115,7 +114,7 @@ def _finding(context: DiagnosisContext, failures: Failures) -> Finding:
                 failures, "were rejected" if failures.service else "failed", "failed_ratio"
             ),
             Evidence(f"The node's call is answered with {code}", "code") if code else None,
-            _held_slots(context, workflow_id) if reason == "timeout" else None,
+            timeout_evidence(context, workflow_id) if reason == "timeout" else None,
             service_wording.credential(context, run) if run and failures.service else None,
             service_wording.other_workflows(context, change, run) if run else None,
             recent_edit(context, workflow_id, change.since),
@@ -137,27 +136,6 @@ def _finding(context: DiagnosisContext, failures: Failures) -> Finding:
         confirm=() if traced else present(more_evidence(context, workflow_id)),
         execution_ids=tuple(example.execution_id for example in examples[-20:] if example.execution_id),
     )
-
-
-def _held_slots(context: DiagnosisContext, workflow_id: str) -> Evidence | None:
-    """A timeout marks the execution as ended, but a worker that waits in a call may keep the job."""
-    workflow = context.workflows.get(workflow_id)
-    limit = (workflow.timeout_seconds if workflow else None) or context.deployment.execution_timeout_seconds
-    if not limit or not context.backlogs:
-        return None
-    jobs = (
-        job
-        for b in context.backlogs
-        for job in b.queue.active_jobs
-        if context.workflow_of(job) == workflow_id
-    )
-    held = sum((job.run_seconds or 0.0) > limit + 3 for job in jobs)
-    slots = (
-        f"{counted(held, 'run')} past that time still {'holds a slot' if held == 1 else 'hold their slots'}"
-        if held
-        else "No run holds its slot past that time"
-    )
-    return Evidence(f"Its timeout is {duration(limit)}. {slots}", "slots_held", held)
 
 
 FINDING = FindingType(
