@@ -8,6 +8,7 @@ import pytest
 
 from lab.rejudge import reports_of, rounds_of
 from n8n_vitals.diagnosis import Analyst
+from n8n_vitals.diagnosis.memory import load
 from n8n_vitals.history.recording import read_recording
 from n8n_vitals.model.readings.connections import Probe, ProbesReading
 from n8n_vitals.model.readings.executions import (
@@ -120,6 +121,16 @@ def test_a_crash_counts_when_the_successor_connects_long_before_it_registers():
         fleet.start("main")
         report = fleet.run(5)
     assert found(report, "process_restarting").reason == "crashes"
+
+
+def test_the_entry_of_a_main_that_died_before_our_start_is_no_restart():
+    fleet = Fleet()
+    fleet.kill("main")
+    fleet.start("main", after=1)
+    fleet.run(25)
+    fleet.watch.analyst = Analyst(fleet.watch.analyst.window.deployment)
+    fleet.run(90)
+    assert load(fleet.watch.analyst.memory()).processes.restarts.stops == []
 
 
 def test_without_a_registry_the_third_restart_of_main_is_a_warning():

@@ -35,6 +35,7 @@ def test_a_named_scenario_meets_every_target(name):
         pytest.param(188, id="one-run-in-ten-fails-soon-after-the-start"),
         pytest.param(818, id="failures-end-with-the-stray-worker-that-caused-them"),
         pytest.param(517, id="connections-look-idle-over-a-very-slow-link"),
+        pytest.param(130, id="an-expected-backlog-ends-between-two-samples"),
         pytest.param(1196, id="a-few-long-runs-in-an-overload"),
     ],
 )

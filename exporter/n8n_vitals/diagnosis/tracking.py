@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from n8n_vitals.diagnosis.context import DiagnosisContext
+from n8n_vitals.diagnosis.findings.base import MORE_SLOTS
 from n8n_vitals.diagnosis.state import Detection, Track
 from n8n_vitals.model.report import SEVERITY_LEVELS
 
@@ -46,7 +47,7 @@ def advance(
         if drains and track.detection.lever and track.detection.finding.id not in unjudged:
             detection = replace(track.detection, last_bad_at=None)
             advanced[key] = replace(track, detection=detection, last_seen_at=now, recovering_since=ended_at)
-        elif not track.recovering_since and _lingers(context, track, unjudged):
+        elif not track.recovering_since and _lingers(context, track, unjudged, backlogged=bool(backlogs)):
             advanced[key] = track
     return advanced
 
@@ -72,9 +73,12 @@ def _seen_again(track: Track, detection: Detection, now: float) -> Track:
     return Track(detection, first_seen_at, now, track.open, calmer_since, explained=track.explained)
 
 
-def _lingers(context: DiagnosisContext, track: Track, unjudged: Collection[str]) -> bool:
+def _lingers(context: DiagnosisContext, track: Track, unjudged: Collection[str], *, backlogged: bool) -> bool:
     finding_id, gone_seconds = track.detection.finding.id, abs(context.now - track.last_seen_at)
     if gone_seconds > context.watched_seconds:  # It is from before this process started.
         patience = WARM_UP_SECONDS if finding_id in unjudged or finding_id not in JUDGED_AT_ONCE else 0
         return gone_seconds < FORGOTTEN_SECONDS and context.watched_seconds < patience
-    return gone_seconds <= (BLIND_SECONDS if finding_id in unjudged else track.detection.linger_seconds)
+    if finding_id in unjudged:
+        return gone_seconds <= BLIND_SECONDS
+    # A shortage of slots ends with its backlog, which may have been an expected one.
+    return gone_seconds <= track.detection.linger_seconds and (backlogged or finding_id not in MORE_SLOTS)

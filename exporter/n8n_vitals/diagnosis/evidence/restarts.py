@@ -162,6 +162,12 @@ class RestartLog:
         if not isinstance(previous, FleetReading):
             # Their last heartbeats may be half a minute old, or new.
             self.heartbeats = {i.id: Heartbeat(i.role, i.heartbeat_stamp, at) for i in fleet.instances}
+            for role, count in connected(fleet).items():
+                beats = sorted(
+                    (b for b in self.heartbeats.values() if b.role == role), key=lambda b: -(b.stamp or 0)
+                )
+                for beat in beats[count:] if count is not None else ():
+                    beat.lost = True  # It died while we were not looking.
             return
         for role, count in connected(fleet).items():
             before = connected(previous)[role]

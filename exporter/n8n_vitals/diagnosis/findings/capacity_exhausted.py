@@ -33,7 +33,7 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
         ):
             finding = _finding(context, backlog)
             # A few long runs may cast doubt on it for a moment. Another cause takes its place at once.
-            linger_seconds = context.paced(15) if backlog.present and not finding.recovering else 0
+            linger_seconds = 0 if finding.recovering else context.paced(15)
             yield Detection(finding, lever="self", linger_seconds=linger_seconds)
 
 

@@ -73,7 +73,8 @@ def _restarts(context: DiagnosisContext, role: str, stops: list[Stop]) -> Loop |
     fleet = context.fleet
     # The last one may be away now.
     processes = (connected(fleet)[role] or 0 if fleet else 1) + sum(stop.back_at is None for stop in recent)
-    if processes > 1:
+    # A main that is back is connected for some seconds before it is registered.
+    if processes > 1 and not (role == "main" and context.open_finding("process_restarting:main")):
         if role != "worker" or fleet is None or fleet.oldest_worker_seconds is None:
             return None
         # A rolling restart replaces each worker once while the oldest lives, and then that one too.
