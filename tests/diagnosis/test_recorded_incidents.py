@@ -61,8 +61,12 @@ def test_a_main_that_fills_its_pool_for_want_of_cpu_is_left_unjudged():
 def test_runs_that_outlast_their_timeout_on_1x_are_said_to_hold_their_slots():
     """A service hung under a workflow with a timeout of 5 s, and n8n 1.123.81 ended none of its runs."""
     recording = read_recording(RECORDINGS[0].parent / "unscripted" / "timeout-frees-no-slot.jsonl.gz")
-    *_, report = reports_of(rounds_of(recording), Analyst(recording.deployment))
-    finding = report.findings[0]
+    reports = list(reports_of(rounds_of(recording), Analyst(recording.deployment)))
+    first = next(report.findings[0] for report in reports if report.status == "warning")
+    assert (first.id, first.reason, first.subject["node"]) == ("workflow_failing", "timeout", "Track parcel")
+    assert first.evidence[0].text == "Its timeout is 5 s. 3 runs past that time still hold their slots"
+    assert "to 5 s or less" in first.do[1]
+    [finding] = [finding for finding in reports[-1].findings if finding.severity != "info"]
     [held] = [evidence for evidence in finding.evidence if evidence.name == "slots_held"]
     assert (finding.id, finding.subject["node"]) == ("slots_hung", "Track parcel")
     assert held.text == "Its timeout is 5 s. 9 runs past that time still hold their slots"

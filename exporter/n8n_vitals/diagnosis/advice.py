@@ -4,8 +4,12 @@ import shlex
 
 from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.model.readings.connections import Client, Session
+from n8n_vitals.model.readings.queue import Job
 from n8n_vitals.model.report import Evidence
 from n8n_vitals.model.units import counted, duration
+
+TIMEOUT_GRACE_SECONDS = 3
+"""n8n needs a moment to end a run that has timed out."""
 
 
 def identifier(name: str) -> str:
@@ -91,22 +95,44 @@ def recent_edit(context: DiagnosisContext, workflow_id: str, since: float) -> Ev
     return Evidence(f"{context.name_of(workflow_id)} was edited {when} this began", "edited_at", edited_at)
 
 
+def _timeout_seconds(context: DiagnosisContext, workflow_id: str | None) -> int | None:
+    workflow = context.workflows.get(workflow_id or "")
+    return (workflow.timeout_seconds if workflow else None) or context.deployment.execution_timeout_seconds
+
+
+def is_past_timeout(context: DiagnosisContext, job: Job) -> bool:
+    limit = _timeout_seconds(context, context.workflow_of(job))
+    return bool(limit and (job.run_seconds or 0.0) > limit + TIMEOUT_GRACE_SECONDS)
+
+
 def timeout_evidence(context: DiagnosisContext, workflow_id: str) -> Evidence | None:
-    """A timeout marks the execution as ended, but a worker that waits in a call may keep the job."""
-    workflow = context.workflows.get(workflow_id)
-    limit = (workflow.timeout_seconds if workflow else None) or context.deployment.execution_timeout_seconds
+    """A worker that waits in a call may keep the job after its timeout."""
+    limit = _timeout_seconds(context, workflow_id)
     if not limit or not context.backlogs:
         return None
-    jobs = (
-        job
-        for b in context.backlogs
-        for job in b.queue.active_jobs
-        if context.workflow_of(job) == workflow_id
+    held = sum(
+        context.workflow_of(job) == workflow_id and is_past_timeout(context, job)
+        for backlog in context.backlogs
+        for job in backlog.queue.active_jobs
     )
-    held = sum((job.run_seconds or 0.0) > limit + 3 for job in jobs)
     slots = (
         f"{counted(held, 'run')} past that time still {'holds a slot' if held == 1 else 'hold their slots'}"
         if held
         else "No run holds its slot past that time"
     )
     return Evidence(f"Its timeout is {duration(limit)}. {slots}", "slots_held", held)
+
+
+def release_slots(context: DiagnosisContext, host: str | None) -> str:
+    stop = f"Check {host or 'what they are waiting for'}, and stop those executions in n8n."
+    return f"{stop} If their slots stay taken, restart the workers." if context.hung_call_keeps_slot else stop
+
+
+def set_timeouts(context: DiagnosisContext, workflow_id: str) -> str:
+    name, usual = context.name_of(workflow_id), context.baselines.of(workflow_id).usual
+    seconds = max(60, round(3 * (usual.long_seconds if usual.count else 100), -1))
+    seconds = min(seconds, _timeout_seconds(context, workflow_id) or seconds)
+    nodes = f"Set the Timeout option of each node in {name} that calls a service, to {seconds:.0f} s or less."
+    if context.hung_call_keeps_slot:
+        return f"{nodes} On n8n 1.x in queue mode, a timeout of the whole workflow does not free the slot."
+    return f"{nodes} Where a node has no such option, set a timeout in the workflow's settings."

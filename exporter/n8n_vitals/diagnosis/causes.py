@@ -70,6 +70,10 @@ def _follows_from(context: DiagnosisContext, effect: Track, cause: Track) -> boo
         return ours.reason == "runner"
     if (theirs.id, ours.id) == ("worker_cpu_bound", "downstream_slow"):
         return ours.confidence == "low" and theirs.confidence != "low"
+    if (theirs.id, ours.id) == ("slots_hung", "workflow_failing"):
+        return ours.reason == "timeout" and ours.subject.get("workflow_id") == theirs.subject.get(
+            "workflow_id"
+        )
     if theirs.id == "slots_hung":
         return ours.confidence != "high" or ours.subject.get("host") == theirs.subject.get("host")
     if theirs.id.startswith("downstream_"):

@@ -29,6 +29,11 @@ class DiagnosisContext(View):
         return self.deployment.mode == "regular"
 
     @cached_property
+    def hung_call_keeps_slot(self) -> bool:
+        """A 1.x worker ends a run only between two nodes, so neither Stop nor a timeout ends a hung call."""
+        return self.is_1x and not self.regular
+
+    @cached_property
     def backlogs(self) -> list[Backlog]:
         """One for each queue that can be read now."""
         names = {"regular"} if self.regular and self.executions else {queue.name for queue in self.queues}

@@ -3,7 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from n8n_vitals.diagnosis.advice import recent_edit, restart_cost, timeout_evidence
+from n8n_vitals.diagnosis.advice import (
+    recent_edit,
+    release_slots,
+    restart_cost,
+    set_timeouts,
+    timeout_evidence,
+)
 from n8n_vitals.diagnosis.context import DiagnosisContext, key_of
 from n8n_vitals.diagnosis.evidence.backlog import Backlog
 from n8n_vitals.diagnosis.evidence.responsiveness import EFFECT_ON_A_CALL
@@ -99,7 +105,6 @@ def _finding(
     hosts = {s.host for s in steps} | {node.host for node in context.baselines.of(workflow_id).nodes.values()}
     host = next(iter(shared)) if len(shared) == 1 and shared <= hosts and not loop else None
     calls_out = not loop and bool(time_by_service(context, workflow_id).keys() - {COMPUTE})
-    timeout = max(60, round(3 * (usual.long_seconds if usual.count else 100), -1))
     finding = Finding(
         id="slots_hung",
         key=key_of("slots_hung", backlog),
@@ -130,11 +135,11 @@ def _finding(
             flow_evidence(backlog),
         ),
         do=(
-            _release(context, host)
+            release_slots(context, host)
             if not loop
             else f"Stop those executions in n8n. Then replace {loop.name} with an Execute Sub-workflow node, "
             "which runs in its caller's slot.",
-            _prevent(context, name, timeout),
+            set_timeouts(context, workflow_id),
         ),
         avoid=(
             "Do not add workers: new slots would fill with the same hung work.",
@@ -148,25 +153,6 @@ def _finding(
     return finding, "downstream" if calls_out else "self"
 
 
-def _keeps_its_slot(context: DiagnosisContext) -> bool:
-    """A 1.x worker ends a run only between two nodes, so neither Stop nor a timeout ends a hung call."""
-    return context.is_1x and not context.regular
-
-
-def _release(context: DiagnosisContext, host: str | None) -> str:
-    check = f"Check {host or 'what they are waiting for'}"
-    if _keeps_its_slot(context):
-        return f"{check}, and stop those executions in n8n. If their slots stay taken, restart the workers."
-    return f"{check}, and stop those executions in n8n."
-
-
-def _prevent(context: DiagnosisContext, name: str, timeout: float) -> str:
-    nodes = f"Set the Timeout option of each node in {name} that calls a service, to {timeout:.0f} s or less."
-    if _keeps_its_slot(context):
-        return f"{nodes} On n8n 1.x in queue mode, a timeout of the whole workflow does not free the slot."
-    return f"{nodes} Where a node has no such option, set a timeout in the workflow's settings."
-
-
 FINDING = FindingType(
     id="slots_hung",
     title="Hung executions hold the slots",
@@ -178,5 +164,5 @@ FINDING = FindingType(
     alert=alerts.WORKERS_SATURATED,
     bottleneck="`self` or `downstream`",
     avoid="Do not just add workers: their slots would hang as well.",
-    explains={"downstream_slow"},
+    explains={"downstream_slow", "workflow_failing"},
 )

@@ -9,6 +9,7 @@ from n8n_vitals.diagnosis.evidence.failures import Failures
 from n8n_vitals.diagnosis.findings import alerts, service_wording
 from n8n_vitals.diagnosis.findings.base import FindingType, need_executions, present
 from n8n_vitals.diagnosis.findings.downstream_errors import failing_services
+from n8n_vitals.diagnosis.findings.past_timeout import past_timeout
 from n8n_vitals.diagnosis.state import Detection
 from n8n_vitals.model.report import Evidence, Finding
 
@@ -64,6 +65,8 @@ REASONS = {
 
 def detect(context: DiagnosisContext) -> Iterator[Detection]:
     need_executions(context)
+    # A rise in stored failures says more, so it comes later and replaces a detection with the same key.
+    yield from past_timeout(context)
     own = (failures for failures in context.rising_failures if not failures.service)
     for failures in (*failing_services(context, "workflow_failing"), *own):
         yield Detection(
@@ -143,9 +146,9 @@ FINDING = FindingType(
     title="A workflow is failing",
     stage="workers",
     when="More runs fail than usual, and no service's outage or rate limit explains it. Three failures in a "
-    "row "
-    "are enough for a workflow that does not usually fail. Workflows that begin to fail together, or whose "
-    "credentials one service rejects, share one finding.",
+    "row are enough for a workflow that does not usually fail. Workflows that begin to fail together, or "
+    "whose credentials one service rejects, share one finding. On n8n 1.x, three runs that go on past their "
+    "timeout count too.",
     detect=detect,
     alert=alerts.WORKFLOW_TROUBLE,
     reasons=tuple(dict.fromkeys(reason for reason, _, _ in REASONS.values())),
