@@ -1,5 +1,6 @@
 import pytest
 
+from n8n_vitals.diagnosis.evidence.changes import Change, FailureTest
 from n8n_vitals.model.deployment import HostLimit
 from tests.diagnosis.watch import Watch, advice, desired, loud, seasoned
 
@@ -46,6 +47,24 @@ def test_a_rise_from_no_errors_to_one_in_ten_is_a_finding(code, expected):
     watch.traffic(seconds=300, per_second=4)
     report = watch.traffic(seconds=25, per_second=4, code=code, bad=0.1)
     assert (report.status, loud(report)) == ("warning", [expected])
+
+
+def test_a_few_error_answers_do_not_explain_a_backlog():
+    watch = Watch()
+    watch.traffic(seconds=600, per_second=8)
+    assert loud(watch.traffic(seconds=120, per_second=8, code="503", bad=0.03)) == ["downstream_failing"]
+    report = watch.traffic(seconds=60, per_second=20, code="503", bad=0.03)
+    assert (report.bottleneck, loud(report)[0]) == ("self", "capacity_exhausted")
+    assert "downstream_failing" in loud(report)
+
+
+@pytest.mark.parametrize(("failed_in_200", "goes_on"), [(3, False), (8, True)])
+def test_a_rise_in_failures_ends_if_it_turns_out_to_be_near_the_usual_ratio(failed_in_200, goes_on):
+    change = Change(0.0, 0.0, bad=40, runs=1000, confirmed=True)
+    test = FailureTest(change, failed=30, succeeded=2970)
+    for at in range(50):
+        test.add(failed_in_200, 200 - failed_in_200, at, tests=1)
+    assert (test.confirmed is not None) == goes_on
 
 
 def test_error_codes_are_unjudged_without_payloads():

@@ -75,6 +75,7 @@ def diagnose(context: DiagnosisContext) -> tuple[Report, State]:
         usual_workers=state.usual_workers
         | {b.name: b.log.workers_before for b in context.backlogs if b.log.workers_before},
         aims=state.aims | {name: aim for name, (aim, _) in aims.items()},
+        blocked=next(((s.change.since, now) for s in context.slowdowns if s.blocks), state.blocked),
     )
 
 

@@ -67,3 +67,5 @@ class State:
     usual_workers: dict[str, int] = field(default_factory=dict)
     """By queue: the worker count before the present backlog."""
     aims: dict[str, Aim] = field(default_factory=dict)
+    blocked: tuple[float, float] | None = None
+    """When a node began to hold up the workers, and when that was last seen."""

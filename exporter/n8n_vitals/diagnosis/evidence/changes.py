@@ -177,7 +177,10 @@ class FailureTest(ChangeTest):
                 change.last_bad_at, good = at, 0
             self.onsets = [(at, 0, good)]
             evidence = succeeded * math.log((1 - usual) / (1 - share)) - failed * math.log(share / usual)
-            if change.recovers(evidence):
+            # Its first failures may have been dense by chance, and the ratio since then the usual one.
+            odds = self.usual_ratio / (1 - self.usual_ratio)
+            is_usual = change.bad < 2 * odds * (change.runs - change.bad)
+            if change.recovers(evidence) or is_usual:
                 self.end()
                 return change
             return None

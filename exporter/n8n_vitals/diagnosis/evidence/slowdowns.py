@@ -9,6 +9,7 @@ from n8n_vitals.diagnosis.evidence.changes import MOST_FROM_ONE_RUN, Change, Exa
 from n8n_vitals.diagnosis.evidence.responsiveness import (
     EFFECT_ON_A_CALL,
     EFFECT_ON_A_RUN,
+    RECENT_SECONDS,
     SLOW_START_SECONDS,
     Responsiveness,
 )
@@ -29,6 +30,8 @@ class Slowdown:
     """Other services of the same runs, where only whole runs were seen."""
     held_up: bool = False
     """A busy worker, which is late to take each answer, would explain it as well."""
+    blocks: bool = False
+    """A node computes for longer, and workers are late to start other runs."""
 
     @property
     def factor(self) -> float:
@@ -91,7 +94,13 @@ def measure_slowdowns(view: View, responsiveness: Responsiveness) -> list[Slowdo
                     found[name] = alone
     computing = found[COMPUTE].added_seconds if COMPUTE in found and found[COMPUTE].traced else 0.0
     own_seconds = max(computing, responsiveness.delay_seconds or 0.0)
-    found = {name: replace(it, held_up=_is_held_up(view, it, own_seconds)) for name, it in found.items()}
+    if min(computing, responsiveness.delay_seconds or 0.0) >= SLOW_START_SECONDS:
+        found[COMPUTE] = replace(found[COMPUTE], blocks=found[COMPUTE].change.confirmed)
+    blocked_since = _blocked_since(view, found.get(COMPUTE))
+    found = {
+        name: replace(it, held_up=_is_held_up(view, it, own_seconds, blocked_since))
+        for name, it in found.items()
+    }
     responsive = responsiveness.startup_seconds is not None and own_seconds < SLOW_START_SECONDS
 
     def likelihood(slowdown: Slowdown) -> tuple[bool, bool, float]:
@@ -120,11 +129,21 @@ def measure_slowdowns(view: View, responsiveness: Responsiveness) -> list[Slowdo
     return kept
 
 
-def _is_held_up(view: View, slowdown: Slowdown, own_seconds: float) -> bool:
+def _blocked_since(view: View, computing: Slowdown | None) -> float:
+    """From when a node is known to hold up the workers. An answer may then wait for many of its runs."""
+    if (known := view.open_finding("worker_cpu_bound")) and known.confidence == "high":
+        return known.since
+    if computing and computing.blocks:
+        return computing.change.since
+    # While only some workers are blocked, many samples show nothing of it.
+    since, last_seen_at = view.state.blocked or (math.inf, 0.0)
+    return since if abs(view.now - last_seen_at) <= view.paced(RECENT_SECONDS) else math.inf
+
+
+def _is_held_up(view: View, slowdown: Slowdown, own_seconds: float, blocked_since: float) -> bool:
     if slowdown.service == COMPUTE:
         return False
-    known = view.open_finding("worker_cpu_bound")
-    if known and known.confidence == "high" and slowdown.change.since >= known.since - view.paced(30):
+    if slowdown.change.since >= blocked_since - view.paced(30):
         return True
     effect = EFFECT_ON_A_CALL if slowdown.traced else EFFECT_ON_A_RUN
     return own_seconds >= SLOW_START_SECONDS and effect * own_seconds > slowdown.added_seconds

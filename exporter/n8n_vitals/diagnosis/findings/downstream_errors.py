@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from n8n_vitals.diagnosis.baselines import SERVICE_ERROR_RATIO
 from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.diagnosis.evidence.failures import Failures
 from n8n_vitals.diagnosis.evidence.slot_account import EXPLAINS
@@ -48,7 +49,11 @@ def _detect(context: DiagnosisContext, finding_id: str) -> Iterator[Detection]:
 
 
 def _slot_share(context: DiagnosisContext, failures: Failures) -> float:
-    """The part of all slot time that is spent in its calls and their retries."""
+    """The part of all slot time that its errors may account for: that of its calls and their retries."""
+    change, examples = failures.change, failures.examples
+    fills_slots = any(example.retries or example.error != "server" for example in examples)
+    if not fills_slots and change.bad < SERVICE_ERROR_RATIO * change.runs:
+        return 0.0  # A few error answers cause no backlog. Time-outs, retries and rate limits can.
     return max((use.spent_in(failures.service or "") for use in context.slot_use.values()), default=0.0)
 
 
