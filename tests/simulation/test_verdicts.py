@@ -33,6 +33,7 @@ def test_a_named_scenario_meets_every_target(name):
         pytest.param(14, id="unsaved-runs-wait-for-a-busy-worker"),
         pytest.param(614, id="calls-wait-for-a-node-that-computes"),
         pytest.param(2_000_275, id="only-some-workers-are-blocked", marks=pytest.mark.long),
+        pytest.param(2_000_223, id="long-unsaved-runs-end-just-after-the-start"),
         pytest.param(188, id="one-run-in-ten-fails-soon-after-the-start"),
         pytest.param(818, id="failures-end-with-the-stray-worker-that-caused-them"),
         pytest.param(517, id="connections-look-idle-over-a-very-slow-link"),

@@ -65,6 +65,8 @@ def observe(
     traces: Sequence[tuple[float, Trace]],
 ) -> None:
     _note_startups(context, traces)
+    for _, queue in queues:
+        _count_sightings(context, queue)
     for _, reading in outcomes:
         _count_runs(context, reading, traces)
     for at, trace in traces:
@@ -93,6 +95,16 @@ def _note_startups(context: DiagnosisContext, traces: Sequence[tuple[float, Trac
             baselines.startup.observe(0.0, run, 1, seconds, learn=learn)
     recent = sum(context.now - at <= context.paced(RECENT_SECONDS) for at, _ in baselines.startups)
     del baselines.startups[: -max(recent, YOUNG_RUNS)]
+
+
+def _count_sightings(context: DiagnosisContext, queue: Queue) -> None:
+    """Before any age is judged: finished runs without their sightings would make the usual time too short."""
+    for job in () if queue.waiting else queue.active_jobs:
+        workflow_id = context.workflow_of(job)
+        if workflow_id and job.run_seconds is not None and _is_as_usual(context, workflow_id):
+            seen = context.baselines.entry(workflow_id).occupancy
+            seen.sightings += 1
+            seen.job_seconds += queue.elapsed_seconds
 
 
 def _count_runs(
@@ -249,9 +261,6 @@ def _observe_jobs(context: DiagnosisContext, queue: Queue, at: float, weight: fl
             continue
         baseline = baselines.entry(workflow_id)
         baseline.queue, baseline.nested = queue.name, False
-        if not queue.waiting and _is_as_usual(context, workflow_id):
-            baseline.occupancy.sightings += 1
-            baseline.occupancy.job_seconds += queue.elapsed_seconds
         sighting = baselines.running.setdefault(job.execution_id, Sighting(workflow_id, at, 0.0))
         sighting.at, sighting.age_seconds = at, job.run_seconds
         usual = baseline.usual
