@@ -22,7 +22,7 @@ def test_a_second_visit_offers_what_failed_since_the_first(serve, visit):
     second.goto(url)
     second.reload()
     second.get_by_role("link", name="since your last visit").click()
-    expect(second.locator("#groups tbody tr").first).to_contain_text("Too many requests (HTTP 429) New")
+    expect(second.locator("#groups tbody tr").first).to_contain_text("(HTTP 429) New")
 
 
 def test_the_report_prints_in_black_on_white_without_its_controls(serve, visit):

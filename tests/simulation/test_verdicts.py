@@ -8,7 +8,7 @@ from tests.simulation import incidents
 from tests.simulation.case import NOON, Case
 from tests.simulation.deployments import split, stretched
 from tests.simulation.generator import generate
-from tests.simulation.judging import judge
+from tests.simulation.judging import judge, reports_of
 from tests.simulation.playing import is_valid, play
 from tests.simulation.scenarios import HOST, SCENARIOS, calling
 from tests.simulation.system import System
@@ -73,3 +73,10 @@ def test_the_verdict_depends_neither_on_the_pace_nor_on_the_number_of_workflows(
     incident = replace(FAULTS[fault](system), seconds=240 * factor)
     score = score_of(Case(fault, system, incident, interval_seconds=5 * factor, warm_up_seconds=60 * factor))
     assert (score.right, score.openings, score.opposite_levers) == (True, 1, set()), score.misses()
+
+
+def test_a_few_long_runs_do_not_stand_for_all_in_the_slots_that_the_load_needs():
+    case, played = generate(2_000_601)
+    *_, (_, report) = (tick for tick in reports_of(case, played) if tick[0].at <= case.end)
+    # This overload is 2.1 times what its 20 slots can do.
+    assert report.slot_accounts[0].needed_slots == pytest.approx(42, rel=0.3)

@@ -197,12 +197,13 @@ class Backlog:
     def slot_seconds(self) -> float | None:
         """The mean time for which a job holds a slot. Until enough have left, the running ones tell."""
         measured = self.rates.slot_seconds if self.rates else None
-        usual = [self._usual_seconds(job) for job in self.queue.active_jobs]
+        usual = [self._usual_seconds(job) or 0.0 for job in self.queue.active_jobs]
+        finished = self.rates.usual_seconds if self.rates else None
         if (self.turned_over and measured) or not usual or not all(usual):
-            return measured or (self.rates.usual_seconds if self.rates else None)
-        return fmean(
-            max(u or 0.0, j.run_seconds or 0.0) for u, j in zip(usual, self.queue.active_jobs, strict=True)
-        )
+            return measured or finished
+        least = [max(u, job.run_seconds or 0.0) for u, job in zip(usual, self.queue.active_jobs, strict=True)]
+        # A job that runs ten times longer is seen in a slot ten times as often, so it counts a tenth.
+        return max(finished or 0.0, fmean(least, weights=[1 / seconds for seconds in usual]))
 
     def _usual_seconds(self, job: Job) -> float | None:
         return self._view.baselines.of(self._view.workflow_of(job)).slot_seconds

@@ -99,7 +99,7 @@ def _note_startups(context: DiagnosisContext, traces: Sequence[tuple[float, Trac
 
 def _count_sightings(context: DiagnosisContext, queue: Queue) -> None:
     """Before any age is judged: finished runs without their sightings would make the usual time too short."""
-    for job in () if queue.waiting else queue.active_jobs:
+    for job in queue.active_jobs if queue.elapsed_seconds and not queue.waiting else ():
         workflow_id = context.workflow_of(job)
         if workflow_id and job.run_seconds is not None and _is_as_usual(context, workflow_id):
             seen = context.baselines.entry(workflow_id).occupancy
