@@ -77,6 +77,8 @@ class Occupancy:
     sightings: float = 0.0
     job_seconds: float = 0.0
     finished: float = 0.0
+    interval_seconds: float = DEFAULT_INTERVAL_SECONDS
+    """Between the readings in which its runs finished. One sighting stands for this much time."""
 
 
 @dataclass(slots=True)
@@ -119,7 +121,7 @@ class WorkflowBaseline:
         if self.run.usual.count >= (1 if self.has_rows else 4) or seen.finished < 3:
             return self.run.usual
         # Runs that were never sighted did take some time, so count one sighting more.
-        one_more = seen.job_seconds / seen.sightings if seen.sightings else DEFAULT_INTERVAL_SECONDS
+        one_more = seen.job_seconds / seen.sightings if seen.sightings else seen.interval_seconds
         seconds = (seen.job_seconds + one_more) / seen.finished
         return Durations(
             min(seen.finished, seen.sightings + 2), log_seconds(seconds), PRIOR_VARIANCE, seconds

@@ -161,8 +161,8 @@ def unexplained(context: DiagnosisContext) -> tuple[str, ...]:
     edit = recent_edit(context, workflow_id, backlog.at - backlog.seconds)
     return present(
         f"{known}. The cause is either too few slots or a slow service. Open a recent run in n8n, and "
-        "compare "
-        "its slowest node with the normal response time of that service. Add workers only if they match.",
+        "compare its slowest node with the normal response time of that service. Add workers only if they "
+        "match.",
         f"{edit.text}." if edit else None,
         more_evidence(context, workflow_id),
     )
@@ -173,7 +173,6 @@ FINDING = FindingType(
     title="The backlog is growing",
     stage="queue",
     when="A job has waited past its limit, or will. Or the queue has grown for half a minute or more, to a "
-    "depth "
-    "that chance does not explain. A burst that drains in time is not a finding.",
+    "depth that chance does not explain. A burst that drains in time is not a finding.",
     detect=detect,
 )

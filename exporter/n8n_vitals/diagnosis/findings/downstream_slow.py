@@ -7,7 +7,7 @@ from n8n_vitals.diagnosis.advice import more_evidence, recent_edit
 from n8n_vitals.diagnosis.baselines import name_and_type, node_key
 from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.diagnosis.evidence.changes import YOUNG_RUNS, Example
-from n8n_vitals.diagnosis.evidence.responsiveness import EFFECT_ON_A_RUN
+from n8n_vitals.diagnosis.evidence.responsiveness import EFFECT_ON_A_RUN, RECENT_SECONDS
 from n8n_vitals.diagnosis.evidence.services import COMPUTE, service_of
 from n8n_vitals.diagnosis.evidence.slot_account import EXPLAINS
 from n8n_vitals.diagnosis.evidence.slowdowns import Slowdown
@@ -94,6 +94,16 @@ def _may_be_something_else(context: DiagnosisContext, slowdown: Slowdown) -> boo
     return age < HUNG_SECONDS or (hangs and holds_slots and age < 3 * context.paced(HUNG_SECONDS))
 
 
+def _slowed_with_others(context: DiagnosisContext, slowdown: Slowdown) -> bool:
+    return any(
+        other.service not in (slowdown.service, COMPUTE)
+        and other.change.confirmed
+        and other.traced
+        and abs(other.change.since - slowdown.change.since) <= context.paced(RECENT_SECONDS)
+        for other in context.slowdowns
+    )
+
+
 def _with_step(context: DiagnosisContext, service: str, run: Example) -> Example:
     """For a run that was seen only as a whole: the node and host, from what is known of its workflow."""
     known = [(key, node.kind, node.host) for key, node in context.baselines.of(run.workflow_id).nodes.items()]
@@ -126,7 +136,10 @@ def _finding(context: DiagnosisContext, slowdown: Slowdown, severity: Severity) 
     startup = context.responsiveness.startup_seconds
     what = f"The node {run.node} in {workflow} takes" if traced else f"A run of {workflow} takes"
     confidence: Confidence = "high" if len(slowdown.traced) >= 3 else "low" if slowdown.rivals else "medium"
-    confidence = "low" if slowdown.held_up else confidence
+    together = _slowed_with_others(context, slowdown)
+    # Workers that are blocked take about this long to show it.
+    too_early = together and context.now - change.since < context.paced(2 * RECENT_SECONDS)
+    confidence = "low" if slowdown.held_up or too_early else confidence
     suspects = ["the workers themselves" if key == COMPUTE else key for key in (service, *slowdown.rivals)]
     return Finding(
         id="downstream_slow",
@@ -168,13 +181,16 @@ def _finding(context: DiagnosisContext, slowdown: Slowdown, severity: Severity) 
         else (
             f"Check {run.host or 'that service'} and the network path to it, and tell its owner.",
             f"Set a timeout on {f'the node {run.node}' if run.node else 'the nodes that call it'}, so that "
-            "slow "
-            "calls cannot hold the slots that other workflows need.",
+            "slow calls cannot hold the slots that other workflows need.",
         ),
         avoid=(MORE_CALLS,),
         confirm=present(
             "Workers are slow to respond too, which can make calls look slow. Check their CPU use."
             if slowdown.held_up
+            else None,
+            "Other services became slow at the same time. Check what they share first: the workers' CPU, "
+            "their network, DNS or a proxy."
+            if together
             else None,
             f"The time may be spent in any of these: {', '.join(suspects[:5])}." if slowdown.rivals else None,
             None
@@ -182,8 +198,7 @@ def _finding(context: DiagnosisContext, slowdown: Slowdown, severity: Severity) 
             else more_evidence(context, run.workflow_id)
             or "The first of these runs to finish will show which node is slow.",
             f"{run.node} retries on failure, and a retry that succeeds leaves no error. So this may be "
-            "hidden "
-            "throttling: look for HTTP 429 in the service's log."
+            "hidden throttling: look for HTTP 429 in the service's log."
             if run.retries
             else None,
         ),

@@ -78,7 +78,7 @@ def _is_hung(context: DiagnosisContext, backlog: Backlog, job: Job) -> bool:
     ]
     if age <= 1.5 * max([baseline.run.recent_seconds, *(example.seconds for example in finished)]):
         return False
-    if any(example.node and context.now - example.at < age / 4 for example in finished):
+    if any(e.node and context.now - e.at < max(age / 4, 2 * e.seconds) for e in finished):
         return False
     if not baseline.usual.count:
         return backlog.present and age >= context.deployment.max_wait_seconds / 2
@@ -158,8 +158,7 @@ FINDING = FindingType(
     title="Hung executions hold the slots",
     stage="workers",
     when="Runs that are 25 times older than usual, and do not finish, hold 40% of the slots. With no "
-    "backlog, "
-    "it takes 60%. For a workflow that calls no service, 8 times older is enough.",
+    "backlog, it takes 60%. For a workflow that calls no service, 8 times older is enough.",
     detect=detect,
     alert=alerts.WORKERS_SATURATED,
     bottleneck="`self` or `downstream`",

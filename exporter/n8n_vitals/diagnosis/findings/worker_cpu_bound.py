@@ -124,8 +124,7 @@ def _finding(
         evidence=present(
             Evidence(
                 f"{f'{node} computes for' if node else f'{name} takes'} {duration(run.seconds)} a run, "
-                "against "
-                f"{duration(run.usual_seconds)} usually",
+                f"against {duration(run.usual_seconds)} usually",
                 "node_seconds",
                 run.seconds,
                 "seconds",

@@ -144,6 +144,7 @@ def _count_runs(
                 kept = min(1.0, 10 * REMEMBERED_RUNS / (seen.finished + count))
                 seen.sightings, seen.job_seconds = kept * seen.sightings, kept * seen.job_seconds
                 seen.finished = kept * seen.finished + count
+                seen.interval_seconds = reading.elapsed_seconds or seen.interval_seconds
     for name, count in calls.items():
         service = baselines.service(name)
         if service.slowness.suspected:

@@ -10,6 +10,7 @@ from n8n_vitals.diagnosis.evidence.changes import Change, Example
 from n8n_vitals.diagnosis.evidence.failures import SERVICE_ERRORS, is_widespread
 from n8n_vitals.diagnosis.evidence.responsiveness import EFFECT_ON_A_CALL
 from n8n_vitals.diagnosis.evidence.services import COMPUTE, service_of, time_by_service
+from n8n_vitals.diagnosis.learning.durations import FEW_TRACES
 from n8n_vitals.model.readings.executions import ExecutionsReading, NodeTrace, Trace
 
 TIMEOUT_CODES = frozenset({"ETIMEDOUT", "ECONNABORTED", "ESOCKETTIMEDOUT"})
@@ -46,9 +47,7 @@ def observe(
             fatal = (error for error in calls.values() if error and error.failed)
             example = next(fatal, None) or _inherited(context, trace, examples) or _own_failure(trace, now)
             examples[trace.execution.workflow_id].append(example)
-    for workflow_id, count in (+succeeded).items():
-        if not baselines.of(workflow_id).has_traces:  # Only its failures are saved.
-            good_calls.update(dict.fromkeys(time_by_service(context, workflow_id).keys() - {COMPUTE}, count))
+    good_calls += _unread_calls(context, succeeded, failed.total(), [trace for _, trace in traces], bad_calls)
 
     for name in good_calls.keys() | bad_calls.keys():
         test = baselines.service(name).failures
@@ -71,6 +70,33 @@ def observe(
     if all_failed or all_succeeded:
         _end_with(baselines, together.add(all_failed, all_succeeded, now, 1))
     _note(together.change, all_examples)
+
+
+def _unread_calls(
+    context: DiagnosisContext,
+    succeeded: Counter[str],
+    failed: int,
+    traces: list[Trace],
+    bad_calls: Mapping[str, list[Example]],
+) -> Counter[str]:
+    """By service, the calls of successful runs that were not saved, or not read at a high pace.
+
+    Failed runs are read first. So that the ratio stays true, the same part of the successes counts."""
+    read = Counter(trace.execution.workflow_id for trace in traces if trace.execution.status == "success")
+    capped = len(traces) >= FEW_TRACES
+    part = min(1.0, (len(traces) - read.total()) / failed) if capped and failed else 1.0
+    calls: Counter[str] = Counter()
+    for workflow_id, count in (+succeeded).items():
+        saved = context.baselines.of(workflow_id).has_traces
+        if saved and not capped:
+            continue
+        for name in time_by_service(context, workflow_id).keys() - {COMPUTE}:
+            change = context.baselines.service(name).failures.change
+            errors = (*bad_calls.get(name, ()), *(change.examples if change else ()))
+            # Under continue-on-error, a success says nothing of its calls until it is read.
+            if not saved or all(error.failed for error in errors):
+                calls[name] += max(0, round(count * part) - read[workflow_id] * saved)
+    return calls
 
 
 def _note(change: Change | None, examples: list[Example]) -> None:
