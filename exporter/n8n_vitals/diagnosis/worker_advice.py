@@ -28,8 +28,7 @@ def _more_slots(context: DiagnosisContext, backlog: Backlog, scale: Scale | None
         first = "to PostgreSQL and then " if context.deployment.database_type == "sqlite" else ""
         raise_it = [
             f"Raise the limit from {concurrency} to {limit} ({set_concurrency(context, limit)}) and restart "
-            "n8n. "
-            f"{need.text}.",
+            f"n8n. {need.text}.",
             f"If the one process is short of CPU or memory at that limit, move {first}to queue mode with "
             "workers.",
         ]

@@ -123,8 +123,7 @@ def database_time(context: DiagnosisContext) -> Evidence | None:
         if seconds and seconds >= held / 2:
             text = (
                 f"A job holds its slot for {duration(held)}, and {duration(min(held, seconds))} of that "
-                "goes to "
-                "n8n's own database queries"
+                "goes to n8n's own database queries"
             )
             return Evidence(text, "database_seconds", seconds, "seconds")
     return None

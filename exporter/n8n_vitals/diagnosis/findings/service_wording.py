@@ -91,8 +91,7 @@ def ease_off(
         f"{context.name_of(example.workflow_id)}{batching}.",
         f"As a quick limit, {set_concurrency(context, each)}"
         f"{'' if context.regular else ' on ' + counted(workers, 'worker')} allows only {each * workers} "
-        "runs at "
-        "once. That slows every workflow."
+        "runs at once. That slows every workflow."
         if lower and workers
         else None,
         "If you need this many calls, ask the service's owner for a higher limit.",
