@@ -35,7 +35,10 @@ def test_verdict_is_right_in_time_and_alone(path):
 
 
 @each_recording
-def test_without_payloads_the_opposite_lever_is_never_advised(path):
+def test_without_payloads_the_opposite_lever_is_never_advised(path, request):
+    if path.name.startswith("token-burn"):
+        reason = "Without payloads, more calls to a model look the same as a slow model"
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     outcome = rejudge(path, payloads=False)
     assert outcome.opposite_levers == [], outcome.verdicts
     assert outcome.expect.finding or outcome.strays == []
