@@ -35,6 +35,7 @@ def test_a_named_scenario_meets_every_target(name):
         pytest.param(2_000_275, id="only-some-workers-are-blocked", marks=pytest.mark.long),
         pytest.param(2_000_223, id="long-unsaved-runs-end-just-after-the-start"),
         pytest.param(3_000_005, id="failed-runs-are-read-first-at-a-high-pace", marks=pytest.mark.long),
+        pytest.param(4_000_779, id="one-workflow-fills-the-sample-with-failures", marks=pytest.mark.long),
         pytest.param(3_000_484, id="a-service-that-answers-ever-later-is-not-hung"),
         pytest.param(3_000_214, id="two-services-slow-at-the-same-time", marks=pytest.mark.long),
         pytest.param(188, id="one-run-in-ten-fails-soon-after-the-start"),

@@ -47,7 +47,7 @@ def observe(
             fatal = (error for error in calls.values() if error and error.failed)
             example = next(fatal, None) or _inherited(context, trace, examples) or _own_failure(trace, now)
             examples[trace.execution.workflow_id].append(example)
-    good_calls += _unread_calls(context, succeeded, failed.total(), [trace for _, trace in traces], bad_calls)
+    good_calls += _unread_calls(context, succeeded, failed, [trace for _, trace in traces], bad_calls)
 
     for name in good_calls.keys() | bad_calls.keys():
         test = baselines.service(name).failures
@@ -75,27 +75,28 @@ def observe(
 def _unread_calls(
     context: DiagnosisContext,
     succeeded: Counter[str],
-    failed: int,
+    failed: Counter[str],
     traces: list[Trace],
     bad_calls: Mapping[str, list[Example]],
 ) -> Counter[str]:
     """By service, the calls of successful runs that were not saved, or not read at a high pace.
 
-    Failed runs are read first. So that the ratio stays true, the same part of the successes counts."""
-    read = Counter(trace.execution.workflow_id for trace in traces if trace.execution.status == "success")
+    Failed runs are read first. To keep a workflow's ratio true, the same part of its successes counts."""
+    read = Counter((trace.execution.workflow_id, trace.execution.status == "success") for trace in traces)
     capped = len(traces) >= FEW_TRACES
-    part = min(1.0, (len(traces) - read.total()) / failed) if capped and failed else 1.0
     calls: Counter[str] = Counter()
     for workflow_id, count in (+succeeded).items():
         saved = context.baselines.of(workflow_id).has_traces
         if saved and not capped:
             continue
+        failures = failed[workflow_id]
+        part = min(1.0, read[workflow_id, False] / failures) if capped and failures else 1.0
         for name in time_by_service(context, workflow_id).keys() - {COMPUTE}:
             change = context.baselines.service(name).failures.change
             errors = (*bad_calls.get(name, ()), *(change.examples if change else ()))
             # Under continue-on-error, a success says nothing of its calls until it is read.
             if not saved or all(error.failed for error in errors):
-                calls[name] += max(0, round(count * part) - read[workflow_id] * saved)
+                calls[name] += max(0, round(count * part) - read[workflow_id, True] * saved)
     return calls
 
 
