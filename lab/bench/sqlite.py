@@ -76,13 +76,13 @@ def _measure(name: str, lab: SqliteLab, vitals: Vitals) -> Iterator[Row]:
     refused = lab.traffic.answers.total() - lab.traffic.answers[f"{WORKFLOW} 200"]
     busy = lab.n8n.log.read_text().count("SQLITE_BUSY")
     figure = f"{busy} in its log, and {refused} of {lab.traffic.answers.total():,} calls failed"
-    yield Row(f"{name}: SQLITE_BUSY", figure, "none", not busy and not refused)
+    yield Row(f"{name}: SQLITE_BUSY", figure, "None", not busy and not refused)
     losses = sorted(_loss(random.choices(pairs, k=PAIRS)) for _ in range(2000))
     figure = (
         f"{_loss(pairs):.1%} of {_rate([alone for _, alone in pairs]):.1f} executions a second "
         f"(95% interval {losses[50]:.1%} to {losses[-50]:.1%})"
     )
-    yield Row(f"{name}: throughput lost", figure, f"under {MAX_LOSS:.0%}", losses[-50] < MAX_LOSS)
+    yield Row(f"{name}: throughput lost", figure, f"Under {MAX_LOSS:.0%}", losses[-50] < MAX_LOSS)
     samples = _samples(vitals)
     failed = sum(sample.failure is not None for sample in samples)
     reading = sum(sample.duration_seconds for sample in samples)
