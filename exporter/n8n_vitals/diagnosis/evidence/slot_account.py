@@ -82,6 +82,13 @@ class SlotUse:
                 shares[service] += share * part / (1 + sum(added.values()))
         return dict(shares)
 
+    @property
+    def added_inside(self) -> float:
+        """The part of all slot time that is beyond the usual, and that no slow service accounts for."""
+        if self.pace is None:
+            return 0.0
+        return 1 - self.pace - sum(share for name, share in self.added_shares.items() if name != COMPUTE)
+
     @cached_property
     def database_seconds(self) -> float:
         """What n8n's own queries add to a job, if that is much and can be told from a slow run."""

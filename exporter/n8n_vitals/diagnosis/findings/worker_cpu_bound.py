@@ -32,7 +32,8 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
     slowdown, sluggish = _slower_computing(context), _starts_slowly(context) or _blocks_the_worker(context)
     share = max(use.added_shares.get(COMPUTE, 0.0) for use in context.slot_use.values()) if slowdown else 0.0
     growing = any(is_growing(context, backlog) for backlog in backlogs)
-    slowed = any(use.pace is not None and use.pace < 1 - EXPLAINS for use in context.slot_use.values())
+    # Late starts do not account for calls that are slower by far more than a busy worker could add.
+    slowed = any(use.added_inside > EXPLAINS for use in context.slot_use.values())
     if (share >= EXPLAINS and growing) or (sluggish and (slowed or share >= EXPLAINS)):
         finding, was = _finding(context, slowdown, share, sluggish=sluggish), context.open_finding(FINDING.id)
         # Blocked workers finish few runs, so there are gaps in the evidence.
@@ -174,7 +175,7 @@ FINDING = FindingType(
     title="Workers are short of CPU",
     stage="workers",
     when="Nodes that compute have become slower, and that adds 30% of the slot time in a backlog. Or workers "
-    "take 350 ms to start a run, and the database does not explain it.",
+    "take 350 ms to start a run, and neither the database nor a slow service explains why runs take longer.",
     detect=detect,
     alert=alerts.WORKERS_SATURATED,
     bottleneck="`self`",
