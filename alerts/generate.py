@@ -5,6 +5,7 @@ from pathlib import Path
 
 from n8n_vitals.diagnosis.findings import FINDINGS
 from n8n_vitals.diagnosis.findings.alerts import Alert
+from n8n_vitals.model.catalogue import KINDS
 
 ROOT = Path(__file__).parent.parent
 
@@ -73,7 +74,7 @@ def _alert_table() -> str:
 def _finding_table() -> str:
     rows = [
         f"| `{kind.id}` | {kind.bottleneck} | {kind.when}"
-        + (f" Reasons: {_listed(list(kind.reasons))}." if kind.reasons else "")
+        + (f" Reasons: {_listed(list(reasons))}." if (reasons := KINDS[kind.id].reasons) else "")
         + " |\n"
         for kind in FINDINGS.values()
     ]

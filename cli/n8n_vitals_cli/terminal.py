@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import click
 
-from n8n_vitals.diagnosis.findings import FINDING_TITLES
+from n8n_vitals.model.catalogue import FINDING_TITLES
 from n8n_vitals.model.report import Finding, Flow, Report
 from n8n_vitals.model.units import counted, duration, number, rate
 from n8n_vitals.outputs.event_log import SOURCE_NAMES, printable

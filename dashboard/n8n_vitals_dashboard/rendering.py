@@ -12,8 +12,8 @@ from markupsafe import Markup
 from werkzeug.exceptions import HTTPException
 
 from n8n_vitals import __version__
-from n8n_vitals.diagnosis.findings import FINDING_TITLES
 from n8n_vitals.model import units
+from n8n_vitals.model.catalogue import FINDING_TITLES
 from n8n_vitals.outputs.status import iso
 from n8n_vitals_dashboard import access, context, words
 

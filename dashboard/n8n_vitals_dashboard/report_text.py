@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from n8n_vitals.diagnosis.findings import FINDING_TITLES
+from n8n_vitals.model.catalogue import FINDING_TITLES
 from n8n_vitals.model.history import Incident
 from n8n_vitals.model.report import Finding, Report
 from n8n_vitals.model.units import counted, duration, rate

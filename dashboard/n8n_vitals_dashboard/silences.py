@@ -9,7 +9,7 @@ from typing import Any
 from flask import Blueprint, abort, jsonify, redirect, request, url_for
 from werkzeug import Response
 
-from n8n_vitals.diagnosis.findings import FINDING_TITLES
+from n8n_vitals.model.catalogue import FINDING_TITLES
 from n8n_vitals.model.report import Finding
 from n8n_vitals.model.silences import Silence, Silences
 from n8n_vitals.model.times import parse_duration, parse_time

@@ -9,7 +9,7 @@ import plotly.graph_objects as go
 import pytest
 from markdown_it import MarkdownIt
 
-from n8n_vitals.diagnosis.findings import FINDING_TITLES
+from n8n_vitals.model.catalogue import FINDING_TITLES
 from n8n_vitals.model.deployment import Deployment
 from n8n_vitals.model.readings.connections import Client, Limit, Session, SessionsReading
 from n8n_vitals.model.readings.executions import Execution, ExecutionsReading, NodeTrace, Trace

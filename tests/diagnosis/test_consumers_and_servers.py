@@ -1,6 +1,6 @@
 import pytest
 
-from n8n_vitals.diagnosis.findings import FINDING_TITLES
+from n8n_vitals.model.catalogue import FINDING_TITLES
 from n8n_vitals.model.readings.executions import Execution, ExecutionsReading, OpenCount
 from n8n_vitals.model.readings.queue import FleetReading, Job, QueueReading, RedisReading
 from tests.diagnosis.watch import Watch, advice, desired, loud, queue, seasoned

@@ -8,8 +8,8 @@ import pytest
 from lab import score_table
 from lab.rejudge import facts_of, rejudge, reports_of, rounds_of, score
 from n8n_vitals.diagnosis import Analyst
-from n8n_vitals.diagnosis.findings import FINDING_TITLES
 from n8n_vitals.history.recording import read_recording
+from n8n_vitals.model.catalogue import FINDING_TITLES
 from n8n_vitals.model.readings.connections import SessionsReading
 
 RECORDINGS = sorted((Path(__file__).parent.parent / "recordings").glob("*.jsonl.gz"))

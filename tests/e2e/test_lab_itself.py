@@ -11,7 +11,7 @@ from lab import judging, score_table
 from lab.incidents import INCIDENTS
 from lab.install import ROOT
 from lab.processes import port_is_open, wait_for
-from n8n_vitals.diagnosis.findings import FINDING_TITLES
+from n8n_vitals.model.catalogue import FINDING_TITLES
 
 OWNER = """
 import time

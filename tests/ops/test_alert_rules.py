@@ -7,7 +7,7 @@ import pytest
 
 from lab import install
 from n8n_vitals.diagnosis.causes import CAUSES
-from n8n_vitals.diagnosis.findings import FINDING_TITLES
+from n8n_vitals.model.catalogue import FINDING_TITLES
 from tests.ops.files import RULES, alert_rules, load, run, unknown_series
 
 CASES = sorted((RULES.parent / "tests").glob("*.test.yml"))

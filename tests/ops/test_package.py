@@ -17,7 +17,7 @@ import pytest
 from lab.install import DEFAULT_N8N, ROOT
 from lab.n8n_process import opener
 from lab.processes import Process, free_port, wait_for
-from n8n_vitals.diagnosis.findings import FINDING_TITLES
+from n8n_vitals.model.catalogue import FINDING_TITLES
 from n8n_vitals_cli.compose.image import build_context
 from tests.ops.compose_projects import copy_of, started, with_compose
 from tests.ops.files import run

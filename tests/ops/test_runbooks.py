@@ -9,7 +9,7 @@ import pytest
 
 from lab import install
 from lab.processes import wait_for
-from n8n_vitals.diagnosis.findings import FINDING_TITLES
+from n8n_vitals.model.catalogue import FINDING_TITLES
 from tests.ops.files import code_blocks, run
 
 FOLDER = install.ROOT / "dashboard/n8n_vitals_dashboard/runbooks"

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from flask import Blueprint, abort, render_template, url_for
 
-from n8n_vitals.diagnosis.findings import FINDING_TITLES
+from n8n_vitals.model.catalogue import FINDING_TITLES
 from n8n_vitals.model.history import Change, Incident
 from n8n_vitals.model.readings.executions import Execution, ExecutionsReading
 from n8n_vitals.model.readings.queue import QueueReading

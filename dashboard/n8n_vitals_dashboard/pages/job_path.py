@@ -5,13 +5,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import get_args
 
-from n8n_vitals.diagnosis.findings import FINDINGS
-from n8n_vitals.diagnosis.findings.base import Stage
+from n8n_vitals.model.catalogue import KINDS, Stage
 from n8n_vitals.model.report import SEVERITY_LEVELS, Finding, Flow, Report
 from n8n_vitals_dashboard.words import is_loud
 
 STAGES = {
-    stage: tuple(kind.id for kind in FINDINGS.values() if kind.stage == stage) for stage in get_args(Stage)
+    stage: tuple(kind.id for kind in KINDS.values() if kind.stage == stage) for stage in get_args(Stage)
 }
 
 

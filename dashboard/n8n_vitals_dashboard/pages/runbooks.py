@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from markupsafe import Markup
 
-from n8n_vitals.diagnosis.findings import FINDING_TITLES
+from n8n_vitals.model.catalogue import FINDING_TITLES
 from n8n_vitals.model.deployment import Deployment
 from n8n_vitals_dashboard.context import look
 from n8n_vitals_dashboard.pages.job_path import STAGES

@@ -8,6 +8,7 @@ from n8n_vitals.diagnosis.findings.backlog_growing import unexplained
 from n8n_vitals.diagnosis.findings.base import MORE_SLOTS, POOLS, SLOWNESS
 from n8n_vitals.diagnosis.state import Track
 from n8n_vitals.diagnosis.tracking import is_confirmed
+from n8n_vitals.model.catalogue import FINDING_TITLES
 from n8n_vitals.model.report import SEVERITY_LEVELS, Bottleneck, Evidence, Finding
 
 CAUSES = tuple(kind.id for kind in FINDINGS.values() if kind.bottleneck)
@@ -162,7 +163,7 @@ def _as_shown(context: DiagnosisContext, track: Track) -> Finding:
         finding,
         recovering=True,
         severity="warning",
-        summary=f"This is no longer seen, and its backlog has not drained yet: {FINDINGS[finding.id].title}",
+        summary=f"This is no longer seen, and its backlog has not drained yet: {FINDING_TITLES[finding.id]}",
         evidence=(Evidence(f"Earlier: {finding.summary}", "earlier"),),
         do=("Wait for the backlog to drain, and check that it does.",),
         commands=(),

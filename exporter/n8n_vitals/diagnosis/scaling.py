@@ -10,6 +10,7 @@ from n8n_vitals.diagnosis.evidence.queue_log import ENOUGH_JOBS
 from n8n_vitals.diagnosis.evidence.slot_account import TARGET_UTILISATION
 from n8n_vitals.diagnosis.findings import FINDINGS
 from n8n_vitals.diagnosis.state import Aim
+from n8n_vitals.model.catalogue import FINDING_TITLES
 from n8n_vitals.model.report import Scale
 from n8n_vitals.model.units import counted, duration, percent, rate
 
@@ -107,7 +108,7 @@ def _wanted(
     if helped and cause and cause.confidence == "low":
         return Aim(max(before.workers, current)), "It is not sure that more workers would help"
     if not helped and (cause or (suspected and backlog.present)):
-        title = FINDINGS[cause.id if cause else suspected[0]].title
+        title = FINDING_TITLES[cause.id if cause else suspected[0]]
         held = before.workers if before.holding else current
         return Aim(held, holding=True), f"{title}, and more workers would not help"
     need = need_of(context, backlog)

@@ -51,6 +51,8 @@ class Mute:
     """Matches any one value of the finding's subject: a workflow's id or name, a host, a node, a user."""
     reason: str = ""
     until: float | None = None
+    since: float | None = None
+    """When a silence was set. The policy file's mutes have none."""
 
 
 @dataclass(frozen=True, slots=True)

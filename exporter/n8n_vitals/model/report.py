@@ -24,6 +24,16 @@ class Evidence:
 
 
 @dataclass(frozen=True, slots=True)
+class Consequence:
+    """A finding that is listed under the one that explains it."""
+
+    id: str
+    key: str
+    summary: str
+    severity: Severity = "warning"
+
+
+@dataclass(frozen=True, slots=True)
 class Finding:
     id: str
     summary: str
@@ -51,6 +61,8 @@ class Finding:
     """Which case of its id this is, from a fixed list for each id."""
     recovering: bool = False
     """Its cause has ended, and its backlog has not drained yet."""
+    consequences: tuple[Consequence, ...] = ()
+    """The worst first."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,6 +139,55 @@ class Scale:
     desired_workers: int
     current_workers: int
     reason: str
+    trial: bool = False
+    """The step up is not known to help. It is small, and is withdrawn if it buys nothing."""
+
+
+Answer = Literal["yes", "no", "unknown"]
+
+
+@dataclass(frozen=True, slots=True)
+class Lever:
+    """Whether more slots would finish more of one queue's runs."""
+
+    queue: str
+    answer: Answer
+    text: str
+    """The evidence, as a sentence."""
+    knee_slots: float | None = None
+    knee_per_second: float | None = None
+    """Both: beyond this many slots in use, runs have been seen to finish no faster than this."""
+
+
+@dataclass(frozen=True, slots=True)
+class ServiceLimit:
+    """The knee of a service's curve. With more calls at once, each takes longer and no more finish."""
+
+    service: str
+    """A host, or where none is known, a node's type or `workflow_id/node`."""
+    calls_at_once: float
+    calls_per_second: float
+    measured_at: float
+
+
+ExperimentKind = Literal["workers", "concurrency", "pool", "workflow"]
+Outcome = Literal["pending", "helped", "partly", "nothing", "worse"]
+
+
+@dataclass(frozen=True, slots=True)
+class Experiment:
+    """A change that someone made during a backlog, and what it did to the runs that finish."""
+
+    queue: str
+    kind: ExperimentKind
+    at: float
+    change: str
+    """Without the time or a full stop, such as `Workers went from 2 to 4`."""
+    outcome: Outcome
+    result: str
+    """One sentence, such as `Runs still finish at 3.0/s, so go back to 2.`"""
+    before_per_second: float
+    after_per_second: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -237,3 +298,15 @@ class Report:
     slot_accounts: tuple[SlotAccount, ...] = ()
     recovered_at: dict[str, float] = field(default_factory=dict)
     """By key, for the findings that closed in this tick: when their trouble is estimated to have ended."""
+    levers: tuple[Lever, ...] = ()
+    """For the queues that are short of slots, or soon will be."""
+    service_limits: tuple[ServiceLimit, ...] = ()
+    """They are remembered after the incident in which they were measured."""
+    experiments: tuple[Experiment, ...] = ()
+    """Of the present backlog, or of one that has just drained. The oldest is first."""
+
+    @property
+    def lead(self) -> Finding | None:
+        """The finding that gives the status its severity and its summary: the first of the worst."""
+        loud = (finding for finding in self.findings if finding.muted is None and finding.severity != "info")
+        return max(loud, key=lambda finding: SEVERITY_LEVELS[finding.severity], default=None)

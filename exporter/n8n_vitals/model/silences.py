@@ -19,7 +19,7 @@ class Silence:
 
     @property
     def mute(self) -> Mute:
-        return Mute(self.finding, self.subject, self.reason, self.until)
+        return Mute(self.finding, self.subject, self.reason, self.until, self.created_at)
 
     def covers(self, finding: Finding) -> bool:
         return self.finding == finding.id and self.subject in (None, finding.key, *finding.subject.values())

@@ -7,8 +7,8 @@ import threading
 from dataclasses import dataclass
 from typing import Any
 
-from n8n_vitals.diagnosis.findings import FINDING_TITLES
 from n8n_vitals.history.incidents import Event
+from n8n_vitals.model.catalogue import FINDING_TITLES
 from n8n_vitals.model.report import Report
 from n8n_vitals.model.units import duration
 from n8n_vitals.outputs.event_log import printable

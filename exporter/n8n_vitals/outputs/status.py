@@ -9,7 +9,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from n8n_vitals import __version__
-from n8n_vitals.diagnosis.findings import FINDING_TITLES
+from n8n_vitals.model.catalogue import FINDING_TITLES
 from n8n_vitals.model.report import Finding, Flow, Report, SourceState
 from n8n_vitals.model.snapshot import HistoryHealth
 

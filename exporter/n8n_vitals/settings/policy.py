@@ -20,7 +20,7 @@ from pydantic import (
     model_validator,
 )
 
-from n8n_vitals.diagnosis.findings import FINDING_TITLES
+from n8n_vitals.model.catalogue import FINDING_TITLES
 from n8n_vitals.model.deployment import BacklogWindow, HostLimit, ModelPrice, Mute
 from n8n_vitals.model.schedules import Deadline
 from n8n_vitals.settings.errors import SettingsError, expectation

@@ -94,5 +94,3 @@ FINDINGS = {
         risky_settings.FINDING,
     )
 }
-
-FINDING_TITLES = {kind.id: kind.title for kind in FINDINGS.values()}

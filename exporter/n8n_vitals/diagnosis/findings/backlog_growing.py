@@ -169,8 +169,6 @@ def unexplained(context: DiagnosisContext) -> tuple[str, ...]:
 
 FINDING = FindingType(
     id="backlog_growing",
-    title="The backlog is growing",
-    stage="queue",
     when="A job has waited past its limit, or will. Or the queue has grown for half a minute or more, to a "
     "depth that chance does not explain. A burst that drains in time is not a finding.",
     detect=detect,

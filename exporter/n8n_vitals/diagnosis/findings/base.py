@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Set
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.diagnosis.evidence.backlog import Backlog
@@ -16,7 +16,6 @@ from n8n_vitals.model.units import counted, duration
 
 T = TypeVar("T")
 
-Stage = Literal["intake", "queue", "workers", "database", "downstream"]
 
 MORE_SLOTS = frozenset({"capacity_exhausted", "priority_starvation"})
 SLOWNESS = MORE_SLOTS | {"worker_cpu_bound", "slots_hung", "downstream_slow"}
@@ -30,20 +29,14 @@ class FindingType:
     """All that is fixed about one finding id. Its alert rules and its rows in the docs come from here."""
 
     id: str
-    title: str
-    stage: Stage
-    """The part of n8n that the dashboard marks."""
     when: str
     """For the reference, in Markdown."""
     detect: Callable[[DiagnosisContext], Iterable[Detection]]
     alert: Alert | None = None
     bottleneck: str = ""
     """For the reference. Only a finding that can be the bottleneck has one."""
-    avoid: str = ""
-    """For alerts. It has no figures, because a label that changed would restart the alert."""
     explains: Set[str] = frozenset()
     """The findings that can be its consequences. `causes.py` decides when they are."""
-    reasons: tuple[str, ...] = ()
     workers_help: bool = False
     """While any other bottleneck is detected, the scaling signal holds still."""
 

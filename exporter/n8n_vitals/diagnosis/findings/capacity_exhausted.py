@@ -146,12 +146,9 @@ def _finding(context: DiagnosisContext, backlog: Backlog) -> Finding:
 
 FINDING = FindingType(
     id="capacity_exhausted",
-    title="There are too few slots",
-    stage="workers",
     when="The backlog grows, all slots are busy, and the runs in them are shown to take their usual time.",
     detect=detect,
     alert=alerts.WORKERS_SATURATED,
     bottleneck="`self`",
-    avoid="Do not add more workers than the connection budget allows.",
     workers_help=True,
 )

@@ -79,8 +79,6 @@ def _terms(budget: Budget) -> Iterator[str]:
 
 FINDING = FindingType(
     id="connection_budget_exceeded",
-    title="n8n can need more connections than PostgreSQL allows",
-    stage="database",
     when="The pools of all n8n processes, the connections of other clients and those kept free add up to more"
     " than the limit.",
     detect=detect,

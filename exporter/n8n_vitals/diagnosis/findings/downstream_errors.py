@@ -118,26 +118,19 @@ def _finding(context: DiagnosisContext, finding_id: str, failures: Failures) -> 
 
 THROTTLING = FindingType(
     id="downstream_throttling",
-    title="A downstream service is throttling",
-    stage="downstream",
     when="More calls to a service than usual get HTTP 429, 420, 509 or 529, also under continue-on-error.",
     detect=lambda context: _detect(context, "downstream_throttling"),
     alert=alerts.DOWNSTREAM_TROUBLE,
     bottleneck="`downstream`",
-    avoid=MORE_CALLS,
     explains={"downstream_slow", "slots_hung"},
-    reasons=("rate_limit", "quota"),
 )
 
 FAILING = FindingType(
     id="downstream_failing",
-    title="A downstream service is failing",
-    stage="downstream",
     when="More calls to a service than usual get a 5xx, a 408 or a network error. The service can be an API, "
     "a model provider, a database or a mail server.",
     detect=lambda context: _detect(context, "downstream_failing"),
     alert=alerts.DOWNSTREAM_TROUBLE,
     bottleneck="`downstream`",
-    avoid=MORE_CALLS,
     explains={"downstream_slow", "slots_hung"},
 )

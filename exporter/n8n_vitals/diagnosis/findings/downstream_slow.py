@@ -208,12 +208,9 @@ def _finding(context: DiagnosisContext, slowdown: Slowdown, severity: Severity) 
 
 FINDING = FindingType(
     id="downstream_slow",
-    title="A downstream service is slow",
-    stage="downstream",
     when="Calls to a service take longer than usual, finished or not, while workers are responsive. With no "
     "backlog, they must take 2.5 times as long, and at least 0.2 s longer.",
     detect=detect,
     alert=alerts.DOWNSTREAM_TROUBLE,
     bottleneck="`downstream`, in a backlog",
-    avoid=MORE_CALLS,
 )

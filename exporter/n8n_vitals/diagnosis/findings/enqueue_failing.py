@@ -68,8 +68,6 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
 
 FINDING = FindingType(
     id="enqueue_failing",
-    title="Executions cannot be queued",
-    stage="queue",
     when="Executions fail without becoming jobs.",
     detect=detect,
     alert=alerts.EXECUTIONS_LOST,

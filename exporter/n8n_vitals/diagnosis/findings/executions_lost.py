@@ -117,8 +117,6 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
 
 FINDING = FindingType(
     id="executions_lost",
-    title="Executions are being lost",
-    stage="queue",
     when="Open executions have no job, jobs have no row, or executions crashed. `info` when all are "
     "over a day old.",
     detect=detect,

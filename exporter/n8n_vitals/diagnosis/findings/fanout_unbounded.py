@@ -67,8 +67,6 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
 
 FINDING = FindingType(
     id="fanout_unbounded",
-    title="Sub-workflows fan out without limit",
-    stage="workers",
     when="Running sub-workflows are three times the slots, and at least 20.",
     detect=detect,
     alert=alerts.WORKFLOW_TROUBLE,

@@ -119,12 +119,9 @@ def _extra_mains(leaders: int) -> Finding:
 
 FINDING = FindingType(
     id="fleet_mismatch",
-    title="An n8n process does not match the others",
-    stage="workers",
     when="Two executions were not found by the worker that took them, or credentials can be decrypted by "
     "only some workers, or several mains have run for 45 s without multi-main.",
     detect=detect,
     alert=alerts.FLEET_MISMATCH,
     explains={"workflow_failing", "n8n_disconnected", "executions_lost", "enqueue_failing"},
-    reasons=("database", "encryption_key", "extra_mains"),
 )

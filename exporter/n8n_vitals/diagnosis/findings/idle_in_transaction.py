@@ -109,12 +109,9 @@ def _finding(
 
 FINDING = FindingType(
     id="idle_in_transaction",
-    title="Transactions are left open",
-    stage="database",
     when="Three transactions have been idle for 60 s, or one has and holds back vacuum. When the server "
     "is nearly out of connections, 15 s is enough.",
     detect=detect,
     alert=alerts.DATABASE_LOCK_OR_LEAK,
     bottleneck="`database`, if it fills the server",
-    avoid="Do not raise the pool size or max_connections: a leak fills any limit.",
 )

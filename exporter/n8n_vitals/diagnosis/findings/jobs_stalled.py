@@ -69,8 +69,6 @@ def _stands_still(context: DiagnosisContext, backlog: Backlog) -> bool:
 
 FINDING = FindingType(
     id="jobs_stalled",
-    title="Jobs have lost their worker",
-    stage="workers",
     when="Nobody renews an active job's lock.",
     detect=detect,
     alert=alerts.EXECUTIONS_LOST,

@@ -143,12 +143,9 @@ def _locked_out(reading: SessionsReading) -> Detection:
 
 FINDING = FindingType(
     id="lock_contention",
-    title="n8n waits on a database lock",
-    stage="database",
     when="In two samples in a row, sessions of n8n had waited at least 1.5 s for a lock.",
     detect=detect,
     alert=alerts.DATABASE_LOCK_OR_LEAK,
     bottleneck="`database`",
-    avoid="Do not raise the pool size or add workers: more sessions would wait on the lock.",
     explains=NO_PROGRESS | POOLS | {"enqueue_failing", "connection_budget_exceeded"},
 )

@@ -78,12 +78,9 @@ def _finding(summary: str, seen: str, avoid: str) -> Finding:
 
 FINDING = FindingType(
     id="main_down",
-    title="Main is down or does not answer",
-    stage="intake",
     when="No main has been connected for about 30 s, or on SQLite n8n has not been running for that long. "
     "With `VITALS_N8N_URLS`, also when main's event loop has lagged by 0.5 s for most of 30 s.",
     detect=detect,
     alert=alerts.MAIN_NOT_WORKING,
     explains={"executions_lost", "pruning_behind", "waits_overdue", "workflow_silent"},
-    reasons=("absent", "unresponsive"),
 )

@@ -156,11 +156,8 @@ def _finding(context: DiagnosisContext, risk: Risk) -> Finding:
 
 FINDING = FindingType(
     id="memory_at_risk",
-    title="An n8n process is running out of memory",
-    stage="workers",
     when="The heap or memory of a process in `VITALS_N8N_URLS` grows steadily towards its limit, or has "
     "stayed above 90% of it for a minute.",
     detect=detect,
     alert=alerts.PROCESS_UNSTABLE,
-    reasons=("growing", "nearly_full"),
 )

@@ -159,13 +159,10 @@ def _finding(
 
 FINDING = FindingType(
     id="n8n_disconnected",
-    title="n8n is no longer connected to its database",
-    stage="database",
     when="PostgreSQL is fine, but a process has had no session, or only ones that do nothing, for 20 s. "
     "If n8n was never seen to use this database, it is only a warning, because the settings may be wrong.",
     detect=detect,
     alert=alerts.DATABASE_DISCONNECTED,
     bottleneck="`database`",
-    avoid="Do not raise the pool size: the process is not using the pool it has.",
     explains=NO_PROGRESS | {"pool_exhausted", "enqueue_failing"},
 )

@@ -59,13 +59,10 @@ def _finding(context: DiagnosisContext, backlog: Backlog) -> Finding:
 
 FINDING = FindingType(
     id="no_workers",
-    title="No worker is connected",
-    stage="workers",
     when="No worker has been connected for 8 s.",
     detect=detect,
     alert=alerts.NOTHING_CONSUMING,
     bottleneck="`no_consumer`",
-    avoid="Do not flush Redis or clear the queue: the waiting jobs would be lost.",
     explains=NO_PROGRESS | {"workers_not_consuming", "jobs_stalled", "n8n_disconnected"},
     workers_help=True,
 )

@@ -52,8 +52,6 @@ def _finding(context: DiagnosisContext, workflow_id: str, stored: float) -> Find
 
 FINDING = FindingType(
     id="oversized_payloads",
-    title="A workflow stores very large payloads",
-    stage="database",
     when="A workflow repeatedly stores 1 MB or more for one execution.",
     detect=detect,
     alert=alerts.STORAGE_RUNNING_OUT,

@@ -214,13 +214,10 @@ def _pool_checks(context: DiagnosisContext) -> tuple[str, ...]:
 
 FINDING = FindingType(
     id="pool_exhausted",
-    title="n8n's connection pool is exhausted",
-    stage="database",
     when="A process never leaves a connection free, or its executions take 1.5 s to be queued, or n8n's "
     "metrics show requests waiting for a connection.",
     detect=detect,
     alert=alerts.POOL_EXHAUSTED,
     bottleneck="`database`",
-    avoid="Do not add workers first, and do not raise the pool size beyond what PostgreSQL allows.",
     explains=NO_PROGRESS - {"downstream_slow"} | {"enqueue_failing"},
 )

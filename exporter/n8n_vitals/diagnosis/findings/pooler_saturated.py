@@ -68,12 +68,9 @@ def _finding(
 
 FINDING = FindingType(
     id="pooler_saturated",
-    title="PgBouncer is saturated",
-    stage="database",
     when="n8n's clients waited in PgBouncer in most samples of the last 20 s.",
     detect=detect,
     alert=alerts.POOL_EXHAUSTED,
     bottleneck="`database`",
-    avoid="Do not raise the pool size or add workers: both ask for more connections.",
     explains=NO_PROGRESS - {"downstream_slow"} | {"pool_exhausted", "enqueue_failing"},
 )

@@ -113,14 +113,11 @@ def _finding(context: DiagnosisContext, backlog: Backlog, victim: str | None, wi
 
 FINDING = FindingType(
     id="priority_starvation",
-    title="Background jobs are starved",
-    stage="workers",
     when="Jobs with a waiting caller hold 70% of the slots and barely wait, while background jobs get "
     "under half the turns that they need.",
     detect=detect,
     alert=alerts.WORKERS_SATURATED,
     bottleneck="`self`",
-    avoid="Do not flush Redis or clear the queue: the waiting jobs would be lost.",
     explains={"capacity_exhausted"},
     workers_help=True,
 )

@@ -170,13 +170,10 @@ def _suspect_evidence(context: DiagnosisContext, suspect: Suspect, loop: Loop) -
 
 FINDING = FindingType(
     id="process_restarting",
-    title="An n8n process keeps restarting",
-    stage="workers",
     when="Processes of one role crashed twice in an hour or three times in a day, or one process restarted "
     "three times in ten minutes. It names a workflow that was running at the crashes more often than chance "
     "explains.",
     detect=detect,
     alert=alerts.PROCESS_UNSTABLE,
     explains={"jobs_stalled", "executions_lost"},
-    reasons=("crashes", "restarts"),
 )

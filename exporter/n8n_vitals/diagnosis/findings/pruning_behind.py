@@ -110,8 +110,6 @@ def _batched_delete(context: DiagnosisContext, step: str) -> str:
 
 FINDING = FindingType(
     id="pruning_behind",
-    title="Pruning is behind",
-    stage="database",
     when="Pruning is switched off, or is 30 minutes behind its own schedule.",
     detect=detect,
     alert=alerts.CLEANUP_BEHIND,

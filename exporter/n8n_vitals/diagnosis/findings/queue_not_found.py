@@ -47,8 +47,6 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
 
 FINDING = FindingType(
     id="queue_not_found",
-    title="n8n's queue was not found",
-    stage="queue",
     when="Nothing of n8n's is under this prefix and db.",
     detect=detect,
     alert=alerts.QUEUE_NOT_FOUND,

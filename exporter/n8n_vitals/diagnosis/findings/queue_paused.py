@@ -47,12 +47,9 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
 
 FINDING = FindingType(
     id="queue_paused",
-    title="The queue is paused",
-    stage="queue",
     when="The queue is paused.",
     detect=detect,
     alert=alerts.NOTHING_CONSUMING,
     bottleneck="`no_consumer`",
-    avoid="Do not flush Redis or clear the queue: the waiting jobs would be lost.",
     explains=SLOWNESS | {"workers_not_consuming", "workflow_silent"},
 )

@@ -89,8 +89,6 @@ def _stays_a_replica(context: DiagnosisContext) -> Finding:
 
 FINDING = FindingType(
     id="redis_at_risk",
-    title="Redis may lose or refuse jobs",
-    stage="queue",
     when="Redis is at 85% of its memory limit, may evict the queue, cannot save, "
     "or has been a replica for a minute.",
     detect=detect,

@@ -116,8 +116,6 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
 
 FINDING = FindingType(
     id="risky_settings",
-    title="Risky n8n setting",
-    stage="workers",
     when="Advice only. The concurrency is under 5, executions have no timeout, processes run different"
     " versions, the main process alone takes 20 webhooks a second, webhook callers wait for minutes, or"
     " SQLite has an execution a second or 5 GB of data.",

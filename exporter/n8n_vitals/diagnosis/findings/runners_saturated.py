@@ -144,14 +144,10 @@ def _finding(
 
 FINDING = FindingType(
     id="runners_saturated",
-    title="Code nodes wait for a task runner",
-    stage="workers",
     when="A Code node failed because no task runner took its task, or for half a minute more Code nodes are "
     "under way than the runners take at once.",
     detect=detect,
     alert=alerts.WORKERS_SATURATED,
     bottleneck="`self`",
-    avoid="Do not raise the workers' concurrency: the task runner is the limit.",
     explains=MORE_SLOTS | {"slots_hung", "worker_cpu_bound", "workflow_failing"},
-    reasons=("busy", "missing"),
 )

@@ -222,14 +222,10 @@ def _turned_away(context: DiagnosisContext) -> Detection:
 
 FINDING = FindingType(
     id="server_connections_exhausted",
-    title="PostgreSQL is out of connections",
-    stage="database",
     when="85% of the connections that the server, the database or n8n's role allows are in use, or "
     "n8n-vitals is refused a connection.",
     detect=detect,
     alert=alerts.SERVER_CONNECTIONS_EXHAUSTED,
     bottleneck="`database`, when full",
-    avoid="Do not raise the pool size or add workers: both ask for more connections.",
     explains=POOLS | {"connection_budget_exceeded"},
-    reasons=("trigger_sessions",),
 )

@@ -155,13 +155,10 @@ def _finding(
 
 FINDING = FindingType(
     id="slots_hung",
-    title="Hung executions hold the slots",
-    stage="workers",
     when="Runs that are 25 times older than usual, and do not finish, hold 40% of the slots. With no "
     "backlog, it takes 60%. For a workflow that calls no service, 8 times older is enough.",
     detect=detect,
     alert=alerts.WORKERS_SATURATED,
     bottleneck="`self` or `downstream`",
-    avoid="Do not just add workers: their slots would hang as well.",
     explains={"downstream_slow", "workflow_failing"},
 )

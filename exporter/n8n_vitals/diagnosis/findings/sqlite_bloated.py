@@ -84,11 +84,8 @@ def _wal(wal_bytes: int, grown_from: int | None) -> Finding:
 
 FINDING = FindingType(
     id="sqlite_bloated",
-    title="SQLite's files are larger than their data",
-    stage="database",
     when="Half of the SQLite file, and at least 500 MB, is free pages; or its WAL is over 200 MB. It is "
     "`info` unless the disk has under 1 GB free or the WAL keeps growing.",
     detect=detect,
     alert=alerts.STORAGE_RUNNING_OUT,
-    reasons=("free_pages", "wal"),
 )

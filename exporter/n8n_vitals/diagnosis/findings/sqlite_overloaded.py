@@ -91,13 +91,10 @@ def _plan(context: DiagnosisContext, arrivals: float) -> str | None:
 
 FINDING = FindingType(
     id="sqlite_overloaded",
-    title="n8n on SQLite cannot keep up",
-    stage="database",
     when="On SQLite, 15 or more executions are in progress, and they take a second or more to reach their "
     "first node.",
     detect=detect,
     alert=alerts.WORKERS_SATURATED,
     bottleneck="`self`",
-    avoid="Do not start a second n8n on the same SQLite file.",
     explains=SLOWNESS,
 )

@@ -118,8 +118,6 @@ def _hours_that_fit(context: DiagnosisContext, storage: StorageReading, growth: 
 
 FINDING = FindingType(
     id="storage_growing",
-    title="Execution storage keeps growing",
-    stage="database",
     when="The disk will be full within 14 days, or the tables keep growing although they are more than twice"
     " as large as the retention settings explain.",
     detect=detect,

@@ -52,21 +52,16 @@ def _unreachable(
 
 REDIS = FindingType(
     id="redis_unreachable",
-    title="Redis does not answer",
-    stage="queue",
     when="Redis answered before, and has missed two samples.",
     detect=redis_unreachable,
     alert=alerts.SERVER_UNREACHABLE,
     bottleneck="`unknown`",
-    avoid="Do not flush Redis or clear the queue: the waiting jobs would be lost.",
     explains=OUTAGE | {"no_workers"},
 )
 
 
 POSTGRES = FindingType(
     id="postgres_unreachable",
-    title="PostgreSQL does not answer",
-    stage="database",
     when="The same for PostgreSQL. A server that never answered gives the status `unknown` instead.",
     detect=postgres_unreachable,
     alert=alerts.SERVER_UNREACHABLE,

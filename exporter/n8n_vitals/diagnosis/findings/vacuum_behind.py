@@ -99,8 +99,6 @@ def _evidence(rows: DeadRows, now: float) -> Iterator[Evidence]:
 
 FINDING = FindingType(
     id="vacuum_behind",
-    title="Vacuum is behind",
-    stage="database",
     when="At least 5,000 rows, and 30% of all rows, of a table or its TOAST table stay dead for ten minutes."
     " If autovacuum is off or held back, it opens at once.",
     detect=detect,

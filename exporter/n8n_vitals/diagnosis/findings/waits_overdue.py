@@ -35,8 +35,6 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
 
 FINDING = FindingType(
     id="waits_overdue",
-    title="Waiting executions are overdue",
-    stage="intake",
     when="Waiting executions are a minute past their time.",
     detect=detect,
     alert=alerts.MAIN_NOT_WORKING,

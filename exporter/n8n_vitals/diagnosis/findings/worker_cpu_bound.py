@@ -172,14 +172,11 @@ def _finding(
 
 FINDING = FindingType(
     id="worker_cpu_bound",
-    title="Workers are short of CPU",
-    stage="workers",
     when="Nodes that compute have become slower, and that adds 30% of the slot time in a backlog. Or workers "
     "take 350 ms to start a run, and neither the database nor a slow service explains why runs take longer.",
     detect=detect,
     alert=alerts.WORKERS_SATURATED,
     bottleneck="`self`",
-    avoid="Do not raise concurrency: the same cores would be shared among more jobs.",
     explains=MORE_SLOTS | {"downstream_slow"},
     workers_help=True,
 )

@@ -81,12 +81,9 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
 
 FINDING = FindingType(
     id="workers_not_consuming",
-    title="Workers take no jobs",
-    stage="workers",
     when="Connected workers took no job and renewed no lock for 24 s while jobs waited.",
     detect=detect,
     alert=alerts.NOTHING_CONSUMING,
     bottleneck="`no_consumer`",
-    avoid="Do not flush Redis or clear the queue: the waiting jobs would be lost.",
     explains=NO_PROGRESS | {"jobs_stalled", "n8n_disconnected"},
 )

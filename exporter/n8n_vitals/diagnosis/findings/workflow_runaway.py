@@ -276,15 +276,11 @@ def _token_finding(
 
 FINDING = FindingType(
     id="workflow_runaway",
-    title="A workflow is running away",
-    stage="workers",
     when=f"{CHAIN_RUNS} runs in a row have each started the same workflow again; or a run of a workflow with "
     f"a loop lasts ten times its longest; or its runs, or one hour, use {TOKEN_FACTOR} times the "
     "usual tokens.",
     detect=detect,
     alert=alerts.WORKFLOW_RUNAWAY,
     bottleneck="`self`",
-    avoid="Do not add workers: the workflow makes its own work.",
     explains=MORE_SLOTS | {"slots_hung", "fanout_unbounded"},
-    reasons=("self_trigger", "long_run", "tokens"),
 )

@@ -154,11 +154,8 @@ def _finding(
 
 FINDING = FindingType(
     id="workflow_silent",
-    title="A workflow did not run",
-    stage="intake",
     when="A [Schedule Trigger did not fire, or a deadline has passed](schedules.md). Or another active "
     "workflow has missed several of its usual runs, in hours in which it ran on earlier days or weeks.",
     detect=detect,
     alert=alerts.WORKFLOW_TROUBLE,
-    reasons=("schedule_missed", "deadline_missed"),
 )

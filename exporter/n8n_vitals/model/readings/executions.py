@@ -185,6 +185,8 @@ class NodeTrace:
     """How many of its runs or items ended in an error."""
     credential: str | None = None
     """The name of the credential that it uses. Where no host is known, this tells services apart."""
+    in_loop: bool = False
+    """The workflow's connections lead from it back to it, however many passes this run made."""
 
     def __post_init__(self) -> None:
         if self.error_kind is None and (self.code or self.failed):
@@ -259,6 +261,8 @@ class Step:
     target_workflow_id: str | None = None
     """The workflow behind that webhook, or the sub-workflow that it runs."""
     credential: str | None = None
+    digest: str | None = None
+    """Changes when the node's parameters do. It is too short to recover anything from."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,7 @@
 
 from typing import get_args
 
-from n8n_vitals.diagnosis.findings import FINDING_TITLES, FINDINGS
+from n8n_vitals.model.catalogue import FINDING_TITLES, KINDS
 from n8n_vitals.model.report import SEVERITY_LEVELS, Bottleneck, Finding, Report, Status
 from n8n_vitals.model.snapshot import Snapshot
 from n8n_vitals.outputs.metrics.exposition import Exposition
@@ -17,7 +17,7 @@ _SUBJECT_KEYS = (
     *("application_name", "client_address", "queue", "table", "setting", "role", "address"),
 )
 
-AVOID = {kind.id: kind.avoid for kind in FINDINGS.values() if kind.avoid}
+AVOID = {kind.id: kind.avoid for kind in KINDS.values() if kind.avoid}
 AVOID_OTHERWISE = "Do not add workers or raise the pool size before you know that it helps."
 
 

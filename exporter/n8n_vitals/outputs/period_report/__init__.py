@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from n8n_vitals.diagnosis.findings import FINDING_TITLES
+from n8n_vitals.model.catalogue import FINDING_TITLES
 from n8n_vitals.model.history import History, Incident, Totals
 from n8n_vitals.model.run_log import FailureGroup
 from n8n_vitals.model.snapshot import Snapshot
