@@ -51,6 +51,13 @@ class Value:
             return raw if math.isfinite(raw) and abs(raw) < 2**53 else None
         return float(raw) if type(raw) is int and abs(raw) < 2**53 else None
 
+    def canonical(self) -> bytes:
+        """The same for equal parts of plain JSON, whatever the order of their keys."""
+        try:
+            return json.dumps(self._raw, sort_keys=True).encode()
+        except RecursionError:
+            return b""
+
     def elements(self, limit: int) -> Iterator["Value"]:
         return map(self._follow, islice(self._raw, limit) if isinstance(self._raw, list) else ())
 

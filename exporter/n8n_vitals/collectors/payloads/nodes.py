@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, replace
 
 from n8n_vitals.collectors.payloads.flatted import Value, label
+from n8n_vitals.collectors.payloads.loops import nodes_in_loops
 from n8n_vitals.model.readings.executions import RUNNER_TYPES, NodeKind
 
 MAX_NODES = 1000
@@ -72,6 +73,7 @@ class Node:
     """For a sub-node, such as a model or a tool: the nodes that use it."""
     successors: tuple[tuple[str, ...], ...] = ()
     """For each output, the nodes that it leads to."""
+    in_loop: bool = False
 
     @property
     def retries(self) -> bool:
@@ -150,4 +152,7 @@ def nodes_of(workflow: Value) -> dict[str, Node]:
             for output in workflow["connections"][name]["main"].elements(20)
         )
         nodes[name] = replace(describe(node, parents), successors=successors)
+    links = {name: [to for output in node.successors for to in output] for name, node in nodes.items()}
+    for name in nodes_in_loops(links):
+        nodes[name] = replace(nodes[name], in_loop=True)
     return nodes

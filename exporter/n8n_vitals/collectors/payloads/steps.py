@@ -1,5 +1,6 @@
 """The parts of a workflow's definition that decide how long it can hold a slot."""
 
+import hashlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -7,7 +8,7 @@ from functools import lru_cache
 from sys import intern
 
 from n8n_vitals.collectors.payloads.flatted import Value, label
-from n8n_vitals.collectors.payloads.nodes import AI, CODE_TYPES, CORE, MAX_NODES, describe, url_of
+from n8n_vitals.collectors.payloads.nodes import AI, CODE_TYPES, CORE, MAX_NODES, Node, describe, url_of
 from n8n_vitals.collectors.payloads.schedules import schedules_of
 from n8n_vitals.model.readings.executions import Step
 from n8n_vitals.model.schedules import Schedule
@@ -65,6 +66,7 @@ def definition_of(nodes: Value) -> Definition:
                 about.retries,
                 target_workflow_id=target,
                 credential=about.credential,
+                digest=_digest(parameters, about),
             )
             called = re.search(r"(?:/|\}\})webhook/([^?#\s]+)", url_of(node)[:2000])
             steps.append(step)
@@ -84,6 +86,12 @@ def definition_of(nodes: Value) -> Definition:
 def _shared(steps: tuple[Step, ...]) -> tuple[Step, ...]:
     """One copy of equal steps. A deployment with thousands of workflows has many copies of a few."""
     return steps
+
+
+def _digest(parameters: Value, about: Node) -> str:
+    """Sixteen bits show an edit, and are too few to give away the parameters, which may hold secrets."""
+    retries = f"{about.tries} {about.pause_seconds}" if about.retries else ""
+    return intern(hashlib.blake2s(parameters.canonical() + retries.encode(), digest_size=2).hexdigest())
 
 
 def _sub_workflow(parameters: Value) -> str | None:

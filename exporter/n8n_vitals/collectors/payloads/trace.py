@@ -192,6 +192,7 @@ def _node_trace(
         output_tokens=sum(call.output_tokens for call in calls),
         tokens_estimated=any(call.estimated for call in calls),
         failed_calls=len(errors),
+        in_loop=node.in_loop,
     )
     if failure is not None and failure.name == name:
         origin = failure.origin
