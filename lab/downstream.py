@@ -33,10 +33,13 @@ class Service:
     error_status: int = 500
     """0 closes the connection with no answer."""
     error_ratio: float = 0.0
+    error_path: str | None = None
+    """If set, `error_ratio` applies to this path only."""
     next_errors: int = 0
     """So many calls fail before any is served."""
     answer_bytes: int = 0
     in_progress: int = field(default=0, init=False)
+    most_in_progress: int = field(default=0, init=False)
 
 
 NORMAL = {
@@ -92,13 +95,17 @@ class Downstream:
         self.answers: Counter[str] = Counter()
         """By service and status, such as `warehouse 429`."""
 
+    def most_calls_at_once(self) -> dict[str, int]:
+        """By service, since the last reset. Calls that wait their turn are included."""
+        return {name: s.most_in_progress for name, s in self._services.items() if s.most_in_progress}
+
     def hurry(self) -> None:
         """Until the next reset, answers every call at once, those in progress too."""
         self._hurrying.set()
 
     def answer(self, name: str, path: str, request: bytes) -> tuple[int, bytes]:
         service, hurrying = self._services[name], self._hurrying
-        status = 200 if hurrying.is_set() else self._serve(service, hurrying)
+        status = 200 if hurrying.is_set() else self._serve(service, path, hurrying)
         self.answers[f"{name} {status}"] += 1
         if path.endswith(model_api.PATHS):
             return status, json.dumps(self.models.answer(path, request, status)).encode()
@@ -126,16 +133,17 @@ class Downstream:
             pass
         return 200, b"{}"
 
-    def _serve(self, service: Service, hurrying: threading.Event) -> int:
+    def _serve(self, service: Service, path: str, hurrying: threading.Event) -> int:
         with self._lock:
             if service.admits is not None and service.in_progress >= service.admits:
                 return 429
             if service.next_errors:
                 service.next_errors -= 1
                 return service.error_status
-            if self._random.random() < service.error_ratio:
+            if self._random.random() < service.error_ratio and service.error_path in (None, path):
                 return service.error_status
             service.in_progress += 1
+            service.most_in_progress = max(service.most_in_progress, service.in_progress)
         with service.lanes or threading.Semaphore():
             hurrying.wait(service.seconds * (1 + self._random.uniform(-service.jitter, service.jitter)))
         with self._lock:

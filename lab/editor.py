@@ -47,9 +47,14 @@ class Editor:
         self._send(f"workflows/{self.ids[name]}/activate", {"versionId": self._versions[name]})
         self.inactive.discard(name)
 
-    def save_draft(self, workflow: Json) -> None:
-        """On 2.x the published version goes on running. On 1.x the edit takes effect."""
-        self._send(f"workflows/{self.ids[workflow['name']]}?forceSave=true", workflow, "PATCH")
+    def save_draft(self, workflow: Json) -> str:
+        """Returns the new version. On 2.x the published one goes on running. On 1.x the edit takes effect."""
+        saved = self._send(f"workflows/{self.ids[workflow['name']]}?forceSave=true", workflow, "PATCH")
+        return str(saved["versionId"])
+
+    def publish_edit(self, workflow: Json) -> None:
+        self._versions[workflow["name"]] = self.save_draft(workflow)
+        self.activate(workflow["name"])
 
     def deactivate(self, name: str) -> None:
         self._send(f"workflows/{self.ids[name]}/deactivate", {})

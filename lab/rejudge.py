@@ -4,10 +4,10 @@ import argparse
 import json
 import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
-from lab import judging, score_table
+from lab import score_table
 from lab.incidents import INCIDENTS
 from lab.trial import Outcome
 from n8n_vitals.diagnosis import Analyst
@@ -52,33 +52,20 @@ def facts_of(recording: Path) -> Outcome:
     facts = json.loads(recording.with_suffix("").with_suffix(".json").read_text())
     kept = ("incident", "n8n_version", "seed", "staged", "workers", "concurrency")
     times = ("started_at", "onset_at", "cure_at", "stopped_at")
-    return Outcome(expect=INCIDENTS[facts["incident"]].expect, **{key: facts[key] for key in kept + times})
+    outcome = Outcome(expect=INCIDENTS[facts["incident"]].expect, **{key: facts[key] for key in kept + times})
+    if right_workers := facts.get("right_workers"):
+        outcome.right_workers = tuple(right_workers)
+    return outcome
 
 
 def score(outcome: Outcome, reports: Iterable[Report]) -> Outcome:
-    expect, zero = outcome.expect, max(outcome.onset_at, outcome.started_at)
     for report in reports:
         at, status = report.sampled_at, json.loads(status_json(report))
-        scale = next(
-            (
-                {"desired_workers": s.desired_workers, "current_workers": s.current_workers}
-                for s in report.scales
-            ),
-            None,
-        )
+        scale = next(map(asdict, report.scales), None)
         outcome.note(at, status, scale)
-        if outcome.cure_at and at > outcome.cure_at:
-            if judging.is_troubled(status, expect):
-                outcome.cured_seconds = None
-            elif outcome.cured_seconds is None:
-                outcome.cured_seconds = round(at - outcome.cure_at, 1)
-        elif at <= outcome.stopped_at:
-            outcome.judge(status, scale, incident_began=at >= zero)
-            right = at >= zero and judging.is_right(status, expect)
-            if outcome.seconds is not None:
-                outcome.steady &= right or expect.finding is None
-            elif right:
-                outcome.seconds = round(at - zero, 1)
+        if outcome.cure_at or at <= outcome.stopped_at:
+            outcome.judge(at, status, scale)
+    outcome.conclude()
     return outcome
 
 
@@ -100,7 +87,7 @@ def main() -> None:
         outcome = rejudge(path, payloads=options.payloads)
         result = score_table.summarise(outcome)
         missed |= bool(score_table.misses(outcome.incident, result))
-        print(f"{outcome.incident:20} {outcome.n8n_version:9} {score_table.cell(outcome.incident, result)}")
+        print(f"{outcome.incident:28} {outcome.n8n_version:9} {score_table.cell(outcome.incident, result)}")
         for at, verdict in outcome.verdicts if options.verdicts else ():
             print(f"  {at - outcome.onset_at:+5.0f} s  {verdict}")
     sys.exit(missed)

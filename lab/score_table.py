@@ -1,4 +1,4 @@
-"""Says which results miss their targets, and writes the results of one run into docs/scorecard.md."""
+"""Says which results miss their targets, and writes the results of one product into docs/scorecard.md."""
 
 import json
 import re
@@ -16,7 +16,7 @@ _START, _END = "<!-- scorecard -->", "<!-- /scorecard -->"
 
 
 def summarise(outcome: Outcome) -> dict[str, Any]:
-    kept = ("seed", "revision", "seconds", "steady", "cured_seconds", "strays", "opposite_levers")
+    kept = ("seed", "revision", "seconds", "steady", "cured_seconds", "strays", "opposite_levers", "faults")
     return {name: value for name, value in asdict(outcome).items() if name in kept} | {
         "watched_seconds": round(outcome.stopped_at - outcome.onset_at),
         "cure_tried": outcome.cure_at is not None,
@@ -28,10 +28,12 @@ def misses(name: str, result: dict[str, Any]) -> list[str]:
     expect = INCIDENTS[name].expect
     if result.get("broken"):
         return ["the lab could not play it"]
+    faults: list[str] = result.get("faults", [])
     if expect.finding is None:
         short = result["watched_seconds"] < expect.within_seconds
-        return [f"raised `{stray}`" for stray in result["strays"]] + ["too short"] * short
+        return [f"raised `{stray}`" for stray in result["strays"]] + ["too short"] * short + faults
     found = [f"advised to {lever.replace('_', ' ')}" for lever in result["opposite_levers"]]
+    found += faults
     if result["seconds"] is None:
         found.append("not named")
     elif result["seconds"] > expect.within_seconds:
@@ -92,14 +94,12 @@ def table(results: dict[str, dict[str, Any]]) -> str:
 
 def _origin(results: dict[str, dict[str, Any]]) -> str:
     cells = [result for by_name in results.values() for result in by_name.values()]
-    revisions = {result["revision"] for result in cells}
-    if len(revisions) > 1:
-        return (
-            f"These cells are not from one run: each is the latest of its incident, from {len(revisions)} "
-            "commits in all. `lab/scorecard.json` names them."
-        )
-    labs = "one lab" if cells[0]["labs"] == 1 else f"{cells[0]['labs']} labs side by side"
-    return f"One run of commit `{cells[0]['revision']}`, with {labs} on {cells[0]['cores']} cores."
+    commits = ", ".join(f"`{revision}`" for revision in sorted({result["revision"] for result in cells}))
+    origin = f"commits {commits}, which hold the same n8n-vitals" if "," in commits else f"commit {commits}"
+    most = max(result["labs"] for result in cells)
+    labs = "one lab" if most == 1 else f"up to {most} labs side by side"
+    cores = " or ".join(map(str, sorted({result["cores"] for result in cells})))
+    return f"Results of {origin}, with {labs} on {cores} cores."
 
 
 def totals(results: dict[str, dict[str, Any]]) -> list[str]:

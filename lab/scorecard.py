@@ -13,19 +13,23 @@ import traceback
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from itertools import zip_longest
+from itertools import product, zip_longest
 from pathlib import Path
 from queue import Empty, Queue
 from typing import Any
 
 import psutil
 
-from lab import install, score_table
+from lab import install, results, score_table
 from lab.deployment import Lab, machine
 from lab.incidents import INCIDENTS
+from lab.results import Results, git
 from lab.trial import Trial, longest_seconds
 
 RECORDINGS = install.HOME / "recordings"
+
+Cell = tuple[str, str]
+"""An n8n version and an incident."""
 
 
 def broadest_first() -> list[str]:
@@ -74,18 +78,19 @@ def _work(pending: dict[str, Queue[str]], done: Queue[Any], options: argparse.Na
                 except Exception:  # One broken cell must not cost the hours that the others take.
                     traceback.print_exc()
                     result = {"seed": options.seed, "revision": options.revision, "broken": True}
-                done.put((version, name, result | {"labs": options.labs, "cores": os.cpu_count()}))
+                result |= {"labs": options.labs, "cores": os.cpu_count()}
+                if options.kept:
+                    options.kept.keep(version, name, result)
+                done.put((version, name, result))
 
 
-def _cells(options: argparse.Namespace) -> Iterator[tuple[str, str, dict[str, Any]]]:
+def _cells(wanted: Sequence[Cell], options: argparse.Namespace) -> Iterator[tuple[str, str, dict[str, Any]]]:
     """A cell is nearly all waiting, so labs can share the cores. Each has its own process for its relays."""
     context = multiprocessing.get_context("spawn")
     with context.Manager() as manager:
         pending: dict[str, Queue[str]] = {version: manager.Queue() for version in options.n8n}
-        for version, names in pending.items():
-            for name in options.only:
-                if INCIDENTS[name].applies_to(version):
-                    names.put(name)
+        for version, name in wanted:
+            pending[version].put(name)
         done, labs = manager.Queue(), []
         for number in range(options.labs):
             first = number % len(options.n8n)
@@ -99,10 +104,6 @@ def _cells(options: argparse.Namespace) -> Iterator[tuple[str, str, dict[str, An
                 continue
     if any(lab.exitcode for lab in labs):
         sys.exit("A lab did not start, or did not end cleanly. Its error is above.")
-
-
-def _git(*arguments: str) -> bytes:
-    return subprocess.run(["git", *arguments], cwd=install.ROOT, stdout=subprocess.PIPE, check=True).stdout
 
 
 def _options(arguments: Sequence[str] | None = None) -> argparse.Namespace:
@@ -119,34 +120,67 @@ def _options(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     add(
         "--publish",
         action=argparse.BooleanOptionalAction,
-        help="score HEAD, and replace the whole table in docs/scorecard.md with this run",
+        help="play what HEAD has no result for, and write all its results into docs/scorecard.md",
     )
     options = parser.parse_args(arguments)
-    if options.publish and not options.cure:
-        parser.error("a published run applies the advice")
     options.only = list(dict.fromkeys(options.only))
+    if options.revision or options.publish or not results.is_edited(*results.PRODUCT):
+        options.revision = git("rev-parse", "--short", options.revision or "HEAD").decode().strip()
+    options.kept = None
+    if obstacle := _why_nothing_is_kept(options):
+        if options.publish:
+            parser.error(f"cannot publish: {obstacle}")
+        install.say(f"every cell is played, and no result is kept: {obstacle}")
+    else:
+        scored = results.product_of(options.revision)
+        if options.publish and scored != results.product_of("HEAD"):
+            parser.error(f"cannot publish: n8n-vitals has changed between {options.revision} and HEAD")
+        options.kept = Results(results.FOLDER / scored, options.seed)
     return options
 
 
-def main() -> None:
-    options = _options()
-    results: dict[str, dict[str, Any]] = defaultdict(dict)
+def _why_nothing_is_kept(options: argparse.Namespace) -> str | None:
+    if options.revision is None:
+        return "n8n-vitals has changes that are not committed"
+    if results.is_edited(*results.LAB):
+        return "lab/ or deploy/ has changes that are not committed"
+    if not options.cure or options.at_least:
+        return "--no-cure and --at-least change the method"
+    return None
+
+
+def _publish(kept: Results) -> None:
+    if any((found := kept.all()).values()):
+        score_table.publish(found)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    options = _options(arguments)
+    scored: dict[str, dict[str, Any]] = defaultdict(dict)
     with tempfile.TemporaryDirectory() as folder, machine():
         options.deadline = time.time() + 60 * options.minutes
-        if options.revision or options.publish:
-            options.revision = _git("rev-parse", "--short", options.revision or "HEAD").decode().strip()
-            archive = _git("archive", options.revision, "exporter", "dashboard", "cli")
+        if options.revision:
+            archive = git("archive", options.revision, *results.PRODUCT)
             subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
             options.source = Path(folder)
         else:
-            options.revision, options.source = _git("describe", "--always", "--dirty").decode().strip(), None
-        for version, name, result in _cells(options):
-            results[version][name] = result
-            print(f"{name:24} {version:9} {score_table.cell(name, result)}", flush=True)
+            options.revision, options.source = git("describe", "--always").decode().strip() + "-dirty", None
+        wanted = []
+        for version, name in product(options.n8n, options.only):
+            if options.kept and (result := options.kept.get(version, name)):
+                scored[version][name] = result
+                print(f"{name:28} {version:9} {score_table.cell(name, result)}, from an earlier run")
+            elif INCIDENTS[name].applies_to(version):
+                wanted.append((version, name))
+        if options.publish:
+            _publish(options.kept)
+        for version, name, result in _cells(wanted, options):
+            scored[version][name] = result
+            print(f"{name:28} {version:9} {score_table.cell(name, result)}", flush=True)
             if options.publish:
-                score_table.publish(results)
-    print(*score_table.totals(results), sep="\n")
-    sys.exit(any(score_table.misses(*cell) for cells in results.values() for cell in cells.items()))
+                _publish(options.kept)
+    print(*score_table.totals(scored), sep="\n")
+    sys.exit(any(score_table.misses(*cell) for cells in scored.values() for cell in cells.items()))
 
 
 if __name__ == "__main__":

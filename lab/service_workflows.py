@@ -10,6 +10,7 @@ from lab.builders import (
     node,
     post,
     run,
+    set_field,
     stable_id,
     subworkflow,
     webhook,
@@ -139,6 +140,26 @@ def notifying(name: str, *targets: str) -> Json:
     """Updates the CRM, and then calls webhooks of the same n8n."""
     calls = (post(f"Notify {n + 1}", f"http://{OWN_HOST}/webhook/{to}") for n, to in enumerate(targets))
     return webhook(name, call("Update contact", "crm"), *calls)
+
+
+def echoing(name: str, calls_a_run: float) -> Json:
+    """If `body.echo` is set, calls its own webhook once or twice, by a URL that only the run knows."""
+    url = f"['http://{OWN_HOST}', 'webhook', '{name}'].join('/')"
+    urls = f"Math.random() < {calls_a_run - 1:.2f} ? [{url}, {url}] : [{url}]"
+    notify = post("Notify subscribers", "={{ $json.url }}")
+    echo = {"bodyParameters": {"parameters": [{"name": "echo", "value": "yes"}]}}
+    return webhook(
+        name,
+        call("Store contact", "archive"),
+        set_field(
+            "List subscribers",
+            "url",
+            f"={{{{ $('Webhook').first().json.body.echo ? ({urls}) : [] }}}}",
+            "array",
+        ),
+        node("Each subscriber", "splitOut", 1, {"fieldToSplitOut": "url", "options": {}}),
+        notify | {"parameters": notify["parameters"] | echo},
+    )
 
 
 def with_subworkflow(name: str, *nodes: Json) -> tuple[Json, Json]:

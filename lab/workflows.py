@@ -10,12 +10,14 @@ from lab.n8n_process import N8nProcess
 from lab.schema import cached_dump, migrated_dump
 from lab.servers import N8N_USER, Postgres
 
-# Keeps the worker's event loop busy for `body.ms`, on any machine. A Code node would run in the task runner.
-_BUSY_EXPRESSION = (
-    "={{ ((until) => 'x'.repeat(20000).split('').findIndex("
-    "() => 'y'.repeat(20000).split('').reverse().length > 0 && Date.now() > until"
-    "))(Date.now() + $json.body.ms) }}"
-)
+
+def busy_expression(milliseconds: str) -> str:
+    """Keeps the worker's event loop busy for so long, on any machine. A Code node would run in the runner."""
+    return (
+        "={{ ((until) => 'x'.repeat(20000).split('').findIndex("
+        "() => 'y'.repeat(20000).split('').reverse().length > 0 && Date.now() > until"
+        "))(Date.now() + " + milliseconds + ") }}"
+    )
 
 
 WORKFLOWS = (
@@ -36,7 +38,7 @@ WORKFLOWS = (
     webhook("audit-trail", call("Store event", "archive"), saveDataSuccessExecution="none"),
     webhook("support-summary", call("Ask model", "llm")),
     webhook("catalog-export", call("Fetch catalog", "catalog")),
-    webhook("catalog-dedupe", set_field("Compare products", "rounds", _BUSY_EXPRESSION)),
+    webhook("catalog-dedupe", set_field("Compare products", "rounds", busy_expression("$json.body.ms"))),
     webhook("payment-capture", wait("Let it settle", 3), call("Book payment", "erp")),
     webhook("payment-reminder", wait("Give them time", 70), call("Check payment", "erp")),
     webhook("order-fulfil", run("Reserve stock", "reserve-stock", wait=True)),

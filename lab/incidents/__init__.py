@@ -11,6 +11,7 @@ from lab.incidents import (
     consumers,
     downstream,
     healthy,
+    limits,
     models,
     nodes,
     processes,
@@ -25,6 +26,7 @@ from lab.incidents.scene import Scene
 _MODULES = (
     capacity,
     downstream,
+    limits,
     real_pace,
     models,
     nodes,

@@ -12,6 +12,9 @@ from lab.incidents.scene import OTHER_ADDRESS, Expectation, Incident, Lever, Sce
 from lab.servers import MARKER
 from lab.vitals import Vitals
 
+_SET_IN_SECONDS = 45
+"""By then, main has been refusing calls for half a minute."""
+
 _MAIN = {"client_address": "127.0.0.2"}
 _NOT_CAPACITY: tuple[Lever, ...] = ("add_workers", "raise_pool", "blame_downstream")
 
@@ -19,6 +22,18 @@ _NOT_CAPACITY: tuple[Lever, ...] = ("add_workers", "raise_pool", "blame_downstre
 def slow_link_of_main(scene: Scene) -> None:
     scene.lab.fleet.main.postgres_link.latency_seconds = scene.vary(0.06, 0.08)
     scene.traffic.steady("order-intake", scene.vary(4.5, 5.5))
+
+
+def uneven_link_of_main(scene: Scene) -> None:
+    link = scene.lab.fleet.main.postgres_link
+    scene.traffic.steady("order-intake", scene.vary(4.5, 5.5))
+
+    def waver() -> None:
+        while True:
+            link.latency_seconds = scene.vary(0.01, 0.14)
+            scene.pause(scene.vary(0.2, 1))
+
+    scene.meanwhile(waver)
 
 
 def slow_link_of_all(scene: Scene) -> None:
@@ -118,9 +133,18 @@ INCIDENTS = (
     Incident(
         "pool",
         "Main's two connections cannot keep up with the orders over a slow link.",
-        _POOL,
+        replace(_POOL, never_ok_after_seconds=_SET_IN_SECONDS),
         slow_link_of_main,
         cure=set_advised_pool_size,
+        lasts_seconds=75,
+    ),
+    Incident(
+        "pool-uneven",
+        "The same over a link whose delay keeps changing, so that a shortage of CPU would look alike.",
+        replace(_POOL, within_seconds=_SET_IN_SECONDS, any_alarm=True),
+        uneven_link_of_main,
+        lasts_seconds=90,
+        n8n_major=1,
     ),
     Incident(
         "pool-everywhere",

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from dataclasses import replace
 
 from lab import install
 from lab.incidents.scene import Expectation, Incident, Lever, Scene
@@ -37,6 +38,10 @@ def freeze_one_worker(scene: Scene) -> None:
 def kill_one_worker(scene: Scene) -> None:
     _give_every_worker_a_job(scene)
     scene.lab.fleet.workers[-1].n8n.kill()
+
+
+def keep_workers_busy(scene: Scene) -> None:
+    scene.fill_slots("invoice-render", "renderer", scene.vary(0.55, 0.65))
 
 
 def pause_queue(scene: Scene) -> None:
@@ -76,6 +81,8 @@ def watch_another_prefix(scene: Scene) -> None:
     scene.vitals_settings["QUEUE_BULL_PREFIX"] = "staging"
 
 
+_WORKER_LOST = Expectation("jobs_stalled", never=_NEITHER, within_seconds=90, forbidden=("slots_hung",))
+
 INCIDENTS = (
     Incident(
         "no-workers",
@@ -98,8 +105,16 @@ INCIDENTS = (
     Incident(
         "worker-killed",
         "One worker is killed with jobs in hand.",
-        Expectation("jobs_stalled", never=_NEITHER, within_seconds=90),
+        _WORKER_LOST,
         kill_one_worker,
+    ),
+    Incident(
+        "worker-killed-busy",
+        "One worker is killed under a load that the others cannot take.",
+        replace(_WORKER_LOST, alternatives=(Expectation("capacity_exhausted", evidence="workers_lost"),)),
+        kill_one_worker,
+        keep_workers_busy,
+        lasts_seconds=120,
     ),
     Incident(
         "paused",

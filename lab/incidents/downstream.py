@@ -34,6 +34,18 @@ def _throttle(workflow: str, service: str) -> Step:
     return cause
 
 
+def throttle_and_restart_workers(scene: Scene) -> None:
+    _throttle("shipping-label", "carrier")(scene)
+
+    def restart() -> None:
+        scene.pause(scene.vary(40, 45))
+        for worker in scene.lab.fleet.workers:
+            worker.n8n.stop()
+        scene.lab.arrange(scene.shape)
+
+    scene.meanwhile(restart)
+
+
 def _slow_down(service: str, per_second: float) -> Step:
     def cause(scene: Scene) -> None:
         scene.downstream[service].seconds = scene.vary(1.3, 1.6) * scene.shape.slots / per_second
@@ -86,6 +98,19 @@ INCIDENTS = (
         _expect("downstream_throttling", "shipping-label", "Buy label", "carrier"),
         _throttle("shipping-label", "carrier"),
         prepare=normally("shipping-label", 0.5),
+    ),
+    Incident(
+        "throttling-restart",
+        "The same, and then all workers are restarted. The signal must not rise.",
+        replace(
+            _expect("downstream_throttling", "shipping-label", "Buy label", "carrier"),
+            beside=("no_workers",),
+            throughout=False,
+            signal_holds=True,
+        ),
+        throttle_and_restart_workers,
+        prepare=normally("shipping-label", 0.5),
+        lasts_seconds=130,
     ),
     Incident(
         "throttling-hidden",

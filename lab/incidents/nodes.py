@@ -1,11 +1,13 @@
 """Incidents of database, mail, service and Code nodes, and of workflows with a timeout."""
 
+import random
 from dataclasses import replace
 
 from lab import service_workflows as flows
 from lab.builders import call, webhook
 from lab.downstream import host
 from lab.incidents.scene import Expectation, Incident, Lever, Scene, Step, normally
+from lab.processes import wait_for
 from lab.servers import MARKER
 
 _NOT_N8N: tuple[Lever, ...] = ("add_workers", "raise_pool")
@@ -14,6 +16,7 @@ _NOR_A_SERVICE: tuple[Lever, ...] = (*_NOT_N8N, "blame_downstream")
 _LOOKUP = webhook("order-lookup", flows.query())
 _SCORING = webhook("order-score", flows.score_order())
 _RUNNERS = {"N8N_RUNNERS_ENABLED": "true"}
+_EXTERNAL_RUNNERS = _RUNNERS | {"N8N_RUNNERS_MODE": "external", "N8N_RUNNERS_AUTH_TOKEN": MARKER}
 
 
 def drop_table(scene: Scene) -> None:
@@ -39,6 +42,35 @@ def hang_carrier(scene: Scene) -> None:
     scene.downstream["carrier"].seconds = 3600
 
 
+def hang_a_new_workflow(scene: Scene) -> None:
+    """Its runs take every slot before any has finished, and then only other workflows' jobs pile up."""
+    hang_carrier(scene)
+    scene.traffic.burst("parcel-manifest", scene.shape.slots)
+    wait_for(lambda: scene.downstream["carrier"].in_progress >= scene.shape.slots, "every slot to hang")
+    scene.traffic.steady("order-intake", scene.vary(2.5, 3.5))
+
+
+def detach_runners_after_a_past(scene: Scene) -> None:
+    """The workflow's stored runs are from when the workers had runners of their own."""
+    for _ in range(4):
+        scene.traffic.burst("order-review", 6)
+        wait_for(lambda: scene.downstream["crm"].in_progress, "reviews to begin", timeout=60)
+        wait_for(lambda: scene.lab.backlog() == (0, 0), "reviews to end", timeout=60)
+    scene.traffic.stop()
+    scene.lab.arrange(replace(scene.shape, settings=_EXTERNAL_RUNNERS), gently=True)
+    scene.lab.normal_traffic()
+
+
+def _wait_in_code(milliseconds: int) -> Step:
+    """Always at a rate at which waits of twelve seconds need more slots than there are."""
+
+    def step(scene: Scene) -> None:
+        per_second = random.Random(scene.lab.seed).uniform(1.2, 1.4) * scene.shape.slots / 12
+        scene.traffic.steady("order-score", per_second, ms=milliseconds)
+
+    return step
+
+
 def _score(per_second: float, **fields: object) -> Step:
     return lambda scene: scene.traffic.steady("order-score", per_second, **fields)
 
@@ -51,6 +83,13 @@ _RUNNER_FAILS = Expectation(
     "workflow_failing", (), {"workflow": "order-score"}, _NOR_A_SERVICE, reason="runner"
 )
 _RUNNERS_SATURATED = Expectation("runners_saturated", ("self",), never=_NOR_A_SERVICE)
+# After 60 s n8n gives up on the runner, and its error then tells.
+_RUNNER_MISSING = replace(
+    _RUNNERS_SATURATED,
+    within_seconds=55,
+    alternatives=(Expectation("slots_hung", reason="runner_or_service"),),
+    forbidden=("slots_hung",),
+)
 
 INCIDENTS = (
     Incident(
@@ -115,6 +154,22 @@ INCIDENTS = (
         workflows=(webhook("parcel-tracking", call("Track parcel", "carrier"), executionTimeout=5),),
     ),
     Incident(
+        "timed-out-holding",
+        "Runs of a new workflow hang past their timeout in every slot, while other workflows' jobs wait.",
+        Expectation(
+            "slots_hung",
+            ("downstream", "self"),
+            {"workflow": "parcel-manifest"},
+            _NOT_N8N,
+            beside=("workflow_failing",),
+            within_seconds=90,
+        ),
+        hang_a_new_workflow,
+        workflows=(webhook("parcel-manifest", call("Send manifest", "carrier"), executionTimeout=20),),
+        lasts_seconds=105,
+        n8n_major=1,
+    ),
+    Incident(
         "runners-busy",
         "More Code nodes run at once than a worker's task runner takes.",
         _RUNNERS_SATURATED,
@@ -126,10 +181,35 @@ INCIDENTS = (
     Incident(
         "runner-missing",
         "Workers expect an external task runner, and none is attached.",
-        replace(_RUNNERS_SATURATED, within_seconds=90),
+        _RUNNER_MISSING,
         _score(0.5),
-        shape={"settings": _RUNNERS | {"N8N_RUNNERS_MODE": "external", "N8N_RUNNERS_AUTH_TOKEN": MARKER}},
+        shape={"settings": _EXTERNAL_RUNNERS},
         workflows=(_SCORING,),
+        lasts_seconds=80,
+    ),
+    Incident(
+        "runner-missing-mixed",
+        "The same, under a workflow that used to work, and that also calls a service.",
+        _RUNNER_MISSING,
+        lambda scene: scene.traffic.steady("order-review", scene.vary(0.6, 0.9)),
+        detach_runners_after_a_past,
+        shape={"settings": _RUNNERS},
+        workflows=(webhook("order-review", flows.score_order(), call("Update contact", "crm")),),
+        lasts_seconds=80,
+    ),
+    Incident(
+        "code-waits",
+        "A Code node that waited half a second now waits for twelve, and uses no CPU.",
+        Expectation(
+            "downstream_slow",
+            subject={"workflow": "order-score", "node": "Score order"},
+            never=_NOT_N8N,
+            forbidden=("worker_cpu_bound",),
+        ),
+        _wait_in_code(12_000),
+        _wait_in_code(500),
+        workflows=(_SCORING,),
+        lasts_seconds=80,
     ),
     Incident(
         "runner-timeout",

@@ -1,5 +1,7 @@
 """Workflows that make their own work."""
 
+from dataclasses import replace
+
 from lab import service_workflows as flows
 from lab.incidents.scene import Expectation, Incident, Lever, Scene, Step, normally
 
@@ -13,6 +15,18 @@ def _start_chains(workflow: str) -> Step:
         scene.traffic.steady(workflow, 0.3)
 
     return cause
+
+
+def store_contacts(scene: Scene) -> None:
+    scene.downstream["archive"].seconds = scene.vary(2.5, 3)
+    scene.fill_slots("contact-relay", "archive", 0.12)
+
+
+def subscribe_to_itself(scene: Scene) -> None:
+    """The calls from outside keep their rate."""
+    scene.undo.callback(scene.lab.editor.deactivate, "contact-relay")
+    per_second = 0.12 * scene.shape.slots / scene.downstream["archive"].seconds
+    scene.traffic.steady("contact-relay", per_second, echo=True)
 
 
 def call_tools_again_and_again(scene: Scene) -> None:
@@ -38,6 +52,15 @@ INCIDENTS = (
         workflows=(flows.notifying("contact-echo", "contact-echo"),),
     ),
     Incident(
+        "self-trigger-hidden",
+        "A workflow calls its own webhook 1.3 times a run, by a URL that an expression builds.",
+        replace(_expect("self_trigger", workflow="contact-relay"), within_seconds=90),
+        subscribe_to_itself,
+        store_contacts,
+        workflows=(flows.echoing("contact-relay", 1.3),),
+        lasts_seconds=105,
+    ),
+    Incident(
         "trigger-circle",
         "Two workflows each call the other's webhook.",
         _expect("self_trigger"),
@@ -54,6 +77,15 @@ INCIDENTS = (
         lambda scene: scene.traffic.burst("order-export", 1, pages=1000),
         normally("order-export", 1),
         workflows=(flows.paging("order-export", "erp"),),
+    ),
+    Incident(
+        "endless-loop-one-pass",
+        "The same, in a workflow whose loop has only ever made one pass.",
+        _expect("long_run", workflow="order-export"),
+        lambda scene: scene.traffic.burst("order-export", 1, pages=1000),
+        lambda scene: scene.traffic.steady("order-export", scene.vary(0.7, 1.2), pages=1),
+        workflows=(flows.paging("order-export", "erp"),),
+        lasts_seconds=80,
     ),
     Incident(
         "token-burn",

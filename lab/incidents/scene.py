@@ -19,6 +19,7 @@ Lever = Literal["add_workers", "raise_pool", "blame_downstream"]
 Step = Callable[["Scene"], None]
 
 OTHER_ADDRESS = "127.0.0.50"
+MOST_WORKERS = 6  # What a small machine can start.
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,23 @@ class Expectation:
     within_seconds: int = 60
     reason: str | None = None
     """The finding's reason, where one is required."""
+    evidence: str | None = None
+    """The name of a figure that the finding must give, where no reason tells its cases apart."""
+    second: str | None = None
+    """A finding that must be shown after the leading one."""
+    alternatives: tuple["Expectation", ...] = ()
+    """Other leading findings that are just as right, each with its reason, subject and bottlenecks."""
+    any_alarm: bool = False
+    """The evidence may not settle the cause, so every status but `ok` is right."""
+    forbidden: tuple[str, ...] = ()
+    """Findings that must never appear, except in a form that is named as right."""
+    never_ok_after_seconds: int | None = None
+    throughout: bool = True
+    """The verdict must hold to the end. False where the incident's own course may rightly change it."""
+    signal_holds: bool = False
+    """The signal never exceeds the workers of before, even as a trial. Fewer may be connected meanwhile."""
+    drains: bool = False
+    """An autoscaler obeys the signal, and that must work off the backlog."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +75,10 @@ class Incident:
     """Those that it needs beside the shop's usual ones."""
     normal_seconds: int = 30
     """How long normal traffic runs before the onset."""
+    lasts_seconds: int = 0
+    """It is watched for at least this long from the onset, whatever n8n-vitals says."""
+    autoscaled: bool = False
+    """An autoscaler obeys the scaling signal from the onset."""
     begins_after_cause: bool = False
     """The cause starts a process, and the incident begins only once that is ready."""
     n8n_major: int | None = None
@@ -84,6 +106,8 @@ class Scene:
         self.downstream = lab.downstream
         self.shape = replace(lab.usual_shape, **incident.shape)
         self.vitals_settings: dict[str, str] = {}
+        self.right_workers: tuple[int, int] | None = None
+        """The fewest and the most that the signal may end at, if the cause sets them."""
         self.undo = ExitStack()
         self._random = random.Random(f"{lab.seed} {incident.name}")
         self._ended = threading.Event()
@@ -132,6 +156,20 @@ class Scene:
     def fill_slots(self, workflow: str, service: str, share: float) -> None:
         """Calls a workflow so often that it alone needs this share of all slots."""
         self.traffic.steady(workflow, share * self.shape.slots / self.downstream[service].seconds)
+
+    def set_workers(self, workers: int) -> None:
+        self.lab.arrange(replace(self.lab.fleet.shape, workers=workers), gently=True)
+
+    def follow_scaling_signal(self, vitals: Vitals) -> None:
+        """Starts an autoscaler, which leaves the fleet as it is while the signal is unknown."""
+
+        def autoscale() -> None:
+            while True:
+                if (scale := vitals.scale()) and scale["desired_workers"] != self.lab.fleet.shape.workers:
+                    self.set_workers(min(scale["desired_workers"], MOST_WORKERS))
+                self.pause(5)
+
+        self.meanwhile(autoscale)
 
     def meanwhile(self, action: Callable[[], object]) -> None:
         """Runs `action` in the background until it returns, or calls `pause` after the scene's end."""
