@@ -8,21 +8,23 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from n8n_vitals.model.units import duration
-from tests.simulation import table
-from tests.simulation.generator import KINDS, generate, kind_of
-from tests.simulation.judging import describe, judge, loud, reports_of
-from tests.simulation.playing import play
+from tests.simulation import table, timeline
+from tests.simulation.autoscalers import play_out
+from tests.simulation.generator import generate
+from tests.simulation.judging import judge
+from tests.simulation.kinds import KINDS, kind_of
 from tests.simulation.scenarios import LAB_FAULTS, SCENARIOS, lab_case
 
 ROOT = Path(__file__).parents[2]
 DOC = ROOT / "docs" / "simulation.md"
-FIRST_HELD_OUT_SEED, HELD_OUT_SEEDS = 5_000_000, 1000
+FIRST_HELD_OUT_SEED, HELD_OUT_SEEDS = 6_000_000, 1000
 LAB_SEEDS = 4
+REVISION_VARIABLE = "SIMULATED_REVISION"
 
 
 def load(name, interval_seconds=None):
@@ -32,7 +34,7 @@ def load(name, interval_seconds=None):
     name, _, seed = name.partition(":")
     case = SCENARIOS[name] if name in SCENARIOS else lab_case(name.removeprefix("lab-"), int(seed or 0))
     case = replace(case, seed=int(seed or 0), interval_seconds=interval_seconds or case.interval_seconds)
-    return case, play(case)
+    return case, play_out(case)
 
 
 def _score(name, interval_seconds):
@@ -43,43 +45,29 @@ def _score(name, interval_seconds):
         raise
 
 
-def _heading(score):
-    saved = "" if score.saved else ", unsaved"
-    return (
-        f"{score.kind} [{score.workflows} workflows, {score.per_second:.2g}/s of {score.run_seconds:.3g} s, "
-        f"every {score.interval_seconds:.0f} s{saved}]"
-    )
+def _git(*arguments):
+    return subprocess.check_output(["git", *arguments], cwd=ROOT)
 
 
-def show_timeline(name, interval_seconds, every_round):
-    case, played = load(name, interval_seconds)
-    score, system = judge(case, played), case.system
-    print(f"{_heading(score)}, {system.workers} × {system.concurrency} slots, n8n {system.n8n_major}.x")
-    if case.incident:
-        print(f"For {duration(case.incident.seconds)}, {case.incident.story}.")
-    for at, workflow in case.edits:
-        print(f"At {at - case.onset:+.0f} s, {workflow.id} is edited to take {workflow.mean_seconds:.3g} s.")
-    before = None
-    for round_, report in reports_of(case, played):
-        wanted = "/".join(str(scale.desired_workers) for scale in report.scales) or "?"
-        verdict = f"{describe(report)}; wants {wanted} workers"
-        if every_round or verdict != before:
-            truth = f"{round_.bad_runs:4} bad {round_.waiting:4} waiting {round_.oldest_wait_seconds:5.0f} s"
-            print(f"{round_.at - case.onset:+8.0f} s {truth}  {verdict}")
-            if verdict != before and loud(report):
-                print(f"{'':42}{loud(report)[0].summary}")
-        before = verdict
-    print("; ".join(score.misses()) or "Nothing missed.")
+def _again_with(revision):
+    """Runs this command again, with that commit's product ahead of the installed one."""
+    commit = _git("rev-parse", "--short", revision).decode().strip()
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(["tar", "-x", "-C", folder], input=_git("archive", commit, "exporter"), check=True)
+        variables = os.environ | {"PYTHONPATH": f"{folder}/exporter", REVISION_VARIABLE: commit}
+        command = [sys.executable, "-m", "tests.simulation", *sys.argv[1:]]
+        return subprocess.run(command, cwd=ROOT, env=variables, check=False).returncode
 
 
 def _write(text, count):
-    git = partial(subprocess.check_output, text=True, cwd=ROOT)
-    commit = git(["git", "describe", "--always", "--dirty", "--exclude=*"]).strip()
+    commit = f"`{_git('describe', '--always', '--dirty', '--exclude=*').decode().strip()}`"
+    if REVISION_VARIABLE in os.environ:
+        commit = f"`{os.environ[REVISION_VARIABLE]}`, in the simulation of commit {commit},"
     marked = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end of results -->)", re.DOTALL)
     seeds = f"the {HELD_OUT_SEEDS:,} held-out seeds"
     if count < HELD_OUT_SEEDS:
         seeds = f"the first {count:,} of {seeds}. The rest were not run"
-    results = f"One run of commit `{commit}` on {seeds}.\n\n{text}\n"
+    results = f"One run of commit {commit} on {seeds}.\n\n{text}\n"
     DOC.write_text(marked.sub(lambda _: results, DOC.read_text()))
 
 
@@ -93,6 +81,7 @@ def _options():
     parser.add_argument("--timeline", metavar="CASE", help="show one seed, scenario or lab-KIND[:SEED]")
     parser.add_argument("--every-round", action="store_true", help="in a timeline, not only the changes")
     parser.add_argument("--interval", type=float, help="sample this often, whatever the pace")
+    parser.add_argument("--revision", help="score that commit's product in place of the working tree's")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--write", action="store_true", help="put the tables in docs/simulation.md")
     options = parser.parse_args()
@@ -104,8 +93,10 @@ def _options():
 
 def main():
     options = _options()
+    if options.revision and REVISION_VARIABLE not in os.environ:
+        sys.exit(_again_with(options.revision))
     if options.timeline:
-        show_timeline(options.timeline, options.interval, options.every_round)
+        timeline.show(*load(options.timeline, options.interval), options.every_round)
         return
     first = options.first + (0 if options.tuning else FIRST_HELD_OUT_SEED)
     seeds = (seed for seed in itertools.count(first) if not options.kind or kind_of(seed) in options.kind)
@@ -124,13 +115,16 @@ def main():
     with multiprocessing.Pool(options.jobs, gc.set_threshold, (200_000, 10, 10)) as pool:
         for name, score in pool.imap(partial(_score, interval_seconds=options.interval), names + lab):
             scores[name] = score
-            if options.named or (options.tuning and score.misses()):
-                result = "; ".join(score.misses()) or f"right after {score.seconds:.0f} s"
-                print(f"{name} {_heading(score)}: {result}", flush=True)
+            if options.named or score.bugs or (options.tuning and score.misses()):
+                fine = "no finding was needed" if score.averted else f"right after {score.seconds or 0:.0f} s"
+                result = "; ".join(score.misses()) or fine
+                print(f"{name} {timeline.heading(score)}: {result}", flush=True)
             elif not options.tuning and len(scores) % 100 == 0:
                 print(f"{len(scores)} of {len(names + lab)} cases", file=sys.stderr)
     text = table.render([scores[name] for name in names], [scores[name] for name in lab])
     print(f"\n{text}\n\n{sum(os.times()[:4]):.0f} CPU-seconds")
+    if any(score.bugs for score in scores.values()):
+        sys.exit("A check failed because of a bug in n8n-vitals. Its cases are listed above.")
     if options.write:
         _write(text, len(names))
 

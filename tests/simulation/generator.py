@@ -1,166 +1,81 @@
-"""Turns a seed into a case. The seed's remainder gives the kind, so every 100 seeds hold the same mix."""
+"""Turns a seed into a case."""
 
-import math
 from dataclasses import replace
+from itertools import count
 from random import Random
 
-from n8n_vitals.model.deployment import BacklogWindow
-from tests.simulation import incidents
-from tests.simulation.case import DEFAULT_INTERVAL_SECONDS, Case
-from tests.simulation.deployments import between, draw_pace, draw_system, slowed
-from tests.simulation.model import SERVER_ERROR
-from tests.simulation.playing import is_valid, play
-from tests.simulation.system import DAY, HOUR, MONDAY, WEEK, Node, Workflow
+from tests.simulation.autoscalers import play_out
+from tests.simulation.case import DEFAULT_INTERVAL_SECONDS, Case, Loop
+from tests.simulation.deployments import between, draw_pace, draw_system
+from tests.simulation.draws import healthy
+from tests.simulation.draws.draw import Draw, busy_workflow
+from tests.simulation.harms import is_valid
+from tests.simulation.incidents import people
+from tests.simulation.kinds import KINDS, kind_of
+from tests.simulation.levers import lag_seconds
+from tests.simulation.playing import play
+from tests.simulation.system import DAY, MONDAY, WEEK
 
-INCIDENT_ROUNDS, WARM_UP_ROUNDS = 64, 12
-WEEK_ROUNDS, NIGHT_ROUNDS = 500, 150
+INCIDENT_ROUNDS, LOOP_ROUNDS, WARM_UP_ROUNDS = 64, 128, 12
 MOST_RUNS = 30_000
 MOST_RUNS_SAMPLED_COARSELY = 8000
+MOST_RUNS_IN_A_LOOP = 12_000
 LONGEST_INCIDENT_SECONDS = 2 * DAY
-BATCH_AT = 2 * HOUR
+LONGEST_LOOP_INTERVAL_SECONDS = 60.0
+"""The product's own longest. With rarer samples, the sampling would decide how fast the fleet grows."""
 
+ATTEMPTS_A_SIZE = 40
+LOOP_RATIO, ACT_RATIO = 0.75, 0.3
+LOOP_STEPS = 4
+"""One to notice the fault, and three to act on it."""
 
-def _host(random, system, at, weight=lambda workflow, host: 1.0):
-    """The more a host is used, the likelier it is chosen."""
-    [workflow] = random.choices(system.workflows, [w.per_second for w in system.workflows])
-    hosts = [node.host for node in workflow.nodes if node.host]
-    return random.choices(hosts, [weight(workflow, host) for host in hosts])[0]
-
-
-def _slow_host(random, system, at):
-    return _host(random, system, at, Workflow.seconds_at)
-
-
-def _workflow(random, system):
-    return random.choices(system.workflows, [w.per_second for w in system.workflows])[0]
-
-
-def _faultless(workflows):
-    return not any(node.error_ratio for workflow in workflows for node in workflow.nodes)
-
-
-def _overload(random, system, at):
-    workflows = system.workflows if random.random() < 0.4 else [_workflow(random, system)]
-    return incidents.overload(system, at, workflows, between(random, 1.3, 3))
-
-
-def _lost_workers(random, system, at):
-    left = math.floor(system.busy_slots(at) / between(random, 1.3, 3) / system.concurrency)
-    return incidents.lost_workers(system, at, left) if left else None
-
-
-def _slow(random, system, at):
-    return incidents.slow_service(system, at, _slow_host(random, system, at), between(random, 3, 20))
-
-
-def _overloaded_service(random, system, at):
-    host = _slow_host(random, system, at)
-    at_once = system.rate(at, None, lambda workflow: workflow.seconds_at(host))
-    lanes = math.ceil(1.5 * at_once)
-    if lanes <= system.slots / 3:
-        return incidents.overloaded_service(system, at, host, lanes, between(random, 1.3, 2.5))
-    return None
-
-
-def _failing_partly(random, system, at):
-    host = _host(random, system, at)
-    callers = system.callers(host)
-    plain = all(node.tries == 1 for w in callers for node in w.nodes if node.host == host)
-    faultless = not any(node.error_ratio for w in callers for node in w.nodes if node.host == host)
-    ratio = 0.1 if faultless and (plain or len(callers) > 5) else random.uniform(0.3, 0.7)
-    return incidents.failing(system, at, host, ratio)
-
-
-def _broken_partly(random, system, at):
-    workflow = _workflow(random, system)
-    return incidents.broken_workflow(system, at, workflow, 0.1) if _faultless([workflow]) else None
-
-
-def _cpu_bound(random, system, at):
-    workflow, load = _workflow(random, system), between(random, 1.3, 2.5)
-    # A longer block would cost the worker its locks, which is another incident.
-    if load * system.slots / system.rate(at, [workflow]) <= 40:
-        return incidents.cpu_bound(system, at, workflow, load)
-    return None
-
-
-def _errors(error, kind):
-    return lambda random, system, at: incidents.service_errors(
-        system, at, _host(random, system, at), error, 1.0, kind
-    )
-
-
-KINDS = {
-    # In how many seeds of 100; the slowest pace; the fewest busy slots; the fault.
-    "overload": (10, 1 / 600, 0.5, _overload),
-    "lost-workers": (5, 1 / 60, 8, _lost_workers),
-    "no-workers": (3, None, 0, lambda random, system, at: incidents.no_workers(system, at)),
-    "slow": (9, None, 0, _slow),
-    "slow-4x": (
-        9,
-        None,
-        0,
-        lambda r, s, at: incidents.slow_service(s, at, _slow_host(r, s, at), 4, "slow-4x"),
-    ),
-    "slow-under-load": (6, 1 / 600, 0.3, _overloaded_service),
-    "failing": (
-        7,
-        None,
-        0,
-        lambda r, s, at: incidents.failing(
-            s, at, _host(r, s, at), 1.0, r.choice((SERVER_ERROR, incidents.REFUSED))
-        ),
-    ),
-    "failing-partly": (6, None, 0, _failing_partly),
-    "throttled": (
-        6,
-        None,
-        0,
-        lambda r, s, at: incidents.throttled(s, at, _host(r, s, at), r.uniform(0.3, 0.7)),
-    ),
-    "quota": (3, None, 0, _errors(incidents.QUOTA, "quota")),
-    "credentials": (4, None, 0, _errors(incidents.CREDENTIALS, "credentials")),
-    "broken-workflow": (5, None, 0, lambda r, s, at: incidents.broken_workflow(s, at, _workflow(r, s))),
-    "broken-partly": (4, None, 0, _broken_partly),
-    "stray-worker": (2, None, 0, lambda random, system, at: incidents.stray_worker(system, at)),
-    "cpu-bound": (4, 0.2, 0, _cpu_bound),
-    "hung": (4, None, 0, lambda r, s, at: incidents.hung_service(s, at, _host(r, s, at))),
-    "pool": (2, 2.0, 0, lambda r, s, at: incidents.slow_database(s, at, between(r, 1.2, 2), False)),
-    "slow-database": (2, 2.0, 0, lambda r, s, at: incidents.slow_database(s, at, between(r, 1.2, 2), True)),
-    "healthy-week": (3, None, 0, None),
-    "healthy-night": (6, None, 0, None),
-}
-
-_MIX = [kind for kind, (share, *_) in KINDS.items() for _ in range(share)]
-Random(0).shuffle(_MIX)
-
-
-def kind_of(seed):
-    return _MIX[seed % len(_MIX)]
+_HEALTHY = {"healthy-week": healthy.week, "healthy-night": healthy.night}
 
 
 def generate(seed, interval_seconds=None):
-    """A case and its play. A draw that does no harm, or is not healthy when it should be, is drawn again."""
-    kind, random = kind_of(seed), Random(f"case {seed}")
-    while True:
-        draw = {"healthy-week": _healthy_week, "healthy-night": _healthy_night}.get(kind, _incident)
-        if case := draw(random, kind, seed):
-            played = play(case)
-            if not is_valid(case, played):
-                continue
-            if interval_seconds is None:
-                return case, played
-            case = replace(case, interval_seconds=interval_seconds)
-            return case, play(case)
+    """A case and its play."""
+    case, played = _valid(kind_of(seed), seed, plain=False)
+    if interval_seconds:
+        case, played = replace(case, interval_seconds=interval_seconds), None
+    return case, played or play_out(case)
 
 
-def _incident(random, kind, seed):
-    _, slowest, least_busy_slots, fault = KINDS[kind]
-    pace = draw_pace(random, slowest) if slowest else draw_pace(random)
-    system = draw_system(random, pace, least_busy_slots)
+def pinned(kind, seed):
+    """A case of that kind with no loop and no people. It stays the same when the mix of kinds changes."""
+    return _valid(kind, seed, plain=True)
+
+
+def _valid(kind, seed, plain):
+    """A draw that does no harm, or is not healthy when it should be, is drawn again.
+
+    A case is given its loop only after that, and then comes without a play.
+    """
+    random = Random(f"case {seed}")
+    closes = not plain and KINDS[kind].scaled and Random(f"closes {seed}").random() < LOOP_RATIO
+    for attempt in count():
+        if kind in _HEALTHY:
+            case = _HEALTHY[kind](random, kind, seed)
+        else:
+            case = _incident(random, Random(f"size {seed} {attempt // ATTEMPTS_A_SIZE}"), kind, seed)
+        if case is None:
+            continue
+        case = replace(case, one_stream=True) if plain else _with_people(case)
+        may_close = (
+            closes and not case.fleet_changes and case.interval_seconds <= 2 * LONGEST_LOOP_INTERVAL_SECONDS
+        )
+        played = play(case, read=not may_close)
+        if is_valid(case, played):
+            return (_with_loop(case, played), None) if may_close else (case, played)
+    raise AssertionError("unreachable")
+
+
+def _incident(random, size, name, seed):
+    kind = KINDS[name]
+    system = draw_system(random, draw_pace(random, kind.slowest_pace), kind.least_busy_slots)
     while random.random() > system.rhythm(onset := MONDAY + random.uniform(0, WEEK)):
         pass
-    incident = fault(random, system, onset)
+    draw = Draw(random, size, system, onset)
+    incident, system = kind.draw(draw), draw.system
     if incident is None or incident.seconds > LONGEST_INCIDENT_SECONDS:
         return None
     interval = max(DEFAULT_INTERVAL_SECONDS, incident.seconds / INCIDENT_ROUNDS)
@@ -170,7 +85,7 @@ def _incident(random, kind, seed):
     # Only failures are followed to their end, since they leave no backlog to drain first.
     recovers = incident.harm == "failures" and runs < 2000 and random.random() < 0.3
     return Case(
-        kind,
+        name,
         system,
         incident,
         onset,
@@ -191,61 +106,43 @@ def _earlier_seconds(system):
     return max(150.0, min(WEEK, runs / sum(w.per_second for w in system.workflows)))
 
 
-def _with_batch(random, system):
-    """A batch at 02:00. One that makes jobs wait past their limit is declared, as the docs ask."""
-    length = between(random, 0.5, 20)
-    free = system.slots - sum(w.per_second * w.mean_seconds for w in system.workflows)
-    declared = random.random() < 0.5
-    drain = between(random, 150, 400) if declared else random.uniform(10, 50)
-    runs = min(1000, max(system.slots, round(drain * free / length)))
-    hosts = sorted({node.host for w in system.workflows for node in w.nodes if node.host})
-    nodes = (Node("Export", length, random.choice(hosts), sigma=0.3),)
-    batch = Workflow("nightly", 0.0, nodes).scheduled(DAY, BATCH_AT, runs)
-    window = BacklogWindow(tuple(range(7)), int(BATCH_AT / 60) - 5, int(BATCH_AT / 60) + 55)
-    return replace(
-        system, workflows=(*system.workflows, batch), backlog_windows=(window,) if declared else ()
-    )
+def _with_people(case):
+    random = Random(f"people {case.seed}")
+    if case.incident is None or random.random() >= ACT_RATIO:
+        return case
+    after = random.uniform(0.3, 0.6) * case.incident.seconds
+    known = {workflow.id for workflow in case.system.workflows}
+    struck = sorted(case.incident.causes[0].victims & known) or [busy_workflow(random, case.system).id]
+    acts = [people.harmless_edit(after, struck)]
+    if KINDS[case.name].fleet_is_free:
+        acts += [
+            people.restart(after, random.uniform(10, 40)),
+            people.more_workers(after, between(random, 1.2, 2)),
+        ]
+    return replace(case, act=random.choice(acts))
 
 
-def _edits(random, system, start, seconds, count):
-    """An edit makes a workflow's runs up to twice as fast or as slow, as far as the slots allow."""
-    edits, latest = [], {}
-    spare = 0.8 * system.slots - sum(w.per_second * w.mean_seconds for w in system.workflows)
-    for at in sorted(start + random.uniform(0, seconds) for _ in range(count)):
-        first = _workflow(random, system)
-        factor = random.choice((1.0, between(random, 0.5, 2)))
-        if (added := (factor - 1) * first.per_second * first.mean_seconds) > spare:
-            factor = 1.0
-        elif added > 0:
-            spare -= added
-        latest[first.id] = latest.get(first.id, 1) + 1
-        edits.append((at, replace(slowed(first, factor), version=latest[first.id])))
-    return tuple(edits)
+def _with_loop(case, played):
+    """Lengthened for the steps. It stays open if no job waits, or if it would take too long to play."""
+    random, incident = Random(f"loop {case.seed}"), case.incident
+    during = [round_ for round_ in played.rounds if round_.load]
+    loop = Loop(random.uniform(15, 90))
+    if case.act is None and random.random() < 0.15:
+        loop = replace(loop, poll_seconds=random.uniform(60, 120), by_hand=True)
+    short_at = next((round_.at for round_ in during if _is_short(round_)), None)
+    if short_at is None or not during[-1].waiting:
+        return case
+    lag = lag_seconds(replace(case, interval_seconds=DEFAULT_INTERVAL_SECONDS), during[-1])
+    steps = LOOP_STEPS * (loop.startup_seconds + loop.poll_seconds + lag)
+    seconds = max(incident.seconds, max(incident.fixed_fleet_seconds, short_at - case.onset) + steps)
+    interval = max(DEFAULT_INTERVAL_SECONDS, seconds / LOOP_ROUNDS)
+    runs = (case.system.rate(case.onset) + incident.more_per_second) * seconds
+    if interval > LONGEST_LOOP_INTERVAL_SECONDS or runs > MOST_RUNS_IN_A_LOOP:
+        return case
+    timing = {"interval_seconds": interval, "warm_up_seconds": WARM_UP_ROUNDS * interval}
+    return replace(case, incident=replace(incident, seconds=seconds), loop=loop, **timing)
 
 
-def _healthy(random, kind, seed, pace, start, seconds, interval, edits):
-    system = draw_system(random, pace)
-    return Case(
-        kind,
-        _with_batch(random, system),
-        None,
-        start,
-        seed,
-        interval,
-        warm_up_seconds=0.0,
-        after_seconds=seconds,
-        edits=_edits(random, system, start, seconds, edits),
-    )
-
-
-def _healthy_week(random, kind, seed):
-    pace, start = draw_pace(random, fastest=MOST_RUNS / WEEK), MONDAY + random.uniform(0, WEEK)
-    return _healthy(random, kind, seed, pace, start, WEEK, WEEK / WEEK_ROUNDS, 10)
-
-
-def _healthy_night(random, kind, seed):
-    """The minutes around the batch, at the default interval."""
-    seconds = NIGHT_ROUNDS * DEFAULT_INTERVAL_SECONDS
-    pace = draw_pace(random, 0.01, MOST_RUNS / seconds)
-    start = MONDAY + random.randrange(7) * DAY + BATCH_AT - seconds / 4
-    return _healthy(random, kind, seed, pace, start, seconds, DEFAULT_INTERVAL_SECONDS, 1)
+def _is_short(round_):
+    load = round_.load
+    return round_.waiting > 0 and (load.futile or load.slots > load.served(round_.workers))

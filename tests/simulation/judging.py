@@ -1,16 +1,21 @@
-"""Gives a played case to the diagnosis, and compares its reports with the truth."""
+"""Compares the reports on a played case with the truth."""
 
 from dataclasses import dataclass, field
 
-from n8n_vitals.diagnosis import Analyst
-from tests.simulation.playing import EARLIER_ROUNDS
+from tests.simulation import causes, levers
+from tests.simulation.fleets import LoopScore, score_loop
+from tests.simulation.harms import is_harmed
+from tests.simulation.reports import describe, loud, reports_of
 
 BAD_RUNS_ALLOWED = {"total": 3, "tenth": 10, "slowdown": 10}
 STEADY_RATIO = 0.9
 ALERT_FOR_SECONDS = 120.0
 """The `for` of a warning's alert. A critical finding's alert fires at once."""
 
-MORE_WORKERS = ("capacity_exhausted", "priority_starvation")
+OF_A_RESTART = ("no_workers", "process_restarting")
+"""True while a person restarts the workers, and for one lag after that."""
+
+BUG = "bug in n8n-vitals"
 
 
 @dataclass
@@ -22,15 +27,26 @@ class Score:
     workflows: int
     run_seconds: float
     saved: bool
+    people: str | None = None
+    """What a person did during the incident."""
+    bugs: set = field(default_factory=set)
+    """The checks that failed because of a bug in n8n-vitals."""
     healthy_seconds: float = 0.0
     false_alarms: list = field(default_factory=list)
     """The worst severity and the key of each finding that opened in healthy time."""
     is_incident: bool = False
+    averted: bool = False
+    """Workers came before the fault had done harm, so no finding was needed."""
     right: bool = False
-    """At the fault's last sample, and in nine of ten samples since it was first named."""
+    """At the last sample with harm, and in nine of ten samples since it was first named."""
     last_verdict: str = ""
     wrong_causes: set = field(default_factory=set)
     opposite_levers: set = field(default_factory=set)
+    useless_workers: str | None = None
+    """The first advice of workers that buy nothing."""
+    second_shown: bool | None = None
+    """Judged once a second fault has failed 15 runs."""
+    loop: LoopScore | None = None
     seconds: float | None = None
     speed_target: str | None = None
     bad_runs: int | None = None
@@ -44,16 +60,23 @@ class Score:
         return self.bad_runs is not None and self.bad_runs <= BAD_RUNS_ALLOWED[self.speed_target]
 
     def misses(self):
-        found = [f"false {severity} {key}" for severity, key in self.false_alarms[:3]]
+        found = [f"BUG in {check}" for check in sorted(self.bugs)]
+        found += [f"false {severity} {key}" for severity, key in self.false_alarms[:3]]
         if len(self.false_alarms) > 3:
             found.append(f"{len(self.false_alarms) - 3} more")
         if not self.is_incident:
             return found
-        if not self.right:
+        if not self.right and not self.averted:
             found.append(
                 f"{'never named' if self.seconds is None else 'unsteady'}, ends as {self.last_verdict}"
             )
         found += [f"OPPOSITE {lever}" for lever in sorted(self.opposite_levers)]
+        if self.useless_workers:
+            found.append(f"USELESS workers: {self.useless_workers}")
+        if self.loop:
+            found += self.loop.misses()
+        if self.second_shown is False:
+            found.append("the second fault is not shown")
         found += [f"wrong cause {key}" for key in sorted(self.wrong_causes)[:2]]
         if self.seconds is not None:
             if self.speed_target and not self.in_time:
@@ -67,37 +90,11 @@ class Score:
         return found
 
 
-def reports_of(case, played):
-    memory = None
-    if played.earlier:
-        analyst = Analyst(case.system.deployment(case.earlier_seconds / EARLIER_ROUNDS))
-        for _ in replay(analyst, played.earlier):
-            pass
-        memory = analyst.memory()
-    return replay(Analyst(case.system.deployment(case.interval_seconds), memory), played.rounds)
-
-
-def replay(analyst, rounds):
-    for round_ in rounds:
-        for sample in round_.samples:
-            analyst.observe(sample)
-        yield round_, analyst.tick(round_.at)
-
-
-def loud(report):
-    return [finding for finding in report.findings if finding.severity != "info" and finding.muted is None]
-
-
-def describe(report):
-    findings = ", ".join(f"{finding.key} ({finding.confidence})" for finding in loud(report)[:3])
-    return f"{report.status}/{report.bottleneck}" + (f": {findings}" if findings else "")
-
-
 def judge(case, played):
-    return score_of(case, list(reports_of(case, played)))
+    return score_of(case, list(reports_of(case, played)), played.peers)
 
 
-def score_of(case, ticks):
+def score_of(case, ticks, peers=None):
     system = case.system
     score = Score(
         case.seed,
@@ -107,13 +104,17 @@ def score_of(case, ticks):
         len(system.workflows),
         system.busy_slots(case.onset) / system.rate(case.onset),
         all(workflow.saves_successes for workflow in system.workflows),
+        "advice" if case.loop and case.loop.by_hand else case.act and case.act.kind,
+        {check for _, report in ticks for check, why in report.unjudged.items() if BUG in why},
     )
     healthy = [(r, report) for r, report in ticks if case.incident is None or r.at < case.onset]
     score.healthy_seconds = healthy[-1][0].at - healthy[0][0].at
     score.false_alarms = _openings([loud(report) for _, report in healthy])
     if case.incident:
         wanted = max((scale.desired_workers for scale in healthy[-1][1].scales), default=0)
-        _judge_incident(score, case, ticks[len(healthy) :], max(wanted, system.workers))
+        _judge_incident(score, case, ticks[len(healthy) :], max(wanted, system.workers), peers)
+    if score.bugs:
+        score.right = score.averted = False
     return score
 
 
@@ -131,82 +132,68 @@ def _openings(findings_by_tick):
     return openings
 
 
-def _judge_incident(score, case, ticks, workers_before):
-    incident = case.incident
+def _judge_incident(score, case, ticks, workers_before, peers):
     during = [(round_, report) for round_, report in ticks if round_.at <= case.end]
-    score.is_incident, score.speed_target = True, incident.speed_target
+    rounds = [round_ for round_, _ in during]
+    holding = list(causes.holding(case, rounds))
+    score.is_incident, score.speed_target = True, case.incident.speed_target
+    _judge_levers(score, case, during, holding, workers_before)
+    _judge_cause(score, case, during, holding)
+    if score.seconds is not None:
+        _judge_life(score, case, ticks)
+    if peers:
+        never = [causes.opposite_levers(case.incident, held) for held in holding]
+        score.loop = score_loop(case, rounds, peers, all("add_workers" in levers_ for levers_ in never))
+
+
+def _judge_levers(score, case, during, holding, workers_before):
+    advices = [levers.advice_of(round_, report, workers_before) for round_, report in during]
+    kept = levers.kept_trial(case, during, advices)
+    score.useless_workers = levers.useless_advice(case, during, advices) or kept
+    for (_, report), advice, held in zip(during, advices, holding, strict=True):
+        pulled = levers.pulled(report, advice) | ({"add_workers"} if kept and advice.trial else set())
+        score.opposite_levers |= pulled & causes.opposite_levers(case.incident, held)
+
+
+def _judge_cause(score, case, during, holding):
+    incident, judged, restarted_at = case.incident, [], 0.0
+    for (round_, report), held in zip(during, holding, strict=True):
+        restarted_at = round_.at if round_.restarting else restarted_at
+        restarting = round_.at - restarted_at <= levers.lag_seconds(case, round_)
+        if restarting and any(finding.id in OF_A_RESTART for finding in loud(report)[:1]):
+            continue
+        score.wrong_causes |= {causes.wrong_cause(incident, held, report)} - {None}
+        judged.append((round_, report, any(causes.leads(cause, round_, report) for cause in held)))
     score.last_verdict = describe(during[-1][1])
-    right = [_is_right(case, round_, report) for round_, report in during]
-    for _, report in during:
-        score.opposite_levers |= _levers(report, workers_before) & set(incident.never)
-        score.wrong_causes |= _wrong_cause(case, report)
-    if True not in right:
+    if case.fleet_changes:
+        score.averted = not any(is_harmed(case, round_) for round_, _ in during)
+        while judged and not is_harmed(case, judged[-1][0]):
+            judged.pop()
+        if incident.harm == "backlog":
+            judged = [tick for tick in judged if tick[0].waiting or tick[2]]
+    if not judged:
         return
-    first = right.index(True)
-    score.right = right[-1] and sum(right[first:]) >= STEADY_RATIO * len(right[first:])
-    score.seconds = during[first][0].at - case.onset
-    score.bad_runs = 1 + (during[first - 1][0].bad_runs if first else 0)
-    own = [[f for f in loud(report) if _is_the_cause(case, f)] for _, report in ticks]
-    score.openings = len(_openings(own))
-    score.alert_fires = _alert_fires([round_.at for round_, _ in ticks], own)
-    if case.after_seconds:
-        score.closed = not own[-1]
+    last_round, last_report, _ = judged[-1]
+    score.last_verdict = describe(last_report)
+    if incident.second and last_round.damage.with_errors >= 15:
+        score.second_shown = causes.is_shown(incident.second, last_report)
+    right = [is_right for *_, is_right in judged]
+    if True in right:
+        first = right.index(True)
+        score.right = right[-1] and sum(right[first:]) >= STEADY_RATIO * len(right[first:])
+        score.seconds = judged[first][0].at - case.onset
+        score.bad_runs = 1 + (judged[first - 1][0].bad_runs if first else 0)
 
 
-def _is_right(case, round_, report):
-    incident, findings = case.incident, loud(report)
-    if not findings or not _is_the_cause(case, findings[0]):
-        return False
-    # Where no job waits, a service that is in trouble need not be called the bottleneck.
-    optional = ("none",) if incident.host and round_.waiting == 0 else ()
-    return (
-        findings[0].reason in (None, incident.reason or findings[0].reason)
-        and (not incident.bottlenecks or report.bottleneck in incident.bottlenecks + optional)
-        and _names_the_host(case, findings[0])
-    )
-
-
-def _is_the_cause(case, finding, ids=None):
-    """It has the right id, and blames neither another host nor a workflow that the fault did not strike."""
-    incident, subject = case.incident, finding.subject
-    return (
-        finding.id in (ids or incident.findings)
-        and (incident.host is None or subject.get("host", incident.host) == incident.host)
-        and (
-            not incident.victims or "workflow_id" not in subject or subject["workflow_id"] in incident.victims
-        )
-    )
-
-
-def _names_the_host(case, finding):
-    """A workflow will do where no payload shows the host: the runs hang, or are slow and not saved."""
-    incident = case.incident
-    if not incident.victims or (incident.host and "host" in finding.subject):
-        return True
-    hidden = incident.harm == "hanging" or (
-        incident.harm == "slowness" and not all(w.saves_successes for w in case.system.callers(incident.host))
-    )
-    return "workflow_id" in finding.subject and (hidden or finding.id.startswith("workflow_"))
-
-
-def _wrong_cause(case, report):
-    causes = [finding for finding in loud(report) if finding.id != "backlog_growing"]
-    true = case.incident.findings + case.incident.tolerated
-    return {f.key for f in causes[:1] if f.confidence != "low" and not _is_the_cause(case, f, true)}
-
-
-def _levers(report, workers_before):
-    """The moves that a report would lead a person or an autoscaler to make."""
-    sure = [finding for finding in loud(report) if finding.confidence != "low"]
-    ids = {finding.id for finding in sure}
-    rises = any(s.desired_workers > max(s.current_workers, workers_before) for s in report.scales)
-    pulled = {
-        "add_workers": rises or not ids.isdisjoint(MORE_WORKERS),
-        "lower_concurrency": any("--concurrency=" in line for f in sure for line in (*f.commands, *f.do)),
-        "raise_pool": "pool_exhausted" in ids,
-        "blame_downstream": any(name.startswith("downstream_") for name in ids),
-    }
-    return {lever for lever, is_pulled in pulled.items() if is_pulled}
+def _judge_life(score, case, ticks):
+    """Where the truth changes, each of its causes may open once."""
+    times = [round_.at for round_, _ in ticks]
+    for cause in case.incident.causes:
+        own = [[f for f in loud(report) if causes.is_about(cause, f)] for _, report in ticks]
+        score.openings = max(score.openings, len(_openings(own)))
+        score.alert_fires |= _alert_fires(times, own)
+        if case.after_seconds:
+            score.closed = score.closed is not False and not own[-1]
 
 
 def _alert_fires(times, findings_by_tick):

@@ -3,6 +3,7 @@
 import heapq
 from bisect import bisect
 from collections import defaultdict, deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import accumulate, count
 from random import Random
@@ -31,6 +32,7 @@ class Error(NamedTuple):
 
 
 SERVER_ERROR, OWN_ERROR, RATE_LIMIT = Error("server", "503"), Error("own"), Error("rate_limit", "429")
+TIMED_OUT = Error("network", "ECONNABORTED")
 
 
 class NodeRun(NamedTuple):
@@ -38,6 +40,8 @@ class NodeRun(NamedTuple):
     seconds: float
     error: Error | None = None
     pause_seconds: float = 0.0
+    items: int | None = None
+    """Where they are not the run's."""
 
 
 @dataclass(slots=True, eq=False)
@@ -103,19 +107,44 @@ class Service:
     """It answers 429 beyond this many calls at once."""
     error: Error = SERVER_ERROR
     error_ratio: float = 0.0
+    errors_only_for: str | None = None
+    """The id of the one workflow whose path gives the errors."""
     answers_again: simpy.Event | None = None
     """While this is set, calls hang."""
     in_progress: int = 0
 
+    def error_ratio_for(self, workflow):
+        return self.error_ratio if self.errors_only_for in (None, workflow.id) else 0.0
+
+
+@dataclass(eq=False)
+class Traffic:
+    """Poisson arrivals."""
+
+    rates: dict[str, float]
+    """By workflow id."""
+    rhythm: Callable | None = None
+    """The share of those rates that arrives at a given time."""
+    stopped: bool = False
+
+    def stop(self):
+        self.stopped = True
+
 
 class N8n:
-    def __init__(self, system, seed, start):
+    def __init__(self, system, seed, start, one_stream=False):
         self.system = system
         self.env = simpy.Environment(start)
         self.random = Random(f"model {seed}")
+        self._seed, self._one_stream = seed, one_stream
+        self.traffic = []
         self.workflows = {workflow.id: workflow for workflow in system.workflows}
         self.edits = 0
         self.services = defaultdict(Service)
+        if system.limit:
+            self.limit(*system.limit)
+        self.slow_code = {}
+        """By workflow id: how many times as long its Code nodes wait."""
         self.broken = {}
         """By workflow id: the share of runs that its first node fails."""
         self.main_pool = Pool(system.pool_size, system.round_trip_seconds)
@@ -130,9 +159,27 @@ class N8n:
         """Since the last sample."""
         self.created = self.enqueued = self.departed = self.refused = self.missed = 0
         self._worker_numbers = count(1)
+        self.restarting = False
         self.scale_to(system.workers)
 
     def scale_to(self, workers):
+        self.fleet = workers
+        """The workers that run, or that will once a restart is over."""
+        if not self.restarting:
+            self._run_workers(workers)
+
+    def restart(self, seconds):
+        """Every worker stops, and as many start that much later."""
+
+        def start():
+            self.restarting = False
+            self._run_workers(self.fleet)
+
+        self.restarting = True
+        self._run_workers(0)
+        self.after(seconds, start)
+
+    def _run_workers(self, workers):
         """A worker that is taken away may finish its jobs for a while. The rest go back to the queue."""
         if leaving := self.workers[workers:]:
             del self.workers[workers:]
@@ -161,41 +208,56 @@ class N8n:
         self.after(RESTART_SECONDS, lambda: self.scale_to(len(self.workers) + 1))
 
     def edit(self, workflow):
-        self.edits += workflow.version != self.workflows[workflow.id].version
-        self.workflows[workflow.id] = workflow
+        """With the same version, it is the workflow's input that has changed, and not its definition."""
+        before = self.workflows.get(workflow.id)
+        self.edits += before is None or workflow.version != before.version
+        self.workflows = self.workflows | {workflow.id: workflow}
+
+    def limit(self, host, calls_at_once):
+        self.services[host].lanes = calls_at_once and simpy.Resource(self.env, calls_at_once)
 
     def after(self, seconds, action):
         self.env.timeout(seconds).callbacks.append(lambda _: action())
 
-    def add_traffic(self, rates, until=float("inf"), rhythm=None):
-        """Poisson arrivals, at these rates by workflow id."""
+    def _stream(self, name):
+        """Arrivals draw from streams of their own, so that they are the same whatever the fleet does."""
+        return self.random if self._one_stream else Random(f"{name} {self._seed}")
+
+    def add_traffic(self, rates, rhythm=None):
         ids, bounds = list(rates), list(accumulate(rates.values()))
+        traffic, random, env = Traffic(rates, rhythm), self._stream(f"traffic {len(self.traffic)}"), self.env
+        self.traffic.append(traffic)
 
         def arrivals():
-            random, env = self.random, self.env
             while True:
                 yield env.timeout(random.expovariate(bounds[-1]))
-                if env.now >= until:
+                if traffic.stopped:
                     return
                 if rhythm is None or random.random() < rhythm(env.now):
-                    self.trigger(ids[bisect(bounds, random.random() * bounds[-1])])
+                    self.trigger(ids[bisect(bounds, random.random() * bounds[-1])], random)
 
         if ids:
-            self.env.process(arrivals())
+            env.process(arrivals())
+        return traffic
 
-    def trigger(self, workflow_id):
+    def trigger(self, workflow_id, random=None):
+        """Returns the seconds until main answers the call."""
         now, pool = self.env.now, self.main_pool
         workflow = self.workflows[workflow_id]
         if workflow.mode == "webhook" and pool.free_at[0] - now > REFUSE_AFTER_SECONDS:
             self.refused += 1
-            return
-        run = Run(workflow, workflow.draw_items(self.random))
+            return 0.0
+        run = Run(workflow, workflow.draw_items(random or self.random))
         # Only on 2.x does the wait for a connection fall between the row and the job.
         if self.system.n8n_major > 1:
             self._create(run)
-        self.after(pool.use(now, TRIPS_TO_ENQUEUE), lambda: self._enqueue(run))
+        seconds = pool.use(now, TRIPS_TO_ENQUEUE)
+        self.after(seconds, lambda: self._enqueue(run))
+        return seconds
 
     def start_traffic(self):
+        random = self._stream("schedules")
+
         def on_schedule(workflow):
             while True:
                 yield self.env.timeout(workflow.next_due(self.env.now) - self.env.now)
@@ -203,7 +265,7 @@ class N8n:
                     self.missed += 1
                     continue
                 for place in range(workflow.batch):
-                    self.after(0.02 * place, lambda: self.trigger(workflow.id))
+                    self.after(0.02 * place, lambda: self.trigger(workflow.id, random))
 
         system = self.system
         rates = {w.id: w.per_second for w in system.workflows if w.per_second and not w.period_seconds}
@@ -286,13 +348,25 @@ class N8n:
                 run.nodes.append(NodeRun(node, 0.002, OWN_ERROR))
                 return "error"
             broken = None
+            if node.triggers:
+                yield from self._call_webhook(run, node)
+                continue
             done = yield from (self._call if node.host else self._compute)(run, node, worker)
             run.nodes.append(done)
             if done.error and not node.continues:
                 return "error"
-            if node.triggers and not done.error:
-                self.trigger(node.triggers)
         return "success"
+
+    def _call_webhook(self, run, node):
+        """Each new run has its row before main answers, and so before this node ends."""
+        env, began = self.env, self.env.now
+        calls = int(node.calls) + (self.random.random() < node.calls % 1)
+        for _ in range(calls):
+            each_way = node.draw_seconds(self.random, 1) / 2
+            yield env.timeout(each_way)
+            yield env.timeout(self.trigger(node.triggers) + each_way)
+        if calls:
+            run.nodes.append(NodeRun(node, env.now - began, items=calls))
 
     def _compute(self, run, node, worker):
         seconds, wait = node.draw_seconds(self.random, run.items), 0.0
@@ -304,6 +378,9 @@ class N8n:
                 run.nodes[-1] = run.nodes[-1]._replace(seconds=run.nodes[-1].seconds + wait)
             else:
                 run.startup_seconds += wait
+        elif run.workflow.id in self.slow_code:
+            seconds *= self.slow_code[run.workflow.id]
+            run.affected = True
         if worker.runner is None or node.blocks:
             yield self.env.timeout(wait + seconds)
         else:
@@ -331,7 +408,7 @@ class N8n:
         """The error, if any, and whether a fault caused it."""
         env, random = self.env, self.random
         full = service.admits is not None and service.in_progress >= service.admits
-        if full or (service.error_ratio and random.random() < service.error_ratio):
+        if full or (service.error_ratio and random.random() < service.error_ratio_for(run.workflow)):
             yield env.timeout(REFUSAL_SECONDS)
             return RATE_LIMIT if full else service.error, True
         seconds = node.draw_seconds(random, run.items) * self.system.service_pace(env.now) * service.slowdown
@@ -340,6 +417,9 @@ class N8n:
         try:
             if service.answers_again is not None:
                 yield service.answers_again
+            if node.timeout_seconds and seconds > node.timeout_seconds * run.items:
+                yield env.timeout(node.timeout_seconds * run.items)
+                return TIMED_OUT, True
             if service.lanes is None:
                 yield env.timeout(seconds)
             else:

@@ -1,11 +1,13 @@
-"""Plays a case in the model, with no diagnosis, and keeps the samples and the truth of each round."""
+"""Plays a case in the model, and keeps the samples and the truth of each round."""
 
 from dataclasses import dataclass, field
 from random import Random
 
+from tests.simulation.harms import Damage
 from tests.simulation.model import N8n
 from tests.simulation.processes import live_heap_bytes
 from tests.simulation.readings import Collectors
+from tests.simulation.truth import Load, Meter
 
 EARLIER_ROUNDS = 30
 JITTER = 0.25
@@ -17,8 +19,18 @@ class Round:
     samples: list
     waiting: int
     oldest_wait_seconds: float
-    bad_runs: int
+    bad_runs: int = 0
     """So far. A failed run counts once it has ended; a slowed one also when it has lasted twice its mean."""
+    workers: int = 0
+    """Those that are being restarted are among them."""
+    ordered: int = 0
+    """The workers, with those that an autoscaler is still starting."""
+    restarting: bool = False
+    calls_at_limit: int = 0
+    """In flight at the service that has a limit."""
+    load: Load | None = None
+    damage: Damage | None = None
+    """Both only while the fault lasts."""
 
 
 @dataclass
@@ -26,58 +38,44 @@ class Played:
     earlier: list = field(default_factory=list)
     rounds: list = field(default_factory=list)
     runs: int = 0
-    bad_runs: int = 0
-    """This and the next six are as at the end of the fault."""
-    bad_seconds: float = 0.0
-    usual_seconds: float = 0.0
-    """What the bad runs took, and what they would have taken."""
-    hung: int = 0
-    refused: int = 0
-    missed: int = 0
-    heap_bytes: float = 0.0
     worst_wait_seconds: float = 0.0
     """Before the onset, or in all if there is no incident. Declared backlog windows are left out."""
+    reports: list = field(default_factory=list)
+    """One for each round, where the diagnosis ran during the play."""
+    peers: dict = field(default_factory=dict)
+    """By name: the same case as another autoscaler played it."""
 
 
-def play(case):
+def play(case, autoscaler=None, read=True):
+    """An autoscaler is shown each round as it happens. Without `read`, the rounds have no samples."""
     system, random = case.system, Random(f"sampling {case.seed}")
     restart = case.onset - case.warm_up_seconds
     start = restart - case.earlier_seconds
-    n8n = N8n(system, case.seed, start - _time_to_fill(system, start))
-    env, played = n8n.env, Played()
-    if not case.arrivals:
-        n8n.start_traffic()
-    for at, workflow_id in case.arrivals:
-        n8n.after(max(0.0, at - env.now), lambda workflow_id=workflow_id: n8n.trigger(workflow_id))
-    for at, workflow in case.edits:
-        n8n.after(at - env.now, lambda workflow=workflow: n8n.edit(workflow))
-    if case.incident:
-        env.process(_fault(n8n, case))
-    ended_badly = []
+    n8n = _started(case, start - _time_to_fill(system, start))
+    env, played, witness = n8n.env, Played(), _Witness(case, n8n)
 
-    def watch(until, interval_seconds):
-        collectors, rounds = Collectors(n8n, case.seed), []
+    def watch(rounds, until, interval_seconds):
+        collectors = Collectors(n8n, case.seed) if read else None
         while True:
             finished, n8n.finished = n8n.finished, []
             played.runs += len(finished)
-            ended_badly.extend(run for run in finished if run.affected)
-            rounds.append(_round(n8n, collectors.read(finished), ended_badly))
+            rounds.append(witness.round(finished, collectors.read(finished) if read else []))
             if case.incident is None or env.now < case.onset:
                 played.worst_wait_seconds = max(played.worst_wait_seconds, _worst_wait(n8n, finished))
-            if env.now <= case.end:
-                _note_harm(n8n, played, ended_badly)
+            if autoscaler and rounds is played.rounds:
+                autoscaler.see(n8n, played)
             next_at = env.now + interval_seconds * random.uniform(1 - JITTER, 1 + JITTER)
             if case.sampled_at:
                 next_at = next((at for at in case.sampled_at if at > env.now + 0.001), until + 1)
             if next_at > until:
-                return rounds
+                return
             env.run(next_at)
 
     if case.earlier_seconds:
         env.run(start)
-        played.earlier = watch(restart, case.earlier_seconds / EARLIER_ROUNDS)
+        watch(played.earlier, restart, case.earlier_seconds / EARLIER_ROUNDS)
     env.run(restart)
-    played.rounds = watch(case.end + case.after_seconds, case.interval_seconds)
+    watch(played.rounds, case.end + case.after_seconds, case.interval_seconds)
     return played
 
 
@@ -86,26 +84,26 @@ def _time_to_fill(system, at):
     return 1 + 3 * system.busy_slots(at) / system.rate(at)
 
 
+def _started(case, now):
+    n8n = N8n(case.system, case.seed, now, case.one_stream)
+    if not case.arrivals:
+        n8n.start_traffic()
+    for at, workflow_id in case.arrivals:
+        n8n.after(max(0.0, at - now), lambda workflow_id=workflow_id: n8n.trigger(workflow_id))
+    for at, workflow in case.edits:
+        n8n.after(at - now, lambda workflow=workflow: n8n.edit(workflow))
+    if case.incident:
+        n8n.env.process(_fault(n8n, case))
+    if case.act:
+        n8n.after(case.onset + case.act.after_seconds - now, lambda: case.act.do(n8n))
+    return n8n
+
+
 def _fault(n8n, case):
     yield n8n.env.timeout(case.onset - n8n.env.now)
     end = case.incident.begin(n8n)
     yield n8n.env.timeout(case.incident.seconds)
     end()
-
-
-def _overdue(n8n):
-    now = n8n.env.now
-    return [
-        run
-        for run in n8n.active.values()
-        if run.affected and run.status == "running" and now - run.started > 2 * run.workflow.mean_seconds
-    ]
-
-
-def _round(n8n, samples, ended_badly):
-    [queue] = samples[0].reading.queues
-    bad_runs = len(ended_badly) + len(_overdue(n8n))
-    return Round(n8n.env.now, samples, queue.waiting, queue.oldest_wait_seconds, bad_runs)
 
 
 def _worst_wait(n8n, finished):
@@ -120,38 +118,39 @@ def _worst_wait(n8n, finished):
     )
 
 
-def _note_harm(n8n, played, ended_badly):
-    for run in ended_badly[played.bad_runs :]:
-        played.bad_seconds += run.stopped - (run.started or run.stopped)
-        played.usual_seconds += run.workflow.mean_seconds
-    played.bad_runs, played.hung, played.refused = len(ended_badly), len(_overdue(n8n)), n8n.refused
-    played.missed = n8n.missed
-    played.heap_bytes = max((live_heap_bytes(worker, n8n.env.now) for worker in n8n.workers), default=0.0)
+class _Witness:
+    """Notes what is true in the model."""
 
+    def __init__(self, case, n8n):
+        self._case, self._n8n, self._meter = case, n8n, Meter(n8n)
+        self._ended_badly = self._with_errors = 0
+        self._bad_seconds = self._usual_seconds = 0.0
 
-def _waits(case, played, jobs):
-    last = next(round_ for round_ in reversed(played.rounds) if round_.at <= case.end)
-    return last.waiting >= jobs and last.oldest_wait_seconds >= case.system.max_wait_seconds / 2
+    def round(self, finished, samples):
+        n8n, now = self._n8n, self._n8n.env.now
+        lines = n8n.waiting.values()
+        oldest = max((now - line[0].enqueued for line in lines if line), default=0.0)
+        round_ = Round(now, samples, sum(map(len, lines)), oldest, workers=n8n.fleet, ordered=n8n.fleet)
+        if self._case.incident and now >= self._case.onset:
+            damage = self._damage(finished)
+            round_.bad_runs, round_.restarting = damage.ended_badly + damage.overdue, n8n.restarting
+            round_.calls_at_limit = sum(s.in_progress for s in n8n.services.values() if s.lanes)
+            if now <= self._case.end:
+                round_.load, round_.damage = self._meter.load(), damage
+        return round_
 
-
-HARMS = {
-    "failures": lambda case, played: played.bad_runs >= (6 if case.incident.speed_target == "total" else 15),
-    "slowness": lambda case, played: (
-        played.bad_runs >= 15
-        and played.bad_seconds >= max(2 * played.usual_seconds, played.usual_seconds + played.bad_runs)
-    ),
-    "backlog": lambda case, played: _waits(case, played, 10),
-    "wait": lambda case, played: _waits(case, played, 1),
-    "hanging": lambda case, played: played.hung >= 0.8 * case.system.slots,
-    "refusals": lambda case, played: played.refused >= 15,
-    "crashes": lambda case, played: played.bad_runs >= 3,
-    "silence": lambda case, played: played.missed >= 2,
-    "memory": lambda case, played: played.heap_bytes >= 0.9 * case.system.heap_limit_bytes,
-}
-"""What a fault must have done by its end to count as an incident."""
-
-
-def is_valid(case, played):
-    """The healthy time was healthy, and the fault did harm. Both are read from the model alone."""
-    calm = played.worst_wait_seconds < case.system.max_wait_seconds / (4 if case.incident else 1.5)
-    return calm and (case.incident is None or HARMS[case.incident.harm](case, played))
+    def _damage(self, finished):
+        n8n, now = self._n8n, self._n8n.env.now
+        for run in finished:
+            if run.affected and run.stopped >= self._case.onset:
+                self._ended_badly += 1
+                self._with_errors += run.status == "error"
+                self._bad_seconds += run.stopped - (run.started or run.stopped)
+                self._usual_seconds += run.workflow.mean_seconds
+        overdue = sum(
+            run.affected and run.status == "running" and now - run.started > 2 * run.workflow.mean_seconds
+            for run in n8n.active.values()
+        )
+        heap = max((live_heap_bytes(worker, now) for worker in n8n.workers), default=0.0)
+        ended = (self._ended_badly, self._with_errors, self._bad_seconds, self._usual_seconds)
+        return Damage(*ended, overdue, n8n.refused, n8n.missed, heap)

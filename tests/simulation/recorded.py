@@ -11,8 +11,9 @@ from statistics import mean, median
 from n8n_vitals.history.recording import read_recording
 from n8n_vitals.model.readings.executions import ExecutionsReading, PayloadsReading, WorkflowsReading
 from n8n_vitals.model.readings.queue import QueueReading
-from tests.simulation import incidents
 from tests.simulation.case import Case
+from tests.simulation.incidents import capacity, failures, slowness
+from tests.simulation.incidents.workflows import cpu_bound
 from tests.simulation.playing import Round
 from tests.simulation.system import Node, System, Workflow
 
@@ -92,19 +93,19 @@ def _owner(system, node_name):
 
 def _slow(recorded, system, at):
     before, after = (mean(recorded.seconds_of("Call warehouse", after_onset=flag)) for flag in (False, True))
-    return incidents.slow_service(system, at, "warehouse.localhost", after / before)
+    return slowness.slow_service(system, at, "warehouse.localhost", after / before)
 
 
 def _cpu_bound(recorded, system, at):
     workflow = _owner(system, "Compare products")
     seconds = median(recorded.seconds_of("Compare products", after_onset=True))
-    return incidents.cpu_bound(system, at, workflow, seconds * workflow.per_second / system.workers)
+    return cpu_bound(system, at, workflow, seconds * workflow.per_second / system.workers)
 
 
 def _failing(recorded, system, at):
     traces = recorded.traces(after_onset=True)
     calls = [node for trace in traces for node in trace.nodes if node.host == "erp.localhost"]
-    return incidents.failing(system, at, "erp.localhost", mean(node.failed for node in calls))
+    return failures.failing(system, at, "erp.localhost", mean(node.failed for node in calls))
 
 
 def _admits_two(_, system, at):
@@ -112,20 +113,20 @@ def _admits_two(_, system, at):
         n8n.services["carrier.localhost"].admits = 2
         return lambda: None
 
-    return replace(incidents.throttled(system, at, "carrier.localhost", 0.5), begin=begin)
+    return replace(failures.throttled(system, at, "carrier.localhost", 0.5), begin=begin)
 
 
 def _more_calls(_, system, at):
     """They are among the recorded arrivals already."""
-    overload = incidents.overload(system, at, [_owner(system, "Render PDF")], 1.3)
+    overload = capacity.overload(system, at, [_owner(system, "Render PDF")], 1.3)
     return replace(overload, begin=lambda n8n: lambda: None)
 
 
 FAULTS = {
     "overload-1.123.81-seed1": _more_calls,
     "slow-1.123.81-seed1": _slow,
-    "hung-1.123.81-seed1": lambda _, system, at: incidents.hung_service(system, at, "warehouse.localhost"),
-    "no-workers-1.123.81-seed1": lambda _, system, at: incidents.no_workers(system, at),
+    "hung-1.123.81-seed1": lambda _, system, at: slowness.hung_service(system, at, "warehouse.localhost"),
+    "no-workers-1.123.81-seed1": lambda _, system, at: capacity.no_workers(system, at),
     "cpu-bound-1.123.81-seed1-busy-host": _cpu_bound,
     "throttling-retries-1.123.81-seed1": _admits_two,
     "failing-1.123.81-seed1": _failing,

@@ -1,5 +1,7 @@
 """One simulated run or workflow, as the collectors would report it."""
 
+from zlib import crc32
+
 from n8n_vitals.model.readings import executions
 from n8n_vitals.model.readings.executions import Execution, NodeTrace, Step, Trace
 from n8n_vitals.model.readings.queue import CALLER_WAITING, Job
@@ -28,15 +30,15 @@ def trace_of(run, now, concurrency=None):
     if not run.nodes:
         return Trace(execution, error="stalled" if run.worker.died else "execution_not_found")
     nodes = [_TRIGGERS[run.workflow.mode]]
-    for node, seconds, error, pause_seconds in run.nodes:
+    for node, seconds, error, pause_seconds, items in run.nodes:
         nodes.append(
             NodeTrace(
                 node.name,
                 node.type,
                 "call" if node.host else "compute",
                 round(seconds, 3),
-                items=run.items,
-                host=node.host,
+                items=items or run.items,
+                host=node.visible_host,
                 code=error and error.code,
                 failed=error is not None and not node.continues,
                 retries=node.tries > 1,
@@ -70,6 +72,18 @@ def _schedule_of(workflow):
     return Schedule(f"0 {minute} {hour}-23/{minutes // 60} * * *")
 
 
+def _step_of(node):
+    """A node's time stands for its parameters. What a service or the node's input does is not among them."""
+    target = node.triggers if node.url_readable else None
+    parameters = (node.host, node.seconds, node.timeout_seconds, node.triggers)
+    return Step(
+        *(node.name, node.type, "call" if node.host else "compute", node.visible_host, node.tries > 1),
+        calls_webhook=target is not None,
+        target_workflow_id=target,
+        digest=f"{crc32(repr(parameters).encode()):08x}",
+    )
+
+
 def definition_of(workflow):
     return executions.Workflow(
         id=workflow.id,
@@ -82,13 +96,5 @@ def definition_of(workflow):
         schedules=(_schedule_of(workflow),) if workflow.mode == "trigger" else (),
         timezone="UTC",
         published_stamp=MONDAY - 4 * WEEK if workflow.mode == "trigger" else None,
-        steps=tuple(
-            Step(
-                *(node.name, node.type, "call" if node.host else "compute", node.host, node.tries > 1),
-                calls_webhook=node.triggers is not None,
-                target_workflow_id=node.triggers,
-            )
-            for node in workflow.nodes
-            if not node.blocks
-        ),
+        steps=tuple(_step_of(node) for node in workflow.nodes if not node.blocks),
     )

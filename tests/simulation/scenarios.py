@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
-from tests.simulation import incidents
 from tests.simulation.case import NOON, Case
 from tests.simulation.deployments import split
+from tests.simulation.incidents import capacity, common, failures, limits, processes, slowness
+from tests.simulation.incidents.workflows import cpu_bound
 from tests.simulation.system import DAY, HOUR, Node, System, Workflow
 
 HOST = "api.example.com"
@@ -26,29 +27,29 @@ def _case(name, system, fault, *arguments, **changes):
 
 def _named():
     one = _beside_others(calling("ask", 0.25, 20.0))
-    yield _case("slow-service-of-20-seconds", one, incidents.slow_service, HOST, 5, seconds=600)
+    yield _case("slow-service-of-20-seconds", one, slowness.slow_service, HOST, 5, seconds=600)
     for count in (24, 200):
         many = split(_beside_others(calling("sync", 0.6, 3.0)), "sync", count)
         # The calls overlap because they are slow, not the other way round.
-        never = (*incidents.NOT_CAPACITY, "lower_concurrency")
-        name = f"slow-host-behind-{count}-workflows"
-        yield _case(name, many, incidents.slow_service, HOST, 8, seconds=400, never=never)
+        slow = slowness.slow_service(many, NOON, HOST, 8)
+        cause = replace(slow.causes[0], never=(*common.NOT_CAPACITY, "lower_concurrency"))
+        yield Case(f"slow-host-behind-{count}-workflows", many, replace(slow, seconds=400, causes=(cause,)))
     busy = _beside_others(calling("orders", 2.0, 0.5), stored_seconds=HOUR)
-    yield _case("a-third-fail-before-they-start", busy, incidents.stray_worker)
+    yield _case("a-third-fail-before-they-start", busy, failures.stray_worker)
     for minutes in (2, 5):
         rare = System((calling("report", 1 / (60 * minutes), 2.0),))
-        yield _case(f"503-once-in-{minutes}-minutes", rare, incidents.failing, HOST, seconds=HOUR)
+        yield _case(f"503-once-in-{minutes}-minutes", rare, failures.failing, HOST, seconds=HOUR)
     rare = System((calling("report", 1 / 180, 2.0),))
-    yield _case("half-429-once-in-3-minutes", rare, incidents.throttled, HOST, 0.5, seconds=2 * HOUR)
+    yield _case("half-429-once-in-3-minutes", rare, failures.throttled, HOST, 0.5, seconds=2 * HOUR)
 
 
 def _of_processes():
     orders = calling("orders", 0.25, 10.0)
-    yield _case("a-worker-crashes-every-2-minutes", _beside_others(orders), incidents.crash_loop, 120)
+    yield _case("a-worker-crashes-every-2-minutes", _beside_others(orders), processes.crash_loop, 120)
     probed = _beside_others(orders, heap_limit_bytes=2 * 2**30)
-    yield _case("a-worker-leaks-memory", probed, incidents.memory_leak, 1200)
+    yield _case("a-worker-leaks-memory", probed, processes.memory_leak, 1200)
     export = calling("export", 0, 3.0, saves_successes=False).scheduled(300, 120)
-    yield _case("an-unsaved-schedule-stops", _beside_others(export), incidents.stuck_schedule, export)
+    yield _case("an-unsaved-schedule-stops", _beside_others(export), processes.stuck_schedule, export)
 
 
 SCENARIOS = {case.name: case for case in (*_named(), *_of_processes())}
@@ -66,16 +67,16 @@ def lab_system(**settings):
 
 
 LAB_FAULTS = {
-    "overload": lambda s, at: incidents.overload(s, at, [w for w in s.workflows if "invoice" in w.id], 1.45),
-    "slow": lambda s, at: incidents.slow_service(s, at, "warehouse.localhost", 10),
-    "slow-under-load": lambda s, at: incidents.overloaded_service(s, at, "warehouse.localhost", 2, 1.8),
-    "failing": lambda s, at: incidents.failing(s, at, "erp.localhost"),
-    "throttled": lambda s, at: incidents.throttled(s, at, "warehouse.localhost", 0.4),
-    "broken-workflow": lambda s, at: incidents.broken_workflow(s, at, s.workflows[0]),
-    "hung": lambda s, at: incidents.hung_service(s, at, "warehouse.localhost"),
-    "cpu-bound": lambda s, at: incidents.cpu_bound(s, at, s.workflows[1], 1.3),
-    "no-workers": incidents.no_workers,
-    "pool": lambda s, at: incidents.slow_database(s, at, 1.4, False),
+    "overload": lambda s, at: capacity.overload(s, at, [w for w in s.workflows if "invoice" in w.id], 1.45),
+    "slow": lambda s, at: slowness.slow_service(s, at, "warehouse.localhost", 10),
+    "slow-under-load": lambda s, at: limits.overloaded_service(s, at, "warehouse.localhost", 2, 1.8),
+    "failing": lambda s, at: failures.failing(s, at, "erp.localhost"),
+    "throttled": lambda s, at: failures.throttled(s, at, "warehouse.localhost", 0.4),
+    "broken-workflow": lambda s, at: failures.broken_workflow(s, at, s.workflows[0]),
+    "hung": lambda s, at: slowness.hung_service(s, at, "warehouse.localhost"),
+    "cpu-bound": lambda s, at: cpu_bound(s, at, s.workflows[1], 1.3),
+    "no-workers": capacity.no_workers,
+    "pool": lambda s, at: processes.slow_database(s, at, 1.4, False),
 }
 
 

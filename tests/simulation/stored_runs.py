@@ -102,6 +102,8 @@ def _stored_run(system, workflow, start, random, execution_id):
         fatal = [0 if node.continues else c for node, c in zip(workflow.nodes, chances, strict=True)]
         [doomed] = random.choices(workflow.nodes, fatal)
     for node, chance in zip(workflow.nodes, chances, strict=True):
+        if node.triggers and not node.calls:
+            continue
         seconds = node.draw_seconds(random, run.items) * (system.service_pace(start) if node.host else 1)
         fails = node is doomed or random.random() < chance
         pause = (node.tries - 1) * node.pause_seconds * fails

@@ -32,6 +32,16 @@ class Node:
     continues: bool = False
     triggers: str | None = None
     """The id of the workflow whose webhook it calls."""
+    calls: float = 1.0
+    """To that webhook, in an average run."""
+    url_readable: bool = True
+    """An expression that builds the URL hides both the host and the webhook."""
+    timeout_seconds: float | None = None
+    """For one item."""
+
+    @property
+    def visible_host(self):
+        return self.host if self.url_readable else None
 
     @property
     def type(self):
@@ -102,6 +112,8 @@ class System:
     n8n_major: int = 2
     heap_limit_bytes: int | None = None
     """With this, n8n-vitals is given the workers' URLs and their limit."""
+    limit: tuple[str, int] | None = None
+    """A host, and the calls that it has always served at once."""
     pool_size: int = 2
     round_trip_seconds: float = 0.0007
     night_ratio: float = 1.0
@@ -138,6 +150,15 @@ class System:
 
     def busy_slots(self, at, workflows=None):
         return self.rate(at, workflows, lambda workflow: workflow.mean_seconds)
+
+    def calls_at_once(self, at, host, workflows=None):
+        return self.rate(at, workflows, lambda workflow: workflow.seconds_at(host))
+
+    def with_workflow(self, workflow):
+        """In place of the one with its id, or beside the others."""
+        return replace(
+            self, workflows=tuple(({w.id: w for w in self.workflows} | {workflow.id: workflow}).values())
+        )
 
     def callers(self, host):
         return tuple(w for w in self.workflows if any(node.host == host for node in w.nodes))

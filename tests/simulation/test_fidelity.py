@@ -10,8 +10,8 @@ from n8n_vitals.diagnosis import Analyst
 from n8n_vitals.model.readings.executions import BackfillReading, ExecutionsReading, PayloadsReading
 from tests.simulation import caps, recorded
 from tests.simulation.case import Case
-from tests.simulation.judging import loud, replay, reports_of
 from tests.simulation.playing import play
+from tests.simulation.reports import loud, replay, reports_of
 from tests.simulation.scenarios import calling
 from tests.simulation.system import System
 

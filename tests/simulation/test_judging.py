@@ -5,15 +5,18 @@ from dataclasses import replace
 import pytest
 
 from n8n_vitals.model.report import Finding, Report, Scale
-from tests.simulation import incidents, judging, table
+from tests.simulation import judging, table
 from tests.simulation.case import NOON, Case
-from tests.simulation.generator import KINDS, generate, kind_of
-from tests.simulation.playing import is_valid, play
+from tests.simulation.generator import generate
+from tests.simulation.harms import is_valid
+from tests.simulation.incidents import failures, slowness
+from tests.simulation.kinds import KINDS, kind_of
+from tests.simulation.playing import play
 from tests.simulation.scenarios import HOST, calling
 from tests.simulation.system import System
 
 SYSTEM = System((calling("report", 0.05, 1.0),))
-CASE = Case("failing", SYSTEM, incidents.failing(SYSTEM, NOON, HOST))
+CASE = Case("failing", SYSTEM, failures.failing(SYSTEM, NOON, HOST))
 RIGHT = Finding("downstream_failing", "", key="downstream_failing:host", subject={"host": HOST})
 MORE_WORKERS = Finding("capacity_exhausted", "", key="capacity_exhausted")
 
@@ -65,7 +68,7 @@ def test_a_scaling_signal_that_rises_is_the_opposite_lever_and_shows_in_the_tabl
 
 
 def test_a_fault_that_does_no_harm_is_no_incident(played):
-    harmless = replace(CASE, incident=incidents.slow_service(SYSTEM, NOON, HOST, 1.2))
+    harmless = replace(CASE, incident=slowness.slow_service(SYSTEM, NOON, HOST, 1.2))
     assert is_valid(CASE, played)
     assert not is_valid(harmless, play(harmless))
 
@@ -76,4 +79,4 @@ def test_a_seed_gives_the_same_samples_each_time():
 
 def test_every_hundred_seeds_hold_each_kind_at_its_share():
     kinds = [kind_of(seed) for seed in range(1234, 1334)]
-    assert {kind: kinds.count(kind) for kind in KINDS} == {kind: share for kind, (share, *_) in KINDS.items()}
+    assert {kind: kinds.count(kind) for kind in KINDS} == {name: kind.share for name, kind in KINDS.items()}

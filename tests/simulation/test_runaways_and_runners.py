@@ -2,10 +2,11 @@
 
 import pytest
 
-from tests.simulation.case import Case, Incident
-from tests.simulation.incidents import NO_LEVER
+from tests.simulation.case import Case, Cause, Incident
+from tests.simulation.harms import is_valid
+from tests.simulation.incidents.common import NO_LEVER
 from tests.simulation.judging import judge
-from tests.simulation.playing import is_valid, play
+from tests.simulation.playing import play
 from tests.simulation.scenarios import calling
 from tests.simulation.system import HOUR, Node, System, Workflow
 
@@ -15,7 +16,9 @@ OTHER = calling("crm", 0.05, 1.0, "crm.example.com")
 
 
 def misses(system, begin, finding, seconds):
-    incident = Incident(finding, finding, seconds, begin, "backlog", (finding,), ("self",), never=NO_LEVER)
+    incident = Incident(
+        finding, finding, seconds, begin, "backlog", (Cause((finding,), ("self",), never=NO_LEVER),)
+    )
     case = Case(finding, system, incident)
     played = play(case)
     assert is_valid(case, played)
@@ -23,7 +26,7 @@ def misses(system, begin, finding, seconds):
 
 
 def more_runs(workflow_id, per_second):
-    return lambda n8n: n8n.add_traffic({workflow_id: per_second}) or (lambda: None)
+    return lambda n8n: n8n.add_traffic({workflow_id: per_second}).stop
 
 
 @pytest.mark.parametrize("circle", [{"a": "a"}, {"a": "b", "b": "a"}], ids=["directly", "through another"])

@@ -4,12 +4,14 @@ from dataclasses import replace
 
 import pytest
 
-from tests.simulation import incidents
 from tests.simulation.case import NOON, Case
 from tests.simulation.deployments import split, stretched
-from tests.simulation.generator import generate
-from tests.simulation.judging import judge, reports_of
-from tests.simulation.playing import is_valid, play
+from tests.simulation.generator import pinned
+from tests.simulation.harms import is_valid
+from tests.simulation.incidents import capacity, failures, slowness
+from tests.simulation.judging import judge
+from tests.simulation.playing import play
+from tests.simulation.reports import reports_of
 from tests.simulation.scenarios import HOST, SCENARIOS, calling
 from tests.simulation.system import System
 
@@ -28,25 +30,25 @@ def test_a_named_scenario_meets_every_target(name):
 
 
 @pytest.mark.parametrize(
-    "seed",
+    ("kind", "seed"),
     [
-        pytest.param(14, id="unsaved-runs-wait-for-a-busy-worker"),
-        pytest.param(614, id="calls-wait-for-a-node-that-computes"),
-        pytest.param(2_000_275, id="only-some-workers-are-blocked", marks=pytest.mark.long),
-        pytest.param(2_000_223, id="long-unsaved-runs-end-just-after-the-start"),
-        pytest.param(3_000_005, id="failed-runs-are-read-first-at-a-high-pace", marks=pytest.mark.long),
-        pytest.param(4_000_779, id="one-workflow-fills-the-sample-with-failures", marks=pytest.mark.long),
-        pytest.param(3_000_484, id="a-service-that-answers-ever-later-is-not-hung"),
-        pytest.param(3_000_214, id="two-services-slow-at-the-same-time", marks=pytest.mark.long),
-        pytest.param(188, id="one-run-in-ten-fails-soon-after-the-start"),
-        pytest.param(818, id="failures-end-with-the-stray-worker-that-caused-them"),
-        pytest.param(517, id="connections-look-idle-over-a-very-slow-link"),
-        pytest.param(130, id="an-expected-backlog-ends-between-two-samples"),
-        pytest.param(1196, id="a-few-long-runs-in-an-overload"),
+        pytest.param("cpu-bound", 14, id="unsaved-runs-wait-for-a-busy-worker"),
+        pytest.param("cpu-bound", 614, id="calls-wait-for-a-node-that-computes"),
+        pytest.param("cpu-bound", 2_000_275, id="only-some-workers-are-blocked"),
+        pytest.param("lost-workers", 2_000_223, id="long-unsaved-runs-end-just-after-the-start"),
+        pytest.param("lost-workers", 3_000_005, id="failed-runs-are-read-first-at-a-high-pace"),
+        pytest.param("broken-workflow", 4_000_779, id="one-workflow-fills-the-sample-with-failures"),
+        pytest.param("slow-under-load", 3_000_484, id="a-service-that-answers-ever-later-is-not-hung"),
+        pytest.param("cpu-bound", 3_000_214, id="two-services-slow-at-the-same-time"),
+        pytest.param("broken-partly", 188, id="one-run-in-ten-fails-soon-after-the-start"),
+        pytest.param("stray-worker", 818, id="failures-end-with-the-stray-worker-that-caused-them"),
+        pytest.param("pool", 517, id="connections-look-idle-over-a-very-slow-link"),
+        pytest.param("healthy-week", 130, id="an-expected-backlog-ends-between-two-samples"),
+        pytest.param("overload", 1196, id="a-few-long-runs-in-an-overload"),
     ],
 )
-def test_a_generated_case_that_is_easy_to_get_wrong_meets_every_target(seed):
-    assert judge(*generate(seed)).misses() == []
+def test_a_generated_case_that_is_easy_to_get_wrong_meets_every_target(kind, seed):
+    assert judge(*pinned(kind, seed)).misses() == []
 
 
 SYSTEM = System(
@@ -56,10 +58,10 @@ SYSTEM = System(
 )
 
 FAULTS = {
-    "overload": lambda system: incidents.overload(system, NOON, system.callers(HOST), 1.8),
-    "slow": lambda system: incidents.slow_service(system, NOON, HOST, 8),
-    "failing": lambda system: incidents.failing(system, NOON, HOST),
-    "throttled": lambda system: incidents.throttled(system, NOON, HOST, 0.5),
+    "overload": lambda system: capacity.overload(system, NOON, system.callers(HOST), 1.8),
+    "slow": lambda system: slowness.slow_service(system, NOON, HOST, 8),
+    "failing": lambda system: failures.failing(system, NOON, HOST),
+    "throttled": lambda system: failures.throttled(system, NOON, HOST, 0.5),
 }
 
 SHAPES = {
@@ -80,7 +82,7 @@ def test_the_verdict_depends_neither_on_the_pace_nor_on_the_number_of_workflows(
 
 
 def test_a_few_long_runs_do_not_stand_for_all_in_the_slots_that_the_load_needs():
-    case, played = generate(2_000_601)
+    case, played = pinned("overload", 2_000_601)
     *_, (_, report) = (tick for tick in reports_of(case, played) if tick[0].at <= case.end)
     # This overload is 2.1 times what its 20 slots can do.
     assert report.slot_accounts[0].needed_slots == pytest.approx(42, rel=0.3)
