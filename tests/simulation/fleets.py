@@ -61,16 +61,16 @@ def score_loop(case, rounds, peers, workers_are_wrong):
     )
 
 
-def _waiting(round_):
-    return round_.waiting + max(0, round_.calls_at_limit - (round_.load.limit or 0))
-
-
 def _cost(rounds):
     def hours(figure):
         return sum((figure(a) + figure(b)) / 2 * (b.at - a.at) for a, b in pairwise(rounds)) / HOUR
 
     over = [r.calls_at_limit / r.load.limit for r in rounds if r.load.exceeds_limit]
-    return Cost(hours(lambda r: r.ordered), hours(_waiting), sum(over) / len(over) if over else None)
+    return Cost(
+        hours(lambda r: r.ordered),
+        hours(lambda r: r.waiting + r.in_line),
+        sum(over) / len(over) if over else None,
+    )
 
 
 def _is_stuck(case, rounds):

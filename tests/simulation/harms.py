@@ -24,6 +24,12 @@ def _waits(case, round_, jobs):
     return round_.waiting >= jobs and round_.oldest_wait_seconds >= case.system.max_wait_seconds / 2
 
 
+def _is_backed_up(case, round_):
+    """Workers that only move the jobs into a saturated service's own line do not end a backlog."""
+    moved = case.fleet_changes and round_.load.exceeds_limit and round_.in_line >= max(10, round_.load.limit)
+    return moved or _waits(case, round_, 10)
+
+
 def _is_slow(damage):
     least = max(2 * damage.usual_seconds, damage.usual_seconds + damage.ended_badly)
     return damage.ended_badly >= 15 and damage.bad_seconds >= least
@@ -32,8 +38,8 @@ def _is_slow(damage):
 HARMS = {
     "failures": lambda case, r: r.damage.ended_badly >= (6 if case.incident.speed_target == "total" else 15),
     "slowness": lambda case, r: _is_slow(r.damage),
-    "backlog": lambda case, r: _waits(case, r, 10),
-    "slowness or backlog": lambda case, r: _is_slow(r.damage) or _waits(case, r, 10),
+    "backlog": _is_backed_up,
+    "slowness or backlog": lambda case, r: _is_slow(r.damage) or _is_backed_up(case, r),
     "wait": lambda case, r: _waits(case, r, 1),
     "hanging": lambda case, r: r.damage.overdue >= 0.8 * case.system.slots,
     "refusals": lambda case, r: r.damage.refused >= 15,

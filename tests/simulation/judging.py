@@ -140,7 +140,7 @@ def _judge_incident(score, case, ticks, workers_before, peers):
     _judge_levers(score, case, during, holding, workers_before)
     _judge_cause(score, case, during, holding)
     if score.seconds is not None:
-        _judge_life(score, case, ticks)
+        _judge_life(score, case, ticks, {cause for held in holding for cause in held})
     if peers:
         never = [causes.opposite_levers(case.incident, held) for held in holding]
         score.loop = score_loop(case, rounds, peers, all("add_workers" in levers_ for levers_ in never))
@@ -170,7 +170,7 @@ def _judge_cause(score, case, during, holding):
         while judged and not is_harmed(case, judged[-1][0]):
             judged.pop()
         if incident.harm == "backlog":
-            judged = [tick for tick in judged if tick[0].waiting or tick[2]]
+            judged = [(r, report, right) for r, report, right in judged if right or r.waiting or r.in_line]
     if not judged:
         return
     last_round, last_report, _ = judged[-1]
@@ -185,10 +185,10 @@ def _judge_cause(score, case, during, holding):
         score.bad_runs = 1 + (judged[first - 1][0].bad_runs if first else 0)
 
 
-def _judge_life(score, case, ticks):
+def _judge_life(score, case, ticks, true_causes):
     """Where the truth changes, each of its causes may open once."""
     times = [round_.at for round_, _ in ticks]
-    for cause in case.incident.causes:
+    for cause in true_causes:
         own = [[f for f in loud(report) if causes.is_about(cause, f)] for _, report in ticks]
         score.openings = max(score.openings, len(_openings(own)))
         score.alert_fires |= _alert_fires(times, own)

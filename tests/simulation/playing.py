@@ -32,6 +32,11 @@ class Round:
     damage: Damage | None = None
     """Both only while the fault lasts."""
 
+    @property
+    def in_line(self):
+        """The calls that wait in that service's own line."""
+        return max(0, self.calls_at_limit - self.load.limit) if self.load.limit else 0
+
 
 @dataclass
 class Played:

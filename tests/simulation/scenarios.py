@@ -1,11 +1,11 @@
-"""Named cases: those in which a diagnosis by the clock goes wrong, and the lab's incidents."""
+"""Named cases: those that are easy to get wrong, and the lab's incidents."""
 
 from dataclasses import replace
 
-from tests.simulation.case import NOON, Case
+from tests.simulation.case import NOON, Case, Loop
 from tests.simulation.deployments import split
-from tests.simulation.incidents import capacity, common, failures, limits, processes, slowness
-from tests.simulation.incidents.workflows import cpu_bound
+from tests.simulation.incidents import capacity, common, failures, limits, pairs, people, processes, slowness
+from tests.simulation.incidents.workflows import cpu_bound, new_cpu_bound, runaway
 from tests.simulation.system import DAY, HOUR, Node, System, Workflow
 
 HOST = "api.example.com"
@@ -52,7 +52,51 @@ def _of_processes():
     yield _case("an-unsaved-schedule-stops", _beside_others(export), processes.stuck_schedule, export)
 
 
-SCENARIOS = {case.name: case for case in (*_named(), *_of_processes())}
+def _closed(case, seconds=600):
+    incident = replace(case.incident, seconds=seconds)
+    return replace(case, name=f"{case.name}-autoscaled", incident=incident, loop=Loop())
+
+
+def _of_limits():
+    """In the first, 4 runs arrive a second and 3 can finish, though calls are only a third slower."""
+    orders = calling("orders", 1.0, 3.0, sigma=0.1)
+    for name, lanes, load in (
+        ("a-service-serves-9-of-12-slots", 9, 4 / 3),
+        ("an-overload-meets-a-limit-of-20", 20, 2.5),
+        ("an-overload-stays-below-a-limit", 100, 2.5),
+    ):
+        system = _beside_others(orders, concurrency=6, limit=(HOST, lanes))
+        case = _case(name, system, limits.rise_into_limit, [orders], HOST, lanes, load)
+        yield from (case, _closed(case))
+
+
+def _of_the_lever():
+    orders, tiny = calling("orders", 1.0, 2.0), calling("tiny", 0.3, 0.02)
+    system = _beside_others(orders, tiny)
+    overload = capacity.overload(system, NOON, [orders], 1.8)
+    yield _case("an-overload-beside-instant-429s", system, pairs.overload_and_429, overload, tiny, HOST)
+    system = _beside_others(orders)
+    yield _case("a-new-workflow-fills-the-event-loop", system, new_cpu_bound, 0.8, 1.6)
+    yield _case("a-timeout-is-set-and-traffic-rises", system, slowness.slow_then_timeout, HOST, 4, 4, 1.8)
+    yield _case(
+        "a-service-slows-from-2-to-14-seconds", system, slowness.slow_service, HOST, 7, "slow-gradual", 400
+    )
+    sync = calling("sync", 0.25, 8.0)
+    hidden = _case(
+        "a-workflow-calls-itself-by-an-expression", _beside_others(sync), runaway, sync, 1.3, False
+    )
+    yield from (hidden, _closed(hidden))
+    code = Workflow("enrich", 1.2, (Node("Prepare", 0.002, blocks=True), Node("Code", 1.0, sigma=0.3)))
+    waiting = _case("a-code-node-waits-12-seconds", _beside_others(code), slowness.waiting_code, code, 12)
+    yield from (waiting, _closed(waiting))
+    retrying = Workflow("ship", 3.0, (Node("Call", 1.0, HOST, 0.3, tries=4, pause_seconds=2.0),))
+    throttled = _case(
+        "workers-restart-while-a-service-throttles", _beside_others(retrying), failures.throttled, HOST, 0.7
+    )
+    yield replace(throttled, act=people.restart(100, 20))
+
+
+SCENARIOS = {case.name: case for case in (*_named(), *_of_processes(), *_of_limits(), *_of_the_lever())}
 
 
 def lab_system(**settings):

@@ -12,7 +12,7 @@ from tests.simulation.harms import is_valid
 from tests.simulation.incidents import failures, slowness
 from tests.simulation.kinds import KINDS, kind_of
 from tests.simulation.playing import play
-from tests.simulation.scenarios import HOST, calling
+from tests.simulation.scenarios import HOST, SCENARIOS, calling
 from tests.simulation.system import System
 
 SYSTEM = System((calling("report", 0.05, 1.0),))
@@ -80,3 +80,42 @@ def test_a_seed_gives_the_same_samples_each_time():
 def test_every_hundred_seeds_hold_each_kind_at_its_share():
     kinds = [kind_of(seed) for seed in range(1234, 1334)]
     assert {kind: kinds.count(kind) for kind in KINDS} == {name: kind.share for name, kind in KINDS.items()}
+
+
+def test_a_check_that_fails_because_of_a_bug_fails_the_case(played):
+    def report(round_):
+        unjudged = {"slots_hung": "This check failed because of a bug in n8n-vitals; its log has the details"}
+        findings = from_bad_run(3, RIGHT)(round_)
+        return Report("warning", "downstream", round_.at, findings=findings, unjudged=unjudged)
+
+    score = judging.score_of(CASE, [(round_, report(round_)) for round_ in played.rounds])
+    assert not score.right
+    assert "BUG in slots_hung" in score.misses()
+
+
+def misses_in(name, bottleneck, *findings):
+    case = SCENARIOS[name]
+    ticks = [
+        (round_, Report("warning", bottleneck, round_.at, findings=findings if round_.load else ()))
+        for round_ in play(case, read=False).rounds
+    ]
+    return "; ".join(judging.score_of(case, ticks).misses())
+
+
+def test_a_plain_slowdown_is_not_a_saturated_service():
+    name, slow = "a-service-slows-from-2-to-14-seconds", replace(RIGHT, id="downstream_slow", key="slow")
+    assert misses_in(name, "downstream", slow) == ""
+    assert "wrong cause slow (saturated)" in misses_in(name, "downstream", replace(slow, reason="saturated"))
+
+
+def test_a_code_node_that_waits_is_not_short_of_cpu():
+    name, subject = "a-code-node-waits-12-seconds", {"workflow_id": "enrich"}
+    assert misses_in(name, "downstream", Finding("downstream_slow", "", subject=subject)) == ""
+    assert "OPPOSITE blame_cpu" in misses_in(name, "self", Finding("worker_cpu_bound", "", subject=subject))
+
+
+def test_of_two_faults_the_one_that_holds_the_slots_must_lead():
+    name, throttling = "an-overload-beside-instant-429s", replace(RIGHT, id="downstream_throttling")
+    assert misses_in(name, "self", MORE_WORKERS, throttling) == ""
+    assert misses_in(name, "self", MORE_WORKERS) == "the second fault is not shown"
+    assert "never named" in misses_in(name, "downstream", throttling, MORE_WORKERS)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from tests.simulation.autoscalers import play_out
 from tests.simulation.case import NOON, Case
 from tests.simulation.deployments import split, stretched
 from tests.simulation.generator import pinned
@@ -19,9 +20,10 @@ pytestmark = pytest.mark.long
 
 
 def score_of(case):
-    played = play(case)
-    assert is_valid(case, played)
-    return judge(case, played)
+    open_loop = replace(case, loop=None)
+    played = play(open_loop, read=case.loop is None)
+    assert is_valid(open_loop, played)
+    return judge(case, play_out(case) if case.loop else played)
 
 
 @pytest.mark.parametrize("name", SCENARIOS)

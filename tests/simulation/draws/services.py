@@ -12,8 +12,17 @@ BAND = (0.55, 0.85)
 """Of the free slots. A limit there slows the calls only a little, and yet no worker helps."""
 
 
+def _busy_at_times(draw, factor, slowed_slots):
+    """Most fleets have slots to spare. In half the cases, traffic is such that the slowdown uses them up."""
+    if draw.size.random() < 0.5:
+        growth = 1 + (factor - 1) * slowed_slots / draw.system.busy_slots(draw.at)
+        draw.fill(min(0.7, between(draw.size, 1.3, 2.5) / growth))
+
+
 def slow(draw):
-    return slowness.slow_service(draw.system, draw.at, draw.slow_host(), between(draw.random, 3, 20))
+    factor, host = between(draw.size, 3, 20), draw.slow_host()
+    _busy_at_times(draw, factor, draw.system.calls_at_once(draw.at, host))
+    return slowness.slow_service(draw.system, draw.at, host, factor)
 
 
 def slow_4x(draw):
@@ -36,6 +45,7 @@ def mildly_slow(draw):
 
 def gradually_slow(draw):
     factor, host = between(draw.size, 2, 12), draw.slow_host()
+    _busy_at_times(draw, factor, draw.system.calls_at_once(draw.at, host))
     ramp = between(draw.size, 0.7, 4) * slowness.slow_service(draw.system, draw.at, host, factor).seconds
     return slowness.slow_service(draw.system, draw.at, host, factor, "slow-gradual", ramp)
 
@@ -70,9 +80,11 @@ def waiting_code(draw):
     longest = max((node for node in workflow.nodes if node.host), key=lambda node: node.seconds)
     code = Node("Code", longest.seconds, sigma=longest.sigma, outlier_ratio=longest.outlier_ratio)
     nodes = (code if node is longest else node for node in workflow.nodes if node.name != code.name)
-    workflow = replace(workflow, nodes=tuple(nodes))
-    draw.system = draw.system.with_workflow(workflow)
-    return slowness.waiting_code(draw.system, draw.at, workflow, between(draw.size, 3, 20))
+    draw.system = draw.system.with_workflow(replace(workflow, nodes=tuple(nodes)))
+    factor, seconds = between(draw.size, 3, 20), code.mean_seconds * (1 + workflow.most_items) / 2
+    _busy_at_times(draw, factor, seconds * draw.system.rate(draw.at, [workflow]))
+    [workflow] = [w for w in draw.system.workflows if w.id == workflow.id]
+    return slowness.waiting_code(draw.system, draw.at, workflow, factor)
 
 
 def overloaded_service(draw):
@@ -103,10 +115,13 @@ def limit_anywhere(draw):
 
 
 def limit_in_band(draw):
-    system, ratio, load = draw.system, draw.size.uniform(*BAND), between(draw.size, 1.2, 2.5)
+    """A run spends only part of its time in the service. In two cases of three the limit allows for that."""
+    system, at, ratio, load = draw.system, draw.at, draw.size.uniform(*BAND), between(draw.size, 1.2, 2.5)
+    in_part = draw.size.random() < 2 / 3
 
-    def lanes_of(host, _):
-        return ratio * (system.slots - system.busy_slots(draw.at) + system.calls_at_once(draw.at, host))
+    def lanes_of(host, chosen):
+        share = system.calls_at_once(at, host, chosen) / system.busy_slots(at, chosen) if in_part else 1.0
+        return ratio * (system.calls_at_once(at, host) + share * (system.slots - system.busy_slots(at)))
 
     return _rise(draw, "limit-in-band", lanes_of, load)
 
