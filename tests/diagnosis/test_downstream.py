@@ -1,6 +1,6 @@
 import pytest
 
-from n8n_vitals.diagnosis.evidence.changes import Change, FailureTest
+from n8n_vitals.diagnosis.baselines.changes import Change, FailureTest
 from n8n_vitals.model.deployment import HostLimit
 from tests.diagnosis.watch import Watch, advice, desired, loud, seasoned
 

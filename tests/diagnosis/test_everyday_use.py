@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from n8n_vitals.diagnosis.learning import lifetime
+from n8n_vitals.diagnosis.baselines import edits
 from n8n_vitals.model.deployment import Figure, Mute
 from n8n_vitals.model.readings.executions import (
     Execution,
@@ -164,7 +164,7 @@ def test_workers_that_the_signal_gave_up_are_not_called_lost():
 
 
 def test_only_the_workflows_that_ran_last_keep_a_baseline(monkeypatch):
-    monkeypatch.setattr(lifetime, "MAX_WORKFLOWS", 2)
+    monkeypatch.setattr(edits, "MAX_WORKFLOWS", 2)
     watch = Watch().always(WorkflowsReading(tuple(replace(SYNC, id=f"w{n}") for n in range(4))))
     for number in (2, 0, 3, 1):
         watch.see(ExecutionsReading(2, elapsed_seconds=5, tallies=(Tally(f"w{number}", 1),)))

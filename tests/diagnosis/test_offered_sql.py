@@ -14,7 +14,7 @@ from lab.processes import wait_for
 from lab.rejudge import reports_of, rounds_of
 from n8n_vitals import diagnosis
 from n8n_vitals.diagnosis import Analyst
-from n8n_vitals.diagnosis.advice import identifier
+from n8n_vitals.diagnosis.findings.advice import identifier
 from n8n_vitals.history.recording import read_recording
 from n8n_vitals.model.readings.connections import Limit, Session
 from tests.collectors.staging import Watch as Collectors

@@ -6,7 +6,7 @@ from collections import defaultdict
 import pytest
 
 from lab import install
-from n8n_vitals.diagnosis.causes import CAUSES
+from n8n_vitals.diagnosis.findings import FINDINGS
 from n8n_vitals.model.catalogue import FINDING_TITLES
 from tests.ops.files import RULES, alert_rules, load, run, unknown_series
 
@@ -78,7 +78,8 @@ def test_every_cause_of_a_backlog_is_marked_as_one():
     marked = {
         id for rule in alert_rules() if rule["labels"].get("kind") == "cause" for id in findings_of(rule)
     }
-    assert marked == set(CAUSES) - {"queue_not_found"}  # Without a queue, no backlog is seen.
+    causes = {kind.id for kind in FINDINGS.values() if kind.bottleneck}
+    assert marked == causes - {"queue_not_found"}  # Without a queue, no backlog is seen.
 
 
 def test_alerts_follow_the_conventions():

@@ -3,11 +3,11 @@
 import logging
 from dataclasses import replace
 
-from n8n_vitals.diagnosis import learning
-from n8n_vitals.diagnosis.context import DiagnosisContext
+from n8n_vitals.diagnosis.baselines import learning
 from n8n_vitals.diagnosis.engine import diagnose
+from n8n_vitals.diagnosis.findings.base import DiagnosisContext
 from n8n_vitals.diagnosis.memory import Memory, dump, load
-from n8n_vitals.diagnosis.window import Window
+from n8n_vitals.diagnosis.readings.window import Window
 from n8n_vitals.model.deployment import Deployment
 from n8n_vitals.model.readings import Sample
 from n8n_vitals.model.report import Report
@@ -34,10 +34,13 @@ class Analyst:
         self._unlearned.append(sample)
 
     def tick(self, now: float) -> Report:
-        context, samples = DiagnosisContext(self.window, self._memory, now), self._unlearned
-        self._unlearned = []
+        memory, samples, self._unlearned = self._memory, self._unlearned, []
+        context = DiagnosisContext(
+            self.window, now, memory.baselines, memory.processes, memory.runaways, memory.notes
+        )
         learning.learn(context, samples)
-        report, self._memory.state = diagnose(context)
+        context.take_notes()
+        report, memory.state = diagnose(context, memory.state)
         return replace(report, restarts=self._memory.processes.restarts.take_new_restarts())
 
     def memory(self) -> str:

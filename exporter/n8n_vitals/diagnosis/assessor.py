@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from n8n_vitals.diagnosis import Analyst
 from n8n_vitals.diagnosis.bugs import log_bug
-from n8n_vitals.diagnosis.window import ONLY_THE_NEWEST
+from n8n_vitals.diagnosis.readings.window import ONLY_THE_NEWEST
 from n8n_vitals.model.catalogue import FINDING_TITLES
 from n8n_vitals.model.deployment import Deployment
 from n8n_vitals.model.readings import Reading, Sample

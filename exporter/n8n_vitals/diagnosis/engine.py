@@ -1,54 +1,75 @@
 """One tick: a pure function from what was seen to what it means."""
 
-from n8n_vitals.diagnosis import figures, scaling, sources
+from dataclasses import dataclass, field, replace
+
+from n8n_vitals.diagnosis import figures
 from n8n_vitals.diagnosis.bugs import log_bug
-from n8n_vitals.diagnosis.causes import Verdict, decide
-from n8n_vitals.diagnosis.context import DiagnosisContext
+from n8n_vitals.diagnosis.evidence import experiments
 from n8n_vitals.diagnosis.evidence.backlog import RATE_SECONDS
 from n8n_vitals.diagnosis.findings import FINDINGS
-from n8n_vitals.diagnosis.findings.base import CannotJudge, NotApplicable
-from n8n_vitals.diagnosis.state import Detection, State
-from n8n_vitals.diagnosis.tracking import advance
-from n8n_vitals.diagnosis.worker_advice import with_worker_advice
-from n8n_vitals.model.report import Report, Status
+from n8n_vitals.diagnosis.findings.base import CannotJudge, Detection, DiagnosisContext, Doubt, NotApplicable
+from n8n_vitals.diagnosis.readings import sources
+from n8n_vitals.diagnosis.verdict import lever, scaling
+from n8n_vitals.diagnosis.verdict.causes import explain
+from n8n_vitals.diagnosis.verdict.lifecycle import Track, advance
+from n8n_vitals.diagnosis.verdict.listing import shown_findings
+from n8n_vitals.diagnosis.verdict.mutes import mute_of
+from n8n_vitals.diagnosis.verdict.worker_advice import with_worker_advice
+from n8n_vitals.model.report import Bottleneck, Experiment, Finding, Report, Scale
 from n8n_vitals.model.units import counted, duration
 
+BUG = "This check failed because of a bug in n8n-vitals; its log has the details"
 
-def diagnose(context: DiagnosisContext) -> tuple[Report, State]:
-    state, now = context.state, context.now
-    detections: list[Detection] = []
-    unjudged: dict[str, str] = {}
-    for finding_id, kind in FINDINGS.items():
-        try:
-            detections += list(kind.detect(context))
-        except NotApplicable:
-            continue
-        except CannotJudge as reason:
-            unjudged[finding_id] = str(reason)
-        except Exception as error:
-            log_bug(f"The check for {finding_id} failed", error)
-            unjudged[finding_id] = "This check failed because of a bug in n8n-vitals; its log has the details"
-    verdict = decide(context, advance(context, detections, unjudged))
+
+@dataclass(frozen=True, slots=True)
+class State:
+    """What one verdict hands to the next. It is stored, so a new field needs a default."""
+
+    tracks: dict[str, Track] = field(default_factory=dict)
+    """By finding key."""
+    decisions: dict[str, lever.Decision] = field(default_factory=dict)
+    aims: dict[str, scaling.Aim] = field(default_factory=dict)
+    """Both by queue."""
+
+
+def diagnose(context: DiagnosisContext, state: State) -> tuple[Report, State]:
+    context.detected = state.tracks
+    context.open_findings = {
+        key: replace(track.finding, bottleneck=track.detection.holds)
+        for key, track in state.tracks.items()
+        if track.is_shown
+    }
+    detections, unjudged, doubts = _detect(context)
+    tracks = advance(context, state.tracks, detections, unjudged)
+    decisions = {
+        b.name: lever.decide(context, b, tracks.values(), state.decisions.get(b.name))
+        for b in context.backlogs
+    }
+    tracks = explain(context, {key: t for key, t in tracks.items() if _agrees_with(decisions, t.finding)})
+    findings = shown_findings(context, tracks)
 
     collectors = sources.collector_states(context)
     blind = sources.blindness(context, collectors)
-    doubt = blind or _too_soon(context)
-    status, summary = _status(context, verdict, doubt)
+    doubt = blind or next(iter(doubts), None) or _too_soon(context)
+    held = findings[0].bottleneck if findings else None
+    is_unexplained = doubt or any(finding.id == "backlog_growing" for finding in findings)
+    bottleneck: Bottleneck = held or ("unknown" if is_unexplained else "none")
     aims = {
-        backlog.name: found
-        for backlog in context.backlogs
-        if (not blind or verdict.bottleneck == "database")
-        and (found := scaling.aim(context, backlog, verdict))
+        b.name: found
+        for b in context.backlogs
+        if held != "unknown"
+
+        and (held == "database" or not (blind or context.database_is_busy))
+        and (found := scaling.aim(context, b, decisions[b.name], state.aims.get(b.name)))
     }
-    flows = tuple(figures.flow(context, backlog, verdict.findings) for backlog in context.backlogs)
     scales = {name: scale for name, (_, scale) in aims.items()}
-    findings = tuple(with_worker_advice(context, finding, scales) for finding in verdict.findings)
-    shown = {finding.id for finding in verdict.findings}
+    findings = _advised(context, findings, decisions, scales)
+    flows = tuple(figures.flow(context, backlog, findings) for backlog in context.backlogs)
+    shown = {finding.id for finding in findings}
     report = Report(
-        status=status,
-        bottleneck="unknown" if doubt and verdict.bottleneck == "none" else verdict.bottleneck,
-        sampled_at=now,
-        summary=summary,
+        status="unknown",
+        bottleneck=bottleneck,
+        sampled_at=context.now,
         sources=sources.source_states(context, collectors),
         collectors=collectors,
         findings=findings,
@@ -57,26 +78,81 @@ def diagnose(context: DiagnosisContext) -> tuple[Report, State]:
         flows=flows,
         scales=tuple(scales.values()),
         budget=context.budget,
-        pools=figures.pools(context, verdict.findings),
+        pools=figures.pools(context, findings),
         headroom=figures.headroom(context, flows),
         workflows=figures.workflow_loads(context),
         growth=context.growth,
         pruning_lag_seconds=figures.pruning_lag_seconds(context),
         slot_accounts=tuple(use.account for use in context.slot_use.values() if use.account),
-        recovered_at={
-            key: t.ended_at for key, t in state.tracks.items() if t.open and key not in verdict.tracks
-        },
+        recovered_at={key: t.ended_at for key, t in state.tracks.items() if t.is_shown and key not in tracks},
+        levers=tuple(
+            lever.as_reported(context, b, decisions[b.name])
+            for b in context.backlogs
+            if b.present or context.slot_use[b.name].is_tight
+        ),
+        service_limits=tuple(context.notes.limits.values()),
+        experiments=_experiments(
+            context, [t for t in (*tracks.values(), *state.tracks.values()) if t.is_shown]
+        ),
     )
-    return report, State(
-        tracks=verdict.tracks,
-        answered=sources.answered(context),
-        concurrency=state.concurrency
-        | {b.name: b.concurrency.value for b in context.backlogs if b.concurrency.origin == "observed"},
-        usual_workers=state.usual_workers
-        | {b.name: b.log.workers_before for b in context.backlogs if b.log.workers_before},
-        aims=state.aims | {name: aim for name, (aim, _) in aims.items()},
-        blocked=next(((s.change.since, now) for s in context.slowdowns if s.blocks), state.blocked),
-    )
+    kept_aims = state.aims | {name: aim for name, (aim, _) in aims.items()}
+    return _with_status(context, report, doubt), State(tracks, decisions, kept_aims)
+
+
+def _detect(context: DiagnosisContext) -> tuple[dict[str, Detection], dict[str, str], list[str]]:
+    """The detections by key, the reasons by finding id why a check could not judge, and those that forbid `ok`."""
+    detections: dict[str, Detection] = {}
+    unjudged, doubts = {}, []
+    for finding_id, kind in FINDINGS.items():
+        try:
+            for detection in kind.detect(context):
+                key = detection.finding.key or finding_id
+                if key in detections:
+                    raise ValueError(f"Two detections of {finding_id} have one key")
+                detections[key] = replace(detection, finding=replace(detection.finding, key=key))
+        except NotApplicable:
+            continue
+        except CannotJudge as reason:
+            unjudged[finding_id] = str(reason)
+            doubts += [str(reason)] * isinstance(reason, Doubt)
+        except Exception as error:
+            log_bug(f"The check for {finding_id} failed", error)
+            unjudged[finding_id] = BUG
+            doubts.append(f"The check for {finding_id} failed because of a bug in n8n-vitals")
+    return detections, unjudged, doubts
+
+
+def _agrees_with(decisions: dict[str, lever.Decision], finding: Finding) -> bool:
+    """Full slots are a finding only where the lever blames their number."""
+    decision = decisions.get(finding.subject.get("queue", ""))
+    return FINDINGS[finding.id].short_of != "slots" or decision is None or decision.blames_slots
+
+
+def _advised(
+    context: DiagnosisContext,
+    findings: tuple[Finding, ...],
+    decisions: dict[str, lever.Decision],
+    scales: dict[str, Scale],
+) -> tuple[Finding, ...]:
+    advised = list(findings)
+    for backlog in context.backlogs:
+        for index, finding in enumerate(advised):
+            is_about_it = (
+                finding.bottleneck or FINDINGS[finding.id].short_of or finding.id == "backlog_growing"
+            )
+            if is_about_it and finding.subject.get("queue", backlog.name) == backlog.name:
+                advised[index] = with_worker_advice(
+                    context, finding, backlog, decisions[backlog.name], scales.get(backlog.name)
+                )
+                break
+    return tuple(advised)
+
+
+def _experiments(context: DiagnosisContext, shown: list[Track]) -> tuple[Experiment, ...]:
+    """Those that were made during an incident that is open, or that has just closed."""
+    began = [track.since for track in shown if track.finding.severity != "info"]
+    made = (done for done in context.notes.interventions if began and done.at > min(began))
+    return tuple(experiments.described(context, done) for done in made)
 
 
 def _too_soon(context: DiagnosisContext) -> str | None:
@@ -90,17 +166,19 @@ def _too_soon(context: DiagnosisContext) -> str | None:
     return None
 
 
-def _status(context: DiagnosisContext, verdict: Verdict, doubt: str | None) -> tuple[Status, str]:
-    loud = [finding for finding in verdict.findings if finding.muted is None and finding.severity != "info"]
-    if loud:
-        return "critical" if any(f.severity == "critical" for f in loud) else "warning", loud[0].summary
-    if doubt:
-        return "unknown", doubt
-    waiting = sum(backlog.queue.waiting for backlog in context.backlogs)
-    if context.backlogged:
-        oldest = duration(max(backlog.oldest_seconds for backlog in context.backlogs))
-        return (
-            "ok",
-            f"{counted(waiting, 'job is', 'jobs are')} waiting, the oldest for {oldest}, which is allowed",
+def _with_status(context: DiagnosisContext, report: Report, doubt: str | None) -> Report:
+    if report.lead:
+        return replace(
+            report,
+            status="critical" if report.lead.severity == "critical" else "warning",
+            summary=report.lead.summary,
         )
-    return "ok", "n8n is keeping up"
+    if doubt:
+        return replace(report, status="unknown", summary=doubt)
+    summary = "n8n is keeping up"
+    if silenced := next((f for f in report.findings if f.severity != "info" and mute_of(context, f)), None):
+        summary = f"Silenced: {silenced.summary}"
+    elif context.backlogged:
+        waiting = counted(sum(backlog.queue.waiting for backlog in context.backlogs), "job is", "jobs are")
+        summary = f"{waiting} waiting, the oldest for {duration(max(b.oldest_seconds for b in context.backlogs))}, which is allowed"
+    return replace(report, status="ok", summary=summary)

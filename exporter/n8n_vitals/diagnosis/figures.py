@@ -4,9 +4,9 @@ from collections import Counter
 from heapq import nlargest
 from statistics import fmean
 
-from n8n_vitals.diagnosis.baselines import WorkflowBaseline, name_and_type
-from n8n_vitals.diagnosis.context import DiagnosisContext
+from n8n_vitals.diagnosis.baselines.usual import WorkflowBaseline, name_and_type
 from n8n_vitals.diagnosis.evidence.backlog import Backlog
+from n8n_vitals.diagnosis.findings.base import DiagnosisContext
 from n8n_vitals.diagnosis.stats import ratio
 from n8n_vitals.model.report import Finding, Flow, Headroom, NodeLoad, Pool, WorkflowLoad
 from n8n_vitals.model.units import number, percent, size

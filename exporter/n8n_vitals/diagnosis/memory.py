@@ -7,10 +7,11 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from n8n_vitals.diagnosis.baselines import UNSEEN_RUNS, Baselines
-from n8n_vitals.diagnosis.evidence.processes import ProcessLogs
-from n8n_vitals.diagnosis.evidence.runaways import Runaways
-from n8n_vitals.diagnosis.state import State
+from n8n_vitals.diagnosis.baselines.processes import ProcessLogs
+from n8n_vitals.diagnosis.baselines.runaways import Runaways
+from n8n_vitals.diagnosis.baselines.usual import UNSEEN_RUNS, Baselines
+from n8n_vitals.diagnosis.engine import State
+from n8n_vitals.diagnosis.evidence.notes import Notes
 from n8n_vitals.diagnosis.stats import FLOOR_SECONDS
 
 
@@ -18,6 +19,7 @@ from n8n_vitals.diagnosis.stats import FLOOR_SECONDS
 class Memory:
     processes: ProcessLogs = field(default_factory=ProcessLogs)
     baselines: Baselines = field(default_factory=Baselines)
+    notes: Notes = field(default_factory=Notes)
     state: State = field(default_factory=State)
     runaways: Runaways = field(default_factory=Runaways)
 
@@ -31,12 +33,28 @@ def dump(memory: Memory) -> str:
 
 def load(text: str) -> Memory:
     """Raises ValueError for what is not a stored memory."""
-    if '"learned_until":' not in text:
+    if '"notes":' in text:
         return _MEMORY.validate_json(text)
-    return _MEMORY.validate_python(_upgraded(json.loads(text)))
+    stored = json.loads(text)
+    if not isinstance(stored, dict):
+        raise ValueError("It is not an object")
+    return _MEMORY.validate_python(
+        _with_phases(_with_tests(stored) if '"learned_until":' in text else stored)
+    )
 
 
-def _upgraded(stored: Any) -> Any:
+def _with_phases(stored: Any) -> Any:
+    """From the releases in which a finding was only open or not, and the evidence kept no notes."""
+    state = stored.get("state", {})
+    stored["notes"] = {name: state[name] for name in ("answered", "concurrency", "blocked") if name in state}
+    for track in state.get("tracks", {}).values():
+        was = "recovering" if track.get("recovering_since") else "open" if track.get("open") else "pending"
+        track.setdefault("phase", was)
+        track["detection"].setdefault("holds", track["detection"].get("lever"))
+    return stored
+
+
+def _with_tests(stored: Any) -> Any:
     """From the first release, which had no tests beside its baselines and is known by `learned_until`."""
 
     def timing(durations: dict[str, float]) -> dict[str, Any]:

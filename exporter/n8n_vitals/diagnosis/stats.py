@@ -63,6 +63,11 @@ class Durations:
         return (self.count * self.variance + PRIOR_RUNS * PRIOR_VARIANCE) / (self.count + PRIOR_RUNS)
 
     @property
+    def measured_variance(self) -> float:
+        """With less caution, which would hide that something steady has become a little slower."""
+        return max(0.05**2, (self.count * self.variance + 0.15) / max(0.3, self.count - 1))
+
+    @property
     def long_seconds(self) -> float:
         """About the 98th percentile, and wider while there are few runs."""
         return math.exp(self.mean + 2 * math.sqrt(self.likely_variance))

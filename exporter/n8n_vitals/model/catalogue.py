@@ -129,6 +129,7 @@ KINDS = {
             "Hung executions hold the slots",
             "workers",
             "Do not just add workers: their slots would hang as well.",
+            reasons=("runner_or_service",),
         ),
         Kind(
             "worker_cpu_bound",

@@ -1,1 +1,1 @@
-"""Figures worked out from the window, for the rules to judge and the report to show."""
+"""Figures worked out from readings and baselines, for checks to judge. It reads no verdict."""

@@ -6,20 +6,14 @@ from functools import cached_property
 from itertools import pairwise
 from statistics import fmean
 
-from n8n_vitals.diagnosis.evidence.changes import threshold
-from n8n_vitals.diagnosis.evidence.queue_log import ENOUGH_JOBS, QueueLog, Rates, Totals
+from n8n_vitals.diagnosis.baselines.changes import threshold
+from n8n_vitals.diagnosis.baselines.queue_log import ENOUGH_JOBS, QueueLog, Rates, Totals
+from n8n_vitals.diagnosis.baselines.view import BaselineView
+from n8n_vitals.diagnosis.evidence.notes import Notes
+from n8n_vitals.diagnosis.readings.queues import REGULAR, QueueSeries, Series
 from n8n_vitals.diagnosis.stats import ratio
-from n8n_vitals.diagnosis.view import View
-from n8n_vitals.diagnosis.window import Window
 from n8n_vitals.model.deployment import Figure
-from n8n_vitals.model.readings.executions import ExecutionsReading
-from n8n_vitals.model.readings.queue import Job, Queue, QueueReading
-
-Series = list[tuple[float, Queue]]
-
-REGULAR = "regular"
-OUTSIDE_THE_QUEUE = frozenset({"integrated", "manual", "cli", "internal", "evaluation", "agent"})
-"""Execution modes that take no slot of their own."""
+from n8n_vitals.model.readings.queue import Job
 
 RATE_SECONDS = 27.0
 """A little under half a minute, so that six intervals of 5 s count despite jitter."""
@@ -27,75 +21,14 @@ CALM_RATE_SECONDS = 900.0
 """With no backlog, a rate reaches back no further than this to find enough jobs."""
 
 
-def queue_series(window: Window, since: float) -> dict[str, Series]:
-    """By queue name. In regular mode, the executions held back by the concurrency limit stand in for one."""
-    by_name: defaultdict[str, Series] = defaultdict(list)
-    if window.deployment.mode == "regular":
-        previous: Queue | None = None
-        for at, executions in window.series(ExecutionsReading, since):
-            previous = _held_back(executions, previous)
-            by_name[REGULAR].append((at, previous))
-        return by_name
-    for at, reading in window.series(QueueReading, since):
-        for queue in reading.queues:
-            by_name[queue.name].append((at, queue))
-    return by_name
-
-
-def _held_back(reading: ExecutionsReading, previous: Queue | None) -> Queue:
-    counts: Counter[str] = Counter()
-    for entry in reading.open_counts:
-        counts[entry.status] += entry.count * (entry.mode not in OUTSIDE_THE_QUEUE)
-    runs = sorted(
-        (run for run in reading.open if run.mode not in OUTSIDE_THE_QUEUE),
-        key=lambda run: -(run.age_seconds or 0),
-    )
-    waiting = [Job(r.id, r.id, r.workflow_id, age_seconds=r.age_seconds) for r in runs if r.status == "new"]
-    active = [
-        Job(r.id, r.id, r.workflow_id, run_seconds=None if r.resumed else r.age_seconds)
-        for r in runs
-        if r.status == "running"
-    ]
-    change = counts["new"] + counts["running"] - previous.waiting - previous.active if previous else 0
-    outside = sum(run.mode in OUTSIDE_THE_QUEUE for run in reading.finished)
-    arrived = max(0, reading.created - outside, change)
-    return Queue(
-        name=REGULAR,
-        waiting=counts["new"],
-        active=counts["running"],
-        oldest_wait_seconds=waiting[0].age_seconds if waiting else 0.0,
-        oldest_active_seconds=active[0].run_seconds if active else 0.0,
-        elapsed_seconds=reading.elapsed_seconds if previous else 0.0,
-        arrived=arrived,
-        departed=arrived - change,
-        active_jobs=tuple(active),
-        waiting_jobs=tuple(waiting),
-    )
-
-
-class Backlog:
-    def __init__(self, view: View, series: Series) -> None:
-        self._view, self.series = view, series
-        self.at, self.queue = series[-1]
-        self.name = self.queue.name
+class Backlog(QueueSeries):
+    def __init__(self, view: BaselineView, series: Series, notes: Notes) -> None:
+        super().__init__(series)
+        self._view, self._known_concurrency = view, notes.concurrency.get(self.name)
         self.log = view.baselines.queues.get(self.name) or QueueLog()
-
-    def last(self, seconds: float) -> Series:
-        """The readings of the last stretch, reaching back just far enough to cover it if there are enough."""
-        start = len(self.series) - 1
-        while start and self.at - self.series[start][0] < seconds:
-            start -= 1
-        return self.series[start:]
-
-    def covers(self, seconds: float) -> bool:
-        return self.at - self.series[0][0] >= seconds
 
     def rates_over(self, seconds: float) -> Rates | None:
         return self.log.rates(lambda rates: rates.seconds >= seconds)
-
-    @property
-    def oldest_seconds(self) -> float:
-        return self.queue.oldest_wait_seconds or 0.0
 
     @property
     def seconds(self) -> float:
@@ -104,8 +37,7 @@ class Backlog:
 
     @property
     def present(self) -> bool:
-        """Jobs wait for real: more than a moment between arrival and pickup."""
-        return self.seconds >= 10 and self.oldest_seconds >= 1.5
+        return self.log.has_backlog
 
     @cached_property
     def concurrency(self) -> Figure:
@@ -121,7 +53,7 @@ class Backlog:
         full = [count for count, queue in fullest if queue.waiting and (queue.oldest_wait_seconds or 0) > 1]
         if full and full[-6:].count(max(full[-6:])) >= 2 and max(full[-6:]):
             return Figure(max(full[-6:]), "observed")
-        seen = self._view.state.concurrency.get(self.name)
+        seen = self._known_concurrency
         known = Figure(seen, "observed") if seen and told.origin == "assumed" else told
         at_least = max((count for count, _ in fullest), default=0)
         return known if at_least <= known.value else Figure(at_least, "assumed")
@@ -163,13 +95,12 @@ class Backlog:
 
     @cached_property
     def rates(self) -> Rates | None:
-        """Over half a minute, or as long as it takes for enough jobs, but not from before the backlog."""
+        """Over half a minute, or as long as it takes for enough jobs, but from neither before the backlog
+        nor before the last change of the fleet."""
         least = max(self._view.paced(RATE_SECONDS), 2 * self._turnover_seconds)
-        most = (
-            self.seconds
-            if self.seconds >= self._view.paced(15)
-            else max(least, self._view.paced(CALM_RATE_SECONDS))
-        )
+        most = max(least, self._view.paced(CALM_RATE_SECONDS))
+        for seconds in (self.seconds, self.at - self.log.fleet_since):
+            most = min(most, seconds) if seconds >= self._view.paced(9) else most
         return self.log.rates(
             lambda rates: (
                 rates.seconds >= most - 1
@@ -214,6 +145,12 @@ class Backlog:
         return None if self.slot_seconds is None else self.queue.waiting * self.slot_seconds
 
     @property
+    def is_draining(self) -> bool:
+        """One interval in which it grew by chance does not end that."""
+        spans = (self.rates_over(self._view.paced(seconds)) for seconds in (9, RATE_SECONDS))
+        return self.drain_seconds is not None and any(r and r.last.waiting < r.first.waiting for r in spans)
+
+    @property
     def _is_moving(self) -> bool:
         return bool(
             self.queue.active
@@ -226,10 +163,10 @@ class Backlog:
         """None when nothing waits, or when the backlog does not shrink."""
         if self.rates is None or self.rates.first.at < self.at - self.seconds - self._view.paced(10):
             return None  # The rates still describe the time before the backlog.
-        spare = self.queue.active - self.arrivals * (self.slot_seconds or 0.0)
-        if not self.waiting_slot_seconds or not self._is_moving or spare <= 0:
-            return None
-        return self.waiting_slot_seconds / spare
+        shrinks = self.rates.departures - self.arrivals
+        return (
+            self.queue.waiting / shrinks if self.queue.waiting and self._is_moving and shrinks > 0 else None
+        )
 
     @property
     def next_wait_seconds(self) -> float | None:

@@ -2,7 +2,7 @@
 
 from statistics import linear_regression
 
-from n8n_vitals.diagnosis.view import View
+from n8n_vitals.diagnosis.baselines.view import BaselineView
 from n8n_vitals.model.deployment import Retention
 from n8n_vitals.model.readings.storage import PRUNING_STALLED_SECONDS, StorageReading
 from n8n_vitals.model.report import Growth
@@ -16,7 +16,7 @@ def _lingering_seconds(retention: Retention) -> float:
     return minutes * 60 + retention.hard_delete_buffer_hours * 3600
 
 
-def measure_growth(view: View) -> Growth | None:
+def measure_growth(view: BaselineView) -> Growth | None:
     storage = view.storage
     if storage is None or not storage.tables:
         return None

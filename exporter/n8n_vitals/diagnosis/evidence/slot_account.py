@@ -4,16 +4,18 @@ Slots needed = arrival rate × mean time in a slot. Each finished run stands for
 usually takes, so the same product at the usual pace is known too. What lies between the two is added time.
 """
 
-from collections import defaultdict
-from collections.abc import Sequence
+import math
+from collections import Counter, defaultdict
+from collections.abc import Container, Sequence
 from functools import cached_property
 
-from n8n_vitals.diagnosis.baselines import SERVICE_ERROR_RATIO, Service
+from n8n_vitals.diagnosis.baselines.queue_log import ENOUGH_JOBS
+from n8n_vitals.diagnosis.baselines.services import COMPUTE, time_by_service
+from n8n_vitals.diagnosis.baselines.usual import OVERHEAD_SECONDS, SERVICE_ERROR_RATIO
+from n8n_vitals.diagnosis.baselines.view import BaselineView
 from n8n_vitals.diagnosis.evidence.backlog import Backlog
-from n8n_vitals.diagnosis.evidence.queue_log import ENOUGH_JOBS
-from n8n_vitals.diagnosis.evidence.services import COMPUTE, time_by_service
+from n8n_vitals.diagnosis.evidence.service_limits import rise_with_load
 from n8n_vitals.diagnosis.evidence.slowdowns import Slowdown
-from n8n_vitals.diagnosis.view import View
 from n8n_vitals.model.report import SlotAccount, SlotTerm
 from n8n_vitals.model.units import number
 
@@ -23,12 +25,14 @@ TARGET_UTILISATION = 0.8
 EXPLAINS = 0.3
 """The part of all slot time from which added time, not the number of slots, is the reason for a backlog."""
 
+MATTERS = 0.07
+"""A smaller part explains nothing."""
 DATABASE_SECONDS = 0.7
 """Loading and saving a run takes this long only when the database, or the way to it, is slow."""
 
 
 class SlotUse:
-    def __init__(self, view: View, backlog: Backlog, slowdowns: Sequence[Slowdown]) -> None:
+    def __init__(self, view: BaselineView, backlog: Backlog, slowdowns: Sequence[Slowdown]) -> None:
         self._view, self._backlog, self._slowdowns = view, backlog, slowdowns
 
     @cached_property
@@ -51,16 +55,25 @@ class SlotUse:
             return None
         return rates.usual_seconds / rates.slot_seconds
 
+    @cached_property
+    def _claimants(self) -> dict[str, float]:
+        """The holders of the slots. While there are none, as in a restart, those that will get them."""
+        waiting = Counter(self._view.workflow_of(job) or "" for job in self._backlog.queue.waiting_jobs)
+        return self._backlog.holders or {key: count / waiting.total() for key, count in waiting.items()}
+
     def share_of(self, service: str) -> float:
         """The part of all slot time that is held by the workflows that call it."""
-        holders = self._backlog.holders.items()
-        return sum(share for w, share in holders if service in time_by_service(self._view, w))
+        return sum(share for w, share in self._claimants.items() if service in time_by_service(self._view, w))
 
-    def spent_in(self, service: str) -> float:
-        """The same for its calls alone, with any time that its callers take beyond their usual."""
-        holders = self._backlog.holders.items()
-        usual = sum(share * time_by_service(self._view, w).get(service, 0.0) for w, share in holders)
-        return min(self.share_of(service), usual + max(0.0, 1 - (self.pace or 0.0)))
+    def spent_in(self, service: str, callers: Container[str]) -> float:
+        """The same for the calls of these workflows alone, with any time beyond their usual."""
+        parts = [
+            (share, time_by_service(self._view, w).get(service, 1.0))
+            for w, share in self._claimants.items()
+            if w in callers
+        ]
+        usual = sum(share * part for share, part in parts)
+        return min(sum(share for share, _ in parts), usual + max(0.0, 1 - (self.pace or 0.0)))
 
     @cached_property
     def added_shares(self) -> dict[str, float]:
@@ -69,7 +82,11 @@ class SlotUse:
         # A few of hundreds of running jobs are always long. Many that finish as usual outweigh them.
         rates = self._backlog.rates
         usual = rates is not None and rates.departed >= 3 * ENOUGH_JOBS and (self.pace or 0.0) >= 0.75
-        slowdowns = [s for s in self._slowdowns if not usual or (s.change.confirmed and len(s.traced) >= 3)]
+        slowdowns = [
+            s
+            for s in self._slowdowns
+            if not usual or (s.change.confirmed and (s.slight or len(s.traced) >= 3))
+        ]
         for workflow_id, share in self._backlog.holders.items():
             parts = time_by_service(self._view, workflow_id)
             # A factor that was seen in whole runs applies to whole runs.
@@ -148,26 +165,66 @@ class SlotUse:
     def term(self, *kinds: str) -> float:
         return sum(term.slots for term in self.account.terms if term.kind in kinds) if self.account else 0.0
 
+    @property
+    def is_tight(self) -> bool:
+        return (self.needed_slots or 0.0) >= TARGET_UTILISATION * (self._backlog.slots or math.inf)
+
     @cached_property
-    def at_usual_pace(self) -> bool:
-        """Whether the runs in the slots are shown to take their usual time, so that more slots would help."""
-        backlog, pace = self._backlog, self.pace
-        if pace is None or backlog.rates is None or sum(self.added_shares.values()) >= EXPLAINS:
-            return False
-        if not backlog.turned_over or backlog.rates.departed < min(ENOUGH_JOBS / 2, 2 * (backlog.slots or 1)):
-            return False
-        erring = (name for name, service in self._view.baselines.services.items() if _errs_often(service))
-        if any(self.spent_in(name) >= EXPLAINS for name in erring):
-            return False  # Its usual time may have been learned from retries.
-        no_past = backlog.log.usual_slots(backlog.at) is None
-        short_anyway = no_past and (self.needed_slots or 0.0) * pace >= (backlog.slots or 0)
-        more_work = self.term("arrivals", "slots_lost") >= self.term("service", "compute", "unassigned")
-        return pace >= 0.85 or (pace >= 0.6 and (short_anyway or more_work))
+    def limiting(self) -> dict[str, float]:
+        """The slow services that are the reason why the slots do not suffice, each with the part that it adds."""
+        backlog, needed = self._backlog, self.needed_slots or 0.0
+        confirmed = [s for s in self._slowdowns if s.change.confirmed and not s.held_up]
+        shares = {s.service: self.added_shares.get(s.service, 0.0) for s in confirmed}
+        added, slots = sum(shares.values()), backlog.slots or math.inf
+        is_short = needed >= slots and (backlog.present or added >= EXPLAINS)
+        # If the load would not fit at the usual pace either, the larger term is the reason.
+        tips = needed * (1 - added) <= slots or needed * added >= self.term("arrivals", "slots_lost")
+        holds = (is_short and added >= MATTERS) or (backlog.present and added >= EXPLAINS)
+        return {
+            s.service: shares[s.service]
+            for s in confirmed
+            if (holds and tips and shares[s.service] >= min(added, EXPLAINS) / 3)
+            or (backlog.present and s.limit and self.share_of(s.service) >= MATTERS)
+        }
 
+    @cached_property
+    def rise(self) -> tuple[float, float] | None:
+        """How much longer runs take with today's slots in use than with fewer, as a logarithm, and the error
+        of that. It comes from the services' curves or from the count of finished runs, whichever is surer."""
+        backlog, rates, view = self._backlog, self._backlog.rates, self._view
+        if rates is None or not self.pace or not rates.usual_seconds:
+            return None
+        shares: defaultdict[str, float] = defaultdict(float)
+        doubt = (OVERHEAD_SECONDS / 2 / rates.usual_seconds) ** 2 + rates.chance**2
+        for workflow_id, share in backlog.holders.items():
+            baseline = view.baselines.of(workflow_id)
+            spread = baseline.spread if baseline.has_rows else 1.0
+            doubt += (
+                share**2
+                * spread
+                / max(1.0, baseline.usual.count, baseline.occupancy.sightings * (not baseline.has_rows))
+            )
+            for name, part in time_by_service(view, workflow_id).items():
+                shares[name] += share * part
+        rise = variance = 0.0
+        for name, share in shares.items():
+            curve = view.baselines.service(name).curve
+            own, error = rise_with_load(curve, curve.since(backlog.log.steady_since))
+            rise, variance = rise + share * own, variance + (share * min(error, 0.5)) ** 2
+        return (rise, math.sqrt(variance)) if variance < doubt else (-math.log(self.pace), math.sqrt(doubt))
 
-def _errs_often(service: Service) -> bool:
-    change = service.failures.suspected
-    return change is not None and change.bad >= 2 * SERVICE_ERROR_RATIO * change.runs
+    @property
+    def may_hold_retries(self) -> bool:
+        """A service that takes much of the slot time has begun to answer with errors."""
+        suspected = (
+            (name, service.failures.suspected) for name, service in self._view.baselines.services.items()
+        )
+        return any(
+            change
+            and change.bad >= 2 * SERVICE_ERROR_RATIO * change.runs
+            and self.spent_in(name, change.workflows) >= EXPLAINS
+            for name, change in suspected
+        )
 
 
 def _sentence(account: SlotAccount) -> str:
@@ -181,7 +238,7 @@ def _sentence(account: SlotAccount) -> str:
         f"{abs(term.slots):g} {'more' if term.slots > 0 else 'fewer'} because "
         + (f"{term.service} takes longer" if term.service else reasons[term.kind][term.slots < 0])
         for term in account.terms
-        if term.kind != "slots_lost"
+        if term.kind != "slots_lost" and abs(term.slots) >= 0.03 * account.needed_slots
     ]
     text = f"The load needs {account.needed_slots:g} slots"
     if parts:

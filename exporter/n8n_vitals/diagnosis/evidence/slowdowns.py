@@ -4,19 +4,24 @@ import math
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from n8n_vitals.diagnosis.baselines import Service
-from n8n_vitals.diagnosis.evidence.changes import MOST_FROM_ONE_RUN, Change, Example
-from n8n_vitals.diagnosis.evidence.responsiveness import (
+from n8n_vitals.diagnosis.baselines.changes import MOST_FROM_ONE_RUN, Change, Example
+from n8n_vitals.diagnosis.baselines.responsiveness import (
     EFFECT_ON_A_CALL,
     EFFECT_ON_A_RUN,
     RECENT_SECONDS,
     SLOW_START_SECONDS,
-    Responsiveness,
 )
-from n8n_vitals.diagnosis.evidence.services import COMPUTE, service_of, time_by_service
+from n8n_vitals.diagnosis.baselines.services import COMPUTE, service_of, time_by_service
+from n8n_vitals.diagnosis.baselines.usual import name_and_type, node_key
+from n8n_vitals.diagnosis.baselines.view import BaselineView
+from n8n_vitals.diagnosis.evidence.backlog import Backlog
+from n8n_vitals.diagnosis.evidence.notes import Notes
+from n8n_vitals.diagnosis.evidence.service_limits import is_at, is_overrun, measured
 from n8n_vitals.diagnosis.stats import quantile, ratio
-from n8n_vitals.diagnosis.view import View
+from n8n_vitals.model.readings.executions import RUNNER_TYPES
+from n8n_vitals.model.report import ServiceLimit
 
+BLOCKED_SECONDS = 120.0
 CLOSE_CALL = 2 * MOST_FROM_ONE_RUN
 
 
@@ -32,6 +37,10 @@ class Slowdown:
     """A busy worker, which is late to take each answer, would explain it as well."""
     blocks: bool = False
     """A node computes for longer, and workers are late to start other runs."""
+    slight: bool = False
+    """Only its curve shows it."""
+    limit: ServiceLimit | None = None
+    """Set if it is slow because it is at this limit."""
 
     @property
     def factor(self) -> float:
@@ -58,20 +67,58 @@ class Slowdown:
     def none_finished(self) -> bool:
         return all(example.running for example in self.change.examples)
 
-    def more_calls(self, service: Service, unfinished: int, now: float) -> float | None:
-        """How many times its usual calls it has had since it slowed, if that is clearly more.
-
-        Slow calls overlap more, so overlap says nothing of which came first. The number of calls does."""
-        if service.calm_seconds <= 0 or now <= self.change.since:
-            return None
-        expected = service.calm_runs / service.calm_seconds * (now - self.change.since)
-        chance = 3 * math.sqrt(expected * (1 + expected / service.calm_runs))
-        arrived = service.changed_runs + unfinished
-        return arrived / expected if arrived > expected + max(expected, chance) else None
+    @property
+    def heaviest(self) -> Example:
+        """The latest example of the node that adds most time."""
+        added: Counter[tuple[str, str | None]] = Counter()
+        for example in self.examples:
+            added.update({(example.workflow_id, example.node): example.seconds - example.usual_seconds})
+        top = added.most_common(1)[0][0]
+        return next(e for e in reversed(self.examples) if (e.workflow_id, e.node) == top)
 
 
-def measure_slowdowns(view: View, responsiveness: Responsiveness) -> list[Slowdown]:
-    """Suspected ones too. Runs that call several services count against one of them only."""
+def code_node(view: BaselineView, run: Example) -> str | None:
+    """The Code node that this run's time was, or may have been, spent in. Such a node can wait or compute."""
+    keys = (*view.baselines.of(run.workflow_id).nodes, *map(node_key, view.steps_of(run.workflow_id)))
+    names = [name for name, node_type in map(name_and_type, keys) if node_type in RUNNER_TYPES]
+    return next((name for name in names if run.node in (None, name)), None)
+
+
+def measure_slowdowns(
+    view: BaselineView, backlog: Backlog | None, notes: Notes, *, capped: bool
+) -> list[Slowdown]:
+    """Suspected ones too. `capped` says that the last step up in slots did not buy what it should have."""
+    since = backlog.log.waiting_since or 0.0 if backlog else 0.0
+    found, limits = _by_the_tests(view), {}
+    for name, service in view.baselines.services.items():
+        if name not in found and not (backlog and service.curve.slower):
+            continue
+        curve, known = service.curve, notes.limits.get(name)
+        now = curve.since(since)
+        is_slow, at_limit = (
+            now.is_slow(1.5 if name in notes.slow or capped else 3),
+            known and is_at(known, now),
+        )
+        if name in found and found[name].change.confirmed:
+            is_slow = now.calls >= 5
+        elif backlog and curve.slower and (is_slow or at_limit):
+            # Too small a rise for the tests. It matters only when every slot is in use.
+            count = round(now.calls)
+            change = replace(
+                curve.slower, confirmed=True, bad=count, finished=count, log_factor=max(0.0, now.rise)
+            )
+            found[name] = Slowdown(name, change, slight=True)
+        if is_slow and now.load and (at_limit or capped or is_overrun(curve, now, backlog)):
+            limits[name] = measured(name, now, view.now) if backlog or not known else known
+        elif known and at_limit:
+            limits[name] = known
+    found = {
+        name: replace(it, limit=None if name == COMPUTE else limits.get(name)) for name, it in found.items()
+    }
+    return _one_for_each_run(view, _beside_busy_workers(view, found, notes), notes)
+
+
+def _by_the_tests(view: BaselineView) -> dict[str, Slowdown]:
     baselines = view.baselines
     found = {
         name: Slowdown(name, change)
@@ -92,16 +139,27 @@ def measure_slowdowns(view: View, responsiveness: Responsiveness) -> list[Slowdo
                 alone = Slowdown(name, timing.confirmed, workflow_id)
                 if name not in found or _says_more(alone, found[name]):
                     found[name] = alone
-    computing = found[COMPUTE].added_seconds if COMPUTE in found and found[COMPUTE].traced else 0.0
-    own_seconds = max(computing, responsiveness.delay_seconds or 0.0)
-    if min(computing, responsiveness.delay_seconds or 0.0) >= SLOW_START_SECONDS:
-        found[COMPUTE] = replace(found[COMPUTE], blocks=found[COMPUTE].change.confirmed)
-    blocked_since = _blocked_since(view, found.get(COMPUTE))
-    found = {
+    return found
+
+
+def _beside_busy_workers(view: BaselineView, found: dict[str, Slowdown], notes: Notes) -> dict[str, Slowdown]:
+    own_seconds = view.responsiveness.delay_seconds or 0.0
+    if (computing := found.get(COMPUTE)) and computing.traced:
+        if min(computing.added_seconds, own_seconds) >= SLOW_START_SECONDS:
+            found[COMPUTE] = replace(computing, blocks=computing.change.confirmed)
+        if not code_node(view, computing.heaviest):
+            own_seconds = max(own_seconds, computing.added_seconds)
+    blocked_since = _blocked_since(view, found.get(COMPUTE), notes)
+    return {
         name: replace(it, held_up=_is_held_up(view, it, own_seconds, blocked_since))
         for name, it in found.items()
     }
-    responsive = responsiveness.startup_seconds is not None and own_seconds < SLOW_START_SECONDS
+
+
+def _one_for_each_run(view: BaselineView, found: dict[str, Slowdown], notes: Notes) -> list[Slowdown]:
+    """Runs that call several services count against one of them only."""
+    timing = view.responsiveness
+    responsive = timing.startup_seconds is not None and (timing.delay_seconds or 0.0) < SLOW_START_SECONDS
 
     def likelihood(slowdown: Slowdown) -> tuple[bool, bool, float]:
         """Close calls go to the service that is named already, then to a call, then to the longer call."""
@@ -109,7 +167,7 @@ def measure_slowdowns(view: View, responsiveness: Responsiveness) -> list[Slowdo
         share = ratio(
             sum(time_by_service(view, key).get(slowdown.service, 0.0) for key in callers), len(callers)
         )
-        was_named = view.open_finding(f"downstream_slow:{slowdown.service}") is not None
+        was_named = slowdown.service in notes.slow and slowdown.service != COMPUTE
         lead = CLOSE_CALL * (was_named + (slowdown.service != COMPUTE) / 2 + share / 2)
         # Whole runs speak against the workers wherever they speak against a service.
         plausible = slowdown.service != COMPUTE or not responsive
@@ -129,18 +187,17 @@ def measure_slowdowns(view: View, responsiveness: Responsiveness) -> list[Slowdo
     return kept
 
 
-def _blocked_since(view: View, computing: Slowdown | None) -> float:
+def _blocked_since(view: BaselineView, computing: Slowdown | None, notes: Notes) -> float:
     """From when a node is known to hold up the workers. An answer may then wait for many of its runs."""
-    if (known := view.open_finding("worker_cpu_bound")) and known.confidence == "high":
-        return known.since
     if computing and computing.blocks:
         return computing.change.since
     # While only some workers are blocked, many samples show nothing of it.
-    since, last_seen_at = view.state.blocked or (math.inf, 0.0)
-    return since if abs(view.now - last_seen_at) <= view.paced(RECENT_SECONDS) else math.inf
+    since, last_seen_at = notes.blocked or (math.inf, 0.0)
+    kept_seconds = view.paced(BLOCKED_SECONDS if view.backlogged else RECENT_SECONDS)
+    return since if abs(view.now - last_seen_at) <= kept_seconds else math.inf
 
 
-def _is_held_up(view: View, slowdown: Slowdown, own_seconds: float, blocked_since: float) -> bool:
+def _is_held_up(view: BaselineView, slowdown: Slowdown, own_seconds: float, blocked_since: float) -> bool:
     if slowdown.service == COMPUTE:
         return False
     if slowdown.change.since >= blocked_since - view.paced(30):
@@ -156,6 +213,6 @@ def _says_more(alone: Slowdown, pooled: Slowdown) -> bool:
     )
 
 
-def _explains(view: View, named: Slowdown, other: Slowdown) -> bool:
+def _explains(view: BaselineView, named: Slowdown, other: Slowdown) -> bool:
     calls_it = Counter(named.service in time_by_service(view, e.workflow_id) for e in other.change.examples)
     return calls_it[True] >= 2 * calls_it[False]

@@ -1,11 +1,17 @@
 """How long jobs have waited, against the limits and expected-backlog windows of their workflows."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 
-from n8n_vitals.diagnosis.evidence.backlog import OUTSIDE_THE_QUEUE, Backlog
-from n8n_vitals.diagnosis.view import View
+from n8n_vitals.diagnosis.baselines.queue_log import ENOUGH_JOBS
+from n8n_vitals.diagnosis.baselines.view import BaselineView
+from n8n_vitals.diagnosis.evidence.backlog import RATE_SECONDS, Backlog
+from n8n_vitals.diagnosis.readings.queues import OUTSIDE_THE_QUEUE
 from n8n_vitals.model.readings.executions import ExecutionsReading
+
+GROWTH_PART_OF_LIMIT = 0.225
+"""A backlog must grow for this part of the wait limit, and for half a minute, before it is a finding."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +43,7 @@ class Waits:
         return self.counts.most_common(1)[0][0] if self.counts else None
 
 
-def measure_waits(view: View, backlog: Backlog) -> Waits:
+def measure_waits(view: BaselineView, backlog: Backlog) -> Waits:
     queue = backlog.queue
     if not queue.waiting:
         return Waits((), Counter())
@@ -70,7 +76,7 @@ def _new_rows(reading: ExecutionsReading) -> Counter[str]:
     return counts
 
 
-def _passed_over(view: View) -> dict[str, float]:
+def _passed_over(view: BaselineView) -> dict[str, float]:
     """Only the ends of the queue are read. For a workflow in the middle, this is a lower bound on its wait:
     how long it has had `new` rows and finished nothing."""
     seconds: dict[str, float] = {}
@@ -83,3 +89,29 @@ def _passed_over(view: View) -> dict[str, float]:
         if not stuck:
             break
     return seconds
+
+
+def misses_limit(backlog: Backlog, wait: Wait) -> bool:
+    """A job has waited past its limit, or the last in line will, even at the best pace that chance allows."""
+    if wait.seconds >= wait.limit_seconds:
+        return True
+    rates, ahead = backlog.rates, backlog.next_wait_seconds
+    if (
+        not rates
+        or not ahead
+        or not backlog.turned_over
+        or rates.departed < ENOUGH_JOBS
+        or backlog.seconds < RATE_SECONDS
+    ):
+        return False
+    newest_seconds = min((job.age_seconds or 0.0 for job in backlog.queue.waiting_jobs), default=0.0)
+    return newest_seconds + ahead / (1 + 3 / math.sqrt(rates.departed)) >= wait.limit_seconds
+
+
+def is_growing(view: BaselineView, backlog: Backlog, wait: Wait, seconds: float | None = None) -> bool:
+    """For `seconds`, or else for as long as the wait limit suggests."""
+    if misses_limit(backlog, wait):
+        return True
+    if wait.seconds <= 1.5 * backlog.log.usual_wait_seconds(view.now, wait.limit_seconds):
+        return False  # A batch that comes every night, and drains in time.
+    return backlog.rises(seconds or max(RATE_SECONDS, GROWTH_PART_OF_LIMIT * wait.limit_seconds))

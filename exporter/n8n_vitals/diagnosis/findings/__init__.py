@@ -1,8 +1,4 @@
-"""Every finding, by id.
-
-The order is the order in which to look for a cause: is anything consuming, is the database in the way, is a
-service, are slots hung, and only then is capacity short. It also orders findings of one severity.
-"""
+"""Every finding's check, in the order of its tier. A finding can be explained only by an earlier one."""
 
 from n8n_vitals.diagnosis.findings import (
     backlog_growing,
@@ -46,51 +42,61 @@ from n8n_vitals.diagnosis.findings import (
     workflow_runaway,
     workflow_silent,
 )
+from n8n_vitals.diagnosis.findings.base import FindingType, Tier
 
-FINDINGS = {
-    kind.id: kind
-    for kind in (
-        backlog_growing.FINDING,
+TIERS: dict[Tier, tuple[FindingType, ...]] = {
+    "sources": (
         unreachable.REDIS,
         unreachable.POSTGRES,
         queue_not_found.FINDING,
+        workflow_runaway.FINDING,
+        fanout_unbounded.FINDING,
+    ),
+    "consumers": (
         queue_paused.FINDING,
         no_workers.FINDING,
         workers_not_consuming.FINDING,
+        fleet_mismatch.FINDING,
+        process_restarting.FINDING,
+        main_down.FINDING,
+        jobs_stalled.FINDING,
+    ),
+    "database": (
         lock_contention.FINDING,
         idle_in_transaction.FINDING,
         server_connections_exhausted.FINDING,
         n8n_disconnected.FINDING,
         pooler_saturated.FINDING,
         pool_exhausted.FINDING,
+        connection_budget_exceeded.FINDING,
+        sqlite_overloaded.FINDING,
+    ),
+    "services": (
         downstream_errors.THROTTLING,
         downstream_errors.FAILING,
-        sqlite_overloaded.FINDING,
-        downstream_slow.FINDING,
         runners_saturated.FINDING,
-        workflow_runaway.FINDING,
         slots_hung.FINDING,
         worker_cpu_bound.FINDING,
-        priority_starvation.FINDING,
-        capacity_exhausted.FINDING,
-        fleet_mismatch.FINDING,
-        process_restarting.FINDING,
-        memory_at_risk.FINDING,
-        main_down.FINDING,
+        downstream_slow.FINDING,
+    ),
+    "slots": (priority_starvation.FINDING, capacity_exhausted.FINDING),
+    "harms": (
+        backlog_growing.FINDING,
         enqueue_failing.FINDING,
-        connection_budget_exceeded.FINDING,
-        jobs_stalled.FINDING,
         executions_lost.FINDING,
         waits_overdue.FINDING,
-        fanout_unbounded.FINDING,
         workflow_failing.FINDING,
         workflow_silent.FINDING,
+    ),
+    "risks": (
+        memory_at_risk.FINDING,
+        redis_at_risk.FINDING,
         storage_growing.FINDING,
         oversized_payloads.FINDING,
         pruning_behind.FINDING,
         vacuum_behind.FINDING,
         sqlite_bloated.FINDING,
-        redis_at_risk.FINDING,
         risky_settings.FINDING,
-    )
+    ),
 }
+FINDINGS = {kind.id: kind for kinds in TIERS.values() for kind in kinds}

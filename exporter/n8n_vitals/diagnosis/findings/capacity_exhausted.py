@@ -1,22 +1,21 @@
-"""Runs take their usual time, and there are too few slots for them."""
+"""Every slot is busy and jobs pile up. It is a finding only where the lever says that slots may be the limit."""
 
 from collections.abc import Iterator
 
-from n8n_vitals.diagnosis.advice import more_evidence
-from n8n_vitals.diagnosis.context import DiagnosisContext, key_of
 from n8n_vitals.diagnosis.evidence.backlog import Backlog
 from n8n_vitals.diagnosis.evidence.slot_account import EXPLAINS
 from n8n_vitals.diagnosis.findings import alerts
-from n8n_vitals.diagnosis.findings.backlog_growing import (
-    account_evidence,
-    database_is_busy,
-    database_time,
-    flow_evidence,
-    is_draining,
-    is_growing,
+from n8n_vitals.diagnosis.findings.advice import more_evidence
+from n8n_vitals.diagnosis.findings.base import (
+    Detection,
+    DiagnosisContext,
+    FindingType,
+    key_of,
+    need_backlogs,
+    need_executions,
+    present,
 )
-from n8n_vitals.diagnosis.findings.base import FindingType, need_backlogs, need_executions, present
-from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.diagnosis.findings.wording import account_evidence, database_evidence, flow_evidence
 from n8n_vitals.model.readings.executions import Step
 from n8n_vitals.model.report import Evidence, Finding
 from n8n_vitals.model.units import counted, duration, percent
@@ -25,40 +24,19 @@ from n8n_vitals.model.units import counted, duration, percent
 def detect(context: DiagnosisContext) -> Iterator[Detection]:
     need_executions(context)
     for backlog in need_backlogs(context):
-        if (
-            backlog.slots
-            and backlog.holders
-            and _is_short(context, backlog)
-            and not database_is_busy(context)
-        ):
-            finding = _finding(context, backlog)
-            # A few long runs may cast doubt on it for a moment. Another cause takes its place at once.
-            linger_seconds = 0 if finding.recovering else context.paced(15)
-            yield Detection(finding, lever="self", linger_seconds=linger_seconds)
+        if backlog.slots and backlog.holders and _is_short(context, backlog, backlog.slots):
+            yield Detection(_finding(context, backlog), "self", linger_seconds=0, trouble="shortage")
 
 
-def _is_short(context: DiagnosisContext, backlog: Backlog) -> bool:
-    use, slots = context.slot_use[backlog.name], backlog.slots or 0
-    was_open = context.open_finding(key_of("capacity_exhausted", backlog)) is not None
-    if (
-        was_open
-        and sum(use.added_shares.values()) < EXPLAINS
-        and ((use.pace or 0.0) >= 0.4 or _is_only_far_away(context, backlog))
-    ):
+def _is_short(context: DiagnosisContext, backlog: Backlog, slots: int) -> bool:
+    if context.open_finding(key_of("capacity_exhausted", backlog)):
         # A queue that is empty for a moment does not end a shortage.
-        return is_growing(context, backlog) or (use.needed_slots or 0.0) >= 0.9 * slots
-    full = max(queue.active for _, queue in backlog.series[-3:]) >= 0.7 * slots
-    return (
-        full and is_growing(context, backlog) and (use.at_usual_pace or _is_only_far_away(context, backlog))
+        return (
+            context.is_growing(backlog) or (context.slot_use[backlog.name].needed_slots or 0.0) >= 0.9 * slots
+        )
+    return max(queue.active for _, queue in backlog.series[-3:]) >= 0.7 * slots and context.is_growing(
+        backlog
     )
-
-
-def _is_only_far_away(context: DiagnosisContext, backlog: Backlog) -> bool:
-    """Runs take their usual time, and round trips to an idle database add the rest. More slots do help."""
-    use, held = context.slot_use[backlog.name], backlog.slot_seconds or 0.0
-    if not use.database_seconds or any((pool.busy_ratio or 0.0) >= 0.5 for pool in context.pools):
-        return False
-    return (use.pace or 0.0) + use.database_seconds / held >= 0.85
 
 
 def _calling_itself(context: DiagnosisContext, backlog: Backlog) -> Step | None:
@@ -72,11 +50,11 @@ def _calling_itself(context: DiagnosisContext, backlog: Backlog) -> Step | None:
 
 
 def _finding(context: DiagnosisContext, backlog: Backlog) -> Finding:
-    use, rates, loop = context.slot_use[backlog.name], backlog.rates, _calling_itself(context, backlog)
+    use, loop = context.slot_use[backlog.name], _calling_itself(context, backlog)
     workflow_id, share = next(iter(backlog.holders.items()))
     name, slots = context.name_of(workflow_id), counted(backlog.slots or 0, "slot")
     mostly = f", mostly runs of {name}" if share >= EXPLAINS else ""
-    before, draining = backlog.log.workers_before, is_draining(context, backlog)
+    before, draining = backlog.log.workers_before, backlog.is_draining
     lost = before - (backlog.queue.workers or 0) if use.lost_slots > max(0.0, use.term("arrivals")) else 0
     if draining:
         summary = f"All {slots} are busy with a backlog that is now draining{mostly}"
@@ -84,7 +62,7 @@ def _finding(context: DiagnosisContext, backlog: Backlog) -> Finding:
         summary = f"{counted(lost, 'worker')} of {before} went away, and the rest cannot keep up"
     else:
         summary = f"More work arrives than {slots} can finish{mostly}"
-    usual, queries = rates.usual_seconds if rates else None, database_time(context)
+    queries = database_evidence(context)
     proven = context.baselines.of(workflow_id).has_traces and (use.pace or 0.0) >= 0.75
     return Finding(
         id="capacity_exhausted",
@@ -100,15 +78,7 @@ def _finding(context: DiagnosisContext, backlog: Backlog) -> Finding:
             Evidence(
                 f"There are {slots}, and {name} takes {percent(share)} of their time", "slots", backlog.slots
             ),
-            Evidence(
-                f"A job holds its slot for {duration(backlog.slot_seconds)}. That is close to the usual "
-                f"{duration(usual)}, so a slow service is not the cause",
-                "run_seconds",
-                backlog.slot_seconds,
-                "seconds",
-            )
-            if usual and backlog.slot_seconds and (use.pace or 0.0) >= 0.75
-            else queries,
+            queries,
             Evidence(
                 f"There were {before} workers before, and now there are {before - lost}", "workers_lost", lost
             )
@@ -146,9 +116,9 @@ def _finding(context: DiagnosisContext, backlog: Backlog) -> Finding:
 
 FINDING = FindingType(
     id="capacity_exhausted",
-    when="The backlog grows, all slots are busy, and the runs in them are shown to take their usual time.",
+    when="The backlog grows, all slots are busy, and the runs in them take their usual time, or more workers have been seen to finish more.",
     detect=detect,
     alert=alerts.WORKERS_SATURATED,
     bottleneck="`self`",
-    workers_help=True,
+    short_of="slots",
 )

@@ -2,17 +2,9 @@
 
 from collections.abc import Iterator
 
-from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.diagnosis.findings import alerts
-from n8n_vitals.diagnosis.findings.base import (
-    FindingType,
-    need,
-    need_sessions,
-)
-from n8n_vitals.diagnosis.findings.server_connections_exhausted import (
-    ways_to_fit,
-)
-from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.diagnosis.findings.advice import ways_to_fit
+from n8n_vitals.diagnosis.findings.base import Detection, DiagnosisContext, FindingType, need, need_sessions
 from n8n_vitals.model.report import Budget, Evidence, Finding
 from n8n_vitals.model.units import counted
 
@@ -33,7 +25,7 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
     )
     slack = 2 if context.open_finding("connection_budget_exceeded") else 0
     if budget.needed > budget.limit - slack:
-        yield Detection(_finding(budget), confirm_seconds=18)
+        yield Detection(_finding(budget), confirm_seconds=18, trouble="crowding")
 
 
 def _finding(budget: Budget) -> Finding:

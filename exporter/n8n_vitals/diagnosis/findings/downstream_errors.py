@@ -3,35 +3,23 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from n8n_vitals.diagnosis.baselines import SERVICE_ERROR_RATIO
-from n8n_vitals.diagnosis.context import DiagnosisContext
+from n8n_vitals.diagnosis.baselines.usual import SERVICE_ERROR_RATIO
 from n8n_vitals.diagnosis.evidence.failures import Failures
 from n8n_vitals.diagnosis.evidence.slot_account import EXPLAINS
 from n8n_vitals.diagnosis.findings import alerts, service_wording
-from n8n_vitals.diagnosis.findings.base import CannotJudge, FindingType, need_executions, present
-from n8n_vitals.diagnosis.findings.service_wording import MORE_CALLS
-from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.diagnosis.findings.base import (
+    CannotJudge,
+    Detection,
+    DiagnosisContext,
+    FindingType,
+    Scope,
+    need_executions,
+    present,
+)
+from n8n_vitals.diagnosis.findings.service_wording import FINDING_OF_ERROR, MORE_CALLS, failing_services
 from n8n_vitals.model.readings.executions import PayloadsReading
 from n8n_vitals.model.report import Evidence, Finding
 from n8n_vitals.model.units import percent
-
-FINDING_OF_ERROR = {
-    "rate_limit": "downstream_throttling",
-    "quota": "downstream_throttling",
-    "server": "downstream_failing",
-    "network": "downstream_failing",
-    "credentials": "workflow_failing",
-}
-
-
-def failing_services(context: DiagnosisContext, finding_id: str) -> Iterator[Failures]:
-    """A service that gives errors of several kinds keeps its finding until another kind is clearly ahead."""
-    for failures in context.rising_failures:
-        votes = Counter(FINDING_OF_ERROR[e.error] for e in failures.examples if e.error in FINDING_OF_ERROR)
-        if failures.service and votes:
-            was_open = {kind for kind in votes if context.open_finding(f"{kind}:{failures.service}")}
-            if max(votes, key=lambda kind: votes[kind] * (3 if kind in was_open else 1)) == finding_id:
-                yield failures
 
 
 def _detect(context: DiagnosisContext, finding_id: str) -> Iterator[Detection]:
@@ -39,12 +27,15 @@ def _detect(context: DiagnosisContext, finding_id: str) -> Iterator[Detection]:
     if context.window.latest(PayloadsReading, context.now) is None:
         raise CannotJudge("Error codes are in the executions' data, which is not being read")
     for failures in failing_services(context, finding_id):
-        share, lost = _slot_share(context, failures), sum(example.failed for example in failures.examples)
+        share = _slot_share(context, failures) if context.backlogged else 0.0
+        holds = share >= EXPLAINS or not context.backlogged
         yield Detection(
-            _finding(context, finding_id, failures),
-            lever="downstream" if share >= EXPLAINS or not context.backlogged else None,
-            weight=share if context.backlogged else lost,
+            _finding(context, finding_id, failures, holds=holds),
+            "downstream" if holds else None,
+            share,
             last_bad_at=failures.change.ended_at,
+            leads_to=frozenset({"slow_runs", "slow_calls"}),
+            scope=Scope(frozenset({failures.service or ""}), frozenset(failures.change.workflows)),
         )
 
 
@@ -54,10 +45,12 @@ def _slot_share(context: DiagnosisContext, failures: Failures) -> float:
     fills_slots = any(example.retries or example.error != "server" for example in examples)
     if not fills_slots and change.bad < SERVICE_ERROR_RATIO * change.runs:
         return 0.0  # A few error answers cause no backlog. Time-outs, retries and rate limits can.
-    return max((use.spent_in(failures.service or "") for use in context.slot_use.values()), default=0.0)
+    # One path of a host can refuse calls while the others serve them.
+    uses = context.slot_use.values()
+    return max((use.spent_in(failures.service or "", change.workflows) for use in uses), default=0.0)
 
 
-def _finding(context: DiagnosisContext, finding_id: str, failures: Failures) -> Finding:
+def _finding(context: DiagnosisContext, finding_id: str, failures: Failures, *, holds: bool) -> Finding:
     change, key, service = failures.change, f"{finding_id}:{failures.service}", failures.service or ""
     examples = [e for e in failures.examples if FINDING_OF_ERROR.get(e.error or "") == finding_id]
     run = service_wording.typical(context, key, examples)
@@ -108,8 +101,8 @@ def _finding(context: DiagnosisContext, finding_id: str, failures: Failures) -> 
             service_wording.evidence_age(context, change),
         ),
         do=(*do, *["When it works again, retry the failed executions, a few at a time."] * bool(lost)),
-        avoid=(
-            MORE_CALLS,
+        avoid=present(
+            MORE_CALLS if holds else None,
             "Do not retry quickly: that multiplies the calls, and each retry keeps its slot while it waits.",
         ),
         execution_ids=tuple(e.execution_id for e in (lost or examples)[-20:] if e.execution_id),
@@ -122,7 +115,6 @@ THROTTLING = FindingType(
     detect=lambda context: _detect(context, "downstream_throttling"),
     alert=alerts.DOWNSTREAM_TROUBLE,
     bottleneck="`downstream`",
-    explains={"downstream_slow", "slots_hung"},
 )
 
 FAILING = FindingType(
@@ -132,5 +124,4 @@ FAILING = FindingType(
     detect=lambda context: _detect(context, "downstream_failing"),
     alert=alerts.DOWNSTREAM_TROUBLE,
     bottleneck="`downstream`",
-    explains={"downstream_slow", "slots_hung"},
 )

@@ -3,23 +3,28 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from n8n_vitals.diagnosis.advice import more_evidence, recent_edit
-from n8n_vitals.diagnosis.baselines import name_and_type, node_key
-from n8n_vitals.diagnosis.context import DiagnosisContext
-from n8n_vitals.diagnosis.evidence.changes import YOUNG_RUNS, Example
-from n8n_vitals.diagnosis.evidence.responsiveness import EFFECT_ON_A_RUN, RECENT_SECONDS
-from n8n_vitals.diagnosis.evidence.services import COMPUTE, service_of
+from n8n_vitals.diagnosis.baselines.changes import YOUNG_RUNS, Example
+from n8n_vitals.diagnosis.baselines.responsiveness import EFFECT_ON_A_RUN, RECENT_SECONDS
+from n8n_vitals.diagnosis.baselines.services import COMPUTE, service_of
+from n8n_vitals.diagnosis.baselines.usual import name_and_type, node_key
+from n8n_vitals.diagnosis.evidence.hung import HUNG_FACTOR, HUNG_SECONDS, may_wait_for_a_runner
 from n8n_vitals.diagnosis.evidence.slot_account import EXPLAINS
 from n8n_vitals.diagnosis.evidence.slowdowns import Slowdown
 from n8n_vitals.diagnosis.findings import alerts, service_wording
-from n8n_vitals.diagnosis.findings.backlog_growing import account_evidence
-from n8n_vitals.diagnosis.findings.base import FindingType, need_executions, present
+from n8n_vitals.diagnosis.findings.advice import RUNNER_STEP, more_evidence, recent_edit
+from n8n_vitals.diagnosis.findings.base import (
+    Detection,
+    DiagnosisContext,
+    FindingType,
+    Scope,
+    need_executions,
+    present,
+)
 from n8n_vitals.diagnosis.findings.service_wording import MORE_CALLS
-from n8n_vitals.diagnosis.findings.slots_hung import HUNG_FACTOR, HUNG_SECONDS
-from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.diagnosis.findings.wording import account_evidence
 from n8n_vitals.diagnosis.stats import quantile
-from n8n_vitals.model.report import Confidence, Evidence, Finding, Severity
-from n8n_vitals.model.units import duration, number
+from n8n_vitals.model.report import Confidence, Evidence, Finding
+from n8n_vitals.model.units import counted, duration, rate
 
 NOTABLE_FACTOR = 2.5
 NOTABLE_SECONDS = 0.2
@@ -28,43 +33,39 @@ NOTABLE_SECONDS = 0.2
 
 def detect(context: DiagnosisContext) -> Iterator[Detection]:
     need_executions(context)
-    slowdowns = [s for s in context.slowdowns if s.service != COMPUTE and s.change.confirmed]
-    shares = {
-        slowdown.service: max(
-            (
-                context.slot_use[b.name].added_shares.get(slowdown.service, 0.0)
-                for b in context.backlogs
-                if b.present
-            ),
-            default=0.0,
-        )
-        for slowdown in slowdowns
-    }
-    for slowdown in slowdowns:
-        was_open, share = context.open_finding(_key(slowdown)), shares[slowdown.service]
-        # Several services may explain a backlog together. One that did keeps its place while it recovers.
-        track = context.state.tracks.get(_key(slowdown))
-        explained = bool(track and track.open and track.detection.lever and context.backlogged)
-        explained = explained and not slowdown.held_up
-        explains = explained or (share >= EXPLAINS / 3 and sum(shares.values()) >= EXPLAINS)
+    for slowdown in context.slowdowns:
+        is_call = slowdown.service != COMPUTE
+        if not slowdown.change.confirmed or not (is_call or context.computing.code_node):
+            continue
+        name, change = slowdown.service, slowdown.change
+        key = f"downstream_slow:{name}" if is_call else "downstream_slow:code"
+        was_open, uses = context.open_finding(key), context.slot_use.values()
+        share = max((use.added_shares.get(name, 0.0) for use in uses), default=0.0)
+        # One that has held the slots keeps its place while it recovers, and while the queue comes and goes.
+        is_tight = context.backlogged or any(use.is_tight for use in uses)
+        held = bool(was_open and was_open.bottleneck and not slowdown.held_up)
+        holds = (held and not slowdown.slight) or any(name in use.limiting for use in uses)
         notable = slowdown.factor >= NOTABLE_FACTOR and slowdown.added_seconds >= NOTABLE_SECONDS
         # Beside a backlog that it does not explain, a finding must not distract on little evidence.
-        notable = notable and (slowdown.change.bad >= 10 or not context.backlogged)
-        if not (was_open or ((explains or notable) and not _may_be_something_else(context, slowdown))):
+        notable = notable and not slowdown.slight and (change.bad >= 10 or not context.backlogged)
+        if not (was_open or ((holds or notable) and not _may_be_something_else(context, slowdown))):
             continue
-        known = sum(context.baselines.of(key).usual.count for key in slowdown.change.workflows) >= YOUNG_RUNS
-        loud = explains or known or (was_open is not None and was_open.severity != "info")
+        known = sum(context.baselines.of(w).usual.count for w in change.workflows) >= YOUNG_RUNS
+        loud = holds or known or (was_open is not None and was_open.severity != "info")
+        finding = _finding(context, slowdown, key) if is_call else _code_finding(context, slowdown, key)
+        callers = change.workflows if is_call else [slowdown.heaviest.workflow_id]
+        is_located = is_call and finding.confidence == "high"
         yield Detection(
-            _finding(context, slowdown, "warning" if loud else "info"),
-            lever="downstream" if explains else None,
-            weight=share,
-            confirm_seconds=0 if slowdown.traced else 4,
-            last_bad_at=slowdown.change.ended_at,
+            replace(
+                finding, severity="warning" if loud else "info", avoid=(MORE_CALLS,) * (holds or not is_tight)
+            ),
+            "downstream" if holds else None,
+            share,
+            confirm_seconds=0 if slowdown.traced and not slowdown.slight else 4,
+            last_bad_at=None if slowdown.slight else change.ended_at,
+            trouble="slow_calls" if is_located else "slow_runs",
+            scope=Scope(frozenset({name}), frozenset(() if is_located else callers)),
         )
-
-
-def _key(slowdown: Slowdown) -> str:
-    return f"downstream_slow:{slowdown.service}"
 
 
 def _may_be_something_else(context: DiagnosisContext, slowdown: Slowdown) -> bool:
@@ -75,7 +76,7 @@ def _may_be_something_else(context: DiagnosisContext, slowdown: Slowdown) -> boo
     errors = context.baselines.service(slowdown.service).failures.suspected
     if errors and errors.last_bad_at >= change.examples[-4:][0].started_at:
         return True  # Retries after errors take time too.
-    if slowdown.held_up:
+    if slowdown.held_up or (slowdown.service == COMPUTE and context.computing.may_queue_for_a_runner):
         return True
     if slowdown.traced:
         return False
@@ -118,11 +119,47 @@ def _with_step(context: DiagnosisContext, service: str, run: Example) -> Example
     return replace(run, node=node, host=service if is_host else None)
 
 
-def _finding(context: DiagnosisContext, slowdown: Slowdown, severity: Severity) -> Finding:
+def _code_finding(context: DiagnosisContext, slowdown: Slowdown, key: str) -> Finding:
+    run, node = slowdown.heaviest, context.computing.code_node
+    name, what = context.name_of(run.workflow_id), f"The node {node}" if slowdown.traced else "A run"
+    text = f"{what} takes {duration(run.seconds)}, against {duration(run.usual_seconds)} usually"
+    return Finding(
+        id="downstream_slow",
+        key=key,
+        confidence="medium" if slowdown.traced else "low",
+        since=slowdown.change.since,
+        summary=f"The Code node {node} in {name} {'has' if slowdown.traced else 'seems to have'} become slow",
+        subject=context.subject(run.workflow_id, node=node),
+        evidence=present(
+            Evidence(text, "node_seconds" if slowdown.traced else "run_seconds", run.seconds, "seconds"),
+            *(account_evidence(context, backlog) for backlog in context.backlogs if backlog.present),
+            _responsive_evidence(context, slowdown),
+            recent_edit(context, run.workflow_id, slowdown.change.since),
+        ),
+        do=(
+            f"Read the code of {node}. If it calls a service, check that service, and give the call a timeout.",
+            "If it only computes, make it do less, or give it fewer items at a time.",
+        ),
+        confirm=("Check the CPU use of the task runners. If it is low, the code is waiting for something.",),
+        execution_ids=tuple(e.execution_id for e in slowdown.examples[-10:] if e.execution_id),
+    )
+
+
+def _responsive_evidence(context: DiagnosisContext, slowdown: Slowdown) -> Evidence | None:
+    startup = context.responsiveness.startup_seconds
+    if startup is None or startup >= slowdown.added_seconds / EFFECT_ON_A_RUN:
+        return None
+    text = f"Workers are responsive: they start an execution within {duration(startup)}"
+    return Evidence(text, "startup_seconds", startup, "seconds")
+
+
+def _finding(context: DiagnosisContext, slowdown: Slowdown, key: str) -> Finding:
     change, traced, service = slowdown.change, bool(slowdown.traced), slowdown.service
-    run = service_wording.typical(context, _key(slowdown), slowdown.examples)
+    run = service_wording.typical(context, key, slowdown.examples)
     alike = [e for e in slowdown.examples if (e.workflow_id, e.node) == (run.workflow_id, run.node)][-5:]
     seconds = quantile((example.seconds for example in alike), 0.5) or run.seconds
+    if slowdown.slight:  # Its examples are only the slower calls.
+        seconds = run.usual_seconds * slowdown.factor
     if not traced:
         run = (
             replace(run, node=None, host=None)
@@ -131,24 +168,27 @@ def _finding(context: DiagnosisContext, slowdown: Slowdown, severity: Severity) 
         )
     name = service_wording.service_name(run.host, run.node, {example.model for example in slowdown.examples})
     callers, workflow = service_wording.callers(context, change, run), context.name_of(run.workflow_id)
-    waiting = sum(waits.counts[key] for waits in context.waits.values() for key in change.workflows)
-    more_calls = slowdown.more_calls(context.baselines.service(service), waiting, context.now)
-    startup = context.responsiveness.startup_seconds
+    limit = slowdown.limit
+    at_once = limit and counted(max(1, round(limit.calls_at_once)), "call")
+    for_runner = slowdown.none_finished and may_wait_for_a_runner(context, change.workflows, run.seconds)
     what = f"The node {run.node} in {workflow} takes" if traced else f"A run of {workflow} takes"
     confidence: Confidence = "high" if len(slowdown.traced) >= 3 else "low" if slowdown.rivals else "medium"
     together = _slowed_with_others(context, slowdown)
     # Workers that are blocked take about this long to show it.
     too_early = together and context.now - change.since < context.paced(2 * RECENT_SECONDS)
     confidence = "low" if slowdown.held_up or too_early else confidence
-    suspects = ["the workers themselves" if key == COMPUTE else key for key in (service, *slowdown.rivals)]
+    suspects = [
+        "the workers or their task runners" if it == COMPUTE else it for it in (service, *slowdown.rivals)
+    ]
     return Finding(
         id="downstream_slow",
-        key=_key(slowdown),
-        severity=severity,
+        key=key,
+        reason="saturated" if limit else None,
         confidence=confidence,
         since=change.since,
-        summary=f"{name} {'has' if traced else 'seems to have'} become slow to answer {callers}"
-        + (", after the calls to it increased" if more_calls else ""),
+        summary=f"{name} serves about {at_once} at once, and gets more than that from {callers}"
+        if limit
+        else f"{name} {'has' if traced else 'seems to have'} become slow to answer {callers}",
         subject=context.subject(run.workflow_id, node=run.node, host=run.host, model=run.model),
         evidence=present(
             Evidence(
@@ -159,31 +199,26 @@ def _finding(context: DiagnosisContext, slowdown: Slowdown, severity: Severity) 
                 "seconds",
             ),
             Evidence(
-                f"It gets {number(more_calls)} times its usual number of calls", "calls_ratio", more_calls
+                f"It finishes calls at {rate(limit.calls_per_second)}, however many it is sent. The others wait their turn",
+                "calls_at_once",
+                limit.calls_at_once,
             )
-            if more_calls
+            if limit
             else None,
             service_wording.other_workflows(context, change, run),
             *(account_evidence(context, backlog) for backlog in context.backlogs if backlog.present),
-            Evidence(
-                f"Workers are responsive: they start an execution within {duration(startup)}",
-                "startup_seconds",
-                startup,
-                "seconds",
-            )
-            if startup is not None and startup < slowdown.added_seconds / EFFECT_ON_A_RUN
-            else None,
+            _responsive_evidence(context, slowdown),
             recent_edit(context, run.workflow_id, change.since),
             service_wording.evidence_age(context, change),
         ),
         do=service_wording.ease_off(context, service, run, 1 / max(1.0, slowdown.factor))
-        if more_calls
-        else (
+        if limit
+        else present(
+            RUNNER_STEP if for_runner else None,
             f"Check {run.host or 'that service'} and the network path to it, and tell its owner.",
             f"Set a timeout on {f'the node {run.node}' if run.node else 'the nodes that call it'}, so that "
             "slow calls cannot hold the slots that other workflows need.",
         ),
-        avoid=(MORE_CALLS,),
         confirm=present(
             "Workers are slow to respond too, which can make calls look slow. Check their CPU use."
             if slowdown.held_up
@@ -209,7 +244,8 @@ def _finding(context: DiagnosisContext, slowdown: Slowdown, severity: Severity) 
 FINDING = FindingType(
     id="downstream_slow",
     when="Calls to a service take longer than usual, finished or not, while workers are responsive. With no "
-    "backlog, they must take 2.5 times as long, and at least 0.2 s longer.",
+    "backlog, they must take 2.5 times as long, and at least 0.2 s longer. It is `saturated` if it has slowed "
+    "because it gets more calls than it serves. A slow Code node counts too, unless CPU is seen to be short.",
     detect=detect,
     alert=alerts.DOWNSTREAM_TROUBLE,
     bottleneck="`downstream`, in a backlog",

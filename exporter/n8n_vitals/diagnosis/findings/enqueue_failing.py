@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator
 
-from n8n_vitals.diagnosis.advice import redis_cli
-from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.diagnosis.findings import alerts
+from n8n_vitals.diagnosis.findings.advice import redis_cli
 from n8n_vitals.diagnosis.findings.base import (
+    NO_PROGRESS,
+    STANDSTILL,
+    Detection,
+    DiagnosisContext,
     FindingType,
     commonest_workflow,
     need_executions,
     need_queue_mode,
     present,
 )
-from n8n_vitals.diagnosis.state import Detection
 from n8n_vitals.model.readings.executions import ExecutionsReading
 from n8n_vitals.model.readings.queue import RedisReading
 from n8n_vitals.model.report import Evidence, Finding
@@ -63,7 +65,15 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
         commands=(redis_cli(context, "INFO", "errorstats"),),
         execution_ids=tuple(sorted(known | {run.id for run in unstarted})[-20:]),
     )
-    yield Detection(finding, confirm_seconds=4)
+    # A Redis that refuses writes stops the workers too.
+    at_source = bool(refused or context.redis_replica_seconds)
+    yield Detection(
+        finding,
+        confirm_seconds=4,
+        trouble="refusal",
+        leads_to=STANDSTILL if at_source else NO_PROGRESS,
+        tier="sources" if at_source else None,
+    )
 
 
 FINDING = FindingType(
@@ -71,12 +81,4 @@ FINDING = FindingType(
     when="Executions fail without becoming jobs.",
     detect=detect,
     alert=alerts.EXECUTIONS_LOST,
-    explains={
-        "executions_lost",
-        "jobs_stalled",
-        "slots_hung",
-        "workers_not_consuming",
-        "workflow_failing",
-        "workflow_silent",
-    },
 )

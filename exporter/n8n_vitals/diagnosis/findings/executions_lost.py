@@ -3,17 +3,17 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from n8n_vitals.diagnosis.advice import table
-from n8n_vitals.diagnosis.context import DiagnosisContext
-from n8n_vitals.diagnosis.evidence.backlog import OUTSIDE_THE_QUEUE
 from n8n_vitals.diagnosis.findings import alerts
+from n8n_vitals.diagnosis.findings.advice import table
 from n8n_vitals.diagnosis.findings.base import (
+    Detection,
+    DiagnosisContext,
     FindingType,
     commonest_workflow,
     need_executions,
     present,
 )
-from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.diagnosis.readings.queues import OUTSIDE_THE_QUEUE
 from n8n_vitals.model.readings.executions import Execution, ExecutionsReading
 from n8n_vitals.model.report import Evidence, Finding
 from n8n_vitals.model.units import counted
@@ -112,7 +112,7 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
         else (),
         execution_ids=tuple(ids),
     )
-    yield Detection(finding, confirm_seconds=9 if lost or rowless else 0)
+    yield Detection(finding, confirm_seconds=9 if lost or rowless else 0, trouble="loss")
 
 
 FINDING = FindingType(

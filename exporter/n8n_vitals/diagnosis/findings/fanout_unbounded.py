@@ -3,14 +3,15 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.diagnosis.findings import alerts
 from n8n_vitals.diagnosis.findings.base import (
+    SLOWED,
+    Detection,
+    DiagnosisContext,
     FindingType,
     need_backlogs,
     need_executions,
 )
-from n8n_vitals.diagnosis.state import Detection
 from n8n_vitals.model.report import Evidence, Finding
 
 FANOUT_FACTOR = 3
@@ -62,7 +63,7 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
             "worker, and take no slot.",
         ),
     )
-    yield Detection(finding, confirm_seconds=9)
+    yield Detection(finding, confirm_seconds=9, trouble="slow_runs", leads_to=SLOWED | {"shortage"})
 
 
 FINDING = FindingType(
@@ -70,5 +71,4 @@ FINDING = FindingType(
     when="Running sub-workflows are three times the slots, and at least 20.",
     detect=detect,
     alert=alerts.WORKFLOW_TROUBLE,
-    explains={"capacity_exhausted", "pool_exhausted", "worker_cpu_bound"},
 )

@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator
 
-from n8n_vitals.diagnosis.context import DiagnosisContext
-from n8n_vitals.diagnosis.evidence.foreign_workers import Failures
+from n8n_vitals.diagnosis.baselines.foreign_workers import Failures
 from n8n_vitals.diagnosis.findings import alerts
-from n8n_vitals.diagnosis.findings.base import FindingType, need, need_queue_mode
-from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.diagnosis.findings.base import Detection, DiagnosisContext, FindingType, need, need_queue_mode
 from n8n_vitals.model.report import Evidence, Finding
 from n8n_vitals.model.units import counted
 
@@ -21,17 +19,22 @@ _NOT_MORE_WORKERS = (
 def detect(context: DiagnosisContext) -> Iterator[Detection]:
     need_queue_mode(context)
     fleet = need(context.fleet, "n8n's processes cannot be counted")
-    failures = context.memory.processes.foreign_workers.failures
+    failures = context.logs.foreign_workers.failures
     lost, undecrypted = failures.get("execution_not_found"), failures.get("encryption_key")
     if lost and lost.count >= 2:
-        yield Detection(_other_database(lost), linger_seconds=0, last_bad_at=lost.last_at)
+        yield Detection(
+            _other_database(lost),
+            linger_seconds=0,
+            last_bad_at=lost.last_at,
+            leads_to=frozenset({"failure", "disconnection", "loss", "refusal"}),
+        )
     # If the same node never works, the credential is at fault and not one worker.
     if undecrypted and undecrypted.count >= 2 and undecrypted.nodes and undecrypted.good_between:
         yield Detection(
             _other_key(undecrypted),
             linger_seconds=0,
             last_bad_at=undecrypted.last_at,
-            explains=("workflow_failing",),
+            leads_to=frozenset({"failure"}),
         )
     if fleet.leaders is not None and fleet.leaders > 1:
         # On 1.x a main that starts marks the executions of the others as crashed.
@@ -39,7 +42,7 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
             _extra_mains(fleet.leaders),
             confirm_seconds=OVERLAP_SECONDS,
             linger_seconds=5,
-            explains=("executions_lost",) * context.is_1x,
+            leads_to=frozenset({"loss"} if context.is_1x else ()),
         )
 
 
@@ -123,5 +126,4 @@ FINDING = FindingType(
     "only some workers, or several mains have run for 45 s without multi-main.",
     detect=detect,
     alert=alerts.FLEET_MISMATCH,
-    explains={"workflow_failing", "n8n_disconnected", "executions_lost", "enqueue_failing"},
 )

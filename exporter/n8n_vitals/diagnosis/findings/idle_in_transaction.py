@@ -3,20 +3,19 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from n8n_vitals.diagnosis.advice import client_subject, identifier, sessions_of, who
-from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.diagnosis.findings import alerts
+from n8n_vitals.diagnosis.findings.advice import client_subject, identifier, sessions_of, who
 from n8n_vitals.diagnosis.findings.base import (
+    CONNECTIONS,
+    Detection,
+    DiagnosisContext,
     FindingType,
     need_states,
     present,
 )
-from n8n_vitals.diagnosis.findings.lock_contention import (
-    lock_waiters,
-    room_evidence,
-)
-from n8n_vitals.diagnosis.findings.server_connections_exhausted import NEAR, is_full
-from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.diagnosis.findings.wording import room_evidence
+from n8n_vitals.diagnosis.readings.clients import lock_waiters
+from n8n_vitals.diagnosis.readings.connections import NEARLY_FULL, is_full
 from n8n_vitals.model.readings.connections import Session, SessionsReading
 from n8n_vitals.model.report import Evidence, Finding
 from n8n_vitals.model.units import counted, duration
@@ -29,7 +28,7 @@ OLD_ON_FULL_SERVER_SECONDS = 15.0
 def detect(context: DiagnosisContext) -> Iterator[Detection]:
     reading = need_states(context)
     limit = reading.tightest_limit
-    near = limit is not None and limit.used >= NEAR * limit.usable
+    near = limit is not None and limit.used >= NEARLY_FULL * limit.usable
     blockers = {pid for waiter in lock_waiters(reading) for pid in waiter.blocked_by}
     idle = [s for s in reading.notable if s.state.startswith("idle in transaction") and s.pid not in blockers]
     age = OLD_ON_FULL_SERVER_SECONDS if near else OLD_SECONDS
@@ -60,7 +59,12 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
     finding = _finding(reading, owner, held, oldest, len(vacuum), age, blocks)
     # On a crowded server it is suspected early, which keeps the crowding from being named as the cause.
     confirm = 0.0 if oldest >= age else age
-    yield Detection(finding, "database" if blocks else None, float(fills), confirm)
+    yield Detection(
+        finding,
+        "database" if blocks else None,
+        confirm_seconds=confirm,
+        leads_to=CONNECTIONS if fills else frozenset(),
+    )
 
 
 def _finding(

@@ -3,16 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from n8n_vitals.diagnosis.advice import restart_cost
-from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.diagnosis.evidence.backlog import Backlog
 from n8n_vitals.diagnosis.findings import alerts
-from n8n_vitals.diagnosis.findings.base import (
-    FindingType,
-    need_queues,
-    present,
-)
-from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.diagnosis.findings.advice import restart_cost
+from n8n_vitals.diagnosis.findings.base import Detection, DiagnosisContext, FindingType, need_queues, present
 from n8n_vitals.model.report import Evidence, Finding
 from n8n_vitals.model.units import counted
 
@@ -57,7 +51,12 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
     )
     # Long enough for the loss of every worker to show as that instead.
     frozen_fleet = any(_stands_still(context, backlog) for backlog in backlogs)
-    yield Detection(finding, confirm_seconds=40 if frozen_fleet else 9)
+    yield Detection(
+        finding,
+        confirm_seconds=40 if frozen_fleet else 9,
+        trouble="stall",
+        leads_to=frozenset({"loss", "disconnection", "failure"}),
+    )
 
 
 def _stands_still(context: DiagnosisContext, backlog: Backlog) -> bool:
@@ -72,5 +71,4 @@ FINDING = FindingType(
     when="Nobody renews an active job's lock.",
     detect=detect,
     alert=alerts.EXECUTIONS_LOST,
-    explains={"executions_lost", "n8n_disconnected", "workflow_failing"},
 )

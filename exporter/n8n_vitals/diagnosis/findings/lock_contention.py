@@ -3,24 +3,24 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from n8n_vitals.diagnosis.advice import client_subject, who
-from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.diagnosis.findings import alerts
+from n8n_vitals.diagnosis.findings.advice import client_subject, who
 from n8n_vitals.diagnosis.findings.base import (
-    NO_PROGRESS,
-    POOLS,
+    Trouble,
+    CONNECTIONS,
+    Detection,
+    DiagnosisContext,
     FindingType,
     need_sessions,
     need_states,
     present,
+    through_the_database,
 )
-from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.diagnosis.findings.wording import room_evidence
+from n8n_vitals.diagnosis.readings.clients import lock_waiters
 from n8n_vitals.model.readings.connections import Session, SessionsReading
 from n8n_vitals.model.report import Evidence, Finding
 from n8n_vitals.model.units import counted, duration
-
-WAIT_SECONDS = 1.5
-"""n8n's own sessions queue for the same rows all the time, for milliseconds."""
 
 NOT_A_POOL = "Do not raise the pool size or add workers. The new sessions would wait for the same lock."
 
@@ -28,14 +28,6 @@ LIST_BLOCKERS = (
     "SELECT pid, usename, application_name, client_addr, state, now() - xact_start AS open_for FROM "
     "pg_stat_activity WHERE pid IN (SELECT unnest(pg_blocking_pids(pid)) FROM pg_stat_activity);"
 )
-
-
-def lock_waiters(reading: SessionsReading) -> list[Session]:
-    return [
-        session
-        for session in reading.notable
-        if session.owner == "n8n" and session.blocked_by and (session.state_seconds or 0) >= WAIT_SECONDS
-    ]
 
 
 def _root_blocker(reading: SessionsReading, waiters: list[Session]) -> int:
@@ -58,11 +50,16 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
     waiters = lock_waiters(reading)
     if not waiters:
         if [failure.kind for failure in context.failures("executions")[:2]] == ["locked", "locked"]:
-            yield _locked_out(reading)
+            yield _detection(_locked_out(reading))
         else:
             need_states(context)
         return
-    yield Detection(_finding(reading, waiters), lever="database", confirm_seconds=4)
+    yield _detection(_finding(reading, waiters))
+
+
+def _detection(finding: Finding) -> Detection:
+    leads_to: frozenset[Trouble] = through_the_database(finding) | CONNECTIONS | {"slow_calls"}
+    return Detection(finding, "database", confirm_seconds=4, leads_to=leads_to)
 
 
 def _finding(reading: SessionsReading, waiters: list[Session]) -> Finding:
@@ -112,18 +109,9 @@ def _describe(blocker: Session) -> Evidence:
     return Evidence(text, "blocker_transaction_seconds", age, "seconds")
 
 
-def room_evidence(reading: SessionsReading) -> Evidence | None:
-    limit = reading.tightest_limit
-    if limit is None:
-        return None
-    return Evidence(
-        f"{limit.used} of {limit.usable} usable connections are in use", "connections", limit.used
-    )
-
-
-def _locked_out(reading: SessionsReading) -> Detection:
+def _locked_out(reading: SessionsReading) -> Finding:
     """Our own reads wait, so a table is locked outright, even if no session of n8n is seen waiting yet."""
-    finding = Finding(
+    return Finding(
         id="lock_contention",
         confidence="medium",
         summary="One of n8n's tables is locked against all access",
@@ -138,7 +126,6 @@ def _locked_out(reading: SessionsReading) -> Detection:
         ),
         confirm=() if reading.states_visible else ("Grant pg_monitor to see who holds it and who waits.",),
     )
-    return Detection(finding, lever="database", confirm_seconds=4)
 
 
 FINDING = FindingType(
@@ -147,5 +134,4 @@ FINDING = FindingType(
     detect=detect,
     alert=alerts.DATABASE_LOCK_OR_LEAK,
     bottleneck="`database`",
-    explains=NO_PROGRESS | POOLS | {"enqueue_failing", "connection_budget_exceeded"},
 )

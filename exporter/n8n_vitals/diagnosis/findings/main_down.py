@@ -2,12 +2,17 @@
 
 from collections.abc import Iterator
 
-from n8n_vitals.diagnosis.context import DiagnosisContext
+from n8n_vitals.diagnosis.baselines.restarts import GONE_SECONDS
 from n8n_vitals.diagnosis.findings import alerts
-from n8n_vitals.diagnosis.findings.base import CannotJudge, FindingType, need, need_executions
+from n8n_vitals.diagnosis.findings.base import (
+    CannotJudge,
+    Detection,
+    DiagnosisContext,
+    FindingType,
+    need,
+    need_executions,
+)
 from n8n_vitals.diagnosis.findings.main_unresponsive import unresponsive_mains
-from n8n_vitals.diagnosis.findings.process_restarting import GONE_SECONDS
-from n8n_vitals.diagnosis.state import Detection
 from n8n_vitals.model.readings.connections import ProbesReading
 from n8n_vitals.model.report import Evidence, Finding
 
@@ -24,7 +29,13 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
     restarting = context.open_finding("process_restarting:main")
     patience = GONE_SECONDS - 10 if restarting and restarting.severity != "info" else RESTART_SECONDS
     if finding:
-        yield Detection(finding, confirm_seconds=patience, linger_seconds=4)
+        yield Detection(
+            finding,
+            confirm_seconds=patience,
+            linger_seconds=4,
+            trouble="absence",
+            leads_to=frozenset({"loss", "silence"}),
+        )
 
 
 def _gone_from_redis(context: DiagnosisContext) -> Finding | None:
@@ -82,5 +93,4 @@ FINDING = FindingType(
     "With `VITALS_N8N_URLS`, also when main's event loop has lagged by 0.5 s for most of 30 s.",
     detect=detect,
     alert=alerts.MAIN_NOT_WORKING,
-    explains={"executions_lost", "pruning_behind", "waits_overdue", "workflow_silent"},
 )

@@ -3,46 +3,16 @@
 from collections.abc import Iterator
 from statistics import median
 
-from n8n_vitals.diagnosis.context import DiagnosisContext
-from n8n_vitals.diagnosis.findings.base import present
-from n8n_vitals.diagnosis.state import Detection
-from n8n_vitals.model.readings.connections import Probe, ProbesReading
+from n8n_vitals.diagnosis.findings.base import Detection, DiagnosisContext, present
+from n8n_vitals.diagnosis.readings.probes import LAG_SECONDS, slow_mains
+from n8n_vitals.model.readings.connections import Probe
 from n8n_vitals.model.report import Evidence, Finding
 from n8n_vitals.model.units import duration
-
-SPAN_SECONDS = 33.0
-SLOW_SHARE = 0.75
-START_UP_SECONDS = 60.0
-
-LAG_SECONDS = 0.5
-"""Taking one call needs a dozen turns of the event loop, and n8n refuses calls once its ping takes 5 s."""
-RESPONSE_SECONDS = 1.0
 
 
 def unresponsive_mains(context: DiagnosisContext) -> Iterator[Detection]:
     for probes in slow_mains(context):
-        yield Detection(_finding(context, probes), linger_seconds=20)
-
-
-def slow_mains(context: DiagnosisContext) -> list[list[Probe]]:
-    """The latest probes of each main that was slow in most of them."""
-    by_address: dict[str, list[Probe]] = {}
-    for reading in context.recent(ProbesReading, SPAN_SECONDS) if context.probes else ():
-        for probe in reading.probes:
-            if context.regular or probe.role == "main":
-                by_address.setdefault(probe.address, []).append(probe)
-    return [
-        probes
-        for probes in by_address.values()
-        if len(probes) >= 5
-        and sum(map(_is_slow, probes)) >= SLOW_SHARE * len(probes)
-        and not any(abs(context.now - (probe.started_stamp or 0)) < START_UP_SECONDS for probe in probes)
-    ]
-
-
-def _is_slow(probe: Probe) -> bool:
-    lagging = (probe.event_loop_lag_seconds or 0) >= LAG_SECONDS
-    return probe.timed_out or lagging or (probe.response_seconds or 0) >= RESPONSE_SECONDS
+        yield Detection(_finding(context, probes), linger_seconds=20, leads_to=frozenset({"loss", "silence"}))
 
 
 def _finding(context: DiagnosisContext, probes: list[Probe]) -> Finding:

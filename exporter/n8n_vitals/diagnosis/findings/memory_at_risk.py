@@ -3,11 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from n8n_vitals.diagnosis.context import DiagnosisContext
-from n8n_vitals.diagnosis.evidence.memory_growth import Floors, Growth
+from n8n_vitals.diagnosis.baselines.memory_growth import Floors, Growth
 from n8n_vitals.diagnosis.findings import alerts
-from n8n_vitals.diagnosis.findings.base import FindingType, need, present
-from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.diagnosis.findings.base import Detection, DiagnosisContext, FindingType, need, present
 from n8n_vitals.model.readings.connections import Probe
 from n8n_vitals.model.report import Evidence, Finding
 from n8n_vitals.model.units import duration, percent, size
@@ -62,7 +60,7 @@ def _limit(context: DiagnosisContext, probe: Probe, by_role: dict[str, int]) -> 
 
 
 def _risks(context: DiagnosisContext, probe: Probe) -> Iterator[Risk]:
-    process = context.memory.processes.memory_growth.processes.get(probe.address)
+    process = context.logs.memory_growth.processes.get(probe.address)
     if process is None or process.started_stamp != probe.started_stamp or probe.heap_bytes is None:
         return
     told = _limit(context, probe, context.deployment.heap_limit_by_role)

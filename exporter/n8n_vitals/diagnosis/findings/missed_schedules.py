@@ -4,10 +4,8 @@ from collections.abc import Iterator
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
-from n8n_vitals.diagnosis.context import DiagnosisContext
-from n8n_vitals.diagnosis.evidence.schedules import Watched
-from n8n_vitals.diagnosis.findings.base import present
-from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.diagnosis.baselines.schedules import Watched
+from n8n_vitals.diagnosis.findings.base import Detection, DiagnosisContext, present
 from n8n_vitals.model.readings.executions import Workflow
 from n8n_vitals.model.report import Evidence, Finding
 from n8n_vitals.model.schedules import Deadline
@@ -24,15 +22,18 @@ def missed_schedules(context: DiagnosisContext, *, stored_runs_read: bool) -> It
     started_at = context.now - context.watched_seconds
     missed = [
         watched
-        for watched in context.memory.processes.schedules.seen.missed
+        for watched in context.logs.schedules.seen.missed
         # Without n8n's statistics, a run is seen only while we watch, and only if it is saved.
         if (exact or context.saves_successes(watched.workflow.id))
         and (_due_at(watched) > started_at or (exact and stored_runs_read))
     ]
     if len(missed) > MAX_SINGLY:
-        yield Detection(_many_missed(context, missed), linger_seconds=0)
+        yield Detection(_many_missed(context, missed), linger_seconds=0, trouble="silence")
     else:
-        yield from (Detection(_one_missed(context, watched), linger_seconds=0) for watched in missed)
+        yield from (
+            Detection(_one_missed(context, watched), linger_seconds=0, trouble="silence")
+            for watched in missed
+        )
 
 
 def missed_deadlines(context: DiagnosisContext) -> Iterator[Detection]:
@@ -40,7 +41,7 @@ def missed_deadlines(context: DiagnosisContext) -> Iterator[Detection]:
     if not deadlines or context.executions is None:
         return
     names = {deadline.workflow for deadline in deadlines}
-    successes = context.memory.processes.schedules.seen.last_success_at
+    successes = context.logs.schedules.seen.last_success_at
     for workflow in (w for w in context.workflows.values() if w.id in names or w.name in names):
         last_at = successes.get(workflow.id)
         for deadline in (d for d in deadlines if d.workflow in (workflow.id, workflow.name)):
@@ -51,7 +52,7 @@ def missed_deadlines(context: DiagnosisContext) -> Iterator[Detection]:
             ended_in_sight = deadline.every_seconds is None and context.now - end <= context.watched_seconds
             if (last_at or 0) < start and (known or (ended_in_sight and context.executions.outcomes_exact)):
                 finding = _deadline_missed(context, workflow, deadline, last_at)
-                yield Detection(finding, confirm_seconds=9, linger_seconds=0)
+                yield Detection(finding, confirm_seconds=9, linger_seconds=0, trouble="silence")
                 break
 
 
@@ -66,7 +67,7 @@ def _clock(at: float, zone: str) -> str:
 
 def _one_missed(context: DiagnosisContext, watched: Watched) -> Finding:
     workflow, due_at, deployment = watched.workflow, _due_at(watched), context.deployment
-    last_at = context.memory.processes.schedules.seen.last_run_at.get(workflow.id)
+    last_at = context.logs.schedules.seen.last_run_at.get(workflow.id)
     zone = workflow.timezone or deployment.timezone
     assumed = not workflow.timezone and deployment.timezone_origin == "assumed" and not watched.zone_confirmed
     return Finding(

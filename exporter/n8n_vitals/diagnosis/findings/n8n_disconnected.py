@@ -4,21 +4,21 @@ import math
 from collections.abc import Iterator
 from itertools import takewhile
 
-from n8n_vitals.diagnosis.advice import client_subject, who
-from n8n_vitals.diagnosis.context import DiagnosisContext
-from n8n_vitals.diagnosis.evidence.clients import QUIET_SECONDS, identity, lively_clients, n8n_clients
-from n8n_vitals.diagnosis.evidence.connections import is_pooled
 from n8n_vitals.diagnosis.findings import alerts
+from n8n_vitals.diagnosis.findings.advice import client_subject, who
 from n8n_vitals.diagnosis.findings.base import (
-    NO_PROGRESS,
     CannotJudge,
+    Detection,
+    DiagnosisContext,
     FindingType,
     need,
     need_states,
     present,
+    through_the_database,
 )
-from n8n_vitals.diagnosis.findings.pool_exhausted import unready_evidence
-from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.diagnosis.findings.wording import unready_evidence
+from n8n_vitals.diagnosis.readings.clients import QUIET_SECONDS, identity, lively_clients, n8n_clients
+from n8n_vitals.diagnosis.readings.connections import is_pooled
 from n8n_vitals.diagnosis.stats import ratio
 from n8n_vitals.model.readings.connections import Client, SessionsReading
 from n8n_vitals.model.readings.executions import ExecutionsReading
@@ -67,18 +67,30 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
     if missing <= 0 or (frozen and lively):
         return
     if _never_seen_here(context, earlier):
-        yield Detection(_perhaps_another_database(context, processes), lever="unknown", confirm_seconds=18)
+        yield Detection(
+            _perhaps_another_database(context, processes),
+            "unknown",
+            confirm_seconds=18,
+            trouble="disconnection",
+        )
         return
     here = {identity(client) for client in n8n_clients(reading)}
     gone = [c for before in reversed(earlier) for c in lively_clients(before) if identity(c) not in here]
     finding = _finding(context, next(iter(quiet + gone), None), bool(quiet), missing, processes, bool(lively))
-    yield Detection(finding, lever="database", confirm_seconds=9 if quiet else 18, linger_seconds=5)
+    yield Detection(
+        finding,
+        "database",
+        confirm_seconds=9 if quiet else 18,
+        linger_seconds=5,
+        trouble="disconnection" if lively else "no_connection",
+        leads_to=through_the_database(finding) | {"slow_calls"},
+    )
 
 
 def _never_seen_here(context: DiagnosisContext, earlier: list[SessionsReading]) -> bool:
     """Then this may as well be the database of another n8n, one that is not running."""
     was_open = context.open_finding("n8n_disconnected")
-    last_run_at = max(context.memory.processes.schedules.seen.last_run_at.values(), default=0.0)
+    last_run_at = max(context.logs.schedules.seen.last_run_at.values(), default=0.0)
     return not (
         any(map(n8n_clients, earlier))
         or context.now - last_run_at < 3600
@@ -164,5 +176,4 @@ FINDING = FindingType(
     detect=detect,
     alert=alerts.DATABASE_DISCONNECTED,
     bottleneck="`database`",
-    explains=NO_PROGRESS | {"pool_exhausted", "enqueue_failing"},
 )

@@ -2,11 +2,18 @@
 
 from collections.abc import Iterator
 
-from n8n_vitals.diagnosis.context import DiagnosisContext, key_of
 from n8n_vitals.diagnosis.evidence.backlog import Backlog
 from n8n_vitals.diagnosis.findings import alerts
-from n8n_vitals.diagnosis.findings.base import NO_PROGRESS, FindingType, need, need_queues, waiting_evidence
-from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.diagnosis.findings.base import (
+    STANDSTILL,
+    Detection,
+    DiagnosisContext,
+    FindingType,
+    key_of,
+    need,
+    need_queues,
+)
+from n8n_vitals.diagnosis.findings.wording import waiting_evidence
 from n8n_vitals.model.report import Evidence, Finding
 from n8n_vitals.model.units import counted
 
@@ -29,11 +36,18 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
         ):
             continue  # Something takes jobs that we cannot count.
         # Workers that lose their Redis connection are back within 3 s.
-        yield Detection(_finding(context, backlog), lever="no_consumer", confirm_seconds=8, linger_seconds=4)
+        yield Detection(
+            _finding(context, backlog),
+            holds="no_consumer",
+            confirm_seconds=8,
+            linger_seconds=4,
+            trouble="absence",
+            leads_to=STANDSTILL,
+        )
 
 
 def _finding(context: DiagnosisContext, backlog: Backlog) -> Finding:
-    usual = context.state.usual_workers.get(backlog.name)
+    usual = backlog.log.workers_before
     before = f", where {counted(usual, 'worker was', 'workers were')} before" if usual else ""
     return Finding(
         id="no_workers",
@@ -63,6 +77,4 @@ FINDING = FindingType(
     detect=detect,
     alert=alerts.NOTHING_CONSUMING,
     bottleneck="`no_consumer`",
-    explains=NO_PROGRESS | {"workers_not_consuming", "jobs_stalled", "n8n_disconnected"},
-    workers_help=True,
 )

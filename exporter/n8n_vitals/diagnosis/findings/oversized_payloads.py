@@ -3,10 +3,8 @@
 from collections.abc import Iterator
 from itertools import pairwise
 
-from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.diagnosis.findings import alerts
-from n8n_vitals.diagnosis.findings.base import FindingType, need, need_executions
-from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.diagnosis.findings.base import Detection, DiagnosisContext, FindingType, need, need_executions
 from n8n_vitals.model.readings.executions import PayloadsReading
 from n8n_vitals.model.report import Evidence, Finding
 from n8n_vitals.model.units import size
@@ -23,7 +21,7 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
         if not starts or context.now - starts[-1] > max(75.0, 1.5 * gap):
             continue
         stored = baseline.payload_bytes
-        yield Detection(_finding(context, workflow_id, stored), weight=stored)
+        yield Detection(_finding(context, workflow_id, stored))
 
 
 def _finding(context: DiagnosisContext, workflow_id: str, stored: float) -> Finding:

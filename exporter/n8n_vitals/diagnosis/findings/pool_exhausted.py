@@ -1,23 +1,33 @@
 """An n8n process whose queries wait for its own pool, although PostgreSQL has connections to spare."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
-from n8n_vitals.diagnosis.advice import client_subject
-from n8n_vitals.diagnosis.context import DiagnosisContext
-from n8n_vitals.diagnosis.evidence.clients import n8n_clients
-from n8n_vitals.diagnosis.evidence.connections import LONGEST_TRIP_SECONDS, PoolUse, is_pooled, largest_pool
 from n8n_vitals.diagnosis.findings import alerts
-from n8n_vitals.diagnosis.findings.backlog_growing import database_time
-from n8n_vitals.diagnosis.findings.base import NO_PROGRESS, CannotJudge, FindingType, need_sessions, present
-from n8n_vitals.diagnosis.findings.main_unresponsive import slow_mains
-from n8n_vitals.diagnosis.findings.worker_cpu_bound import computes_hard
-from n8n_vitals.diagnosis.state import Detection
-from n8n_vitals.model.readings.connections import Client, ProbesReading
+from n8n_vitals.diagnosis.findings.advice import client_subject
+from n8n_vitals.diagnosis.findings.base import (
+    CannotJudge,
+    Detection,
+    DiagnosisContext,
+    Doubt,
+    FindingType,
+    need_sessions,
+    present,
+    through_the_database,
+)
+from n8n_vitals.diagnosis.findings.wording import database_evidence, unready_evidence
+from n8n_vitals.diagnosis.readings.clients import n8n_clients
+from n8n_vitals.diagnosis.readings.connections import (
+    LAG_SECONDS,
+    LONGEST_TRIP_SECONDS,
+    PoolUse,
+    is_pooled,
+    largest_pool,
+)
+from n8n_vitals.diagnosis.readings.probes import slow_mains
+from n8n_vitals.model.readings.connections import Client, ProbesReading, SessionsReading
 from n8n_vitals.model.report import Confidence, Evidence, Finding
 from n8n_vitals.model.units import counted, duration
-
-LAG_SECONDS = 1.5
-"""Healthy, a job follows its row within milliseconds, or 0.7 s over a slow link."""
 
 
 def _gauge_evidence(context: DiagnosisContext) -> Evidence | None:
@@ -33,78 +43,112 @@ def _gauge_evidence(context: DiagnosisContext) -> Evidence | None:
     return None
 
 
-def unready_evidence(context: DiagnosisContext) -> Evidence | None:
-    probes = [probe for reading in context.recent(ProbesReading, 20) for probe in reading.probes]
-    unready = sorted({probe.address for probe in probes if probe.alive and probe.ready is False})
-    if not unready:
-        return None
-    return Evidence(
-        f"{', '.join(unready)} is running but not ready, so it answers calls with HTTP 503",
-        "not_ready",
-        len(unready),
-    )
+@dataclass(frozen=True, slots=True)
+class _Signs:
+    busiest: PoolUse | None
+    saturated: bool
+    late_seconds: float | None
+    """From a row to its job, if that is long."""
+    gauges: Evidence | None
+    unready: Evidence | None
+    slot_time: Evidence | None
+    timeouts: int
 
+    @property
+    def is_even(self) -> bool:
+        return self.busiest is not None and self.busiest.evenly_delayed
 
-def _is_event_loop(use: PoolUse | None) -> bool:
-    """Connections sit unused for long while their process's queries wait: it is the process that is slow."""
-    return use is not None and use.looks > 0 and (use.busy_ratio or 0) < 0.4
+    @property
+    def round_trip_seconds(self) -> float:
+        return self.busiest.round_trip_seconds or 0.0 if self.busiest else 0.0
 
+    @property
+    def is_event_loop(self) -> bool:
+        """Connections sit unused for long while their process's queries wait: it is the process that is slow."""
+        use = self.busiest
+        return use is not None and use.size is not None and use.looks > 0 and (use.busy_ratio or 0) < 0.4
 
-def _is_far_away(use: PoolUse) -> bool:
-    return use.evenly_delayed and (use.round_trip_seconds or 0) > LONGEST_TRIP_SECONDS
+    @property
+    def evidence(self) -> tuple[Evidence, ...]:
+        return present(
+            self.gauges,
+            _lag_evidence(self.late_seconds) if self.late_seconds else None,
+            _busy_evidence(self.busiest) if self.busiest and self.saturated else None,
+            self.unready,
+            self.slot_time if self.saturated else None,
+            _timeouts_evidence(self.timeouts) if self.timeouts else None,
+        )
 
 
 def detect(context: DiagnosisContext) -> Iterator[Detection]:
     reading = need_sessions(context)
     if is_pooled(context) and context.probes is None and context.pooler is None:
         raise CannotJudge("Behind PgBouncer, this check needs VITALS_N8N_URLS or VITALS_PGBOUNCER_URL")
-    if any(client.lock_waits for client in n8n_clients(reading)) and any(
-        session.blocked_by and (session.state_seconds or 0) > 0.5 for session in reading.notable
-    ):
+    if _waits_for_a_lock(reading):
         return
-    was_open = context.open_finding("pool_exhausted") is not None
+    signs = _signs(context)
+    if confidence := _confidence(context, signs):
+        refusing = bool(signs.unready or signs.timeouts or (signs.late_seconds or 0) >= 3)
+        finding = _finding(context, signs.busiest, signs.evidence, confidence, refusing)
+        yield Detection(
+            finding,
+            "database",
+            confirm_seconds=14 if confidence == "low" else 4,
+            linger_seconds=25,
+            trouble="no_connection",
+            leads_to=through_the_database(finding),
+        )
+
+
+def _waits_for_a_lock(reading: SessionsReading) -> bool:
+    blocked = (session.state_seconds or 0 for session in reading.notable if session.blocked_by)
+    return any(client.lock_waits for client in n8n_clients(reading)) and max(blocked, default=0) > 0.5
+
+
+def _signs(context: DiagnosisContext) -> _Signs:
     busiest = max(context.pools, key=lambda use: (use.saturated, use.busy_ratio or 0), default=None)
-    saturated = busiest is not None and busiest.saturated
-    lag = context.enqueue_lag_seconds
-    lagging = lag is not None and lag >= (0.7 * LAG_SECONDS if was_open else LAG_SECONDS)
-    gauges, unready, slots = _gauge_evidence(context), unready_evidence(context), database_time(context)
-    timeouts = sum(trace.error == "pool_timeout" for trace in context.traces_within(30))
-    shared = busiest is None or busiest.size is None
-
-    confidence: Confidence
-    if slow_mains(context) and not (saturated and busiest and busiest.evenly_delayed):
-        return  # Its queries wait for its event loop, which `main_down` reports.
-    if gauges or (saturated and (lagging or unready or timeouts)):
-        confidence = "high"
-    elif computes_hard(context):
-        return  # A process that gets no CPU is slow to hand its connections back.
-    elif (saturated and slots) or timeouts >= 2 or (lagging and (shared or not _is_event_loop(busiest))):
-        confidence = "medium"
-    elif saturated and context.is_1x and busiest and (busiest.round_trip_seconds or 0) >= 0.01:
-        if not (busiest.evenly_delayed or was_open):
-            # A busy process looks the same from PostgreSQL whether it keeps up or refuses calls.
-            if context.probes:
-                return
-            raise CannotJudge("A busy process uses its whole pool. VITALS_N8N_URLS would show if it keeps up")
-        confidence = "low"
-    elif lagging and busiest and _is_far_away(busiest):
-        confidence = "low"  # Over so slow a link, a connection that is in use looks idle.
-    elif lagging and not context.probes:
-        raise CannotJudge("Executions reach the queue late. VITALS_N8N_URLS would show if main keeps up")
-    else:
-        return
-
-    evidence = present(
-        gauges,
-        _lag_evidence(lag) if lag and lagging else None,
-        _busy_evidence(busiest) if busiest and saturated else None,
-        unready,
-        slots if saturated else None,
-        _timeouts_evidence(timeouts) if timeouts else None,
+    lag, least = context.enqueue_lag_seconds, LAG_SECONDS * (0.7 if context.open_finding(FINDING.id) else 1)
+    return _Signs(
+        busiest,
+        saturated=busiest is not None and busiest.saturated,
+        late_seconds=lag if lag and lag >= least else None,
+        gauges=_gauge_evidence(context),
+        unready=unready_evidence(context),
+        slot_time=database_evidence(context),
+        timeouts=sum(trace.error == "pool_timeout" for trace in context.traces_within(30)),
     )
-    refusing = bool(unready or timeouts or (lag or 0) >= 3)
-    finding = _finding(context, busiest, evidence, confidence, refusing)
-    yield Detection(finding, "database", confirm_seconds=14 if confidence == "low" else 4, linger_seconds=25)
+
+
+def _confidence(context: DiagnosisContext, signs: _Signs) -> Confidence | None:
+    if slow_mains(context) and not (signs.saturated and signs.is_even):
+        return None  # Its queries wait for its event loop, which `main_down` reports.
+    if signs.gauges or (signs.saturated and any((signs.late_seconds, signs.unready, signs.timeouts))):
+        return "high"
+    if context.computing.is_hard:
+        return None  # A process that gets no CPU is slow to hand its connections back.
+    if (
+        (signs.saturated and signs.slot_time)
+        or signs.timeouts >= 2
+        or (signs.late_seconds and not signs.is_event_loop)
+    ):
+        return "medium"
+    return "low" if _is_suspected(context, signs) else None
+
+
+def _is_suspected(context: DiagnosisContext, signs: _Signs) -> bool:
+    """A busy process looks the same from PostgreSQL whether it keeps up or refuses calls."""
+    if signs.saturated and context.is_1x and signs.busiest and signs.round_trip_seconds >= 0.01:
+        is_sure = signs.is_even or context.open_finding(FINDING.id) is not None
+        seen = f"{_process(signs.busiest.client, signs.busiest.size is None)} keeps its whole pool of database connections busy"
+    elif signs.late_seconds:
+        # Over so slow a link, a connection that is in use looks idle.
+        is_sure = signs.is_even and signs.round_trip_seconds > LONGEST_TRIP_SECONDS
+        seen = f"Executions reach the queue {duration(signs.late_seconds)} late"
+    else:
+        return False
+    if not is_sure and not context.probes:
+        raise Doubt(f"{seen}, so n8n may be refusing calls. Set VITALS_N8N_URLS to see whether it is")
+    return is_sure
 
 
 def _finding(
@@ -219,5 +263,4 @@ FINDING = FindingType(
     detect=detect,
     alert=alerts.POOL_EXHAUSTED,
     bottleneck="`database`",
-    explains=NO_PROGRESS - {"downstream_slow"} | {"enqueue_failing"},
 )

@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 from statistics import median
 
-from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.diagnosis.findings import alerts
 from n8n_vitals.diagnosis.findings.base import (
-    NO_PROGRESS,
+    Detection,
+    DiagnosisContext,
     FindingType,
     need,
     need_postgres,
     present,
+    through_the_database,
 )
-from n8n_vitals.diagnosis.state import Detection
 from n8n_vitals.model.readings.connections import PoolerReading
 from n8n_vitals.model.report import Evidence, Finding
 from n8n_vitals.model.units import counted, duration
@@ -30,7 +30,8 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
     if longest < 0.05 and clients < 2:
         return
     most = max(reading.clients_waiting for reading in waiting)
-    yield Detection(_finding(context, pooler, clients, most, longest), lever="database")
+    finding = _finding(context, pooler, clients, most, longest)
+    yield Detection(finding, "database", trouble="no_connection", leads_to=through_the_database(finding))
 
 
 def _finding(
@@ -72,5 +73,4 @@ FINDING = FindingType(
     detect=detect,
     alert=alerts.POOL_EXHAUSTED,
     bottleneck="`database`",
-    explains=NO_PROGRESS - {"downstream_slow"} | {"pool_exhausted", "enqueue_failing"},
 )

@@ -3,18 +3,16 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from n8n_vitals.diagnosis.context import DiagnosisContext, key_of
 from n8n_vitals.diagnosis.evidence.backlog import Backlog
 from n8n_vitals.diagnosis.findings import alerts
-from n8n_vitals.diagnosis.findings.backlog_growing import (
-    is_growing,
-)
 from n8n_vitals.diagnosis.findings.base import (
+    Detection,
+    DiagnosisContext,
     FindingType,
+    key_of,
     need_executions,
     need_queues,
 )
-from n8n_vitals.diagnosis.state import Detection
 from n8n_vitals.diagnosis.stats import ratio
 from n8n_vitals.model.readings.queue import CALLER_WAITING
 from n8n_vitals.model.report import Evidence, Finding
@@ -36,7 +34,7 @@ def _is_starved(context: DiagnosisContext, backlog: Backlog) -> bool:
     If those are falling behind too, and outnumber it, the shortage of slots is the larger fact."""
     background, callers = _side_by_side(backlog)
     series, rates = backlog.last(context.paced(20)), backlog.rates_over(context.paced(20))
-    growing = is_growing(context, backlog)
+    growing = context.is_growing(backlog)
     if background < (10 if growing else 25) or not backlog.covers(9) or rates is None or rates.departed < 3:
         return False
     began_at, first = series[0]
@@ -61,12 +59,8 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
     for backlog in need_queues(context):
         if context.open_finding(key_of("capacity_exhausted", backlog)):
             continue  # The same shortage has been named already, with the same cure.
-        goes_on = context.open_finding(key_of("priority_starvation", backlog)) and is_growing(
-            context, backlog
-        )
-        if not goes_on and not (
-            _is_starved(context, backlog) and context.slot_use[backlog.name].at_usual_pace
-        ):
+        goes_on = context.open_finding(key_of("priority_starvation", backlog)) and context.is_growing(backlog)
+        if not goes_on and not _is_starved(context, backlog):
             continue
         queue = backlog.queue
         starved = Counter(context.workflow_of(j) for j in queue.waiting_jobs if j.priority != CALLER_WAITING)
@@ -75,8 +69,12 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
             continue
         victim, winner = starved.most_common(1)[0][0], ahead.most_common(1)[0][0]
         limit = context.deployment.wait_limit_seconds(victim, context.name_of(victim))
-        if _side_by_side(backlog)[0] >= limit / 5 or is_growing(context, backlog):
-            yield Detection(_finding(context, backlog, victim, context.name_of(winner)), lever="self")
+        if _side_by_side(backlog)[0] >= limit / 5 or context.is_growing(backlog):
+            yield Detection(
+                _finding(context, backlog, victim, context.name_of(winner)),
+                "self",
+                leads_to=frozenset({"shortage"}),
+            )
 
 
 def _finding(context: DiagnosisContext, backlog: Backlog, victim: str | None, winner: str) -> Finding:
@@ -118,6 +116,5 @@ FINDING = FindingType(
     detect=detect,
     alert=alerts.WORKERS_SATURATED,
     bottleneck="`self`",
-    explains={"capacity_exhausted"},
-    workers_help=True,
+    short_of="slots",
 )

@@ -4,11 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
-from n8n_vitals.diagnosis.context import DiagnosisContext
-from n8n_vitals.diagnosis.evidence.restarts import ROLES, Stop, Suspect, connected
+from n8n_vitals.diagnosis.baselines.restarts import GONE_SECONDS, ROLES, Stop, Suspect, connected
 from n8n_vitals.diagnosis.findings import alerts
-from n8n_vitals.diagnosis.findings.base import FindingType, need, present
-from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.diagnosis.findings.base import (
+    Detection,
+    DiagnosisContext,
+    FindingType,
+    Trouble,
+    need,
+    present,
+)
 from n8n_vitals.model.report import Evidence, Finding, Severity
 from n8n_vitals.model.units import counted, duration, percent
 
@@ -18,9 +23,7 @@ APART_SECONDS = 12.0
 RESTARTS_SECONDS = 600.0
 """Three restarts must fall within this. An autoscaler waits five minutes before it removes a worker."""
 
-GONE_SECONDS = 90.0
-"""A process that stays away for longer is down, which other findings report."""
-
+_CUTS_OFF: frozenset[Trouble] = frozenset({"stall", "loss"})
 _NAMES = {"main": "Main", "webhook": "A webhook process", "worker": "A worker"}
 
 
@@ -40,15 +43,13 @@ class Loop:
 def detect(context: DiagnosisContext) -> Iterator[Detection]:
     need(context.executions if context.regular else context.fleet, "n8n's processes cannot be counted")
     for role in ROLES:
-        stops = sorted(
-            (s for s in context.memory.processes.restarts.stops if s.role == role), key=lambda s: s.at
-        )
+        stops = sorted((s for s in context.logs.restarts.stops if s.role == role), key=lambda s: s.at)
         loop = _crashes(role, stops) or _restarts(context, role, stops)
         if loop and _goes_on(context, loop, stops[-1]):
             # It can stay open for hours, in which jobs may be lost for other reasons.
-            explains = None if context.now - stops[-1].at < 2 * GONE_SECONDS else ()
+            leads_to = _CUTS_OFF if context.now - stops[-1].at < 2 * GONE_SECONDS else frozenset()
             yield Detection(
-                _finding(context, loop), linger_seconds=0, last_bad_at=loop.times[-1], explains=explains
+                _finding(context, loop), linger_seconds=0, last_bad_at=loop.times[-1], leads_to=leads_to
             )
 
 
@@ -103,7 +104,7 @@ def _severity(loop: Loop) -> Severity:
 
 def _finding(context: DiagnosisContext, loop: Loop) -> Finding:
     crashed, count = loop.reason == "crashes", len(loop.times)
-    suspect = context.memory.processes.restarts.suspect(loop.stops) if crashed else None
+    suspect = context.logs.restarts.suspect(loop.stops) if crashed else None
     who = "n8n" if context.regular else _NAMES[loop.role]
     culprit = f", and {context.name_of(suspect.workflow_id)} is the likely cause" if suspect else ""
     lost = [execution_id for stop in loop.stops for execution_id in stop.execution_ids]
@@ -175,5 +176,4 @@ FINDING = FindingType(
     "explains.",
     detect=detect,
     alert=alerts.PROCESS_UNSTABLE,
-    explains={"jobs_stalled", "executions_lost"},
 )

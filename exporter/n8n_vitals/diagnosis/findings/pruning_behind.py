@@ -2,12 +2,9 @@
 
 from collections.abc import Iterator
 
-from n8n_vitals.diagnosis.advice import table
-from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.diagnosis.findings import alerts
-from n8n_vitals.diagnosis.findings.base import FindingType, present
-from n8n_vitals.diagnosis.findings.storage_growing import NO_PARTITIONS, NO_SQLITE_EDITS, need_storage
-from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.diagnosis.findings.advice import NO_PARTITIONS, NO_SQLITE_EDITS, table
+from n8n_vitals.diagnosis.findings.base import Detection, DiagnosisContext, FindingType, need_storage, present
 from n8n_vitals.model.deployment import Retention
 from n8n_vitals.model.readings.storage import StorageReading
 from n8n_vitals.model.report import Evidence, Finding

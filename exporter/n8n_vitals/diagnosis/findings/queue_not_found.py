@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 
-from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.diagnosis.findings import alerts
 from n8n_vitals.diagnosis.findings.base import (
     OUTAGE,
+    Detection,
+    DiagnosisContext,
     FindingType,
     need,
     need_queue_mode,
     present,
 )
-from n8n_vitals.diagnosis.state import Detection
 from n8n_vitals.model.report import Evidence, Finding
 
 
@@ -42,7 +42,7 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
         avoid=("Do not change n8n's own prefix to match: jobs under the old one would be left behind.",),
         commands=reading.elsewhere,
     )
-    yield Detection(finding, lever="unknown", linger_seconds=0)
+    yield Detection(finding, holds="unknown", linger_seconds=0, leads_to=OUTAGE)
 
 
 FINDING = FindingType(
@@ -51,5 +51,4 @@ FINDING = FindingType(
     detect=detect,
     alert=alerts.QUEUE_NOT_FOUND,
     bottleneck="`unknown`",
-    explains=OUTAGE,
 )

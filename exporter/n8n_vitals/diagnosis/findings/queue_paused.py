@@ -2,16 +2,10 @@
 
 from collections.abc import Iterator
 
-from n8n_vitals.diagnosis.advice import redis_cli
-from n8n_vitals.diagnosis.context import DiagnosisContext, key_of
 from n8n_vitals.diagnosis.findings import alerts
-from n8n_vitals.diagnosis.findings.base import (
-    SLOWNESS,
-    FindingType,
-    need_queues,
-    waiting_evidence,
-)
-from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.diagnosis.findings.advice import redis_cli
+from n8n_vitals.diagnosis.findings.base import Detection, DiagnosisContext, FindingType, key_of, need_queues
+from n8n_vitals.diagnosis.findings.wording import waiting_evidence
 from n8n_vitals.model.report import Evidence, Finding
 
 
@@ -42,7 +36,9 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
             avoid=("Do not restart or add workers. That does not end the pause.",),
             commands=(redis_cli(context, "EVAL", script, "4", *keys),),
         )
-        yield Detection(finding, lever="no_consumer", linger_seconds=0)
+        yield Detection(
+            finding, holds="no_consumer", linger_seconds=0, leads_to=frozenset({"slow_runs", "silence"})
+        )
 
 
 FINDING = FindingType(
@@ -51,5 +47,4 @@ FINDING = FindingType(
     detect=detect,
     alert=alerts.NOTHING_CONSUMING,
     bottleneck="`no_consumer`",
-    explains=SLOWNESS | {"workers_not_consuming", "workflow_silent"},
 )

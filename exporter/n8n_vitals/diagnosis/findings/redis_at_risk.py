@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 
-from n8n_vitals.diagnosis.advice import redis_cli
-from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.diagnosis.findings import alerts
+from n8n_vitals.diagnosis.findings.advice import redis_cli
 from n8n_vitals.diagnosis.findings.base import (
+    Detection,
+    DiagnosisContext,
     FindingType,
     need,
     need_queue_mode,
     present,
 )
-from n8n_vitals.diagnosis.state import Detection
 from n8n_vitals.model.readings.queue import RedisReading
 from n8n_vitals.model.report import Evidence, Finding, Severity
 from n8n_vitals.model.units import counted, duration, percent, size

@@ -2,13 +2,8 @@
 
 from collections.abc import Iterator
 
-from n8n_vitals.diagnosis.advice import set_concurrency
-from n8n_vitals.diagnosis.context import DiagnosisContext
-from n8n_vitals.diagnosis.findings.base import (
-    FindingType,
-    need_backlogs,
-)
-from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.diagnosis.findings.advice import set_concurrency
+from n8n_vitals.diagnosis.findings.base import Detection, DiagnosisContext, FindingType, need_backlogs
 from n8n_vitals.model.report import Evidence, Finding
 from n8n_vitals.model.sqlite_load import sqlite_load
 from n8n_vitals.model.units import counted, duration, rate

@@ -8,10 +8,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import median
 
-from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.diagnosis.findings import alerts
-from n8n_vitals.diagnosis.findings.base import MORE_SLOTS, CannotJudge, FindingType, need_executions, present
-from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.diagnosis.findings.advice import RUNNER_STEP
+from n8n_vitals.diagnosis.findings.base import (
+    CannotJudge,
+    Detection,
+    DiagnosisContext,
+    FindingType,
+    Scope,
+    need_executions,
+    present,
+)
 from n8n_vitals.model.readings.executions import RUNNER_TYPES, PayloadsReading, Trace
 from n8n_vitals.model.report import Evidence, Finding
 from n8n_vitals.model.units import counted, number
@@ -50,7 +57,19 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
         began = min((trace.execution.started_stamp or 0 for trace in refused), default=0)
         served = sum(not _gave_up(t) and (t.execution.started_stamp or 0) > began for t in with_code)
         finding = _finding(context, tasks, refused, served, is_over_limit=is_over_limit)
-        yield Detection(finding, "self", confirm_seconds=0 if refused else 9)
+        with_code_nodes = {
+            w.id for w in context.workflows.values() if any(s.type in RUNNER_TYPES for s in w.steps or ())
+        }
+        yield Detection(
+            finding,
+            "self",
+            1.0,
+            confirm_seconds=0 if refused else 9,
+            leads_to=frozenset({"slow_runs", "gave_up"}),
+            scope=Scope(
+                workflow_ids=frozenset(with_code_nodes.union(t.execution.workflow_id for t in with_code))
+            ),
+        )
 
 
 def _gave_up(trace: Trace) -> bool:
@@ -78,12 +97,8 @@ def _tasks(context: DiagnosisContext) -> _Tasks:
     for stopped_at, seconds, in_code, workflow_id, weights in runs:
         if seconds and (within := min(stopped_at, end) - max(stopped_at - seconds, end - SPAN_SECONDS)) > 0:
             by_workflow[workflow_id] += within * min(1.0, in_code / seconds) * weights.get(workflow_id, 1.0)
-    deployment = context.deployment
-    processes = 1 if context.regular else sum(queue.workers or 0 for queue in context.queues)
-    has_runners = deployment.runners_enabled or not context.is_1x
-    places = processes * deployment.runner_concurrency.value if has_runners and processes else None
     busiest = max(by_workflow, key=by_workflow.__getitem__, default=None)
-    return _Tasks(sum(by_workflow.values()) / SPAN_SECONDS, places, busiest)
+    return _Tasks(sum(by_workflow.values()) / SPAN_SECONDS, context.runner_places, busiest)
 
 
 def _finding(
@@ -97,11 +112,6 @@ def _finding(
     under_way = (
         f"About {number(tasks.mean)} Code nodes are under way at once, and the runners take "
         f"{tasks.places}: {limit.value} for each {'process' if context.regular else 'worker'}"
-    )
-    attach = (
-        "With N8N_RUNNERS_MODE=external, every worker needs its own runner container. Check that it runs, "
-        "that N8N_RUNNERS_TASK_BROKER_URI names that worker, and that both have the same "
-        "N8N_RUNNERS_AUTH_TOKEN."
     )
     enlarge = (
         "If the code mostly waits, as for a request, raise N8N_RUNNERS_MAX_CONCURRENCY to the worker's "
@@ -125,9 +135,9 @@ def _finding(
             else None,
             Evidence(under_way, "runner_tasks", tasks.mean) if is_over_limit and not is_missing else None,
         ),
-        do=(attach, "If the runner is there, read its log: one task that never ends can block it.")
+        do=(RUNNER_STEP, "If the runner is there, read its log: one task that never ends can block it.")
         if is_missing
-        else present(enlarge, shorten, attach if refused and not is_over_limit else None),
+        else present(enlarge, shorten, RUNNER_STEP if refused and not is_over_limit else None),
         avoid=(
             "Do not raise the worker's concurrency. More executions would only wait for the same runner.",
             "Do not raise N8N_RUNNERS_TASK_REQUEST_TIMEOUT. The tasks would hold their slots for longer.",
@@ -149,5 +159,4 @@ FINDING = FindingType(
     detect=detect,
     alert=alerts.WORKERS_SATURATED,
     bottleneck="`self`",
-    explains=MORE_SLOTS | {"slots_hung", "worker_cpu_bound", "workflow_failing"},
 )

@@ -3,24 +3,22 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from n8n_vitals.diagnosis.advice import client_subject, identifier, sessions_of, who
-from n8n_vitals.diagnosis.context import DiagnosisContext
-from n8n_vitals.diagnosis.evidence.clients import n8n_clients
-from n8n_vitals.diagnosis.evidence.connections import largest_pool
 from n8n_vitals.diagnosis.findings import alerts
+from n8n_vitals.diagnosis.findings.advice import client_subject, identifier, sessions_of, ways_to_fit, who
 from n8n_vitals.diagnosis.findings.base import (
-    POOLS,
+    CONNECTIONS,
+    Detection,
+    DiagnosisContext,
     FindingType,
     need,
     need_sessions,
     present,
 )
-from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.diagnosis.readings.clients import n8n_clients
+from n8n_vitals.diagnosis.readings.connections import NEARLY_FULL, is_full, is_refused
 from n8n_vitals.model.readings.connections import Client, Limit, SessionsReading
-from n8n_vitals.model.report import Budget, Evidence, Finding
+from n8n_vitals.model.report import Evidence, Finding
 from n8n_vitals.model.units import counted
-
-NEAR = 0.85
 
 WORSE = "Do not raise DB_POSTGRESDB_POOL_SIZE or add workers. Both ask for even more connections."
 
@@ -36,28 +34,20 @@ END_ABANDONED = (
 )
 
 
-def _refused(context: DiagnosisContext) -> bool:
-    failures = context.failures("sessions")[:1] + context.failures("executions")[:1]
-    return any(failure.kind == "full" for failure in failures)
-
-
-def is_full(context: DiagnosisContext) -> bool:
-    """Pools close and reopen connections all the time, so one free place is no relief."""
-    limits = [reading.tightest_limit for reading in context.recent(SessionsReading, 12)]
-    return _refused(context) or any(limit and limit.used >= limit.usable - 1 for limit in limits)
-
-
 def detect(context: DiagnosisContext) -> Iterator[Detection]:
-    if context.sessions is None and _refused(context):
+    if context.sessions is None and is_refused(context):
         yield _turned_away(context)
         return
     reading = need_sessions(context)
     limit = need(reading.tightest_limit, "PostgreSQL's limits cannot be read")
-    near = NEAR - 0.05 if context.open_finding("server_connections_exhausted") else NEAR
-    if limit.used < near * limit.usable and not _refused(context):
+    near = NEARLY_FULL - 0.05 if context.open_finding("server_connections_exhausted") else NEARLY_FULL
+    if limit.used < near * limit.usable and not is_refused(context):
         return
     full = is_full(context)
-    yield Detection(_finding(context, reading, limit, full), "database" if full else None, confirm_seconds=9)
+    finding = _finding(context, reading, limit, full)
+    yield Detection(
+        finding, "database" if full else None, confirm_seconds=9, trouble="crowding", leads_to=CONNECTIONS
+    )
 
 
 def _finding(context: DiagnosisContext, reading: SessionsReading, limit: Limit, full: bool) -> Finding:
@@ -186,15 +176,6 @@ def _shrink_n8n(context: DiagnosisContext, own: int) -> list[str]:
     return ways_to_fit(budget)
 
 
-def ways_to_fit(budget: Budget) -> list[str]:
-    pool, fit = largest_pool(budget), budget.workers_that_fit
-    ways = present(
-        f"set DB_POSTGRESDB_POOL_SIZE={pool} on every n8n process" if pool >= 2 else None,
-        f"run at most {counted(fit, 'worker')}" if fit else None,
-    )
-    return [f"To fit the limit, {', or '.join(ways)}."] if ways else []
-
-
 def _raise_limit(limit: Limit) -> str:
     if limit.scope == "server":
         return "If all of them are needed, raise max_connections, which takes a restart and more memory."
@@ -217,7 +198,7 @@ def _turned_away(context: DiagnosisContext) -> Detection:
         commands=(LIST_HOLDERS,),
         confirm=("If the message names n8n-vitals' own role, only that role is at its limit.",),
     )
-    return Detection(finding, lever="database")
+    return Detection(finding, "database", trouble="crowding", leads_to=CONNECTIONS)
 
 
 FINDING = FindingType(
@@ -227,5 +208,4 @@ FINDING = FindingType(
     detect=detect,
     alert=alerts.SERVER_CONNECTIONS_EXHAUSTED,
     bottleneck="`database`, when full",
-    explains=POOLS | {"connection_budget_exceeded"},
 )

@@ -1,17 +1,23 @@
 """The sentences that the findings about a service have in common."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from n8n_vitals.diagnosis.advice import set_concurrency
-from n8n_vitals.diagnosis.context import DiagnosisContext
-from n8n_vitals.diagnosis.evidence.changes import Change, Example
+from n8n_vitals.diagnosis.baselines.changes import Change, Example
 from n8n_vitals.diagnosis.evidence.failures import Failures
-from n8n_vitals.diagnosis.findings.base import present
+from n8n_vitals.diagnosis.findings.advice import set_concurrency
+from n8n_vitals.diagnosis.findings.base import DiagnosisContext, present
 from n8n_vitals.model.report import Evidence
-from n8n_vitals.model.units import counted, duration, percent
+from n8n_vitals.model.units import counted, duration, percent, rate
 
 MORE_CALLS = "Do not add workers or raise concurrency: that sends the service more calls at once."
+FINDING_OF_ERROR = {
+    "rate_limit": "downstream_throttling",
+    "quota": "downstream_throttling",
+    "server": "downstream_failing",
+    "network": "downstream_failing",
+    "credentials": "workflow_failing",
+}
 OLD_EVIDENCE_SECONDS = 300.0
 
 
@@ -80,7 +86,9 @@ def ease_off(
     at_once = sum(b.queue.active * context.slot_use[b.name].share_of(service) for b in context.backlogs)
     safe = limit.concurrent_calls if limit else None
     known = f", no more than its configured limit of {safe}" if safe else ""
-    workers = 1 if context.regular else sum(queue.workers or 0 for queue in context.queues)
+    if safe is None and (measured := context.notes.limits.get(service)):
+        safe, known = round(measured.calls_at_once), f", no more than {rate(measured.calls_per_second)}"
+    workers = context.workers
     if safe is None and at_once >= 4 * workers:
         safe = round(at_once * served_ratio)
     each = safe // max(1, workers) if safe else 0
@@ -96,3 +104,13 @@ def ease_off(
         else None,
         "If you need this many calls, ask the service's owner for a higher limit.",
     )
+
+
+def failing_services(context: DiagnosisContext, finding_id: str) -> Iterator[Failures]:
+    """A service that gives errors of several kinds keeps its finding until another kind is clearly ahead."""
+    for failures in context.rising_failures:
+        votes = Counter(FINDING_OF_ERROR[e.error] for e in failures.examples if e.error in FINDING_OF_ERROR)
+        if failures.service and votes:
+            was_open = {kind for kind in votes if context.open_finding(f"{kind}:{failures.service}")}
+            if max(votes, key=lambda kind: votes[kind] * (3 if kind in was_open else 1)) == finding_id:
+                yield failures

@@ -2,10 +2,15 @@
 
 from collections.abc import Iterator
 
-from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.diagnosis.findings import alerts
-from n8n_vitals.diagnosis.findings.base import FindingType, need, need_sqlite, present
-from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.diagnosis.findings.base import (
+    Detection,
+    DiagnosisContext,
+    FindingType,
+    need,
+    need_sqlite,
+    present,
+)
 from n8n_vitals.model.readings.storage import SqliteSpace, StorageReading
 from n8n_vitals.model.report import Evidence, Finding
 from n8n_vitals.model.units import percent, size

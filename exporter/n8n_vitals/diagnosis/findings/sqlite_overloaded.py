@@ -4,12 +4,16 @@ import math
 from collections.abc import Iterator
 from statistics import fmean, median
 
-from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.diagnosis.evidence.slot_account import TARGET_UTILISATION
 from n8n_vitals.diagnosis.findings import alerts
-from n8n_vitals.diagnosis.findings.base import SLOWNESS, FindingType, need_executions, need_sqlite, present
-from n8n_vitals.diagnosis.findings.worker_cpu_bound import computes_hard
-from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.diagnosis.findings.base import (
+    Detection,
+    DiagnosisContext,
+    FindingType,
+    need_executions,
+    need_sqlite,
+    present,
+)
 from n8n_vitals.model.readings.executions import ExecutionsReading
 from n8n_vitals.model.report import Evidence, Finding
 from n8n_vitals.model.units import counted, duration, rate
@@ -30,10 +34,15 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
     in_flight = sum(count.count for count in counts if count.status in ("new", "running"))
     starts = [t.startup_seconds for t in context.traces_within(SECONDS) if t.startup_seconds is not None]
     slow = SLOW_START_SECONDS / (2 if context.open_finding("sqlite_overloaded") else 1)
-    if len(starts) < MIN_STARTS or median(starts) < slow or in_flight < MIN_OPEN or computes_hard(context):
+    if len(starts) < MIN_STARTS or median(starts) < slow or in_flight < MIN_OPEN or context.computing.is_hard:
         return
     yield Detection(
-        _finding(context, median(starts), in_flight), "self", confirm_seconds=4, linger_seconds=20
+        _finding(context, median(starts), in_flight),
+        "self",
+        1.0,
+        confirm_seconds=4,
+        linger_seconds=20,
+        leads_to=frozenset({"slow_runs", "slow_calls"}),
     )
 
 
@@ -96,5 +105,4 @@ FINDING = FindingType(
     detect=detect,
     alert=alerts.WORKERS_SATURATED,
     bottleneck="`self`",
-    explains=SLOWNESS,
 )

@@ -3,30 +3,22 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.diagnosis.evidence.growth import DAY
 from n8n_vitals.diagnosis.findings import alerts
-from n8n_vitals.diagnosis.findings.base import FindingType, need, present
-from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.diagnosis.findings.advice import NO_PARTITIONS, NO_SQLITE_EDITS, NO_VACUUM_FULL
+from n8n_vitals.diagnosis.findings.base import (
+    Detection,
+    DiagnosisContext,
+    FindingType,
+    need,
+    need_storage,
+    present,
+)
 from n8n_vitals.model.readings.storage import StorageReading
 from n8n_vitals.model.report import Evidence, Finding, Growth
 from n8n_vitals.model.units import duration, percent, size
 
 FULL_SOON_SECONDS = 14 * DAY
-
-NO_PARTITIONS = (
-    "Do not partition these tables by time. Other tables refer to them with foreign keys, and a waiting "
-    "execution can be of any age."
-)
-NO_VACUUM_FULL = (
-    "Do not run VACUUM FULL while n8n is running. It locks the table until it is done, and needs disk space "
-    "for a second copy."
-)
-NO_SQLITE_EDITS = "Do not delete rows or run VACUUM by hand while n8n runs: it can save nothing meanwhile."
-
-
-def need_storage(context: DiagnosisContext) -> StorageReading:
-    return need(context.storage, "Table sizes cannot be read")
 
 
 def detect(context: DiagnosisContext) -> Iterator[Detection]:

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 
-from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.diagnosis.findings import alerts
 from n8n_vitals.diagnosis.findings.base import (
     OUTAGE,
     CannotJudge,
+    Detection,
+    DiagnosisContext,
     FindingType,
     need_postgres,
     need_queue_mode,
 )
-from n8n_vitals.diagnosis.state import Detection
 from n8n_vitals.model.report import Evidence, Finding
 
 
@@ -31,7 +31,7 @@ def _unreachable(
     context: DiagnosisContext, source: str, collector: str, name: str, effect: str
 ) -> Iterator[Detection]:
     failures = context.failures(collector)
-    if source not in context.state.answered and (failures or not context.window.samples(collector)):
+    if source not in context.notes.answered and (failures or not context.window.samples(collector)):
         raise CannotJudge(f"{name} has not answered yet: check the settings")
     if len(failures) < 2 or any(failure.kind not in ("unreachable", "timeout") for failure in failures[:2]):
         return
@@ -47,7 +47,7 @@ def _unreachable(
         avoid=(f"Do not restart or add workers. They cannot work until {name} is back.",),
         confirm=("If n8n still works, only the path from this monitor is broken.",),
     )
-    yield Detection(finding, lever="unknown", linger_seconds=0)
+    yield Detection(finding, holds="unknown", linger_seconds=0, leads_to=OUTAGE)
 
 
 REDIS = FindingType(
@@ -56,7 +56,6 @@ REDIS = FindingType(
     detect=redis_unreachable,
     alert=alerts.SERVER_UNREACHABLE,
     bottleneck="`unknown`",
-    explains=OUTAGE | {"no_workers"},
 )
 
 
@@ -66,5 +65,4 @@ POSTGRES = FindingType(
     detect=postgres_unreachable,
     alert=alerts.SERVER_UNREACHABLE,
     bottleneck="`unknown`",
-    explains=OUTAGE | {"no_workers", "lock_contention", "server_connections_exhausted"},
 )

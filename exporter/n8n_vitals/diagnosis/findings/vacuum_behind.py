@@ -3,12 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from n8n_vitals.diagnosis.advice import table, who
-from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.diagnosis.findings import alerts
-from n8n_vitals.diagnosis.findings.base import FindingType, need_postgres, present
-from n8n_vitals.diagnosis.findings.storage_growing import NO_VACUUM_FULL, need_storage
-from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.diagnosis.findings.advice import NO_VACUUM_FULL, table, who
+from n8n_vitals.diagnosis.findings.base import (
+    Detection,
+    DiagnosisContext,
+    FindingType,
+    need_postgres,
+    need_storage,
+    present,
+)
 from n8n_vitals.model.readings.storage import Table
 from n8n_vitals.model.report import Evidence, Finding
 from n8n_vitals.model.units import duration, number, percent

@@ -2,10 +2,14 @@
 
 from collections.abc import Iterator
 
-from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.diagnosis.findings import alerts
-from n8n_vitals.diagnosis.findings.base import FindingType, commonest_workflow, need_executions
-from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.diagnosis.findings.base import (
+    Detection,
+    DiagnosisContext,
+    FindingType,
+    commonest_workflow,
+    need_executions,
+)
 from n8n_vitals.model.report import Evidence, Finding
 from n8n_vitals.model.units import counted, duration
 
@@ -30,7 +34,7 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
         ),
         execution_ids=tuple(run.id for run in runs[:20]),
     )
-    yield Detection(finding, confirm_seconds=9)
+    yield Detection(finding, confirm_seconds=9, trouble="silence")
 
 
 FINDING = FindingType(

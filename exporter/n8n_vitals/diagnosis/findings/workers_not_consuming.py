@@ -2,19 +2,20 @@
 
 from collections.abc import Iterator
 
-from n8n_vitals.diagnosis.advice import restart_cost
-from n8n_vitals.diagnosis.context import DiagnosisContext, key_of
 from n8n_vitals.diagnosis.evidence.backlog import Backlog
 from n8n_vitals.diagnosis.findings import alerts
+from n8n_vitals.diagnosis.findings.advice import restart_cost
 from n8n_vitals.diagnosis.findings.base import (
-    NO_PROGRESS,
+    STANDSTILL,
+    Detection,
+    DiagnosisContext,
     FindingType,
+    key_of,
     need,
     need_queues,
     present,
-    waiting_evidence,
 )
-from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.diagnosis.findings.wording import waiting_evidence
 from n8n_vitals.model.report import Evidence, Finding
 from n8n_vitals.model.units import counted, duration
 
@@ -76,7 +77,7 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
             ),
             avoid=("Do not raise the concurrency. A frozen worker takes no jobs, however many it may run.",),
         )
-        yield Detection(finding, lever="no_consumer", linger_seconds=5)
+        yield Detection(finding, holds="no_consumer", linger_seconds=5, trouble="stall", leads_to=STANDSTILL)
 
 
 FINDING = FindingType(
@@ -85,5 +86,4 @@ FINDING = FindingType(
     detect=detect,
     alert=alerts.NOTHING_CONSUMING,
     bottleneck="`no_consumer`",
-    explains=NO_PROGRESS | {"jobs_stalled", "n8n_disconnected"},
 )

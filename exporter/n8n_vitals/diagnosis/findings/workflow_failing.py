@@ -1,16 +1,22 @@
 """Workflows that fail more often than usual, for a reason that is not a service's outage or rate limit."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from n8n_vitals.diagnosis.advice import more_evidence, recent_edit, timeout_evidence
-from n8n_vitals.diagnosis.context import DiagnosisContext
 from n8n_vitals.diagnosis.evidence.failures import Failures
 from n8n_vitals.diagnosis.findings import alerts, service_wording
-from n8n_vitals.diagnosis.findings.base import FindingType, need_executions, present
-from n8n_vitals.diagnosis.findings.downstream_errors import failing_services
+from n8n_vitals.diagnosis.findings.advice import more_evidence, recent_edit, timeout_evidence
+from n8n_vitals.diagnosis.findings.base import (
+    Detection,
+    DiagnosisContext,
+    FindingType,
+    Scope,
+    Trouble,
+    need_executions,
+    present,
+)
 from n8n_vitals.diagnosis.findings.past_timeout import past_timeout
-from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.diagnosis.findings.service_wording import failing_services
 from n8n_vitals.model.report import Evidence, Finding
 
 _NO_RUNNER = (
@@ -65,13 +71,26 @@ REASONS = {
 
 def detect(context: DiagnosisContext) -> Iterator[Detection]:
     need_executions(context)
-    # A rise in stored failures says more, so it comes later and replaces a detection with the same key.
-    yield from past_timeout(context)
     own = (failures for failures in context.rising_failures if not failures.service)
-    for failures in (*failing_services(context, "workflow_failing"), *own):
-        yield Detection(
-            _finding(context, failures), weight=failures.change.bad, last_bad_at=failures.change.ended_at
-        )
+    keys = set()
+    for failures in sorted(
+        (*failing_services(context, "workflow_failing"), *own), key=lambda f: -f.change.bad
+    ):
+        finding = _finding(context, failures)
+        keys.add(finding.key)
+        yield _detection(finding, failures.change.workflows, failures.change.ended_at)
+    # A rise in a workflow's stored failures says more.
+    yield from (_detection(finding, (), None) for finding in past_timeout(context) if finding.key not in keys)
+
+
+def _detection(finding: Finding, workflow_ids: Iterable[str], last_bad_at: float | None) -> Detection:
+    trouble: Trouble = "gave_up" if finding.reason in ("runner", "timeout") else "failure"
+    return Detection(
+        finding,
+        last_bad_at=last_bad_at,
+        trouble=None if finding.reason == "credentials" else trouble,
+        scope=Scope(workflow_ids=frozenset({*workflow_ids, finding.subject.get("workflow_id", "")})),
+    )
 
 
 def _finding(context: DiagnosisContext, failures: Failures) -> Finding:
@@ -101,6 +120,10 @@ def _finding(context: DiagnosisContext, failures: Failures) -> Finding:
             + (f": {words}" if words else "")
         )
     traced = any(example.execution_id for example in examples)
+    # Without a kind of error in common, only their number says that several workflows share a cause.
+    is_sure = (failures.test.succeeded >= 5 or change.bad == change.runs) and not (
+        many and error in (None, "node")
+    )
     return Finding(
         id="workflow_failing",
         key=key,
@@ -108,7 +131,7 @@ def _finding(context: DiagnosisContext, failures: Failures) -> Finding:
         severity="critical"
         if many and change.bad >= max(10, 0.2 * change.runs) and not failures.service
         else "warning",
-        confidence="high" if failures.test.succeeded >= 5 or change.bad == change.runs else "medium",
+        confidence="high" if is_sure else "medium",
         since=change.since,
         summary=summary,
         subject=context.subject(workflow_id, node=node, host=run.host if run else None),
@@ -133,7 +156,7 @@ def _finding(context: DiagnosisContext, failures: Failures) -> Finding:
             + ("" if step or many else " Check whether the workflow or its input has changed."),
         ),
         avoid=(
-            "Do not add workers: the runs would fail there too.",
+            "Do not add workers for this: the runs would fail there too.",
             "Do not retry before the cause is fixed: a new run repeats the steps that worked.",
         ),
         confirm=() if traced else present(more_evidence(context, workflow_id)),
@@ -144,7 +167,7 @@ def _finding(context: DiagnosisContext, failures: Failures) -> Finding:
 FINDING = FindingType(
     id="workflow_failing",
     when="More runs fail than usual, and no service's outage or rate limit explains it. Three failures in a "
-    "row are enough for a workflow that does not usually fail. Workflows that begin to fail together, or "
+    "row are enough for a workflow that does not usually fail. Workflows that begin to fail in the same way, or "
     "whose credentials one service rejects, share one finding. On n8n 1.x, three runs that go on past their "
     "timeout count too.",
     detect=detect,

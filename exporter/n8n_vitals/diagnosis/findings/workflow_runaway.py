@@ -5,15 +5,22 @@ More workers only let it do that faster.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from statistics import fmean
 
-from n8n_vitals.diagnosis.context import DiagnosisContext
-from n8n_vitals.diagnosis.evidence.runaways import DAY, HOUR, TOKEN_FACTOR, Chain, Loop, TokenUse
+from n8n_vitals.diagnosis.baselines.runaways import DAY, HOUR, TOKEN_FACTOR, Chain, Loop, TokenUse
+from n8n_vitals.diagnosis.evidence.self_made import SURE_ERRORS, Circle
 from n8n_vitals.diagnosis.findings import alerts
-from n8n_vitals.diagnosis.findings.base import MORE_SLOTS, CannotJudge, FindingType, need_executions, present
-from n8n_vitals.diagnosis.state import Detection
+from n8n_vitals.diagnosis.findings.base import (
+    CannotJudge,
+    Detection,
+    DiagnosisContext,
+    FindingType,
+    Scope,
+    need_executions,
+    present,
+)
 from n8n_vitals.model.readings.executions import Execution
 from n8n_vitals.model.report import Evidence, Finding
 from n8n_vitals.model.units import counted, duration, number
@@ -39,13 +46,28 @@ _NO_WORKERS = "Do not add workers or raise the concurrency. The workflow would o
 def detect(context: DiagnosisContext) -> Iterator[Detection]:
     running = [run for run in need_executions(context).open if run.status == "running"]
     circles = list(_circles(context))
+    known = {workflow_id for detection in circles for workflow_id in detection.scope.workflow_ids}
+    for circle in context.circles.values():
+        if known.isdisjoint(circle.nodes) and (finding := _timed_circle_finding(context, circle)):
+            known.update(circle.nodes)
+            circles.append(_detection(finding, circle.nodes, holds=True))
     if not circles and not context.deployment.read_payloads:
         raise CannotJudge("Payloads are not read, because VITALS_READ_PAYLOADS is false")
     yield from circles
     yield from _long_runs(context, running)
-    for workflow_id, use in context.memory.runaways.tokens.items():
+    for workflow_id, use in context.runaways.tokens.items():
         if finding := _heavy_runs(context, workflow_id, use) or _heavy_hour(context, workflow_id, use):
-            yield Detection(finding, "self" if _fills_slots(context, workflow_id) else None)
+            yield _detection(finding, [workflow_id], holds=_fills_slots(context, workflow_id))
+
+
+def _detection(finding: Finding, workflow_ids: Iterable[str], *, holds: bool) -> Detection:
+    return Detection(
+        finding,
+        "self" if holds else None,
+        float(holds),
+        leads_to=frozenset({"slow_runs"}),
+        scope=Scope(workflow_ids=frozenset(workflow_ids)),
+    )
 
 
 def _fills_slots(context: DiagnosisContext, *workflow_ids: str) -> bool:
@@ -55,7 +77,7 @@ def _fills_slots(context: DiagnosisContext, *workflow_ids: str) -> bool:
 
 
 def _circles(context: DiagnosisContext) -> Iterator[Detection]:
-    chains = context.memory.runaways.chains
+    chains = context.runaways.chains
     for members in {chain.members for chain in chains.values()}:
         circle = {id: chains[id] for id in members if id in chains}
         # A large circle can hold a smaller one that runs away alone.
@@ -67,16 +89,16 @@ def _circles(context: DiagnosisContext) -> Iterator[Detection]:
             chain.length for chain in going.values()
         ) >= CHAIN_RUNS / 2 / len(going)
         if is_endless:
-            yield Detection(_circle_finding(context, going, length, usual, None), "self")
+            yield _detection(_circle_finding(context, going, length, usual, None), going, holds=True)
         elif context.backlogged and (growth := _growth(context, circle)) > 1.2:
-            yield Detection(_circle_finding(context, circle, length, usual, growth), "self")
+            yield _detection(_circle_finding(context, circle, length, usual, growth), circle, holds=True)
         elif _fills_slots(context, *circle) and not any(chain.has_ended for chain in circle.values()):
             # With long runs the queue is full long before the chain is long, and workers would be advised.
             so_far = sum(chain.length for chain in circle.values())
             if so_far >= FEWEST_CHAIN_RUNS:
-                yield Detection(_circle_finding(context, circle, so_far, usual, None), "self")
+                yield _detection(_circle_finding(context, circle, so_far, usual, None), circle, holds=True)
             elif not so_far and sum(context.outcomes(300)[0][id] for id in circle) >= FEWEST_CHAIN_RUNS:
-                yield Detection(_unread_circle_finding(context, circle), "self")
+                yield _detection(_unread_circle_finding(context, circle), circle, holds=True)
 
 
 def _is_started_by(context: DiagnosisContext, workflow_id: str, others: dict[str, Chain]) -> bool:
@@ -122,10 +144,25 @@ def _circle_finding(
         ),
         do=(
             f"Deactivate {name} (unpublish it, on n8n 2.x). That breaks the circle.",
-            f"Before you activate it again, put a condition that ends the chain in front of {node}.",
+            f"Before you activate it again, put a condition that ends the chain before the node {node}.",
         ),
         avoid=(_NO_WORKERS,),
         confirm=("If it is meant to call itself, as for the next page of a list, let it end or mute this.",),
+    )
+
+
+def _timed_circle_finding(context: DiagnosisContext, circle: Circle) -> Finding | None:
+    """Where no URL shows the circle, the times at which executions appear do."""
+    chains = {id: Chain((node or "that calls out",), ()) for id, node in circle.nodes.items()}
+    finding = _circle_finding(context, chains, 0, 0, circle.growth)
+    if circle.errors < SURE_ERRORS and not context.open_finding(finding.key):
+        return None
+    node = circle.nodes[finding.subject["workflow_id"]]
+    when = f"while the node {node} runs" if node else "just before a run ends"
+    return replace(
+        finding,
+        subject=context.subject(finding.subject["workflow_id"], node=node),
+        evidence=(finding.evidence[0], Evidence(f"New executions keep appearing {when}", "calling_node")),
     )
 
 
@@ -148,7 +185,7 @@ def _long_runs(context: DiagnosisContext, running: list[Execution]) -> Iterator[
     in_slots = {job.execution_id for queue in context.queues for job in queue.active_jobs}
     overdue = defaultdict[str, list[Execution]](list)
     for run in running:
-        loop = context.memory.runaways.loops.get(run.workflow_id)
+        loop = context.runaways.loops.get(run.workflow_id)
         is_alive = context.regular or run.id in in_slots
         is_timed = not run.resumed and run.mode != "manual"
         if loop and is_alive and is_timed and (run.age_seconds or 0) > _loop_limit_seconds(loop):
@@ -161,9 +198,11 @@ def _long_runs(context: DiagnosisContext, running: list[Execution]) -> Iterator[
         )
         # When all of a workflow's runs stand still, a service that hangs is as likely.
         if overtaken or len(runs) == 1:
-            loop = context.memory.runaways.loops[workflow_id]
+            loop = context.runaways.loops[workflow_id]
             finding = _long_run_finding(context, oldest, runs, loop, overtaken)
-            yield Detection(finding, "self" if overtaken and _fills_slots(context, workflow_id) else None)
+            yield _detection(
+                finding, [workflow_id], holds=bool(overtaken) and _fills_slots(context, workflow_id)
+            )
 
 
 def _loop_limit_seconds(loop: Loop) -> float:
@@ -276,11 +315,10 @@ def _token_finding(
 
 FINDING = FindingType(
     id="workflow_runaway",
-    when=f"{CHAIN_RUNS} runs in a row have each started the same workflow again; or a run of a workflow with "
+    when=f"{CHAIN_RUNS} runs in a row have each started the same workflow again, or in a backlog its new executions keep appearing while one of its nodes runs; or a run of a workflow with "
     f"a loop lasts ten times its longest; or its runs, or one hour, use {TOKEN_FACTOR} times the "
     "usual tokens.",
     detect=detect,
     alert=alerts.WORKFLOW_RUNAWAY,
     bottleneck="`self`",
-    explains=MORE_SLOTS | {"slots_hung", "fanout_unbounded"},
 )

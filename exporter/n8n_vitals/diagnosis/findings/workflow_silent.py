@@ -5,13 +5,18 @@ from collections.abc import Iterator
 from itertools import pairwise
 from statistics import fmean, median
 
-from n8n_vitals.diagnosis.baselines import Rhythm
-from n8n_vitals.diagnosis.context import DiagnosisContext
-from n8n_vitals.diagnosis.evidence.changes import threshold
+from n8n_vitals.diagnosis.baselines.changes import threshold
+from n8n_vitals.diagnosis.baselines.usual import Rhythm
 from n8n_vitals.diagnosis.findings import alerts
-from n8n_vitals.diagnosis.findings.base import CannotJudge, FindingType, need, need_executions
+from n8n_vitals.diagnosis.findings.base import (
+    CannotJudge,
+    Detection,
+    DiagnosisContext,
+    FindingType,
+    need,
+    need_executions,
+)
 from n8n_vitals.diagnosis.findings.missed_schedules import missed_deadlines, missed_schedules
-from n8n_vitals.diagnosis.state import Detection
 from n8n_vitals.model.readings.executions import BackfillReading, Workflow
 from n8n_vitals.model.report import Confidence, Evidence, Finding
 from n8n_vitals.model.units import counted, duration
@@ -89,7 +94,7 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
         found += _unusual_silences(context)
     if not found:
         need(caught_up or None, "Stored executions are still being read")
-        if context.memory.processes.schedules.seen.zone_is_wrong:
+        if context.logs.schedules.seen.zone_is_wrong:
             raise CannotJudge(
                 f"Schedules do not fire in the time zone {context.deployment.timezone}, so a missed one is "
                 "reported a day late: give n8n-vitals main's GENERIC_TIMEZONE"
@@ -105,7 +110,7 @@ def _unusual_silences(context: DiagnosisContext) -> Iterator[Detection]:
     turns = len(context.workflows) // WORKFLOWS_A_TICK + 1
     turn = int(context.now // context.deployment.interval_seconds) % turns
     for number, workflow in enumerate(context.workflows.values()):
-        if number % turns != turn and f"workflow_silent:{workflow.id}" not in context.state.tracks:
+        if number % turns != turn and f"workflow_silent:{workflow.id}" not in context.detected:
             continue
         baseline = context.baselines.workflows.get(workflow.id)
         if not workflow.active or workflow.id in busy or baseline is None:
@@ -117,7 +122,10 @@ def _unusual_silences(context: DiagnosisContext) -> Iterator[Detection]:
             continue
         if silence := _silence(workflow, baseline.rhythm, context.now, len(context.baselines.workflows)):
             yield Detection(
-                _finding(context, workflow, starts_at, *silence), confirm_seconds=9, linger_seconds=0
+                _finding(context, workflow, starts_at, *silence),
+                confirm_seconds=9,
+                linger_seconds=0,
+                trouble="silence",
             )
 
 

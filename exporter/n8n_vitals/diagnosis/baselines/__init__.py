@@ -1,0 +1,1 @@
+"""What is usual, and the tests for a change. It learns from readings, and reads no verdict."""

@@ -1,0 +1,204 @@
+"""Feeds outcomes to the failure tests: of each workflow, of each service, and of all workflows together."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from n8n_vitals.diagnosis.baselines.changes import Change, Example
+from n8n_vitals.diagnosis.baselines.durations import FEW_TRACES
+from n8n_vitals.diagnosis.baselines.responsiveness import EFFECT_ON_A_CALL
+from n8n_vitals.diagnosis.baselines.services import COMPUTE, service_of, time_by_service
+from n8n_vitals.diagnosis.baselines.usual import Baselines, NodeBaseline, node_key
+from n8n_vitals.diagnosis.baselines.view import BaselineView
+from n8n_vitals.model.readings.executions import ExecutionsReading, NodeTrace, Trace
+
+SERVICE_ERRORS = frozenset({"rate_limit", "quota", "credentials", "server", "network"})
+WIDESPREAD_WORKFLOWS = 3
+UNEXPLAINED_FAILURES = 10
+"""So many in different workflows at once have a cause in common, even if their errors do not show it."""
+TIMEOUT_CODES = frozenset({"ETIMEDOUT", "ECONNABORTED", "ESOCKETTIMEDOUT"})
+
+SELDOM = 0.1
+"""A workflow that usually fails more often would raise the ratio of all runs whenever it is busy."""
+
+
+def observe(
+    view: BaselineView,
+    outcomes: Sequence[tuple[float, ExecutionsReading]],
+    traces: Sequence[tuple[float, Trace]],
+) -> None:
+    baselines, now = view.baselines, view.now
+    runs = baselines.failures.weekly_runs
+    succeeded: Counter[str] = Counter()
+    failed: Counter[str] = Counter()
+    for tally in (tally for _, reading in outcomes for tally in reading.tallies):
+        succeeded[tally.workflow_id] += tally.succeeded
+        failed[tally.workflow_id] += tally.failed
+
+    good_calls: Counter[str] = Counter()
+    bad_calls: defaultdict[str, list[Example]] = defaultdict(list)
+    examples: defaultdict[str, list[Example]] = defaultdict(list)
+    # Sub-workflows first, since a parent's failure may be only theirs.
+    for _, trace in sorted(traces, key=lambda seen: seen[1].execution.mode != "integrated"):
+        calls = calls_of(view, trace, now)
+        for name, error in calls.items():
+            if error:
+                bad_calls[name].append(error)
+            else:
+                good_calls[name] += 1
+        if trace.error or trace.execution.status in ("error", "crashed"):
+            fatal = (error for error in calls.values() if error and error.failed)
+            example = next(fatal, None) or _inherited(view, trace, examples) or _own_failure(trace, now)
+            examples[trace.execution.workflow_id].append(example)
+    good_calls += _unread_calls(view, succeeded, failed, [trace for _, trace in traces], bad_calls)
+
+    for name in good_calls.keys() | bad_calls.keys():
+        test = baselines.service(name).failures
+        ended = test.add(
+            len(bad_calls[name]), good_calls[name], now, test.among(len(baselines.services), 2 * runs)
+        )
+        _note(test.change, bad_calls[name])
+        _end_with(baselines, ended)
+
+    together, all_failed, all_succeeded, all_examples = baselines.failures, 0, 0, []
+    widespread = together.confirmed is not None and together.confirmed.settled
+    for workflow_id in (succeeded + failed).keys() | examples.keys():
+        test, count = baselines.entry(workflow_id).failures, failed[workflow_id]
+        untraced = [Example(now, workflow_id, failed=True)] * min(count - len(examples[workflow_id]), 3)
+        if test.usual_ratio < SELDOM and (widespread or not test.confirmed):
+            all_failed, all_succeeded = all_failed + count, all_succeeded + succeeded[workflow_id]
+            all_examples += examples[workflow_id] or untraced
+        test.add(count, succeeded[workflow_id], now, test.among(len(baselines.workflows), runs))
+        _note(test.change, examples[workflow_id])
+    if all_failed or all_succeeded:
+        _end_with(baselines, together.add(all_failed, all_succeeded, now, 1))
+    _note(together.change, all_examples)
+    if change := together.confirmed:
+        change.settled |= _share_a_cause(change)
+
+
+def _share_a_cause(change: Change) -> bool:
+    """Whether the failures of several workflows are one incident that no service is behind."""
+    failures = sum(change.workflows.values())
+    if len(change.workflows) < WIDESPREAD_WORKFLOWS or max(change.workflows.values()) > 0.7 * failures:
+        return False
+    # An error of a node's own is the same only if its text is.
+    kinds = Counter(e.digest if e.error in ("node", "other") else e.error for e in change.examples)
+    alike = max((count for kind, count in kinds.items() if kind), default=0)
+    is_shared = (
+        alike >= max(WIDESPREAD_WORKFLOWS, len(change.examples) / 2) or failures >= UNEXPLAINED_FAILURES
+    )
+    return is_shared and not service_behind(change)
+
+
+def service_behind(change: Change) -> str | None:
+    """The service behind most of the failures whose cause was seen."""
+    seen = [example.service for example in change.examples if example.execution_id]
+    services = Counter(filter(None, seen))
+    return services.most_common(1)[0][0] if services and 2 * services.total() >= len(seen) else None
+
+
+def _unread_calls(
+    view: BaselineView,
+    succeeded: Counter[str],
+    failed: Counter[str],
+    traces: list[Trace],
+    bad_calls: Mapping[str, list[Example]],
+) -> Counter[str]:
+    """By service, the calls of successful runs that were not saved, or not read at a high pace.
+
+    Failed runs are read first. To keep a workflow's ratio true, the same part of its successes counts."""
+    read = Counter((trace.execution.workflow_id, trace.execution.status == "success") for trace in traces)
+    capped = len(traces) >= FEW_TRACES
+    calls: Counter[str] = Counter()
+    for workflow_id, count in (+succeeded).items():
+        saved = view.baselines.of(workflow_id).has_traces
+        if saved and not capped:
+            continue
+        failures = failed[workflow_id]
+        part = min(1.0, read[workflow_id, False] / failures) if capped and failures else 1.0
+        for name in time_by_service(view, workflow_id).keys() - {COMPUTE}:
+            change = view.baselines.service(name).failures.change
+            errors = (*bad_calls.get(name, ()), *(change.examples if change else ()))
+            # Under continue-on-error, a success says nothing of its calls until it is read.
+            if not saved or all(error.failed for error in errors):
+                calls[name] += max(0, round(count * part) - read[workflow_id, True] * saved)
+    return calls
+
+
+def _note(change: Change | None, examples: list[Example]) -> None:
+    for example in examples:
+        if change:
+            change.note(example)
+
+
+def _end_with(baselines: Baselines, ended: Change | None) -> None:
+    """When a failure that many workflows shared has ended, a rare one need not show that by its own runs."""
+    if ended and len(ended.workflows) >= 3:
+        for workflow_id in ended.workflows.keys() & baselines.workflows.keys():
+            test = baselines.workflows[workflow_id].failures
+            if test.change and test.change.last_bad_at <= ended.ended_at:
+                test.end()
+
+
+def calls_of(view: BaselineView, trace: Trace, at: float) -> dict[str, Example | None]:
+    """The services that a run called, each with its error if it gave one."""
+    run = trace.execution
+    nodes = view.baselines.entry(run.workflow_id).nodes
+    calls: dict[str, Example | None] = {}
+    for node in trace.nodes:
+        if node.kind != "call" or node.error_kind not in (None, "own", *SERVICE_ERRORS):
+            continue
+        if node.error_kind in SERVICE_ERRORS and node.host:
+            nodes.setdefault(node_key(node), NodeBaseline(kind=node.kind)).host = node.host
+        host = node.host or (known.host if (known := nodes.get(node_key(node))) else None)
+        name = service_of(view, run.workflow_id, node_key(node), node.kind, host)
+        if name is None or _is_own_timeout(view, node):
+            continue
+        calls.setdefault(name, None)
+        if node.error_kind in SERVICE_ERRORS:
+            calls[name] = Example(
+                *(at, run.workflow_id, run.id, node.name, name, host, node.model, node.error_kind, node.code),
+                failed=run.status != "success",
+                retries=node.retries,
+            )
+    return calls
+
+
+def _is_own_timeout(view: BaselineView, node: NodeTrace) -> bool:
+    """The worker's event loop was too busy to take the answer in time."""
+    if node.code not in TIMEOUT_CODES:
+        return False
+    return EFFECT_ON_A_CALL * (view.responsiveness.delay_seconds or 0.0) > max(node.seconds, 1.0)
+
+
+def _inherited(view: BaselineView, trace: Trace, fresh: Mapping[str, list[Example]]) -> Example | None:
+    """The failure of a run whose sub-workflow failed at a service is put down to that service."""
+    run, node = trace.execution, next((node for node in trace.nodes if node.failed), None)
+    if node is None or node.kind != "subworkflow" or node.error_kind not in SERVICE_ERRORS:
+        return None
+    steps = view.steps_of(run.workflow_id)
+    child = next((step.target_workflow_id for step in steps if step.name == node.name), None) or ""
+    change = view.baselines.of(child).failures.change
+    seen: list[Example] = [*(change.examples if change else ()), *fresh.get(child, ())]
+    like = next((e for e in reversed(seen) if e.service and e.error == node.error_kind), None)
+    if like is None:
+        return None
+    return replace(like, at=view.now, workflow_id=run.workflow_id, execution_id=run.id, node=node.name)
+
+
+def _own_failure(trace: Trace, at: float) -> Example:
+    run, node = trace.execution, next((node for node in trace.nodes if node.failed), None)
+    kind = node.error_kind if node and node.error_kind not in SERVICE_ERRORS else None
+    return Example(
+        at,
+        run.workflow_id,
+        run.id,
+        node=node.name if node else None,
+        host=node.host if node else None,
+        error=kind if kind and kind != "own" else trace.error,
+        code=node.code if node else None,
+        failed=True,
+        seconds=run.run_seconds or 0.0,
+        digest=node.error_digest if node else None,
+    )

@@ -1,0 +1,97 @@
+"""Feeds each new reading to the baselines and their tests, before the tick is judged."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from n8n_vitals.diagnosis.baselines import durations, edits, failures, lifetime, stored_runs
+from n8n_vitals.diagnosis.baselines.queue_log import QueueLog
+from n8n_vitals.diagnosis.baselines.usual import Baselines
+from n8n_vitals.diagnosis.baselines.view import BaselineView
+from n8n_vitals.diagnosis.readings.queues import queue_series
+from n8n_vitals.model.readings import Sample
+from n8n_vitals.model.readings.executions import (
+    BackfillReading,
+    ExecutionsReading,
+    PayloadsReading,
+    WorkflowsReading,
+)
+from n8n_vitals.model.readings.storage import StorageReading
+
+TEST_MODES = frozenset({"manual", "chat", "evaluation"})
+"""A person is trying something out. Such runs say nothing of production."""
+
+LARGE_PAYLOAD_BYTES = 1_000_000
+SIZE_STEP_SECONDS = 600
+SIZES_KEPT_SECONDS = 3 * 86400
+
+
+def learn(view: BaselineView, samples: Sequence[Sample]) -> None:
+    baselines = view.baselines
+    readings = [(sample.at, sample.reading) for sample in samples]
+    outcomes = [
+        (at, replace(reading, finished=tuple(run for run in reading.finished if run.mode not in TEST_MODES)))
+        for at, reading in readings
+        if isinstance(reading, ExecutionsReading)
+    ]
+    payloads = [(at, reading) for at, reading in readings if isinstance(reading, PayloadsReading)]
+    for at, reading in readings:
+        if isinstance(reading, WorkflowsReading) and reading.workflows:
+            edits.note_edits(view, reading, at)
+        elif isinstance(reading, BackfillReading):
+            for past in reading.workflows:
+                stored_runs.seed(view, past)
+        elif isinstance(reading, StorageReading) and reading.tables:
+            _note_storage(baselines, reading, at)
+
+    since = min((at for at, _ in readings), default=view.now)
+    queues = [
+        (at, queue)
+        for series in queue_series(view.window, since - 3 * view.deployment.interval_seconds).values()
+        for at, queue in series
+        if at >= since
+    ]
+    for at, queue in queues:
+        # The jobs of a dead worker stay active for a minute, and hold no slot.
+        dead = len(consumers.abandoned) if (consumers := view.consumers.get(queue.name)) else 0
+        baselines.queues.setdefault(queue.name, QueueLog()).add(
+            at, replace(queue, active=queue.active - dead)
+        )
+
+    traces = [
+        (at, trace)
+        for at, reading in payloads
+        for trace in reading.traces
+        if trace.execution.mode not in TEST_MODES
+    ]
+    traces.sort(key=lambda entry: entry[1].execution.stopped_stamp or 0.0)
+    lifetime.note_disturbance(view)
+    durations.observe(view, queues, outcomes, traces)
+    failures.observe(view, outcomes, traces)
+    for at, executions in outcomes:
+        for tally in executions.tallies:
+            if tally.succeeded or tally.failed:
+                baselines.entry(tally.workflow_id).rhythm.mark(at)
+    for _, payload in payloads:
+        _note_sizes(baselines, payload)
+
+    edits.accept_edits(view, {t.workflow_id: t.succeeded for _, reading in outcomes for t in reading.tallies})
+    touched = {tally.workflow_id for _, reading in outcomes for tally in reading.tallies}
+    touched.update(baselines.changed, (trace.execution.workflow_id for _, trace in traces))
+    baselines.changed = {workflow_id for workflow_id in touched if baselines.of(workflow_id).has_changed}
+    lifetime.drop_stragglers(view)
+    lifetime.expire(view)
+
+
+def _note_storage(baselines: Baselines, reading: StorageReading, at: float) -> None:
+    sizes = [point for point in baselines.sizes if 0 <= at - point[0] <= SIZES_KEPT_SECONDS]
+    if not sizes or at - sizes[-1][0] >= SIZE_STEP_SECONDS:
+        sizes.append((at, sum(table.total_bytes for table in reading.tables)))
+    baselines.sizes = sizes
+
+
+def _note_sizes(baselines: Baselines, reading: PayloadsReading) -> None:
+    for workflow_id, size in reading.sizes.items():
+        baseline = baselines.entry(workflow_id)
+        baseline.payload_bytes = size
+        large = size >= LARGE_PAYLOAD_BYTES
+        baseline.large_payloads_running = baseline.large_payloads_running + 1 if large else 0

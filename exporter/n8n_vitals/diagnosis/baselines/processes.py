@@ -1,0 +1,27 @@
+"""What is remembered about n8n's processes and their triggers."""
+
+from dataclasses import dataclass, field
+
+from n8n_vitals.diagnosis.baselines.foreign_workers import ForeignWorkerLog
+from n8n_vitals.diagnosis.baselines.memory_growth import MemoryLog
+from n8n_vitals.diagnosis.baselines.restarts import RestartLog
+from n8n_vitals.diagnosis.baselines.schedules import ScheduleLog
+from n8n_vitals.diagnosis.readings.window import Window
+from n8n_vitals.model.readings import Sample
+from n8n_vitals.model.readings.queue import FleetReading
+
+
+@dataclass(slots=True)
+class ProcessLogs:
+    restarts: RestartLog = field(default_factory=RestartLog)
+    memory_growth: MemoryLog = field(default_factory=MemoryLog)
+    foreign_workers: ForeignWorkerLog = field(default_factory=ForeignWorkerLog)
+    schedules: ScheduleLog = field(default_factory=ScheduleLog)
+
+    def observe(self, sample: Sample, window: Window) -> None:
+        """Call it after the window has the sample."""
+        fleet = window.last_known(FleetReading)
+        self.restarts.observe(sample, window)
+        self.memory_growth.observe(sample)
+        self.foreign_workers.observe(sample, fleet.workers or 0 if fleet else 0)
+        self.schedules.observe(sample, window.deployment)

@@ -1,0 +1,53 @@
+"""The readings of one tick, together with what has been learned."""
+
+from functools import cached_property
+
+from n8n_vitals.diagnosis.baselines.processes import ProcessLogs
+from n8n_vitals.diagnosis.baselines.responsiveness import Responsiveness, measure_responsiveness
+from n8n_vitals.diagnosis.baselines.runaways import Runaways
+from n8n_vitals.diagnosis.baselines.usual import Baselines
+from n8n_vitals.diagnosis.readings import connections
+from n8n_vitals.diagnosis.readings.view import View
+from n8n_vitals.diagnosis.readings.window import Window
+from n8n_vitals.model.deployment import Figure
+
+
+class BaselineView(View):
+    def __init__(
+        self, window: Window, now: float, baselines: Baselines, logs: ProcessLogs, runaways: Runaways
+    ) -> None:
+        super().__init__(window, now)
+        self.baselines, self.logs, self.runaways = baselines, logs, runaways
+        self.service_shares: dict[str, dict[str, float]] = {}
+        """What `time_by_service` has worked out in this tick."""
+        self.edited: dict[str, float] = {}
+        """The workflows whose edit was seen in this tick, each with a time that is surely before it."""
+
+    @property
+    def backlogged(self) -> bool:
+        logs = (self.baselines.queues.get(series.name) for series in self.queue_series)
+        return any(log and log.has_backlog for log in logs)
+
+    def usual_run_seconds(self, workflow_id: str) -> float | None:
+        run = self.baselines.of(workflow_id).usual
+        return run.typical_seconds if run.count else None
+
+    @cached_property
+    def responsiveness(self) -> Responsiveness:
+        return measure_responsiveness(self, self.baselines)
+
+    @cached_property
+    def processes(self) -> dict[str, int] | None:
+        return connections.count_processes(self)
+
+    @cached_property
+    def pool_size(self) -> Figure:
+        return connections.pool_size(self, self.processes)
+
+    @cached_property
+    def pools(self) -> list[connections.PoolUse]:
+        return connections.measure_pools(self, self.processes, self.pool_size)
+
+    @cached_property
+    def enqueue_lag_seconds(self) -> float | None:
+        return connections.enqueue_lag_seconds(self, self.queue_series)

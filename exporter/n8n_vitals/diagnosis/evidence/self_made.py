@@ -1,0 +1,138 @@
+"""Arrivals that the workflows make themselves, whether or not a URL shows it.
+
+A run that has waited in the queue starts at a time that no outside caller knows. So if new executions keep
+appearing just while one of its nodes runs, and not just before or after, that node starts them.
+"""
+
+import math
+from bisect import bisect
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+from n8n_vitals.diagnosis.baselines.view import BaselineView
+from n8n_vitals.diagnosis.evidence.backlog import Backlog
+from n8n_vitals.diagnosis.readings.queues import OUTSIDE_THE_QUEUE
+from n8n_vitals.model.readings.executions import Execution
+
+SECONDS = 100.0
+WAITED_SECONDS = 0.3
+SLACK_SECONDS = 0.03
+END_SECONDS = 0.3
+"""Where the nodes' times are not known, the end of a run stands for its last call."""
+FEWEST_SPANS = 6
+SURE_ERRORS, SUSPECT_ERRORS = 5.0, 2.5
+LEAST_GROWTH = 0.7
+
+
+@dataclass(frozen=True, slots=True)
+class Circle:
+    nodes: dict[str, str | None]
+    """By workflow: the node that starts the next, where that is known."""
+    growth: float
+    """How many runs each run leads to after one round."""
+    errors: float
+    """By how many standard errors its weakest link is beyond chance."""
+
+
+class _Link(NamedTuple):
+    target: str
+    node: str | None
+    growth: float
+    errors: float
+
+
+class _Known(NamedTuple):
+    """The executions that were seen, in the order of their creation. Of a long queue only the ends are read."""
+
+    stamps: list[float]
+    ids: list[int]
+
+    def is_whole(self, start: float, end: float) -> bool:
+        first, last = bisect(self.stamps, start) - 1, bisect(self.stamps, end)
+        return first >= 0 and last < len(self.ids) and self.ids[last] - self.ids[first] <= 1.2 * (last - first) + 1
+
+
+def find_circle(view: BaselineView, backlog: Backlog) -> Circle | None:
+    """Among the workflows that hold most of the slots."""
+    holders = [key for key, share in backlog.holders.items() if share >= 0.05][:5]
+    if not backlog.queue.waiting or not holders:
+        return None
+    rows = sorted((run.created_stamp, run.id, run) for run in view.rows.values() if run.created_stamp)
+    known = _Known([stamp for stamp, *_ in rows], [execution_id for _, execution_id, _ in rows])
+    created = {
+        key: [stamp for stamp, _, run in rows if run.workflow_id == key and run.mode not in OUTSIDE_THE_QUEUE]
+        for key in holders
+        # A caller who waits for the answer sends the next call when a run ends.
+        if not (key in view.workflows and view.workflows[key].caller_waits)
+    }
+    links: dict[str, _Link] = {}
+    for (source, node), spans in _calls(view, set(created)).items():
+        for target, stamps in created.items():
+            each, errors = _started_by(spans, stamps, known)
+            if errors > (links[source].errors if source in links else SUSPECT_ERRORS):
+                links[source] = _Link(target, node, each, errors)
+    for first in links:
+        members = [first]
+        while (following := links[members[-1]].target) in links and following not in members:
+            members.append(following)
+        growth = math.prod(links[member].growth for member in members)
+        if following == first and growth >= LEAST_GROWTH:
+            return Circle({m: links[m].node for m in members}, growth, min(links[m].errors for m in members))
+    return None
+
+
+def _calls(
+    view: BaselineView, workflow_ids: set[str]
+) -> dict[tuple[str, str | None], list[tuple[float, float]]]:
+    """By workflow and node: when each call began and ended."""
+    spans: defaultdict[tuple[str, str | None], list[tuple[float, float]]] = defaultdict(list)
+    traces = {trace.execution.id: trace for trace in view.traces_within(SECONDS) if trace.nodes}
+    for run in _waited(view, workflow_ids):
+        start, stop = run.started_stamp or 0.0, run.stopped_stamp or 0.0
+        if trace := traces.get(run.id):
+            start += trace.startup_seconds or 0.0
+            # What no node accounts for may lie before any of them.
+            slack = SLACK_SECONDS + max(0.0, stop - start - sum(node.seconds for node in trace.nodes))
+            for node in trace.nodes:
+                if node.kind == "call":
+                    spans[run.workflow_id, node.name].append(
+                        (start - SLACK_SECONDS, min(stop, start + node.seconds + slack))
+                    )
+                start += node.seconds
+        elif not view.baselines.of(run.workflow_id).has_traces:
+            spans[run.workflow_id, None].append((stop - END_SECONDS, stop))
+    return spans
+
+
+def _waited(view: BaselineView, workflow_ids: set[str]) -> Iterator[Execution]:
+    for run in view.rows.values():
+        if run.workflow_id in workflow_ids and run.run_seconds and (run.wait_seconds or 0.0) > WAITED_SECONDS:
+            yield run
+
+
+def _started_by(calls: list[tuple[float, float]], created: list[float], known: _Known) -> tuple[float, float]:
+    """The executions that appear during a call beyond those that the time around it suggests, and how surely."""
+    spans: list[tuple[float, float, int]] = []
+    for start, end in sorted(calls):
+        first, last, count = spans.pop() if spans and start <= spans[-1][1] else (start, end, 0)
+        spans.append((first, max(last, end), count + 1))
+    found, seconds, counts, hits = [0, 0, 0], [0.0, 0.0, 0.0], [], 0
+    for index, (start, end, count) in enumerate(spans):
+        around = max(0.5, end - start)
+        earliest = max(start - around, spans[index - 1][1] if index else 0.0)
+        latest = min(end + around, spans[index + 1][0] if index + 1 < len(spans) else math.inf)
+        if known.is_whole(earliest, latest):
+            for part, (since, until) in enumerate(pairwise((earliest, start, end, latest))):
+                appeared = bisect(created, until) - bisect(created, since)
+                found[part], seconds[part] = found[part] + appeared, seconds[part] + until - since
+                hits += part == 1 and appeared > 0
+            counts.append(count)
+    # A burst from outside may fall into a few of them.
+    if len(counts) < FEWEST_SPANS or hits < 0.6 * len(counts) or min(seconds) <= 0:
+        return 0.0, 0.0
+    expected = seconds[1] * max(found[0] / seconds[0], found[2] / seconds[2])
+    chance = math.sqrt(1 + seconds[1] / (seconds[0] + seconds[2]))
+    return (found[1] - expected) / sum(counts), 2 * (math.sqrt(found[1]) - math.sqrt(expected + 0.5)) / chance

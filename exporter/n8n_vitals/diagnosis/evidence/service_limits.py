@@ -1,0 +1,63 @@
+"""The knees of the services' curves: where a service serves no more calls, however many it is sent."""
+
+import math
+
+from n8n_vitals.diagnosis.baselines.curves import SMALLEST_RISE, Curve, Stretch
+from n8n_vitals.diagnosis.baselines.view import BaselineView
+from n8n_vitals.diagnosis.evidence.backlog import Backlog
+from n8n_vitals.model.report import ServiceLimit
+
+KEPT_SECONDS = 14 * 86400
+MAX_LIMITS = 20
+NEAR = 0.15
+"""A load within this part of a limit is at that limit."""
+
+
+def rise_with_load(curve: Curve, now: Stretch) -> tuple[float, float]:
+    """How much longer calls take than at a lighter load, as a logarithm, and the error of that."""
+    light = (s for s in reversed(curve.stretches) if s.load * (1 + 2 * s.load_error) < 0.8 * now.load)
+    earlier = next((stretch for stretch in light if stretch.calls >= 5), None)
+    if earlier and abs(earlier.rise) > 2 * earlier.error:
+        return now.rise - earlier.rise, math.hypot(now.chance, earlier.chance)
+    return now.rise, now.error
+
+
+def is_at(limit: ServiceLimit, now: Stretch) -> bool:
+    return now.calls >= 5 and abs(now.load / limit.calls_at_once - 1) < NEAR + now.load_error
+
+
+def is_overrun(curve: Curve, now: Stretch, backlog: Backlog | None) -> bool:
+    """Whether it became slow because it is asked for more. Slow calls overlap more, so overlap says nothing
+    of which came first. But a service that has itself slowed is asked for no more, and serves less."""
+    prompt = [
+        s for s in curve.stretches if s.rise < max(SMALLEST_RISE, 1.5 * s.error) and s.since < now.since
+    ]
+    if not prompt or not now.load or rise_with_load(curve, now)[0] < now.rise / 3:
+        return False
+    before = max(prompt[-3:], key=lambda stretch: stretch.load / (1 + 2 * stretch.load_error))
+    error, asked = math.hypot(before.load_error, now.load_error), now.load
+    if backlog and backlog.rates and backlog.rates.departed:
+        asked *= max(1.0, backlog.arrivals / backlog.rates.departures)
+    return asked > before.load * max(1 + NEAR, math.exp(2.5 * error)) and now.load > before.load * (
+        1 - NEAR - error
+    )
+
+
+def measured(service: str, now: Stretch, at: float) -> ServiceLimit:
+    return ServiceLimit(service, round(now.load, 2), round(now.runs / now.seconds, 4), at)
+
+
+def still_true(view: BaselineView, limits: dict[str, ServiceLimit]) -> dict[str, ServiceLimit]:
+    """A limit lapses when its service has served more, has slowed at a lighter load, or after two weeks."""
+    kept = {}
+    for limit in sorted(limits.values(), key=lambda limit: limit.measured_at)[-MAX_LIMITS:]:
+        service = view.baselines.services.get(limit.service)
+        if service and view.now - limit.measured_at < KEPT_SECONDS:
+            now = service.curve.latest
+            margin = NEAR + 2 * now.load_error
+            changed = now.load > limit.calls_at_once * (1 + margin) or (
+                now.is_slow(3) and now.load < limit.calls_at_once * (1 - 2 * margin)
+            )
+            if not changed:
+                kept[limit.service] = limit
+    return kept

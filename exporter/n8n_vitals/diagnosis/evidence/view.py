@@ -1,0 +1,113 @@
+"""All the evidence of one tick. Each piece is worked out once, when it is first needed."""
+
+from functools import cached_property
+
+from n8n_vitals.diagnosis.baselines.processes import ProcessLogs
+from n8n_vitals.diagnosis.baselines.runaways import Runaways
+from n8n_vitals.diagnosis.baselines.usual import Baselines
+from n8n_vitals.diagnosis.baselines.view import BaselineView
+from n8n_vitals.diagnosis.evidence import experiments, service_limits
+from n8n_vitals.diagnosis.evidence.backlog import Backlog
+from n8n_vitals.diagnosis.evidence.computing import Computing
+from n8n_vitals.diagnosis.evidence.failures import Failures, measure_failures
+from n8n_vitals.diagnosis.evidence.growth import measure_growth
+from n8n_vitals.diagnosis.evidence.notes import Intervention, Notes
+from n8n_vitals.diagnosis.evidence.self_made import Circle, find_circle
+from n8n_vitals.diagnosis.evidence.slot_account import SlotUse
+from n8n_vitals.diagnosis.evidence.slowdowns import Slowdown, measure_slowdowns
+from n8n_vitals.diagnosis.evidence.waits import Waits, measure_waits
+from n8n_vitals.diagnosis.readings import connections, sources
+from n8n_vitals.diagnosis.readings.window import Window
+from n8n_vitals.model.report import Budget, Growth
+
+
+class EvidenceView(BaselineView):
+    def __init__(
+        self,
+        window: Window,
+        now: float,
+        baselines: Baselines,
+        logs: ProcessLogs,
+        runaways: Runaways,
+        notes: Notes,
+    ) -> None:
+        super().__init__(window, now, baselines, logs, runaways)
+        self.notes = notes
+
+    def take_notes(self) -> None:
+        """Call it once, after the baselines have learned from this tick's readings."""
+        notes = self.notes
+        for backlog in self.backlogs:
+            experiments.follow(self, backlog, notes)
+            if backlog.concurrency.origin == "observed":
+                notes.concurrency[backlog.name] = backlog.concurrency.value
+        notes.limits = service_limits.still_true(self, notes.limits)
+        slowdowns = [slowdown for slowdown in self.slowdowns if slowdown.change.confirmed]
+        notes.slow = {slowdown.service for slowdown in slowdowns}
+        notes.limits |= {
+            s.service: s.limit for s in slowdowns if s.limit and self.backlogged and not s.held_up
+        }
+        notes.blocked = next(((s.change.since, self.now) for s in slowdowns if s.blocks), notes.blocked)
+        notes.answered |= sources.answered(self)
+
+    @cached_property
+    def backlogs(self) -> list[Backlog]:
+        return [Backlog(self, queue.series, self.notes) for queue in self.queue_series]
+
+    @cached_property
+    def waits(self) -> dict[str, Waits]:
+        return {backlog.name: measure_waits(self, backlog) for backlog in self.backlogs}
+
+    @cached_property
+    def rising_failures(self) -> list[Failures]:
+        return measure_failures(self)
+
+    def last_step_up(self, backlog: Backlog) -> Intervention | None:
+        """In the present backlog, or in one that has only just moved into the new slots."""
+        steps = [d for d in self.notes.interventions if d.queue == backlog.name and experiments.is_step_up(d)]
+        since = backlog.log.waiting_since or self.now
+        return steps[-1] if steps and (steps[-1].at >= since or not steps[-1].ended) else None
+
+    @cached_property
+    def slowdowns(self) -> list[Slowdown]:
+        backlog = max((b for b in self.backlogs if b.present), key=lambda b: b.queue.waiting, default=None)
+        step = backlog and self.last_step_up(backlog)
+        capped = bool(step and not step.ended and experiments.outcome(step) in ("nothing", "partly"))
+        return measure_slowdowns(self, backlog, self.notes, capped=capped)
+
+    @cached_property
+    def computing(self) -> Computing:
+        return Computing(self, self.slowdowns)
+
+    @cached_property
+    def slot_use(self) -> dict[str, SlotUse]:
+        return {backlog.name: SlotUse(self, backlog, self.slowdowns) for backlog in self.backlogs}
+
+    @cached_property
+    def circles(self) -> dict[str, Circle]:
+        return {b.name: circle for b in self.backlogs if (circle := find_circle(self, b))}
+
+    @cached_property
+    def database_time(self) -> tuple[float, float] | None:
+        """If most of it goes to n8n's own queries: a job's time in its slot, and that part of it."""
+        for backlog in self.backlogs:
+            seconds, held = self.slot_use[backlog.name].database_seconds, backlog.slot_seconds or 0.0
+            if seconds and seconds >= held / 2:
+                return held, min(held, seconds)
+        return None
+
+    @cached_property
+    def database_is_busy(self) -> bool:
+        """Slot time goes to queries, and PostgreSQL is working on them: it is the server, not the distance."""
+        working = sum(use.active_ratio * use.client.sessions for use in self.pools)
+        active = sum(backlog.queue.active for backlog in self.backlogs)
+        held = sum(use.client.sessions for use in self.pools)
+        return self.database_time is not None and working > 0 and working >= 0.4 * min(active, held)
+
+    @cached_property
+    def budget(self) -> Budget | None:
+        return connections.measure_budget(self, self.processes, self.pool_size)
+
+    @cached_property
+    def growth(self) -> Growth | None:
+        return measure_growth(self)

@@ -1,0 +1,202 @@
+"""Would more slots finish more runs? The bottleneck, the advice and the scaling signal all read this answer.
+
+It is yes only on evidence. That nothing else was found is no evidence.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from n8n_vitals.diagnosis.baselines.curves import SMALLEST_RISE
+from n8n_vitals.diagnosis.baselines.queue_log import ENOUGH_JOBS
+from n8n_vitals.diagnosis.evidence import experiments
+from n8n_vitals.diagnosis.evidence.backlog import Backlog
+from n8n_vitals.diagnosis.evidence.notes import Intervention
+from n8n_vitals.diagnosis.evidence.slot_account import EXPLAINS
+from n8n_vitals.diagnosis.findings import FINDINGS
+from n8n_vitals.diagnosis.findings.base import DiagnosisContext
+from n8n_vitals.diagnosis.verdict.causes import place
+from n8n_vitals.diagnosis.verdict.lifecycle import Track
+from n8n_vitals.diagnosis.verdict.mutes import mute_of
+from n8n_vitals.model.report import SEVERITY_LEVELS, Answer, Lever
+from n8n_vitals.model.units import duration
+
+UNSEEN_RISE = 0.17
+"""More workers are a cure only if a rise of this much in the runs' time would have been seen."""
+LESSON_SECONDS = 900.0
+"""A slow service, or a step that bought nothing, is put to a new trial after this long."""
+UNEXPLAINED_SECONDS = 90.0
+"""For how long a backlog of slow runs is given to show its cause, before a trial is."""
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    answer: Answer
+    text: str
+    blames_slots: bool = False
+    """A shortage of slots may be named. Without a yes, it has a low confidence."""
+    may_try: bool = False
+    most_workers: int | None = None
+    """More than these have bought nothing, or would only queue at a service."""
+
+
+def holder_of(context: DiagnosisContext, tracks: Iterable[Track]) -> Track | None:
+    """The confirmed finding that keeps work from being done: by stopping it, or else by holding most slots."""
+
+    def rank(track: Track) -> tuple[bool, bool, float, float, int, float]:
+        detection = track.detection
+        stops_at = math.inf if detection.holds in ("self", "downstream") else place(track)
+        is_muted = mute_of(context, track.finding) is not None
+        severity = SEVERITY_LEVELS[track.finding.severity]
+        return is_muted, track.phase == "recovering", stops_at, -detection.share, -severity, place(track)
+
+    holding = (t for t in tracks if t.detection.holds and t.phase not in ("pending", "spent"))
+    return min(holding, key=rank, default=None)
+
+
+def decide(
+    context: DiagnosisContext, backlog: Backlog, tracks: Iterable[Track], before: Decision | None
+) -> Decision:
+    others = [
+        track
+        for track in tracks
+        if track.finding.subject.get("queue", backlog.name) == backlog.name
+        and FINDINGS[track.finding.id].short_of != "slots"
+        # Once the workers are back, their backlog is like any other.
+        and not (track.phase == "recovering" and track.detection.holds == "no_consumer")
+    ]
+    holder, step = holder_of(context, others), context.last_step_up(backlog)
+    result = experiments.outcome(step) if step else None
+    lacks_cores = holder is not None and FINDINGS[holder.finding.id].short_of == "cores"
+    if step and result not in ("pending", "helped") and _still_holds(context, backlog, step, holder):
+        told = experiments.described(context, step)
+        most = experiments.enough(step) if step.kind == "workers" and not backlog.is_draining else None
+        return Decision("no", f"{told.change}. {told.result}", most_workers=most)
+    if holder and not lacks_cores:
+        return _held(context, backlog, holder, step)
+    if context.database_is_busy:
+        return Decision("no", "Most slot time goes to n8n's own queries, and PostgreSQL is busy with them.")
+    if context.executions is None:
+        return Decision("unknown", "The database cannot be read, so the time of the runs is not known.")
+    if step and result == "helped" and _as_then(backlog, step):
+        told = experiments.described(context, step)
+        return Decision(
+            "yes",
+            f"{told.change}. {told.result}",
+            not lacks_cores,
+            most_workers=_at_a_limit(context, backlog),
+        )
+    if lacks_cores:
+        return Decision("unknown", "More workers help only if they bring cores of their own.", may_try=True)
+    decision = _by_the_time_of_runs(context, backlog, before)
+    if any(t.phase == "pending" and t.detection.holds for t in others) or backlog.name in context.circles:
+        text = "Something else may be holding the slots, and that is not settled yet."
+        return Decision("unknown", text, decision.blames_slots and bool(before and before.blames_slots))
+    return replace(decision, most_workers=_at_a_limit(context, backlog))
+
+
+def _held(context: DiagnosisContext, backlog: Backlog, holder: Track, step: Intervention | None) -> Decision:
+    """A service that is slow may yet serve more calls at once, so no load is left waiting for it for good."""
+    tried_at = max(holder.since, backlog.log.waiting_since or context.now, step.at if step else 0.0)
+    goes_on = step is not None and experiments.outcome(step) in ("pending", "helped")
+    is_due = goes_on or context.now - tried_at >= context.paced(LESSON_SECONDS)
+    if (
+        holder.finding.id == "downstream_slow"
+        and holder.phase == "open"
+        and is_due
+        and not backlog.is_draining
+    ):
+        return Decision("unknown", "The service is slow, but it may serve more calls at once.", may_try=True)
+    return Decision("no", f"{holder.finding.summary}.")
+
+
+def _as_then(backlog: Backlog, step: Intervention) -> bool:
+    """Whether a slot finishes about as much work as it did when that step was measured."""
+    now = experiments.throughput(backlog.rates)
+    then = step.before if backlog.queue.workers == step.old else step.after
+    if now is None or then is None or not now.slots or not then.slots:
+        return True
+    change = experiments.gain(then, now) - math.log(now.slots / then.slots)
+    return abs(change) < 0.2 + 3 * math.hypot(now.chance, then.chance)
+
+
+def _still_holds(
+    context: DiagnosisContext, backlog: Backlog, step: Intervention, holder: Track | None
+) -> bool:
+    """The lesson lapses when the service or the load changes. Where nothing would show that, it does with time."""
+    is_visible = holder is not None and holder.detection.share >= EXPLAINS / 3
+    is_recent = is_visible or context.now - step.at < context.paced(LESSON_SECONDS)
+    return is_recent and (backlog.queue.workers not in (step.old, step.new) or _as_then(backlog, step))
+
+
+def _by_the_time_of_runs(context: DiagnosisContext, backlog: Backlog, before: Decision | None) -> Decision:
+    use, rates, held = context.slot_use[backlog.name], backlog.rates, backlog.slot_seconds or 0.0
+    pace, added = use.pace or 0.0, sum(use.added_shares.values())
+    is_far_away = use.database_seconds and all((pool.busy_ratio or 0.0) < 0.5 for pool in context.pools)
+    if is_far_away and pace + use.database_seconds / held >= 0.85:
+        return Decision(
+            "yes", "Runs take their usual time, and round trips to an idle database add the rest.", True
+        )
+    # A few long runs, or workers that are starting, may cast doubt on it for a while.
+    goes_on = (
+        bool(before and before.blames_slots)
+        and backlog.log.waiting_since is not None
+        and added < EXPLAINS
+        and (use.pace is None or pace >= 0.4)
+    )
+    if (
+        rates is None
+        or not backlog.turned_over
+        or rates.departed < min(ENOUGH_JOBS / 2, 2 * (backlog.slots or 1))
+    ):
+        return before if before and goes_on else Decision("unknown", "Too few runs have finished to tell.")
+    is_due = backlog.seconds >= context.paced(UNEXPLAINED_SECONDS) and not use.may_hold_retries
+    if use.rise is None or not rates.usual_seconds:
+        return Decision(
+            "unknown", "The usual time of the runs in the slots is not known.", goes_on, may_try=is_due
+        )
+    (rise, error), times = (
+        use.rise,
+        f"A job holds its slot for {duration(held)}, against {duration(rates.usual_seconds)} usually",
+    )
+    is_more_work = use.term("arrivals", "slots_lost") >= use.term("service", "compute", "unassigned")
+    is_short_anyway = backlog.log.usual_slots(backlog.at) is None and (use.needed_slots or 0.0) * pace >= (
+        backlog.slots or 0
+    )
+    is_usual = pace >= 0.85 or (pace >= 0.6 and (is_more_work or is_short_anyway))
+    if not is_usual or use.may_hold_retries or rise > max(SMALLEST_RISE, 2 * error):
+        return Decision("unknown", f"{times}, and it is not known why.", goes_on, may_try=is_due or goes_on)
+    if rise + 1.5 * error < UNSEEN_RISE or (goes_on and before and before.answer == "yes"):
+        return Decision("yes", f"{times}. Calls take no longer with every slot in use.", True)
+    return Decision(
+        "unknown",
+        f"{times}. Too few runs are known to rule out a service that is at its limit.",
+        True,
+        may_try=True,
+    )
+
+
+def _at_a_limit(context: DiagnosisContext, backlog: Backlog) -> int | None:
+    """The workers with which a service would reach the limit that was measured earlier."""
+    loads = (
+        (limit, context.baselines.service(name).curve.latest.load)
+        for name, limit in context.notes.limits.items()
+    )
+    room = min((limit.calls_at_once / load for limit, load in loads if load), default=None)
+    if room is None or backlog.rates is None:
+        return None
+    return math.ceil(room * backlog.rates.mean_active / max(1, backlog.concurrency.value))
+
+
+def as_reported(context: DiagnosisContext, backlog: Backlog, decision: Decision) -> Lever:
+    """With the knee: the slots that would finish today's runs if none of them had to queue at a service."""
+    rates, step, use = backlog.rates, context.last_step_up(backlog), context.slot_use[backlog.name]
+    knee: tuple[float, float] | tuple[()] = ()
+    if rates and use.pace and any(s.limit and s.service in use.limiting for s in context.slowdowns):
+        knee = rates.mean_active * min(1.0, use.pace), rates.departures
+    elif step and step.after and experiments.outcome(step) in ("nothing", "partly"):
+        knee = (
+            step.before.slots * math.exp(max(0.0, experiments.gain(step.before, step.after))),
+            step.after.per_second,
+        )
+    return Lever(backlog.name, decision.answer, decision.text, *(round(value, 3) for value in knee))
