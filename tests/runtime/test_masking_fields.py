@@ -15,7 +15,10 @@ LINE = TypeAdapter(_Line)
 SCHEMA = LINE.json_schema()
 NAME = "acme orders"
 
-SENTENCES = {"summary", "text", "do", "avoid", "commands", "confirm", "muted", "scales.reason", "unjudged.*"}
+SENTENCES = {
+    *("summary", "text", "do", "avoid", "commands", "confirm", "muted", "scales.reason", "unjudged.*"),
+    *("experiments.change", "experiments.result"),
+}
 WITH_A_SUBJECT = {"key", "limit", "recovered_at{}"}
 """Our own word, a colon and a name."""
 FINDING_SUBJECTS = {"subject.*"}
@@ -23,12 +26,12 @@ FINDING_SUBJECTS = {"subject.*"}
 
 IDS = {
     *("workflow_id", "target_workflow_id", "removed_ids", "workflows.id", "incident.id", "version"),
-    *("accounts{}", "sizes{}", "weights{}", "last_day_bytes{}", "worker", "error_digest"),
+    *("accounts{}", "sizes{}", "weights{}", "last_day_bytes{}", "worker", "error_digest", "steps.digest"),
 }
 OUR_WORDS = {
     *("finding.id", "findings.id", "finding.reason", "findings.reason", "finding", "subject{}", "unjudged{}"),
     *("evidence.name", "gaps.name", "tables.name", "values{}", "collectors{}", "sources{}", "given", "fresh"),
-    *("sources", "restarts{}"),
+    *("sources", "restarts{}", "consequences.id"),
     *("kind", "source", "collector", "unit", "scope", "role", "listener", "states{}", "longest_seconds{}"),
     *("pool_size_by_role{}", "heap_limit_by_role{}", "memory_limit_by_role{}", "pool_sizes{}", "processes{}"),
 }
@@ -81,3 +84,17 @@ def test_a_workflow_named_like_one_of_our_words_leaves_the_recording_readable():
     fixed = re.findall(r'"enum": (\[.*?\])', json.dumps(SCHEMA))
     _, masked = masked_with([word for words in fixed for word in json.loads(words)])
     assert all(LINE.validate_json(line) for line in masked)
+
+
+def test_names_that_only_an_experiment_or_a_service_limit_holds_are_masked():
+    report = {
+        "experiments": [{"change": "acme former name was changed"}, {"change": "Workers went from 2 to 4"}],
+        "service_limits": [{"service": "w1/acme upload"}],
+        "levers": [{"answer": "no", "text": "“acme upload” serves 9 calls at once."}],
+    }
+    line = json.dumps({"report": report}).encode()
+    assert json.loads(Mask([line]).apply(line))["report"] == {
+        "experiments": [{"change": "workflow-1 was changed"}, {"change": "Workers went from 2 to 4"}],
+        "service_limits": [{"service": "w1/node-1"}],
+        "levers": [{"answer": "no", "text": "“node-1” serves 9 calls at once."}],
+    }

@@ -145,9 +145,11 @@ def _lines_with_names(db: sqlite3.Connection, stretch: Stretch) -> Iterator[byte
     """A finding can name a client that is gone by the start of the stretch, so this looks further back."""
     yield from _lines(db, replace(stretch, start=stretch.start - LINGER_SECONDS))
     for (blob,) in db.execute(_INCIDENTS, (stretch.start, stretch.end)):
-        peak_at = codec.INCIDENT.unpack(blob).peak_at
-        if not stretch.start <= peak_at <= stretch.end:
-            yield from _ticks(db, replace(stretch, start=peak_at - LINGER_SECONDS, end=peak_at))
+        incident = codec.INCIDENT.unpack(blob)
+        # Its finding is from its worst moment, and its levers are mostly from its last.
+        for at in (incident.peak_at, *([incident.last_seen_at] if incident.levers else [])):
+            if not stretch.start <= at <= stretch.end:
+                yield from _ticks(db, replace(stretch, start=at - LINGER_SECONDS, end=at))
 
 
 def _ticks(db: sqlite3.Connection, stretch: Stretch) -> Iterator[bytes]:

@@ -6,9 +6,10 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from n8n_vitals.model.history import Incident
-from n8n_vitals.model.report import SEVERITY_LEVELS, Finding, Report
+from n8n_vitals.model.report import SEVERITY_LEVELS, Experiment, Finding, Lever, Report
 
 MAX_EXECUTION_IDS = 200
+MAX_EXPERIMENTS = 50
 SETTLE_SECONDS = 60
 """After a start or a blind spell, a finding needs this long to be seen again: its absence means nothing."""
 LOST_SECONDS = 3600
@@ -30,9 +31,11 @@ class IncidentTracker:
         self._unseen = dict.fromkeys(self._open, now)
         """For open incidents that could not be judged: the last time that this was so."""
         self._peak_wait_seconds: dict[str, float] = {}
+        self._ended: list[Incident] = []
+        """Those with an experiment that is still being reported, so that its outcome may yet change."""
 
     def update(self, report: Report) -> tuple[tuple[Incident, ...], list[Event]]:
-        """The incidents that are open or just ended, and the news of those that are worth a message."""
+        """The incidents that are open or have changed, and the news of those that are worth a message."""
         present = {_key(finding): finding for finding in report.findings}
         events: list[Event] = []
         for key, finding in present.items():
@@ -47,12 +50,24 @@ class IncidentTracker:
         for key in [key for key in self._open if key not in present]:
             if ending := self._ending(key, report):
                 kind, ended_at = ending
-                ended.append(incident := replace(self._open.pop(key), ended_at=ended_at))
+                incident = replace(self._open.pop(key), ended_at=ended_at)
+                ended.append(incident := replace(incident, experiments=_experiments(incident, report)))
                 self._unseen.pop(key, None)
                 self._peak_wait_seconds.pop(incident.id, None)
                 if incident.alert_level > 1:
                     events.append(Event(kind, incident))
-        return (*self._open.values(), *ended), events
+        return (*self._open.values(), *ended, *self._with_later_outcomes(ended, report)), events
+
+    def _with_later_outcomes(self, just_ended: list[Incident], report: Report) -> list[Incident]:
+        """The change that cures an incident is often judged only after the incident has ended."""
+        latest = {_identity(experiment): experiment for experiment in report.experiments}
+        followed = [one for one in self._ended if any(_identity(it) in latest for it in one.experiments)]
+        renewed = [
+            replace(one, experiments=tuple(latest.get(_identity(it), it) for it in one.experiments))
+            for one in followed
+        ]
+        self._ended = [*renewed, *just_ended]
+        return [new for old, new in zip(followed, renewed, strict=True) if new != old]
 
     def _continued(self, incident: Incident, finding: Finding, report: Report) -> Incident:
         now, wait = (
@@ -68,7 +83,7 @@ class IncidentTracker:
             worst = max(finding, incident.finding, key=_rank)
         ids = tuple(dict.fromkeys(incident.finding.execution_ids + finding.execution_ids))
         level = SEVERITY_LEVELS[finding.severity] if finding.muted is None else 0
-        return replace(
+        incident = replace(
             incident,
             finding=replace(worst if worse else incident.finding, execution_ids=ids[:MAX_EXECUTION_IDS]),
             # The estimate of the onset can move back, as when a cause is linked to an older backlog.
@@ -77,6 +92,7 @@ class IncidentTracker:
             last_seen_at=now,
             alert_level=max(incident.alert_level, level),
         )
+        return replace(incident, experiments=_experiments(incident, report), levers=_levers(incident, report))
 
     def _begin(self, finding: Finding, now: float) -> Incident:
         stem = f"{datetime.fromtimestamp(now, UTC):%Y%m%dT%H%M%SZ}-{finding.id}"
@@ -97,6 +113,35 @@ class IncidentTracker:
 
 def _key(finding: Finding) -> str:
     return finding.key or finding.id
+
+
+def _identity(experiment: Experiment) -> tuple[float, str, str]:
+    return experiment.at, experiment.queue, experiment.kind
+
+
+def _concerns(incident: Incident, queue: str) -> bool:
+    return incident.finding.severity != "info" and incident.finding.subject.get("queue", queue) == queue
+
+
+def _experiments(incident: Incident, report: Report) -> tuple[Experiment, ...]:
+    known = {_identity(experiment): experiment for experiment in incident.experiments}
+    for experiment in report.experiments:
+        # A cause may come to light only through a change that was made earlier in its backlog.
+        is_during = experiment.at >= incident.started_at or bool(incident.finding.bottleneck)
+        if is_during and _concerns(incident, experiment.queue):
+            known[_identity(experiment)] = experiment
+    return tuple(known[identity] for identity in sorted(known)[-MAX_EXPERIMENTS:])
+
+
+def _levers(incident: Incident, report: Report) -> tuple[Lever, ...]:
+    def worth(lever: Lever) -> tuple[bool, bool]:
+        return lever.knee_slots is not None, lever.answer != "unknown"
+
+    known = {lever.queue: lever for lever in incident.levers}
+    for lever in report.levers:
+        if _concerns(incident, lever.queue):
+            known[lever.queue] = max(lever, known.get(lever.queue, lever), key=worth)
+    return tuple(known.values())
 
 
 def _rank(finding: Finding) -> tuple[int, ...]:

@@ -69,7 +69,7 @@ _VOCABULARY = {
         "outcome",
         "category",
     ),
-    *("cron", "listener", "timezone_origin", "database_type", "worker"),
+    *("cron", "listener", "timezone_origin", "database_type", "worker", "digest", "answer"),
 }
 """Keys that hold our own words or an id. Every other text is searched for names."""
 
@@ -84,6 +84,8 @@ _HARMLESS = re.compile(
     r"|execution_entity|execution_data|(n8n-nodes-base|@n8n/n8n-nodes-langchain)\.\w+"
 )
 _EDIT = re.compile(r"“(.*)” was \w+", re.DOTALL)
+_EXPERIMENT = re.compile(r"“?(.+?)”? was changed", re.DOTALL)
+_NODE_AS_SERVICE = re.compile(r"([\w-]+)/(.+)", re.DOTALL)
 
 Visitor = Callable[[str | None, str], str]
 
@@ -172,6 +174,11 @@ def _walk(value: Any, parent: str, key: str, visit: Visitor) -> Any:
     kind = _NAMES.get((parent, key)) or _NAMES.get(key)
     if (kind is None and key in _VOCABULARY) or (parent, key) in _VOCABULARY_PLACES:
         return value
+    if key == "service" and (node := _NODE_AS_SERVICE.fullmatch(value)):
+        return f"{node[1]}/{visit('node', node[2])}"
+    if key == "change" and (edit := _EXPERIMENT.fullmatch(value)):
+        # An incident keeps its experiments for longer than history keeps a workflow's former name.
+        return value[: edit.start(1)] + visit("workflow", edit[1]) + value[edit.end(1) :]
     if key in ("key", "limit"):
         ours, colon, subject = value.partition(":")
         return ours + colon + visit(None, subject)

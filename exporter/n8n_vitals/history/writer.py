@@ -30,7 +30,7 @@ class Tick:
     samples: tuple[Sample, ...] = ()
     """Those that arrived since the previous tick."""
     incidents: tuple[Incident, ...] = ()
-    """Those that are open or have just ended."""
+    """Those that are open, have just ended, or have news of an experiment."""
     changes: tuple[Change, ...] = ()
     memory: str | None = None
     """The diagnosis's baselines and state, when it is time to store them."""
@@ -117,7 +117,7 @@ class Writer:
 
     def _keep_onsets(self, tick: Tick) -> None:
         at = tick.snapshot.report.sampled_at
-        alerting = {incident.id for incident in tick.incidents if incident.alert_level > 1}
+        alerting = {one.id for one in tick.incidents if one.alert_level > 1 and one.ended_at is None}
         if alerting - self._onsets:
             self._onset_until = at + ONSET_SECONDS
             # From a copy of the totals on, since those of each tick are worked out from the copy before it.

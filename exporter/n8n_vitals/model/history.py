@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 
 from n8n_vitals.model.model_use import ModelUse
 from n8n_vitals.model.readings.executions import Execution, Trace
-from n8n_vitals.model.report import Finding
+from n8n_vitals.model.report import Experiment, Finding, Lever
 from n8n_vitals.model.run_log import RunLog
 from n8n_vitals.model.snapshot import Snapshot
 
@@ -89,6 +89,10 @@ class Incident:
     ended_at: float | None = None
     alert_level: int = 0
     """The highest of SEVERITY_LEVELS that it reached while not muted."""
+    experiments: tuple[Experiment, ...] = ()
+    """Those of its whole course, each with its last outcome. The oldest is first."""
+    levers: tuple[Lever, ...] = ()
+    """For each queue, the last that had a knee, or else the last that was decided, or else the last."""
 
 
 @dataclass(frozen=True, slots=True)
