@@ -37,14 +37,14 @@ def _rank() -> str:
 
 
 def _leading_finding() -> str:
-    """One series for each deployment, with the title of its cause or else of its most severe finding."""
+    """One series for each deployment, with the title of its most severe finding. Among equals, the cause."""
     candidates = (
-        gauge("finding_info", 'muted="false"', 'severity="warning"'),
-        gauge("finding_info", 'muted="false"', 'severity="critical"'),
-        gauge("cause_info", 'finding!=""'),
+        gauge("finding_info", 'muted="false"', f'severity="{severity}"', cause)
+        for severity in ("warning", "critical")
+        for cause in ('bottleneck=""', 'bottleneck!=""')
     )
     weighted = " or ".join(f"{expr} * {weight}" for weight, expr in enumerate(candidates, 1))
-    labels = dict.fromkeys((*CATALOGUE["finding_info"].labels, *CATALOGUE["cause_info"].labels))
+    labels = CATALOGUE["finding_info"].labels
     others = [label for label in labels if label != "title"]
     return f"max without ({', '.join(others)}) (topk without ({', '.join(labels)}) (1, {weighted}))"
 

@@ -3,13 +3,15 @@
 import shutil
 import textwrap
 from collections.abc import Iterable, Iterator
+from datetime import datetime
 
 import click
 
 from n8n_vitals.model.catalogue import FINDING_TITLES
-from n8n_vitals.model.report import Finding, Flow, Report
+from n8n_vitals.model.report import Experiment, Finding, Flow, Report
 from n8n_vitals.model.units import counted, duration, number, rate
 from n8n_vitals.outputs.event_log import SOURCE_NAMES, printable
+from n8n_vitals.outputs.silenced import PREFIX, silenced_lead
 from n8n_vitals.outputs.status import iso
 
 COLOURS = {"critical": "red", "warning": "yellow", "unknown": "magenta", "info": "blue", "ok": "green"}
@@ -25,12 +27,17 @@ LABEL_WIDTH = 13
 
 
 def render(report: Report) -> str:
-    lines = [
-        *_field(report.status.upper(), [report.summary], COLOURS[report.status]),
-        *_field("Bottleneck", [BOTTLENECKS[report.bottleneck]]),
-    ]
-    for finding in report.findings:
-        lines += ["", *_finding(finding)]
+    lead = report.lead or silenced_lead(report)
+    if lead and lead.muted is not None:
+        lines = [*_field("SILENCED", [report.summary.removeprefix(PREFIX)], COLOURS["unknown"])]
+    else:
+        lines = [*_field(report.status.upper(), [(lead or report).summary], COLOURS[report.status])]
+    if not any(finding.bottleneck for finding in report.findings if finding is not lead):
+        lines += _field("Bottleneck", [BOTTLENECKS[report.bottleneck]])
+    for finding in sorted(report.findings, key=lambda finding: finding is not lead):
+        lines += ["", *_finding(finding, is_lead=finding is lead)]
+    if report.experiments:
+        lines += ["", *_field("Changes", map(_experiment, report.experiments))]
     lines += ["", *_state(report)]
     return "\n".join(lines) + "\n"
 
@@ -48,11 +55,14 @@ def _field(
             label = ""
 
 
-def _finding(finding: Finding) -> Iterator[str]:
+def _finding(finding: Finding, *, is_lead: bool) -> Iterator[str]:
     heading = f"{FINDING_TITLES.get(finding.id, finding.id)} ({finding.id}, {finding.confidence} confidence)"
     yield from _field(finding.severity.capitalize(), [heading, finding.summary], COLOURS[finding.severity])
     if finding.muted is not None:
         yield from _field("  Muted", [finding.muted or "by VITALS_CONFIG"])
+    if finding.bottleneck and not is_lead:
+        yield from _field("  Bottleneck", [BOTTLENECKS[finding.bottleneck]])
+    yield from _field("", (f"As a result: {item.summary}" for item in finding.consequences))
     yield from _field("  Evidence", (evidence.text for evidence in finding.evidence))
     yield from _field("  Do", finding.do)
     yield from _field(
@@ -63,6 +73,11 @@ def _finding(finding: Finding) -> Iterator[str]:
     if finding.execution_ids:
         more = ", and more" if len(finding.execution_ids) > 10 else ""
         yield from _field("  Executions", [", ".join(map(str, finding.execution_ids[:10])) + more])
+
+
+def _experiment(experiment: Experiment) -> str:
+    at = datetime.fromtimestamp(experiment.at).astimezone()
+    return f"{experiment.change} at {at:%H:%M:%S %Z}. {experiment.result}"
 
 
 def _state(report: Report) -> Iterator[str]:

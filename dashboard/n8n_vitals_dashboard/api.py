@@ -47,7 +47,7 @@ def scale() -> tuple[Response, int]:
     for found in report.scales:
         if found.queue == queue:
             counts = {"desired_workers": found.desired_workers, "current_workers": found.current_workers}
-            return jsonify(**counts, reason=found.reason, queue=queue), 200
+            return jsonify(**counts, reason=found.reason, trial=found.trial, queue=queue), 200
     if source().latest().snapshot.deployment.mode == "regular":
         reason = "n8n runs in regular mode, which has no workers."
     elif queues and queue not in queues:

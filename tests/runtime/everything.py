@@ -33,18 +33,24 @@ from n8n_vitals.model.readings.storage import StorageReading, Table
 from n8n_vitals.model.report import (
     Budget,
     CollectorState,
+    Consequence,
     Evidence,
+    Experiment,
     Flow,
     Growth,
     Headroom,
+    Lever,
     NodeLoad,
     Pool,
     Scale,
+    ServiceLimit,
+    SlotAccount,
+    SlotTerm,
     SourceState,
     WorkflowLoad,
 )
 from n8n_vitals.model.schedules import Schedule
-from tests.runtime.builders import T0, finding, tick
+from tests.runtime.builders import DAY, T0, finding, tick
 
 NAME, NODE, HOST = 'acme "sync" \\ <b>\n', "Call acme", "api.acme.example"
 FAILURE = Failure(
@@ -170,6 +176,7 @@ THROTTLING = finding(
     commands=('VACUUM "acme_schema"."acme_execution_data";', "SELECT 'acme''s \"BI\"';"),
     confirm=("Try QUEUE_BULL_PREFIX=acme-other, and drop replication slot acme_slot.",),
     execution_ids=(7,),
+    consequences=(Consequence("workflow_failing", "workflow_failing:w1", f"Runs of {NAME} are failing"),),
 )
 MUTED = finding(
     "oversized_payloads", since=T0 - 30, subject={"workflow": "acme archive"}, muted="acme accepts this"
@@ -195,6 +202,24 @@ def everything(at=T0):
             Flow("jobs", 12, 2, Figure(1, "observed"), 40.0, 2, 2, 1.8, 0.8, 2.5, 1.0, 90.0, 600.0, 0.067),
         ),
         scales=(Scale("jobs", 2, 2, f"More workers would only call {HOST} more"),),
+        slot_accounts=(SlotAccount("jobs", 0.5, 4.5, (SlotTerm("service", 4.0, HOST),), f"{HOST} adds 4"),),
+        levers=(Lever("jobs", "no", f"{HOST} serves about 2 calls at once.", 2.0, 0.8),),
+        service_limits=(
+            ServiceLimit(HOST, 2.0, 0.8, T0 - 20),
+            ServiceLimit("w1/acme upload", 3, 1, T0 - DAY),
+        ),
+        experiments=(
+            Experiment(
+                "jobs",
+                "workflow",
+                T0 - 25,
+                f"{NAME} was changed",
+                "nothing",
+                "Runs still finish at 0.8/s.",
+                0.8,
+                0.8,
+            ),
+        ),
         budget=Budget({"worker": 2}, {"worker": Figure(2)}, 1, 10, 19, 97, "server", 41),
         pools=(Pool("10.9.8.7", "acme-worker", 2, Figure(2), 0.5),),
         headroom=(Headroom("host:limited.acme.example", 0.5, "limited.acme.example takes 2 of 4 calls"),),

@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import re
 import socket
 import subprocess
 import urllib.error
@@ -126,6 +127,10 @@ def test_the_terminal_report_gives_advice_and_no_control_characters():
     assert "  Avoid      Adding workers sends it more calls at once\n" in text
     assert '  Commands   VACUUM "acme_schema"."acme_execution_data";\n' in text
     assert "jobs: 12 waiting, the oldest for 40 s, 2 of 2 slots in use" in text
+    assert "As a result: Runs of acme" in text
+    assert re.search(
+        r"was changed at \d\d:\d\d:35 \S+\. Runs still finish at 0.8/s\.", " ".join(text.split())
+    )
 
 
 @pytest.fixture

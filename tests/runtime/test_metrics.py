@@ -17,7 +17,7 @@ from n8n_vitals.model.readings.connections import Client, Probe, ProbesReading, 
 from n8n_vitals.model.readings.executions import ExecutionsReading, OpenCount
 from n8n_vitals.model.readings.queue import Queue, QueueReading
 from n8n_vitals.model.readings.storage import SqliteSpace, StorageReading
-from n8n_vitals.model.report import Flow
+from n8n_vitals.model.report import Flow, ServiceLimit
 from n8n_vitals.model.snapshot import HistoryHealth
 from n8n_vitals.outputs.metrics.catalogue import CATALOGUE, OTHER, PREFIX
 from n8n_vitals.outputs.publisher import Publisher
@@ -179,6 +179,8 @@ def test_the_most_that_can_be_shown_is_at_most_5000_series():
         old.report,
         findings=tuple(finding(subject={"workflow_id": id}) for id in ids),
         flows=tuple(replace(old.report.flows[0], queue=name) for name in queues),
+        scales=tuple(replace(old.report.scales[0], queue=name) for name in queues[:11]),
+        service_limits=tuple(ServiceLimit(id, 9, 3, T0 + n) for n, id in enumerate(ids)),
         pools=tuple(replace(old.report.pools[0], client_address=id) for id in ids),
     )
     deployment = replace(old.deployment, max_wait_by_workflow=dict.fromkeys(ids, 60))
@@ -187,5 +189,7 @@ def test_the_most_that_can_be_shown_is_at_most_5000_series():
     publication = publish(replace(busy, snapshot=snapshot))
 
     assert len(series(publication, "workflow_info")) == 111
+    assert series(publication, "service_limit_concurrent_calls") == {(id,): 9 for id in ids[-20:]}
+    assert len(series(publication, "desired_workers_trial")) == 10
     assert sum(series(publication, "pg_client_connections").values()) == 1000
-    assert len([line for line in publication.metrics.splitlines() if not line.startswith(b"#")]) <= 4900
+    assert len([line for line in publication.metrics.splitlines() if not line.startswith(b"#")]) <= 4950

@@ -8,6 +8,7 @@ import requests
 
 from lab.processes import wait_for
 from n8n_vitals.history.incidents import IncidentTracker
+from n8n_vitals.model.report import Consequence
 from n8n_vitals.outputs import notifications
 from n8n_vitals.outputs.notifications import Notifier
 from n8n_vitals.settings import SettingsError
@@ -25,6 +26,7 @@ def test_a_message_says_what_is_wrong_and_what_not_to_do(new_receiver):
     receiver = new_receiver()
     notifier = Notifier(receiver.url, "https://vitals.example.com")
     words = {"summary": "@everyone <!channel>\nis slow", "do": ("Wait.",), "avoid": ("Do not scale.",)}
+    words["consequences"] = (Consequence("workflow_failing", "workflow_failing:w1", "@all is failing"),)
     notify(
         notifier,
         report(T0, finding("downstream_slow", **words)),
@@ -39,6 +41,7 @@ def test_a_message_says_what_is_wrong_and_what_not_to_do(new_receiver):
     ]
     assert receiver.messages[0]["message"].splitlines() == [
         "@\u200beveryone <\u200b!channel> is slow",
+        "As a result: @\u200ball is failing",
         "Confidence: high",
         "Do: Wait.",
         "Avoid: Do not scale.",

@@ -13,12 +13,14 @@ from n8n_vitals.model.report import Report
 from n8n_vitals.model.units import duration
 from n8n_vitals.outputs.event_log import printable
 from n8n_vitals.outputs.pagers import is_pager, page
+from n8n_vitals.outputs.silenced import silenced_lead
 from n8n_vitals.settings import SettingsError
 
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = (5.0, 30.0, 120.0)
 MAX_PENDING = 100
+CONSEQUENCES_SHOWN = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +42,8 @@ def compose(event: Event, report: Report, public_url: str | None) -> Message:
         # A finding also ends when a better explanation takes its place.
         if report.status != "ok":
             lines.append(f"The status is still {report.status}: {report.summary}")
+        elif silenced := silenced_lead(report):
+            lines.append(f"A silenced incident is still open: {silenced.summary}")
     elif event.kind == "lost":
         label, kind = "Unknown", "info"
         lines = [f"n8n-vitals can no longer tell whether this goes on: {finding.summary}"]
@@ -49,6 +53,7 @@ def compose(event: Event, report: Report, public_url: str | None) -> Message:
         lines = [
             finding.summary,
             *(f"- {evidence.text}" for evidence in finding.evidence[:3]),
+            *(f"As a result: {item.summary}" for item in finding.consequences[:CONSEQUENCES_SHOWN]),
             f"Confidence: {finding.confidence}",
             *(f"Do: {step}" for step in finding.do[:2]),
             *(f"Avoid: {step}" for step in finding.avoid[:1]),

@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from n8n_vitals import __version__
 from n8n_vitals.model.catalogue import FINDING_TITLES
-from n8n_vitals.model.report import Finding, Flow, Report, SourceState
+from n8n_vitals.model.report import Experiment, Finding, Flow, Lever, Report, ServiceLimit, SourceState
 from n8n_vitals.model.snapshot import HistoryHealth
 
 
@@ -25,12 +25,16 @@ def status_json(report: Report, history: HistoryHealth | None = None, path_prefi
         "status": report.status,
         "bottleneck": report.bottleneck,
         "summary": report.summary,
+        "lead": (lead.key or lead.id) if (lead := report.lead) else None,
         "sampled_at": iso(report.sampled_at),
         "sources": {name: _source(state) for name, state in report.sources.items()},
         "findings": [_finding(finding, path_prefix) for finding in report.findings],
         "unjudged": report.unjudged,
         "queues": [_queue(flow, desired.get(flow.queue)) for flow in report.flows],
         "slot_accounts": report.slot_accounts,
+        "levers": [_lever(lever) for lever in report.levers],
+        "service_limits": [_service_limit(limit) for limit in report.service_limits],
+        "experiments": [_experiment(experiment) for experiment in report.experiments],
         "headroom": [
             {"limit": room.limit, "used_ratio": _rounded(room.used_ratio), "text": room.text}
             for room in report.headroom
@@ -79,6 +83,10 @@ def _finding(finding: Finding, path_prefix: str) -> dict[str, Any]:
             {"text": item.text, "name": item.name, "value": _rounded(item.value), "unit": item.unit}
             for item in finding.evidence
         ],
+        "consequences": [
+            {"id": item.id, "key": item.key, "severity": item.severity, "summary": item.summary}
+            for item in finding.consequences
+        ],
         "do": finding.do,
         "avoid": finding.avoid,
         "commands": finding.commands,
@@ -86,6 +94,38 @@ def _finding(finding: Finding, path_prefix: str) -> dict[str, Any]:
         "execution_ids": finding.execution_ids,
         "muted": finding.muted,
         "runbook": f"{path_prefix}/runbooks/{finding.id}",
+    }
+
+
+def _lever(lever: Lever) -> dict[str, Any]:
+    return {
+        "queue": lever.queue,
+        "answer": lever.answer,
+        "text": lever.text,
+        "knee_slots": _rounded(lever.knee_slots),
+        "knee_per_second": _rounded(lever.knee_per_second),
+    }
+
+
+def _service_limit(limit: ServiceLimit) -> dict[str, Any]:
+    return {
+        "service": limit.service,
+        "calls_at_once": _rounded(limit.calls_at_once),
+        "calls_per_second": _rounded(limit.calls_per_second),
+        "measured_at": iso(limit.measured_at),
+    }
+
+
+def _experiment(experiment: Experiment) -> dict[str, Any]:
+    return {
+        "queue": experiment.queue,
+        "kind": experiment.kind,
+        "at": iso(experiment.at),
+        "change": experiment.change,
+        "outcome": experiment.outcome,
+        "result": experiment.result,
+        "before_per_second": _rounded(experiment.before_per_second),
+        "after_per_second": _rounded(experiment.after_per_second),
     }
 
 

@@ -61,6 +61,17 @@ SECTIONS: dict[str, tuple[Metric, ...]] = {
         ),
         _metric("headroom_used_ratio", "limit", "Share of a limit that is in use."),
         _metric("desired_workers", "queue", "Workers that an autoscaler should run. Absent when unknown."),
+        _metric(
+            "desired_workers_trial",
+            "queue",
+            "1 when that number is a small step up, which is withdrawn if no more runs finish.",
+        ),
+        _metric(
+            "service_limit_concurrent_calls",
+            "service",
+            "Calls at once beyond which a service was measured to finish no more of them.",
+        ),
+        _metric("service_limit_calls_per_second", "service", "Calls a second that it finishes at most."),
     ),
     "Queue": (
         _metric("queue_jobs", "queue state", "Jobs that are waiting or active."),

@@ -11,6 +11,7 @@ MAX_FINDINGS = 50
 MAX_POOLS = 30
 MAX_LIMITS = 10
 MAX_QUEUES = 10
+MAX_SERVICES = 20
 
 _SUBJECT_KEYS = (
     *("workflow_id", "workflow", "node", "host", "user"),
@@ -77,6 +78,11 @@ def add_figures(out: Exposition, snapshot: Snapshot) -> None:
             out.set("worker_concurrency", flow.concurrency.value, flow.queue, flow.concurrency.origin)
     for scale in report.scales:
         out.set("desired_workers", scale.desired_workers, scale.queue)
+    for scale in report.scales[:MAX_QUEUES]:
+        out.set("desired_workers_trial", scale.trial, scale.queue)
+    for limit in sorted(report.service_limits, key=lambda limit: limit.measured_at)[-MAX_SERVICES:]:
+        out.set("service_limit_concurrent_calls", limit.calls_at_once, limit.service)
+        out.set("service_limit_calls_per_second", limit.calls_per_second, limit.service)
     for room in report.headroom[:MAX_LIMITS]:
         out.set("headroom_used_ratio", room.used_ratio, room.limit)
     # The busiest come last, and so win where two share their labels.
