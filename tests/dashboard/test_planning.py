@@ -120,7 +120,9 @@ def test_each_limit_gives_way_at_the_rate_that_the_plan_names(slot_seconds, limi
         "hosts": [{"name": "a", "calls": calls, "seconds": 0.3, "max_concurrent": 8, "max_rate": 40}],
     }
     bounded = [c for c in plan(rate=1, **figures).checks if c.max_rate]
-    assert {c.id for c in bounded} == {"connections", "redis", "disk", "host:a"}
+    assert {c.id for c in bounded} - {"connections"} == {"redis", "disk", "host:a"}
+    if "connections" not in {c.id for c in bounded}:
+        assert check(plan(rate=100_000, **figures), "connections").state != "exceeded"
     for c in bounded:
         assert check(plan(rate=c.max_rate * 0.99, **figures), c.id).state != "exceeded"
         assert check(plan(rate=c.max_rate * 1.01, **figures), c.id).state == "exceeded"
@@ -190,3 +192,11 @@ def test_percentages_and_grouped_digits_are_understood():
     load = parse_load(typed | {"slot_seconds": "1.500"})
     assert (load.utilisation, load.retention_count, load.burst) == (0.8, 1_000_000, 10_000)
     assert (load.rate, load.slot_seconds) == (10_000, 1.5)
+
+
+@pytest.mark.parametrize(("rate", "workers", "limited_by"), [(2, 2, None), (4, 2, "erp"), (4000, 2, "erp")])
+def test_no_more_workers_are_advised_than_a_service_keeps_busy(rate, workers, limited_by):
+    hosts = [{"name": "crm", "max_rate": 3.5}, {"name": "erp", "calls": 2, "max_rate": 6}]
+    result = plan(rate=rate, slot_seconds=3, concurrency=6, hosts=hosts)
+    assert (result.workers, result.limited_by, result.fits) == (workers, limited_by, not limited_by)
+    assert check(plan(rate=rate, slot_seconds=3, concurrency=6, hosts=hosts, workers=2), "slots").advice == ""

@@ -16,6 +16,8 @@ class Plan:
     workers: int
     workers_needed: int
     """Differs from `workers` only when the size of the fleet was given."""
+    limited_by: str | None
+    """The service whose limit is below the rate. `workers_needed` is then only as many as it keeps busy."""
     slots_busy: float
     connections: int
     first_limit: str | None
@@ -34,18 +36,31 @@ def make_plan(load: Load) -> Plan:
         fits=all(check.state != "exceeded" for check in checks),
         workers=workers,
         workers_needed=load.workers_needed,
+        limited_by=load.bottleneck[0] if load.bottleneck else None,
         slots_busy=load.slots_busy,
         connections=load.connections(workers),
         first_limit=first.id if first else None,
-        arithmetic=(
-            f"{load.rate:g} executions/s × {load.slot_seconds:g} s each"
-            f" = {counted(load.slots_busy, 'slot')} in use",
-            f"{counted(load.slots_busy, 'slot')} ÷ {load.concurrency} per worker"
-            f" ÷ {percent(load.utilisation)} utilisation, rounded up"
-            f" = {counted(load.workers_needed, 'worker')}",
-        ),
+        arithmetic=_arithmetic(load),
         checks=checks,
         caveats=_caveats(load),
+    )
+
+
+def _arithmetic(load: Load) -> tuple[str, ...]:
+    workers = counted(load.workers_needed, "worker")
+    if load.bottleneck:
+        host, ceiling = load.bottleneck
+        slots = counted(ceiling * load.slot_seconds, "slot")
+        return (
+            f"{host} lets only {number(ceiling)} of the {load.rate:g} executions/s finish",
+            f"{number(ceiling)} executions/s × {load.slot_seconds:g} s each = {slots} in use",
+            f"{slots} ÷ {load.concurrency} per worker, rounded up = {workers}",
+        )
+    slots = counted(load.slots_busy, "slot")
+    return (
+        f"{load.rate:g} executions/s × {load.slot_seconds:g} s each = {slots} in use",
+        f"{slots} ÷ {load.concurrency} per worker ÷ {percent(load.utilisation)} utilisation, rounded up"
+        f" = {workers}",
     )
 
 

@@ -36,7 +36,7 @@ class Check:
     needed: float | None = None
     limit: float | None = None
     max_rate: float | None = None
-    """The peak rate at which the limit is reached. None if it does not depend on the rate."""
+    """The peak rate at which the limit is reached. None if no rate reaches it."""
     advice: str = ""
     missing: tuple[str, ...] = ()
     """The figures without which it stays unchecked."""
@@ -97,6 +97,8 @@ def _connections(load: Load, workers: int) -> Check:
     if limit is not None and not load.pooler_size:
         fit = max(0, (limit - load.connections(0)) // load.pool_size)
         max_rate = load.capacity(fit) * (1 if load.workers else load.utilisation)
+        if not load.workers and any(host.ceiling and host.ceiling < max_rate for host in load.hosts):
+            max_rate = None  # The fleet stops growing at that service's limit.
         advice = (
             f"PostgreSQL has enough connections for up to {counted(fit, 'worker')}."
             if fit
@@ -123,16 +125,6 @@ def _connections(load: Load, workers: int) -> Check:
     )
 
 
-def _host_ceiling(host: Host) -> float | None:
-    """The most executions a second that the host can serve."""
-    ceilings = []
-    if host.max_rate:
-        ceilings.append(host.max_rate / host.calls)
-    if host.max_concurrent and host.seconds:
-        ceilings.append(host.max_concurrent / host.seconds / host.calls)
-    return min(ceilings, default=None)
-
-
 def _host(load: Load, workers: int, host: Host) -> Check:
     calls_per_second = load.rate * host.calls
     arithmetic = (
@@ -144,7 +136,7 @@ def _host(load: Load, workers: int, host: Host) -> Check:
             f" A call takes {duration(host.seconds)}, so it has"
             f" {counted(calls_per_second * host.seconds, 'call')} in progress at a time."
         )
-    ceiling = _host_ceiling(host)
+    ceiling = host.ceiling
     by_rate = ceiling is None or (host.max_rate is not None and ceiling == host.max_rate / host.calls)
     needed = calls_per_second if by_rate else calls_per_second * (host.seconds or 0)
     limit = host.max_rate if by_rate else host.max_concurrent
@@ -278,7 +270,7 @@ def _disk(load: Load) -> Check:
 
 def _burst(load: Load, workers: int) -> Check:
     """A burst drains no faster than the tightest host serves, however many slots there are."""
-    ceilings = {host.name: ceiling for host in load.hosts if (ceiling := _host_ceiling(host))}
+    ceilings = {host.name: ceiling for host in load.hosts if (ceiling := host.ceiling)}
     capacity = min([load.capacity(workers), *ceilings.values()])
     state: State = "unchecked"
     wait, max_rate, arithmetic, advice = None, None, "", ""

@@ -11,6 +11,7 @@ from n8n_vitals.planning.typed import Count, Number, Share, Size
 
 MAX_WORKERS = 10_000
 MAX_HOSTS = 20
+MAX_NAME = 253
 SIZE_FIELDS = ("payload_size", "worker_memory", "redis_memory", "stored_size", "disk_size")
 
 
@@ -19,11 +20,21 @@ class _Figures(BaseModel):
 
 
 class Host(_Figures):
-    name: str = Field(min_length=1, max_length=253, title="Host")
+    name: str = Field(min_length=1, max_length=MAX_NAME, title="Host")
     calls: Number = Field(1, ge=0.000001, le=100_000, title="Calls per execution")
     seconds: Number | None = Field(None, ge=0.0001, le=86_400, title="Seconds per call")
     max_concurrent: Count | None = Field(None, gt=0, le=1_000_000, title="Limit: calls at once")
     max_rate: Number | None = Field(None, ge=0.0001, le=1_000_000, title="Limit: calls per second")
+
+    @property
+    def ceiling(self) -> float | None:
+        """The most executions a second that it can serve."""
+        ceilings = []
+        if self.max_rate:
+            ceilings.append(self.max_rate / self.calls)
+        if self.max_concurrent and self.seconds:
+            ceilings.append(self.max_concurrent / self.seconds / self.calls)
+        return min(ceilings, default=None)
 
 
 class Load(_Figures):
@@ -175,7 +186,17 @@ class Load(_Figures):
         return self.rate * self.slot_seconds
 
     @property
+    def bottleneck(self) -> tuple[str, float] | None:
+        """The host that lets the fewest executions a second finish, and how many, if that is too few."""
+        ceilings = ((host.name, ceiling) for host in self.hosts if (ceiling := host.ceiling))
+        too_low = (pair for pair in ceilings if round(self.rate / pair[1], 9) > 1)
+        return min(too_low, key=lambda pair: pair[1], default=None)
+
+    @property
     def workers_needed(self) -> int:
+        """At a service's limit no slots are kept spare: their executions would only wait for the service."""
+        if self.bottleneck:
+            return max(1, whole(self.bottleneck[1] * self.slot_seconds / self.concurrency))
         return max(1, whole(self.slots_busy / self.concurrency / self.utilisation))
 
     def capacity(self, workers: int) -> float:
