@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from n8n_vitals.history.points import STATUS_LEVELS
+from n8n_vitals.history.points import STATUS_LEVELS, point_of
 from n8n_vitals.model.history import Series
 from n8n_vitals_dashboard.context import Moment, source
 
@@ -46,6 +46,8 @@ class Line:
     filled: bool = False
     is_limit: bool = False
     """It is left off the axis while it is so far above the rest that it would flatten them."""
+    has_figure: bool = True
+    """Whether the legend gives its present value. Not for a rate of one tick, beside those of the report."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -165,14 +167,16 @@ class Plotter:
                 shapes=list(self._status_strip()),
             ),
         }
-        keys = tuple(Key(line.label, line.colour, line.dash, self._latest(columns[line])) for line in peaks)
+        keys = tuple(Key(line.label, line.colour, line.dash, self._latest(line)) for line in peaks)
         return Chart(id, title, unit, keys, figure)
 
-    def _latest(self, values: Sequence[float | None]) -> float | None:
-        """Only where points are single ticks: a longer step's mean would disagree with the page's figures."""
+    def _latest(self, line: Line) -> float | None:
+        """The page's own figure, and only where the line ends at it: a longer step's mean would differ."""
         interval = self._moment.deployment.interval_seconds
         is_current = abs(self._moment.report.sampled_at - self.series.times[-1]) <= interval
-        return values[-1] if is_current and self.series.step_seconds <= interval else None
+        if line.has_figure and is_current and self.series.step_seconds <= interval:
+            return point_of(self._moment.snapshot).get(line.series)
+        return None
 
     def _trace(self, line: Line, values: Sequence[float | None], divisor: float, suffix: str) -> Json:
         colour = f"var(--{line.colour})"

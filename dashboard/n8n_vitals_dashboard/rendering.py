@@ -14,6 +14,7 @@ from werkzeug.exceptions import HTTPException
 from n8n_vitals import __version__
 from n8n_vitals.model import units
 from n8n_vitals.model.catalogue import FINDING_TITLES
+from n8n_vitals.outputs.silenced import mute_of
 from n8n_vitals.outputs.status import iso
 from n8n_vitals_dashboard import access, context, words
 
@@ -27,12 +28,13 @@ def install(app: Flask) -> None:
     app.jinja_options = {"undefined": StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}
     writers = (units.number, units.counted, units.duration, units.size, units.percent, units.rate)
     app.jinja_env.filters.update({write.__name__: _or_unknown(write) for write in (*writers, units.quantity)})
-    app.jinja_env.filters.update(time=_time, with_code=_with_code)
+    app.jinja_env.filters.update(time=_time, sentence=words.sentence, with_code=_with_code)
     app.jinja_env.globals.update(
         at_parameter=context.at_parameter,
         editor_link=editor_link,
         here=context.here,
         link=context.link,
+        mute_of=lambda finding: mute_of(finding, g.moment.snapshot),
         ranges=context.RANGES,
         shifted=context.shifted,
         source=context.source,

@@ -4,22 +4,38 @@ import re
 from collections.abc import Iterable, Iterator
 
 from n8n_vitals.model.catalogue import FINDING_TITLES
+from n8n_vitals.model.deployment import Mute
 from n8n_vitals.model.history import Incident
-from n8n_vitals.model.report import Finding, Report
+from n8n_vitals.model.report import Experiment, Finding, Report
 from n8n_vitals.model.units import counted, duration, rate
 from n8n_vitals.outputs.markdown import plain
 from n8n_vitals.outputs.status import iso
 from n8n_vitals_dashboard import words
 
+_STATES = {
+    "ok": ("is healthy", "was healthy"),
+    "warning": ("is in a warning state", "was in a warning state"),
+    "critical": ("is critical", "was critical"),
+    "unknown": ("is in an unknown state", "was in an unknown state"),
+    "silenced": ("has a silenced incident", "had a silenced incident"),
+}
 
-def markdown(report: Report, *, is_past: bool = False) -> str:
-    lead, status = words.leading(report), words.STATUSES[report.status].lower()
+
+def markdown(report: Report, *, is_past: bool = False, mute: Mute | None = None) -> str:
+    """`mute` is the one that silences the incident, if only silenced trouble is left."""
+    lead, state = words.subject(report), _STATES[words.state(report)]
+    summary = (lead or report).summary
     if is_past:
-        opening = f"**At {iso(report.sampled_at)}, n8n was {_state(status)}.** {_quoted(report.summary)}"
-        return _joined([opening, *_details(report, lead, is_past=True)])
-    opening = f"**n8n is {_state(status)}:** {plain(report.summary)}"
-    where = f"{words.where(report)}. As of {iso(report.sampled_at)}."
-    return _joined([opening, where, *_details(report, lead, is_past=False)])
+        opening = [f"**At {iso(report.sampled_at)}, n8n {state[1]}.** {_quoted(summary)}"]
+    else:
+        opening = [
+            f"**n8n {state[0]}:** {plain(summary)}",
+            f"{words.where(report)}. As of {iso(report.sampled_at)}.",
+        ]
+    if lead and lead.muted is not None:
+        until = f" until {iso(mute.until)}" if mute and mute.until else ""
+        opening.append(f"It {'was' if is_past else 'is'} silenced{until}. Reason: {plain(lead.muted)}")
+    return _joined([*opening, *_details(report, lead, report.experiments, is_past=is_past)])
 
 
 def incident_markdown(incident: Incident, report: Report, finding: Finding) -> str:
@@ -33,11 +49,8 @@ def incident_markdown(incident: Incident, report: Report, finding: Finding) -> s
             f"**Ended incident: {title}.** {began} and ended at {iso(incident.ended_at)}, after {lasted}."
         )
     worst = f"It was at its worst at {iso(report.sampled_at)}. {_quoted(finding.summary)}"
-    return _joined([opening, worst, *_details(report, finding, is_past=incident.ended_at is not None)])
-
-
-def _state(status: str) -> str:
-    return {"warning": "in a warning state", "unknown": "in an unknown state"}.get(status, status)
+    details = _details(report, finding, incident.experiments, is_past=incident.ended_at is not None)
+    return _joined([opening, worst, *details])
 
 
 def _quoted(summary: str) -> str:
@@ -49,11 +62,15 @@ def _joined(blocks: Iterable[str]) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def _details(report: Report, lead: Finding | None, *, is_past: bool) -> list[str]:
+def _details(
+    report: Report, lead: Finding | None, experiments: Iterable[Experiment], *, is_past: bool
+) -> list[str]:
     then = " at that time" if is_past else ""
     others = (_headline(other) for other in report.findings if other is not lead)
     return [
+        *(f"As a result: {plain(item.summary)}" for item in (lead.consequences if lead else ())),
         *_list(f"Queue{then}", _queues(report)),
+        *_list("What each change did", (f"{it.change} at {iso(it.at)}. {it.result}" for it in experiments)),
         *(
             _finding(lead, is_past)
             if lead
@@ -91,7 +108,10 @@ def _queues(report: Report) -> Iterator[str]:
 
 
 def _headline(finding: Finding) -> str:
-    return f"{'muted' if finding.muted is not None else finding.severity}: {finding.summary}"
+    sentences = [f"{'muted' if finding.muted is not None else finding.severity}: {finding.summary}"]
+    if finding.bottleneck and not finding.recovering:
+        sentences.append(words.BOTTLENECKS[finding.bottleneck])
+    return ". ".join([*sentences, *(f"As a result: {item.summary}" for item in finding.consequences)])
 
 
 def _finding(finding: Finding, is_past: bool) -> Iterator[str]:

@@ -15,13 +15,16 @@ from n8n_vitals.history import schema
 from n8n_vitals.history.reader import Reader
 from n8n_vitals.history.recording import read_entries
 from n8n_vitals.history.writer import Tick, Writer
+from n8n_vitals.model.deployment import Figure
+from n8n_vitals.model.report import Flow, SlotAccount
 from n8n_vitals.model.snapshot import HistoryHealth
 from n8n_vitals.model.units import duration, number, rate, size
 from n8n_vitals.outputs.publisher import Publisher
 from n8n_vitals.replay import Replay, diagnosed_anew
 from n8n_vitals_dashboard import words
 from tests.dashboard.documents import client_of, read
-from tests.dashboard.sources import RECORDINGS
+from tests.dashboard.sources import RECORDINGS, replay_of
+from tests.runtime.builders import T0, outcomes, tick
 
 EVERY_TIME = ("overload-1.123.81-seed1", "failing-1.123.81-seed1", "server-full-1.123.81-seed1")
 PAGES = ("/", "/queue", "/workflows", "/connections", "/storage", "/plan")
@@ -46,6 +49,18 @@ WORDINGS = {
         ("/", "stage-intake", rf"{RATE} arriving"),
         ("/", "chart-flow", rf"Arriving {RATE}"),
         ("/queue", "queue-jobs", rf"Arriving {RATE}"),
+        ("/queue", "account-jobs", rf"{RATE} arriving"),
+    ],
+    "departures": [
+        ("/", "stage-workers", rf"^{RATE}"),
+        ("/", "chart-flow", rf"Leaving {RATE}"),
+        ("/queue", "queue-jobs", rf"{RATE} leaving"),
+        ("/queue", "chart-flow", rf"Leaving {RATE}"),
+    ],
+    "slot time": [
+        ("/", "stage-workers", rf"{TIME} for each job"),
+        ("/queue", "chart-slot-time", rf"Mean time {TIME}"),
+        ("/queue", "account-jobs", rf"× {TIME} in a slot"),
     ],
     "active": [("/", "stage-workers", rf"{COUNT} of"), ("/queue", "queue-jobs", rf"Slots in use {COUNT}")],
     "slots": [
@@ -88,6 +103,7 @@ IN_STATUS = {
     "waiting": ("waiting", number),
     "oldest": ("oldest_wait_seconds", duration),
     "arrivals": ("arrivals_per_second", rate),
+    "departures": ("departures_per_second", rate),
     "active": ("active", number),
     "slots": ("slots", number),
     "workers": ("workers", number),
@@ -102,6 +118,7 @@ IN_METRICS = {
     "slots": (("slots", "jobs"), number),
     "workers": (("workers", "jobs"), number),
     "desired": (("desired_workers", "jobs"), number),
+    "slot time": (("queue_slot_seconds", "jobs"), duration),
     "drain": (("queue_drain_seconds", "jobs"), duration),
     "connections": (("pg_used_connections", "server"), number),
     "needed": (("connection_budget_needed",), number),
@@ -115,11 +132,11 @@ def moments_of(path, every):
     ticks = [entry for entry in diagnosed_anew(read_entries(path)) if isinstance(entry, Tick)]
     writer, publisher = Writer(schema.open_temporary()), Publisher("")
     history = Reader(writer, ticks[0].snapshot.deployment.interval_seconds, pytest.fail)
-    for index, tick in enumerate(ticks):
-        writer.write(tick)
-        publisher.counters.add(tick.samples, tick.snapshot)
+    for index, one in enumerate(ticks):
+        writer.write(one)
+        publisher.counters.add(one.samples, one.snapshot)
         if index % every == every - 1:
-            yield Replay(publisher.publish(tick.snapshot, HistoryHealth(), {}), history, is_replay=False)
+            yield Replay(publisher.publish(one.snapshot, HistoryHealth(), {}), history, is_replay=False)
 
 
 def on_pages(source, **query):
@@ -186,6 +203,17 @@ def disagreements(shown):
     return {figure: places for figure, places in shown.items() if differ(places.values())}
 
 
+def assert_the_figures_follow(report):
+    needed = {account.queue: account.needed_slots for account in report.slot_accounts}
+    for flow in report.flows:
+        if flow.drain_seconds is not None:
+            spare = flow.departures_per_second - flow.arrivals_per_second
+            assert flow.drain_seconds * spare == pytest.approx(flow.waiting, rel=0.01), report.sampled_at
+        if flow.queue in needed and flow.slot_seconds is not None:
+            slots = flow.arrivals_per_second * flow.slot_seconds
+            assert needed[flow.queue] == pytest.approx(slots, rel=0.01, abs=0.051), report.sampled_at
+
+
 def cases():
     for path in sorted(RECORDINGS.glob("*.jsonl.gz")):
         name = path.name.removesuffix(".jsonl.gz")
@@ -200,6 +228,7 @@ def test_every_place_gives_the_same_figure(path, every):
     for source in moments_of(path, every):
         shown = everywhere(source, client)
         assert disagreements(shown) == {}, source.now()
+        assert_the_figures_follow(source.latest().snapshot.report)
         findings = source.latest().snapshot.report.findings
         assert [text for found in findings for text in found.avoid if not text.startswith("Do not")] == []
         seen.append((source.now(), shown))
@@ -223,3 +252,30 @@ def test_the_wordings_are_found_and_a_wrong_figure_is_noticed():
     flows = tuple(replace(flow, waiting=flow.waiting + 1) for flow in snapshot.report.flows)
     wrong = replace(source.latest(), snapshot=replace(snapshot, report=replace(snapshot.report, flows=flows)))
     assert "waiting" in disagreements(everywhere(replace(source, publication=wrong), client_of(None)))
+
+
+@pytest.mark.parametrize("span", ["15m", "6h"])
+def test_a_screen_has_no_rate_or_drain_time_but_those_of_its_report(span):
+    """History ends a sample earlier with other figures, and n8n's tables count yet another rate."""
+
+    def draining(at, waiting, arriving, leaving):
+        figures = {"slot_seconds": 12 / leaving, "drain_seconds": waiting / (leaving - arriving)}
+        flow = Flow("jobs", waiting, 12, Figure(6), 20.0, 2, 12, arriving, leaving, **figures)
+        needed = arriving * flow.slot_seconds
+        return tick(at, outcomes(w1=35), flows=(flow,), slot_accounts=(SlotAccount("jobs", needed, needed),))
+
+    earlier = [draining(T0 + 5 * step, 70, 5.0, 6.0) for step in range(20)]
+    source = replay_of(earlier, draining(T0 + 100, 90, 2.0, 4.0).snapshot)
+    now, queue = (read(source, path, range=span).text() for path in ("/", "/queue"))
+
+    assert set(re.findall(RATE, now)) == set(re.findall(RATE, queue)) == {"2/s", "4/s"}
+    assert set(re.findall(f"Time until empty {TIME}", queue)) == {"45 s"}
+    assert "Needed now 6.0 slots That is 2/s arriving × 3 s in a slot." in queue
+    assert "3 s for each job" in now
+
+
+def test_with_several_queues_the_time_for_each_job_belongs_to_their_added_rate():
+    quick = Flow("jobs", 0, 9, Figure(10), 0.0, 1, 10, 9.0, 9.0, 1.0)
+    slow = Flow("reports", 0, 11, Figure(20), 0.0, 1, 20, 1.0, 1.0, 11.0)
+    workers = read(replay_of([tick(T0, flows=(quick, slow))]), "/").text("stage-workers")
+    assert all(text in workers for text in ("10/s", "20 of 30 slots", "2 s for each job"))

@@ -3,7 +3,8 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.dashboard.sources import HOSTILE, Playback, before, during, hostile, pages_of
+from tests.dashboard import saturated
+from tests.dashboard.sources import HOSTILE, Playback, before, during, hostile, pages_of, replay_of
 
 pytestmark = pytest.mark.servers
 
@@ -57,6 +58,14 @@ def test_other_states_are_accessible_and_fit_a_phone(serve, visit, axe, request,
     recorded = {"healthy": lambda: before("capacity_exhausted"), "locked": lambda: during("lock_contention")}
     source = Playback(recorded[state]() if state in recorded else request.getfixturevalue(state))
     audit(visit(serve(source), None), axe, path)
+
+
+def test_a_silenced_incident_with_a_knee_is_accessible_and_in_the_readers_time_zone(serve, visit, axe):
+    source = Playback(replay_of([*saturated.course(), saturated.silenced()]))
+    page = visit(serve(source), None, timezone_id="Asia/Kolkata")
+    for path in ("/queue", "/plan", pages_of(source)[-1], "/"):
+        audit(page, axe, path)
+    expect(page.locator("#experiments")).to_contain_text("05:38:00. Runs still finish")
 
 
 def test_the_first_screen_has_the_verdict_before_the_chart_library_has_loaded(serve, visit):

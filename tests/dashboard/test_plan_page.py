@@ -1,14 +1,18 @@
 import json
 import shlex
+from dataclasses import replace
 
 import pytest
 from click.testing import CliRunner
 from playwright.sync_api import expect
 
-from n8n_vitals.model.deployment import Figure
-from n8n_vitals.model.report import Budget, Flow
+from n8n_vitals.model.deployment import Deployment, Figure, HostLimit
+from n8n_vitals.model.readings.executions import Workflow, WorkflowsReading
+from n8n_vitals.model.report import Budget, Flow, NodeLoad, WorkflowLoad
 from n8n_vitals_cli.plan import plan as command
+from tests.dashboard import saturated
 from tests.dashboard.documents import read
+from tests.dashboard.saturated import HOST
 from tests.dashboard.sources import during, replay_of
 from tests.runtime.builders import T0, finding, tick
 
@@ -171,3 +175,43 @@ def test_another_range_measures_again_and_keeps_what_was_typed(serve, visit):
     page.get_by_role("link", name="15m").click()
     expect(page.get_by_label("Peak rate today")).to_have_value("1")
     expect(page.locator("#answer")).to_contain_text("7 s (entered)")
+
+
+def test_the_plan_starts_from_a_measured_limit_and_advises_no_worker_beyond_it():
+    source = replay_of(saturated.course())
+    page = read(source, "/plan")
+    assert page.text("measured-limits") == (
+        f"{HOST} serves about 9 calls at once, and 3 calls/s. This was measured at 2026-12-25 00:09:00 UTC."
+        " The plan uses this limit."
+    )
+    assert "More than 2 workers at concurrency 6 would not help, and you have 4" in page.text("answer")
+    assert saturated.NO.text in page.text("lever-jobs")
+    assert read(source, "/plan", **form(page)).text("result") == page.text("result")
+    [typed] = page.values("data-copy")
+    result = CliRunner().invoke(command, [*shlex.split(typed.replace("\\\n", ""))[2:], "--json"])
+    assert [json.loads(result.output)[key] for key in ("workers", "limited_by")] == [2, HOST]
+
+
+@pytest.mark.parametrize("origin", ["configured", "entered"])
+def test_a_limit_that_is_given_replaces_the_measured_one_but_the_lever_still_objects(origin):
+    deployment = Deployment(host_limits={HOST: HostLimit(100)} if origin == "configured" else {})
+    source = replay_of([*saturated.course(), saturated.at(saturated.END + 5, deployment=deployment)])
+    typed = {"hosts.0.max_concurrent": "100"} if origin == "entered" else {}
+    page = read(source, "/plan", **form(read(source, "/plan")) | typed)
+    assert "configured or entered in its place" in page.text("measured-limits")
+    assert page.text("answer").startswith("The numbers fit, but do not add workers yet This peak needs 5")
+
+
+def test_the_limit_of_a_node_without_a_host_is_planned_with_and_an_idle_service_is_left_out():
+    load = WorkflowLoad("w1", "Orders", 1.0, 9.0, 3.0, nodes=(NodeLoad("Send", "call", None, 3.0, 3.0),))
+    limits = tuple(replace(saturated.LIMIT, service=name) for name in ("w1/Send", "idle.example.com"))
+    workflows = WorkflowsReading((Workflow("w1", "Orders"),))
+    last = saturated.at(saturated.END + 5, loads=(load,), service_limits=limits, workflows=workflows)
+    page = read(replay_of([*saturated.course(), last]), "/plan")
+    assert "“Send” in Orders cannot serve this peak" in page.text("answer")
+    assert "The plan leaves it out" in page.text(page.find("measured-limits")[1])
+
+
+def test_a_silenced_incident_does_not_set_the_slot_time():
+    silenced = finding("downstream_slow", bottleneck="downstream", muted="Known")
+    assert form(read(traffic((20, 2.0, 1.0), (20, 2.0, 9.0, silenced)), "/plan"))["slot_seconds"] == "1"

@@ -7,15 +7,27 @@ from dataclasses import replace
 from flask import Blueprint, abort, render_template, url_for
 
 from n8n_vitals.model.catalogue import FINDING_TITLES
+from n8n_vitals.model.deployment import Mute
 from n8n_vitals.model.history import Change, Incident
 from n8n_vitals.model.readings.executions import Execution, ExecutionsReading
 from n8n_vitals.model.readings.queue import QueueReading
 from n8n_vitals.model.report import Report
 from n8n_vitals.model.snapshot import Snapshot
+from n8n_vitals.outputs.silenced import mute_of
 from n8n_vitals_dashboard import words
-from n8n_vitals_dashboard.charts import Chart, Json, Key, Plotter, label, layout, milliseconds, time_axis
+from n8n_vitals_dashboard.charts import (
+    MAX_POINTS,
+    Chart,
+    Json,
+    Key,
+    Plotter,
+    label,
+    layout,
+    milliseconds,
+    time_axis,
+)
 from n8n_vitals_dashboard.context import RANGES, Moment, look, source
-from n8n_vitals_dashboard.pages import now, queue
+from n8n_vitals_dashboard.pages import now, queue, slot_account, throughput
 from n8n_vitals_dashboard.pages.totals import workflow_names
 from n8n_vitals_dashboard.paging import page_of
 from n8n_vitals_dashboard.report_text import incident_markdown
@@ -44,6 +56,7 @@ def page() -> str:
         "incidents.html",
         incidents=incidents[:MOST_SHOWN],
         changes=changes[:MOST_SHOWN],
+        silenced={one.id for one in incidents if not moment.is_past and _silence_now(one)},
         most_shown=MOST_SHOWN,
         more_incidents=len(incidents) > MOST_SHOWN,
         more_changes=len(changes) > MOST_SHOWN,
@@ -71,20 +84,44 @@ def one(incident_id: str) -> str:
     end = min(source().now(), (incident.ended_at or incident.last_seen_at) + LEAD_IN_SECONDS)
     whole = replace(moment, until=max(moment.end, end))
     own = next(finding for finding in then.report.findings if finding.key == key)
+    # A replay can be stopped before the end of an incident.
+    made = tuple(experiment for experiment in incident.experiments if experiment.at <= source().now())
+    incident = replace(incident, experiments=made)
     about_it = {
         "lead": own,
+        "experiments": made,
         "report_text": incident_markdown(incident, then.report, own),
         "permalink": url_for(".one", incident_id=incident.id),
     }
     affected = _affected(incident, then)
+    is_about_slots = incident.levers or own.bottleneck or own.id == "backlog_growing"
     return render_template(
         "incident.html",
         **now.overview(whole) | about_it,
         incident=incident,
+        curve=_curve(incident, then.report) if is_about_slots else None,
+        silence=_silence_now(incident),
+        bars=slot_account.bars(then),
         affected=affected,
         affected_page=page_of([run for run in affected if run.workflow_id]),
         names=workflow_names(then),
     )
+
+
+def _silence_now(incident: Incident) -> Mute | None:
+    """The page shows its worst moment, which is usually before anyone silenced it."""
+    latest = source().latest().snapshot
+    same = (finding for finding in latest.report.findings if finding.key == incident.finding.key)
+    return mute_of(finding, latest) if incident.ended_at is None and (finding := next(same, None)) else None
+
+
+def _curve(incident: Incident, report: Report) -> Chart:
+    """From a little before the incident, which shows the part of the curve below the knee."""
+    start, end = incident.started_at - LEAD_IN_SECONDS, incident.last_seen_at
+    points = throughput.smoothed(source().history.series(throughput.SERIES, start, end, MAX_POINTS))
+    latest = points.pop() if points else None
+    name = "Latest" if incident.ended_at is None else "At its end"
+    return throughput.chart(points, latest, name, throughput.knee_of(incident.levers, report.flows))
 
 
 def _finding_only(incident: Incident) -> Snapshot:

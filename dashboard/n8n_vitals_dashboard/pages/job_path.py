@@ -3,10 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from statistics import fmean
 from typing import get_args
 
 from n8n_vitals.model.catalogue import KINDS, Stage
 from n8n_vitals.model.report import SEVERITY_LEVELS, Finding, Flow, Report
+from n8n_vitals.model.snapshot import Snapshot
+from n8n_vitals.outputs.silenced import mute_of
 from n8n_vitals_dashboard.words import is_loud
 
 STAGES = {
@@ -17,7 +20,8 @@ STAGES = {
 @dataclass(frozen=True, slots=True)
 class Mark:
     text: str
-    severity: str
+    tone: str
+    """A severity, or `silenced`."""
     is_bottleneck: bool
     finding_id: str
 
@@ -28,10 +32,13 @@ def stage_of(finding: Finding) -> str | None:
     return next((stage for stage, ids in STAGES.items() if finding.id in ids), None)
 
 
-def marks(report: Report) -> dict[str, Mark]:
+def marks(snapshot: Snapshot) -> dict[str, Mark]:
     """For each stage, the finding that explains the bottleneck, or else its most severe one."""
     found = {}
-    loud = filter(is_loud, report.findings)
+    for finding in reversed(snapshot.report.findings):
+        if finding.severity != "info" and mute_of(finding, snapshot) and (stage := stage_of(finding)):
+            found[stage] = Mark("Silenced", "silenced", False, finding.id)
+    loud = filter(is_loud, snapshot.report.findings)
     for finding in sorted(loud, key=lambda f: (bool(f.bottleneck), SEVERITY_LEVELS[f.severity])):
         if finding.id.endswith("_unreachable"):
             text = "No answer"
@@ -69,6 +76,9 @@ def traffic(flows: tuple[Flow, ...]) -> Traffic:
     def longest(values: Iterable[float | None]) -> float | None:
         return max((value for value in values if value is not None), default=None)
 
+    # By arrivals, so that the arrivals × this time are the slots that all queues need.
+    timed = [(flow.slot_seconds, flow.arrivals_per_second or 0) for flow in flows if flow.slot_seconds]
+    times, weights = [seconds for seconds, _ in timed], [weight for _, weight in timed]
     return Traffic(
         waiting=total(flow.waiting for flow in flows),
         active=total(flow.active for flow in flows),
@@ -77,7 +87,7 @@ def traffic(flows: tuple[Flow, ...]) -> Traffic:
         arrivals_per_second=total(flow.arrivals_per_second for flow in flows),
         departures_per_second=total(flow.departures_per_second for flow in flows),
         oldest_wait_seconds=longest(flow.oldest_wait_seconds for flow in flows),
-        slot_seconds=longest(flow.slot_seconds for flow in flows),
+        slot_seconds=fmean(times, weights) if len(times) > 1 and any(weights) else longest(times),
         slots_assumed=any(flow.concurrency.origin == "assumed" for flow in flows),
     )
 
@@ -94,12 +104,14 @@ class Service:
 def refusals(report: Report) -> Finding | None:
     """The finding about a service that rejects or fails calls. Those are quick, so its times look fine."""
     ids = ("downstream_throttling", "downstream_failing")
-    return next((finding for finding in report.findings if finding.id in ids and is_loud(finding)), None)
+    found = (finding for finding in report.findings if finding.id in ids and finding.severity != "info")
+    return max(found, key=is_loud, default=None)
 
 
 def busiest_service(report: Report) -> Service | None:
     """The one that a finding names, or else the one that holds the most slot time."""
-    named = next((f.subject for f in report.findings if is_loud(f) and stage_of(f) == "downstream"), {})
+    about = [f for f in report.findings if f.severity != "info" and stage_of(f) == "downstream"]
+    named = max(about, key=is_loud).subject if about else {}
     weights = Counter[tuple[bool, Service]]()
     for load in report.workflows:
         for node in load.nodes:

@@ -7,6 +7,7 @@ from flask import Blueprint, render_template, url_for
 from n8n_vitals.model.readings.connections import SessionsReading
 from n8n_vitals.model.readings.queue import FleetReading
 from n8n_vitals.model.readings.storage import StorageReading
+from n8n_vitals.outputs.silenced import mute_of, silenced_lead
 from n8n_vitals_dashboard import words
 from n8n_vitals_dashboard.charts import Plotter
 from n8n_vitals_dashboard.context import Moment, at_parameter, look, source
@@ -29,15 +30,17 @@ def page() -> str:
 def overview(moment: Moment) -> dict[str, Any]:
     report, sessions = moment.report, moment.snapshot.reading(SessionsReading)
     plotter = Plotter(moment, "waiting", "arrivals_per_second", "departures_per_second", "active", "slots")
+    mute = mute_of(silenced, moment.snapshot) if (silenced := silenced_lead(report)) else None
     return {
         "report": report,
-        "lead": words.leading(report),
+        "lead": words.subject(report),
+        "experiments": report.experiments,
         "unchecked": report.unjudged.keys()
         - ([] if sessions and sessions.via_pooler else ["pooler_saturated"]),
-        "report_text": markdown(report, is_past=not moment.is_live),
+        "report_text": markdown(report, is_past=not moment.is_live, mute=mute),
         "permalink": _permalink(moment),
         "called": parents_by_workflow(moment.snapshot),
-        "marks": job_path.marks(report),
+        "marks": job_path.marks(moment.snapshot),
         "storage_concerns": storage.CONCERNS,
         "traffic": job_path.traffic(report.flows),
         "refusals": job_path.refusals(report),
@@ -53,7 +56,7 @@ def overview(moment: Moment) -> dict[str, Any]:
 
 def _permalink(moment: Moment) -> str:
     """An incident's page where there is one, since history keeps its worst moment when it thins the rest."""
-    at, lead = moment.report.sampled_at, words.leading(moment.report)
+    at, lead = moment.report.sampled_at, words.subject(moment.report)
     for incident in source().history.incidents(at, at) if lead else ():
         if lead and incident.finding.key == lead.key:
             return url_for("incidents.one", incident_id=incident.id)

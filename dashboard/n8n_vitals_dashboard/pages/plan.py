@@ -9,13 +9,13 @@ from urllib.parse import parse_qsl, urlencode
 from flask import Blueprint, render_template, request
 from pydantic import Field, TypeAdapter, ValidationError
 
-from n8n_vitals.model.report import Finding
+from n8n_vitals.model.report import Finding, ServiceLimit
 from n8n_vitals.planning import make_plan
 from n8n_vitals.planning.load import MAX_HOSTS, Host, Load, LoadError, parse_load
 from n8n_vitals.planning.typed import BY_HAND, Number
 from n8n_vitals_dashboard.context import Moment, look, source
 from n8n_vitals_dashboard.pages.job_path import traffic
-from n8n_vitals_dashboard.pages.prefill import Prefill, measure
+from n8n_vitals_dashboard.pages.prefill import SLOWEST_RATE, Prefill, measure
 
 routes = Blueprint("plan", __name__)
 
@@ -58,9 +58,11 @@ def page() -> str:
     measured.values["multiplier"] = DEFAULT_MULTIPLIER
     form = _form(measured)
     values, load, problems = form.values, None, {}
+    unlimited = {row.get("name") for row in _hosts(values) if not row.keys() & {"max_concurrent", "max_rate"}}
+    in_use = {name: limit for name, limit in measured.limits.items() if name in unlimited}
     if form.entered or ("rate" in values and "slot_seconds" in values):
         try:
-            load = parse_form(values)
+            load = _with_limits(parse_form(values), in_use)
         except LoadError as error:
             problems = error.problems
     origins = measured.origins | dict.fromkeys(form.entered, "entered")
@@ -76,6 +78,10 @@ def page() -> str:
         prefilled=form.prefilled,
         origins=origins,
         starting_points=list(_starting_points(values, origins, load)) if load else [],
+        limits=measured.limits,
+        limits_in_use=in_use,
+        services=[row.get("name") for row in _hosts(values)],
+        levers_against=[lever for lever in moment.report.levers if lever.answer == "no"],
         problems=problems,
         load=load,
         present=traffic(moment.report.flows),
@@ -114,6 +120,15 @@ def _form(measured: Prefill) -> Form:
     hosts = given if all(name in given for name in FIELDS) else measured.values | given
     values |= {name: hosts[name] for name in HOST_FIELDS if name in hosts}
     return Form(_hosts_closed_up(values), entered, urlencode(prefilled | times))
+
+
+def _with_limits(load: Load, limits: Mapping[str, ServiceLimit]) -> Load:
+    """Only the measured rate is used. It is what the limit lets finish, whatever a call's usual time is."""
+    rates = {
+        name: max(SLOWEST_RATE, float(f"{limit.calls_per_second:.3g}")) for name, limit in limits.items()
+    }
+    hosts = (host.model_copy(update={"max_rate": rates.get(host.name, host.max_rate)}) for host in load.hosts)
+    return load.model_copy(update={"hosts": tuple(hosts)})
 
 
 def _starting_points(values: Mapping[str, str], origins: Mapping[str, str], load: Load) -> Iterator[str]:

@@ -8,8 +8,9 @@ from statistics import fmean
 from n8n_vitals.history.points import STATUS_LEVELS
 from n8n_vitals.model.readings.queue import RedisReading
 from n8n_vitals.model.readings.storage import StorageReading
-from n8n_vitals.model.report import Report
-from n8n_vitals.planning.load import MAX_HOSTS
+from n8n_vitals.model.report import NodeLoad, Report, ServiceLimit
+from n8n_vitals.planning.load import MAX_HOSTS, MAX_NAME
+from n8n_vitals_dashboard import words
 from n8n_vitals_dashboard.context import Moment, source
 
 MAX_POINTS = 1500
@@ -25,6 +26,9 @@ class Prefill:
     """`measured`, `configured` or `assumed`."""
     caveats: dict[str, str] = field(default_factory=dict)
     """By the field that each is about: it does not apply once that has been entered."""
+    limits: dict[str, ServiceLimit] = field(default_factory=dict)
+    """The measured limits, by the name of their service in the form. They fill no field, so that a limit
+    which is configured or entered takes their place."""
 
     def put(self, name: str, value: float | str | None, origin: str = "measured") -> None:
         if value is not None:
@@ -45,9 +49,19 @@ def measure(moment: Moment) -> Prefill:
 def _traffic(moment: Moment, found: Prefill) -> None:
     names = ("arrivals_per_second", "departures_per_second", "slot_seconds", "status_level")
     series = source().history.series(names, moment.start, moment.end, MAX_POINTS)
+    # The status is `ok` during an incident that is silenced.
+    incidents = [
+        one for one in source().history.incidents(moment.start, moment.end) if one.finding.bottleneck
+    ]
+
+    def is_healthy(at: float, level: float | None) -> bool:
+        during = (one.started_at <= at <= one.last_seen_at for one in incidents)
+        return level == STATUS_LEVELS["ok"] and not any(during)
+
+    columns = (series.values[name] for name in names)
     points = [
-        (arrived, left, held, level)
-        for arrived, left, held, level in zip(*(series.values[name] for name in names), strict=True)
+        (arrived, left, held, is_healthy(at, level))
+        for at, arrived, left, held, level in zip(series.times, *columns, strict=True)
         if arrived is not None and left is not None
     ]
     if not any(arrived for arrived, *_ in points):
@@ -63,8 +77,8 @@ def _traffic(moment: Moment, found: Prefill) -> None:
     found.put("average_rate", average)
     found.put("measured_rate", peak([left for _, left, *_ in points]) or None)
     # During an incident a job holds its slot for longer, which says little about a healthy peak.
-    timed = [(left, held, level) for _, left, held, level in points if left and held]
-    healthy = [point for point in timed if point[2] == STATUS_LEVELS["ok"]]
+    timed = [(left, held, is_well) for _, left, held, is_well in points if left and held]
+    healthy = [point for point in timed if point[2]]
     if chosen := healthy or timed:
         found.put("slot_seconds", fmean([held for _, held, _ in chosen], [left for left, *_ in chosen]))
     if timed and not healthy:
@@ -148,19 +162,34 @@ def _sizes(moment: Moment, found: Prefill) -> None:
         found.caveats["retention_hours"] = "Pruning is off, so the disk is checked for a year of executions."
 
 
+def _hostless(moment: Moment, workflow_id: str, node: NodeLoad, measured: dict[str, str]) -> str | None:
+    """The name of the service that a node without a known host calls, if its limit has been measured."""
+    workflows = (one for one in moment.snapshot.workflows.workflows if one.id == workflow_id)
+    types = (step.type for one in workflows for step in one.steps or () if step.name == node.name)
+    return measured.get(f"{workflow_id}/{node.name}") or measured.get(next(types, ""))
+
+
 def _hosts(moment: Moment, found: Prefill) -> None:
     """From the workflows that hold the slots now, at a node's usual time where that is known."""
     report, limits = moment.report, moment.deployment.host_limits
+    names = moment.snapshot.workflow_names()
+    measured = {
+        limit.service: words.service_name(limit.service, names)[:MAX_NAME] for limit in report.service_limits
+    }
+    found.limits = {measured[limit.service]: limit for limit in report.service_limits}
     calls, seconds = Counter[str](), Counter[str]()
     for load in report.workflows:
         for node in load.nodes:
-            if node.kind == "call" and node.host:
-                calls.update({node.host: load.per_second * node.calls_per_run})
-                seconds.update({node.host: load.per_second * (node.baseline_seconds or node.mean_seconds)})
+            if node.kind == "call" and (
+                host := node.host or _hostless(moment, load.workflow_id, node, measured)
+            ):
+                calls.update({host: load.per_second * node.calls_per_run})
+                seconds.update({host: load.per_second * (node.baseline_seconds or node.mean_seconds)})
     listed = sum(load.per_second for load in report.workflows)
     executions = max(listed, sum(flow.departures_per_second or 0 for flow in report.flows))
     hosts = [host for host, _ in seconds.most_common() if calls[host] and seconds[host]]
-    hosts = [*(host for host in hosts if host in limits), *[host for host in hosts if host not in limits][:5]]
+    limited = [host for host in hosts if host in limits or host in found.limits]
+    hosts = [*limited, *[host for host in hosts if host not in limited][:5]]
     for index, host in enumerate(hosts[:MAX_HOSTS]):
         found.put(f"hosts.{index}.name", host)
         found.put(f"hosts.{index}.calls", calls[host] / executions)

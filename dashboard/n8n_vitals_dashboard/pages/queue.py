@@ -7,11 +7,11 @@ from flask import Blueprint, render_template
 from n8n_vitals.model.readings.connections import ProbesReading
 from n8n_vitals.model.readings.executions import ExecutionsReading
 from n8n_vitals.model.readings.queue import CALLER_WAITING, QueueReading, RedisReading
-from n8n_vitals.model.report import SlotAccount
 from n8n_vitals.model.snapshot import Snapshot
-from n8n_vitals_dashboard import words
+from n8n_vitals.outputs.silenced import mute_of
 from n8n_vitals_dashboard.charts import Chart, Line, Plotter
 from n8n_vitals_dashboard.context import look
+from n8n_vitals_dashboard.pages import slot_account, throughput
 from n8n_vitals_dashboard.pages.job_path import STAGES
 from n8n_vitals_dashboard.pages.totals import workflow_names
 from n8n_vitals_dashboard.paging import page_of
@@ -44,12 +44,20 @@ def page() -> str:
         *("slot_seconds", "drain_seconds", "workers", "desired_workers"),
         *("succeeded_per_second", "failed_per_second"),
     )
+    backlogs = (finding for finding in moment.report.findings if finding.id == "backlog_growing")
     return render_template(
         "queue.html",
         concerns=CONCERNS,
+        silenced=next((finding for finding in backlogs if mute_of(finding, snapshot)), None),
         queues={queue.name: queue for queue in queues.queues} if queues else {},
         scales={scale.queue: scale for scale in moment.report.scales},
-        accounts={account.queue: slot_sum(account) for account in moment.report.slot_accounts},
+        bars=slot_account.bars(snapshot),
+        curve=throughput.chart(
+            throughput.smoothed(plotter.series),
+            throughput.point_now(moment.report.flows),
+            "Now" if moment.is_live else "Latest",
+            throughput.knee_of(moment.report.levers, moment.report.flows),
+        ),
         caller_waiting=CALLER_WAITING,
         redis=snapshot.reading(RedisReading),
         processes=page_of(probes.probes if probes else (), "processes_page", PROCESSES_SHOWN),
@@ -58,29 +66,6 @@ def page() -> str:
         running=longest_running(snapshot),
         charts=[depth(plotter), _age(plotter), flow(plotter), slots(plotter), *_details(plotter, snapshot)],
     )
-
-
-@dataclass(frozen=True, slots=True)
-class SlotSum:
-    usual: float
-    changes: list[tuple[str, float]]
-    needed: float
-    lost: float
-    digits: int
-
-
-def slot_sum(account: SlotAccount) -> SlotSum:
-    """The running total is what is rounded, so that the figures still add up as they are shown."""
-    digits = 1 if max(account.usual_slots, account.needed_slots) >= 1 else 3
-    total, changes = account.usual_slots, []
-    for term in account.terms:
-        if term.kind != "slots_lost":
-            change = round(round(total + term.slots, digits) - round(total, digits), digits)
-            total += term.slots
-            if change:
-                changes.append((words.SLOT_TERMS[term.kind][change < 0].format(service=term.service), change))
-    lost = sum(term.slots for term in account.terms if term.kind == "slots_lost")
-    return SlotSum(round(account.usual_slots, digits), changes, round(total, digits), lost, digits)
 
 
 def depth(plotter: Plotter) -> Chart:
@@ -130,8 +115,8 @@ def _details(plotter: Plotter, snapshot: Snapshot) -> list[Chart]:
             "outcomes",
             "How many executions succeed, and how many fail?",
             "per_second",
-            Line("succeeded_per_second", "Succeeded", "teal"),
-            Line("failed_per_second", "Failed", "red", "dot"),
+            Line("succeeded_per_second", "Succeeded", "teal", has_figure=False),
+            Line("failed_per_second", "Failed", "red", "dot", has_figure=False),
         ),
         *([workers] if snapshot.deployment.mode == "queue" else []),
         plotter.chart("drain", "When will the queue be empty?", "seconds", drain),
