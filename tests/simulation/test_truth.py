@@ -27,6 +27,14 @@ def test_the_slots_that_can_work_are_those_that_do_in_the_model(workers, others)
     assert full[-1].load.served(workers) == pytest.approx(working, rel=0.06)
 
 
+def test_callers_who_wait_and_saturate_a_service_leave_no_slot_to_other_work():
+    urgent = calling("urgent", 0.2, 2.0, caller_waits=True)
+    system = System((urgent, calling("other", 2.0, 2.0, "crm.example.com")), limit=(HOST, 8))
+    incident = limits.rise_into_limit(system, NOON, [urgent], HOST, 8, 2)
+    last = play(Case("limit", system, incident), read=False).rounds[-1]
+    assert last.load.served(system.workers) == pytest.approx(system.slots - last.in_line, rel=0.06)
+
+
 @pytest.mark.parametrize("url_readable", [True, False])
 def test_a_run_that_calls_its_own_webhook_has_made_its_children_before_it_stops(url_readable):
     looping = workflows.calling_itself(calling("loop", 0.0, 1.0), 2, url_readable)

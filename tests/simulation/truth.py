@@ -61,7 +61,7 @@ class Load:
             (self.limit or math.inf, urgent.at_limit, rest.at_limit),
             (workers, urgent.computing, rest.computing),
         )
-        share = min([1.0] + [(room - first) / second for room, first, second in bounds if second])
+        share = min(1.0, *((room - first) / max(second, 1e-9) for room, first, second in bounds))
         share = max(share, 0.0 if urgent.slots else 1.0)
         mixed, at_limit, computing = (first + share * second for _, first, second in bounds)
         if self.limit and at_limit:
