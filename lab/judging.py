@@ -29,14 +29,17 @@ def _fits(finding: Any, expect: Expectation) -> bool:
     )
 
 
+def _consequences(status: Any) -> set[str]:
+    """Findings that are listed under the one that explains them, with no advice of their own."""
+    return {item["id"] for finding in status["findings"] for item in finding.get("consequences", ())}
+
+
 def faults(status: Any, expect: Expectation, seconds: float) -> set[str]:
     """What must never be said, this long after the onset."""
-    found = {
-        f"raised `{finding['id']}`"
-        for finding in status["findings"]
-        if finding["id"] in expect.forbidden
-        and not any(_fits(finding, right) for right in (expect, *expect.alternatives))
-    }
+    rights = (expect, *expect.alternatives)
+    raised = {f["id"] for f in status["findings"] if not any(_fits(f, right) for right in rights)}
+    raised |= _consequences(status) - {right.finding for right in rights}
+    found = {f"raised `{name}`" for name in expect.forbidden if name in raised}
     limit = expect.never_ok_after_seconds
     if limit is not None and seconds > limit and status["status"] == "ok":
         found.add("said `ok`")
@@ -45,7 +48,7 @@ def faults(status: Any, expect: Expectation, seconds: float) -> set[str]:
 
 def is_troubled(status: Any, expect: Expectation) -> bool:
     """A cure has not worked while this holds."""
-    found = {finding["id"] for finding in status["findings"]}
+    found = {finding["id"] for finding in status["findings"]} | _consequences(status)
     return status["status"] == "unknown" or bool(found & {expect.finding, "backlog_growing"})
 
 
@@ -73,7 +76,8 @@ def opposite_levers(status: Any, scale: Any, expect: Expectation, workers_before
         rises = asks_for_workers(scale)
     ids = {finding["id"] for finding in status["findings"]} - set(expect.beside)
     # A service that really is in trouble is rightly the verdict until there is a backlog to blame on it.
-    excused = any(name.startswith("downstream_") for name in expect.beside) and "backlog_growing" not in ids
+    backlogged = "backlog_growing" in ids | _consequences(status)
+    excused = any(name.startswith("downstream_") for name in expect.beside) and not backlogged
     pulled: dict[Lever, bool] = {
         "add_workers": bool(ids & {"capacity_exhausted", "priority_starvation"}) or rises,
         "raise_pool": "pool_exhausted" in ids,

@@ -7,9 +7,9 @@ from dataclasses import replace
 from lab.builders import call, webhook
 from lab.downstream import host
 from lab.incidents.capacity import render_slowly
-from lab.incidents.scene import Expectation, Incident, Scene, Step
+from lab.incidents.scene import Expectation, Incident, Scene
 
-RAMP_SECONDS = 120
+RAMP_SECONDS = 180
 
 _STORE = call("Store order", "archive")
 _ARCHIVING = webhook("order-archive", _STORE)
@@ -49,16 +49,19 @@ def saturate_at_the_slots(scene: Scene) -> None:
     scene.right_workers = scene.shape.workers, scene.shape.workers + 1
 
 
-def _archive_orders(share: float) -> Step:
-    def prepare(scene: Scene) -> None:
-        scene.downstream["archive"].seconds = scene.vary(1.9, 2.1)
-        scene.fill_slots("order-archive", "archive", share)
+def archive_orders(scene: Scene) -> None:
+    scene.downstream["archive"].seconds = scene.vary(1.9, 2.1)
+    scene.fill_slots("order-archive", "archive", 0.15)
 
-    return prepare
+
+def archive_orders_at_random(scene: Scene) -> None:
+    """The calls bunch, so the slots fill and empty several times before they stay full."""
+    scene.downstream["archive"].seconds = seconds = scene.vary(1.9, 2.1)
+    scene.traffic.at_random("order-archive", 0.18 * scene.shape.slots / seconds)
 
 
 def slow_down_and_edit(scene: Scene) -> None:
-    """Workflows are listed once a minute, so the traffic rises only when the edit is sure to be known."""
+    """The traffic rises a minute after the edit, when the workflows are sure to have been listed again."""
     scene.downstream["archive"].seconds *= scene.vary(3.9, 4.3)
     scene.undo.callback(scene.lab.editor.publish_edit, _ARCHIVING)
 
@@ -131,17 +134,17 @@ INCIDENTS = (
         # Until the traffic rises, slots are to spare.
         replace(_SLOW_ARCHIVE, bottlenecks=("downstream", "none")),
         slow_down_and_edit,
-        _archive_orders(0.15),
+        archive_orders,
         workflows=(_ARCHIVING,),
         lasts_seconds=165,
     ),
     Incident(
         "slow-gradually",
-        "A service slows from 2 s to 14 s in two minutes, until the load exceeds the slots.",
+        "A service slows from 2 s to 14 s in three minutes, until the load exceeds the slots.",
         replace(_SLOW_ARCHIVE, within_seconds=RAMP_SECONDS),
         slow_down_gradually,
-        _archive_orders(0.16),
+        archive_orders_at_random,
         workflows=(_ARCHIVING,),
-        lasts_seconds=RAMP_SECONDS + 50,
+        lasts_seconds=RAMP_SECONDS + 40,
     ),
 )

@@ -42,21 +42,26 @@ def hang_carrier(scene: Scene) -> None:
     scene.downstream["carrier"].seconds = 3600
 
 
-def hang_a_new_workflow(scene: Scene) -> None:
-    """Its runs take every slot before any has finished, and then only other workflows' jobs pile up."""
+def send_long_manifests(scene: Scene) -> None:
+    scene.downstream["carrier"].seconds = scene.vary(7, 9)
+    scene.fill_slots("parcel-manifest", "carrier", 0.35)
+
+
+def hang_every_slot(scene: Scene) -> None:
+    """Once its runs have every slot, only other workflows' jobs pile up."""
+    scene.traffic.steady("parcel-manifest", 0)
     hang_carrier(scene)
     scene.traffic.burst("parcel-manifest", scene.shape.slots)
     wait_for(lambda: scene.downstream["carrier"].in_progress >= scene.shape.slots, "every slot to hang")
-    scene.traffic.steady("order-intake", scene.vary(2.5, 3.5))
+    scene.traffic.steady("order-intake", scene.vary(1.8, 2.4))
 
 
 def detach_runners_after_a_past(scene: Scene) -> None:
     """The workflow's stored runs are from when the workers had runners of their own."""
-    for _ in range(4):
-        scene.traffic.burst("order-review", 6)
-        wait_for(lambda: scene.downstream["crm"].in_progress, "reviews to begin", timeout=60)
-        wait_for(lambda: scene.lab.backlog() == (0, 0), "reviews to end", timeout=60)
+    scene.traffic.steady("order-review", 1.5)
+    wait_for(lambda: scene.downstream.answers["crm 200"] >= 30, "thirty reviews", timeout=120)
     scene.traffic.stop()
+    wait_for(lambda: scene.lab.backlog() == (0, 0), "the last runs to end")
     scene.lab.arrange(replace(scene.shape, settings=_EXTERNAL_RUNNERS), gently=True)
     scene.lab.normal_traffic()
 
@@ -155,7 +160,7 @@ INCIDENTS = (
     ),
     Incident(
         "timed-out-holding",
-        "Runs of a new workflow hang past their timeout in every slot, while other workflows' jobs wait.",
+        "Runs that usually take 8 s hang past their timeout in every slot, while other workflows' jobs wait.",
         Expectation(
             "slots_hung",
             ("downstream", "self"),
@@ -164,8 +169,10 @@ INCIDENTS = (
             beside=("workflow_failing",),
             within_seconds=90,
         ),
-        hang_a_new_workflow,
+        hang_every_slot,
+        send_long_manifests,
         workflows=(webhook("parcel-manifest", call("Send manifest", "carrier"), executionTimeout=20),),
+        normal_seconds=45,
         lasts_seconds=105,
         n8n_major=1,
     ),

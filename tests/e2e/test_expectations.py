@@ -85,6 +85,15 @@ def test_an_alternative_is_right_only_with_its_reason(reason, missed):
     assert misses("runner-missing", *looks) == missed
 
 
+def test_a_finding_counts_also_where_it_is_listed_under_another():
+    stalled = warning(finding("jobs_stalled", consequences=[{"id": "slots_hung"}]))
+    assert misses("worker-killed", (35, stalled, None)) == ["raised `slots_hung`"]
+    throttled = finding("downstream_throttling", consequences=[{"id": "backlog_growing"}])
+    blamed, expect = warning(throttled, bottleneck="downstream"), INCIDENTS["overload-and-429s"].expect
+    assert judging.opposite_levers(blamed, None, expect) == {"blame_downstream"}
+    assert judging.is_troubled(blamed, expect)
+
+
 def test_too_few_slots_are_right_for_a_killed_worker_only_if_the_loss_is_named():
     expect = INCIDENTS["worker-killed-busy"].expect
     assert judging.is_right(
