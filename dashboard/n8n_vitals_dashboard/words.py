@@ -53,7 +53,7 @@ SLOT_TERMS = {
 """For a term of the slot account that adds slots, and for one that saves some."""
 
 LEVER_ANSWERS = {
-    "yes": ("More slots would finish more runs.", "More slots could finish more runs."),
+    "yes": ("More slots would finish more runs.", "More slots were expected to finish more runs."),
     "no": ("More slots would not finish more runs.", "More slots could not finish more runs."),
     "unknown": (
         "It is not known yet whether more slots would finish more runs.",

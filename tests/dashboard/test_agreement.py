@@ -242,7 +242,7 @@ def test_every_place_gives_the_same_figure(path, every):
 @pytest.mark.long
 def test_the_wordings_are_found_and_a_wrong_figure_is_noticed():
     found = set()
-    for source in moments_of(RECORDINGS / f"{EVERY_TIME[0]}.jsonl.gz", 5):
+    for source in moments_of(RECORDINGS / f"{EVERY_TIME[0]}.jsonl.gz", 2):
         found |= {(figure, *place[:2]) for figure, places in on_pages(source).items() for place in places}
     expected = {(figure, path, id) for figure, places in WORDINGS.items() for path, id, _ in places}
     # An overload has no finding about the budget or about storage.

@@ -215,3 +215,11 @@ def test_the_limit_of_a_node_without_a_host_is_planned_with_and_an_idle_service_
 def test_a_silenced_incident_does_not_set_the_slot_time():
     silenced = finding("downstream_slow", bottleneck="downstream", muted="Known")
     assert form(read(traffic((20, 2.0, 1.0), (20, 2.0, 9.0, silenced)), "/plan"))["slot_seconds"] == "1"
+
+
+def test_quick_runs_in_the_healthy_past_do_not_leave_a_limit_with_too_few_slots():
+    quick = Flow("jobs", 0, 1, Figure(6), 0, 2, 12, 2.0, 2.0, 0.5)
+    past = [tick(T0 + 5 * step, flows=(quick,)) for step in range(20)]
+    page = read(replay_of([*past, saturated.at(saturated.END)]), "/plan")
+    assert form(page)["slot_seconds"] == "3"
+    assert "More than 2 workers at concurrency 6 would not help" in page.text("answer")

@@ -235,7 +235,8 @@ def test_a_finding_is_silenced_from_its_card(start, serve, visit):
 
     monitor.step()
     page.reload()
-    expect(page.locator("#others")).to_contain_text("Muted")
+    expect(card).to_contain_text("This incident is silenced until")
+    expect(card).to_contain_text(HOSTILE)
     expect(page.locator("#silences")).to_contain_text(HOSTILE)
     page.locator("#silences").get_by_role("button", name="End the silence").click()
     expect(page.locator("#silences")).to_have_count(0)

@@ -169,6 +169,17 @@ def _hostless(moment: Moment, workflow_id: str, node: NodeLoad, measured: dict[s
     return measured.get(f"{workflow_id}/{node.name}") or measured.get(next(types, ""))
 
 
+def _at_least_the_calls(found: Prefill, call_seconds: float) -> None:
+    """Calls per execution are of the present mix of workflows, which the healthy past may not have had.
+    With too short a time, the plan would have fewer slots than a service's limit can fill."""
+    if call_seconds > float(found.values.get("slot_seconds", "inf")):
+        found.put("slot_seconds", call_seconds)
+        found.caveats["slot_seconds"] = (
+            "The time per execution is what the calls to services with a limit usually take for the"
+            " workflows that run now. That is longer than an execution took on average in this range."
+        )
+
+
 def _hosts(moment: Moment, found: Prefill) -> None:
     """From the workflows that hold the slots now, at a node's usual time where that is known."""
     report, limits = moment.report, moment.deployment.host_limits
@@ -190,6 +201,8 @@ def _hosts(moment: Moment, found: Prefill) -> None:
     hosts = [host for host, _ in seconds.most_common() if calls[host] and seconds[host]]
     limited = [host for host in hosts if host in limits or host in found.limits]
     hosts = [*limited, *[host for host in hosts if host not in limited][:5]]
+    if limited:
+        _at_least_the_calls(found, sum(seconds[host] for host in limited) / executions)
     for index, host in enumerate(hosts[:MAX_HOSTS]):
         found.put(f"hosts.{index}.name", host)
         found.put(f"hosts.{index}.calls", calls[host] / executions)
