@@ -25,7 +25,12 @@ def _waits(case, round_, jobs):
 
 
 def _is_backed_up(case, round_):
-    """Workers that only move the jobs into a saturated service's own line do not end a backlog."""
+    """Workers that only move the jobs into a saturated service's own line do not end a backlog.
+
+    Nor do those that an autoscaler feeds to work which makes itself.
+    """
+    if case.loop and round_.load.futile:
+        return True
     moved = case.fleet_changes and round_.load.exceeds_limit and round_.in_line >= max(10, round_.load.limit)
     return moved or _waits(case, round_, 10)
 

@@ -120,6 +120,11 @@ def test_an_overload_needs_a_finding_only_while_jobs_wait_for_long():
     assert score_of(OVERLOAD, lambda t: 2 if t < 150 else 8, lambda r: SLOTS if r.waiting else None).right
 
 
+def test_a_runaway_needs_a_finding_however_many_workers_hide_its_backlog():
+    score = score_of(RUNAWAY, lambda _: 20)
+    assert (score.averted, score.right) == (False, False)
+
+
 def test_the_oracles_own_counts_meet_every_target_of_the_loop():
     counts = {r.at - OVERLOAD.onset: r.ordered for r in peers_of(OVERLOAD.name)["oracle"].rounds}
     score = score_of(OVERLOAD, counts.get)
