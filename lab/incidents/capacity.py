@@ -12,7 +12,7 @@ OTHERS_SHARE = 0.11
 """Of the slots, what normal traffic needs apart from the invoices."""
 
 _BUSY = busy_expression("$('Webhook').first().json.body.ms / 4")
-_HASH = {"action": "hash", "type": "SHA256", "value": _BUSY, "dataPropertyName": "hash"}
+_HASH = {"action": "hash", "type": "SHA256", "value": f"{_BUSY} rounds", "dataPropertyName": "hash"}
 _SIGNING = webhook(
     "catalog-sign",
     set_field("Normalise", "rounds", _BUSY),
