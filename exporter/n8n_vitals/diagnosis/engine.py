@@ -18,6 +18,7 @@ from n8n_vitals.diagnosis.verdict.worker_advice import with_worker_advice
 from n8n_vitals.model.report import Bottleneck, Experiment, Finding, Report, Scale
 from n8n_vitals.model.units import counted, duration
 
+DOUBT_SECONDS = 30.0
 BUG = "This check failed because of a bug in n8n-vitals; its log has the details"
 
 
@@ -30,6 +31,8 @@ class State:
     decisions: dict[str, lever.Decision] = field(default_factory=dict)
     aims: dict[str, scaling.Aim] = field(default_factory=dict)
     """Both by queue."""
+    doubt: tuple[str, float] | None = None
+    """A sign of trouble that no check could settle, and when it was last seen."""
 
 
 def diagnose(context: DiagnosisContext, state: State) -> tuple[Report, State]:
@@ -37,7 +40,7 @@ def diagnose(context: DiagnosisContext, state: State) -> tuple[Report, State]:
     context.open_findings = {
         key: replace(track.finding, bottleneck=track.detection.holds)
         for key, track in state.tracks.items()
-        if track.is_shown
+        if track.is_shown or track.phase == "listed"
     }
     detections, unjudged, doubts = _detect(context)
     tracks = advance(context, state.tracks, detections, unjudged)
@@ -50,7 +53,9 @@ def diagnose(context: DiagnosisContext, state: State) -> tuple[Report, State]:
 
     collectors = sources.collector_states(context)
     blind = sources.blindness(context, collectors)
-    doubt = blind or next(iter(doubts), None) or _too_soon(context)
+    sign = (doubts[0], context.now) if doubts else state.doubt
+    sign = sign if sign and abs(context.now - sign[1]) <= context.paced(DOUBT_SECONDS) else None
+    doubt = blind or (sign and sign[0]) or _too_soon(context)
     held = findings[0].bottleneck if findings else None
     is_unexplained = doubt or any(finding.id == "backlog_growing" for finding in findings)
     bottleneck: Bottleneck = held or ("unknown" if is_unexplained else "none")
@@ -58,7 +63,6 @@ def diagnose(context: DiagnosisContext, state: State) -> tuple[Report, State]:
         b.name: found
         for b in context.backlogs
         if held != "unknown"
-
         and (held == "database" or not (blind or context.database_is_busy))
         and (found := scaling.aim(context, b, decisions[b.name], state.aims.get(b.name)))
     }
@@ -96,7 +100,7 @@ def diagnose(context: DiagnosisContext, state: State) -> tuple[Report, State]:
         ),
     )
     kept_aims = state.aims | {name: aim for name, (aim, _) in aims.items()}
-    return _with_status(context, report, doubt), State(tracks, decisions, kept_aims)
+    return _with_status(context, report, doubt), State(tracks, decisions, kept_aims, sign)
 
 
 def _detect(context: DiagnosisContext) -> tuple[dict[str, Detection], dict[str, str], list[str]]:
@@ -176,7 +180,13 @@ def _with_status(context: DiagnosisContext, report: Report, doubt: str | None) -
     if doubt:
         return replace(report, status="unknown", summary=doubt)
     summary = "n8n is keeping up"
-    if silenced := next((f for f in report.findings if f.severity != "info" and mute_of(context, f)), None):
+    mutes = (
+        (finding, mute_of(context, finding)) for finding in report.findings if finding.severity != "info"
+    )
+    # A mute in the policy file is meant to be forgotten, unless jobs wait behind it.
+    if silenced := next(
+        (f for f, mute in mutes if mute and (mute.since is not None or context.backlogged)), None
+    ):
         summary = f"Silenced: {silenced.summary}"
     elif context.backlogged:
         waiting = counted(sum(backlog.queue.waiting for backlog in context.backlogs), "job is", "jobs are")

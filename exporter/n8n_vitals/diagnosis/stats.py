@@ -65,7 +65,7 @@ class Durations:
     @property
     def measured_variance(self) -> float:
         """With less caution, which would hide that something steady has become a little slower."""
-        return max(0.05**2, (self.count * self.variance + 0.15) / max(0.3, self.count - 1))
+        return max(0.05**2, (self.count * self.variance + 0.08) / max(0.3, self.count - 1))
 
     @property
     def long_seconds(self) -> float:

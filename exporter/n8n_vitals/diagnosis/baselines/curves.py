@@ -15,6 +15,8 @@ STRETCH_CALLS = 20
 STRETCH_SECONDS = 9.0
 REMEMBERED_CALLS = 400
 MAX_STRETCHES = 6
+DRIFT = 0.04
+"""A service is about this much slower or quicker from one hour to the next."""
 SMALLEST_RISE = math.log(1.08)
 """Calls vary by this much with the load on the worker that times them."""
 
@@ -26,8 +28,10 @@ class Stretch:
     since: float = 0.0
     seconds: float = 0.0
     runs: float = 0.0
+    requests: float = 0.0
     usual_seconds: float = 0.0
-    """Both: of all the runs that called it, and what those calls usually take."""
+    usual_squares: float = 0.0
+    """All four: of all the runs that called it, with their calls and what those calls usually take."""
     calls: float = 0.0
     """Those that were timed. Each counts in the next three by the precision of its baseline."""
     precision: float = 0.0
@@ -41,7 +45,7 @@ class Stretch:
     @property
     def load_error(self) -> float:
         """As a part of the load."""
-        return 1.2 / math.sqrt(max(1.0, self.runs))
+        return 1.2 * math.sqrt(self.usual_squares) / self.usual_seconds if self.usual_seconds else 1.0
 
     @property
     def rise(self) -> float:
@@ -56,10 +60,15 @@ class Stretch:
     @property
     def error(self) -> float:
         """With that of the baselines."""
-        return math.sqrt(self.chance**2 + ratio(self.doubts, self.precision))
+        return math.sqrt(self.chance**2 + ratio(self.doubts, self.precision) + DRIFT**2)
 
     def is_slow(self, errors: float) -> bool:
         return self.rise > max(SMALLEST_RISE, errors * self.error)
+
+    def is_slower_than(self, earlier: "Stretch", errors: float) -> bool:
+        """Beside calls of a moment ago, the drift from hour to hour does not count."""
+        error = math.sqrt(self.error**2 - DRIFT**2 + (earlier.rise > 0) * earlier.chance**2 / 2)
+        return self.rise - max(0.0, earlier.rise) > max(SMALLEST_RISE, errors * error)
 
     def distance(self, other: "Stretch") -> float:
         """Above 1, the two differ by more than chance, and by enough to matter."""
@@ -84,11 +93,13 @@ class Curve:
     callers: list[str] = field(default_factory=list)
     """Of its last calls. The errors of several workflows' baselines even out."""
 
-    def count(self, runs: int, usual_seconds: float, at: float) -> None:
+    def count(self, runs: int, requests: float, usual_seconds: float, at: float) -> None:
         """For the runs that finished by `at`."""
         if current := self.current:
             current.seconds = max(0.0, at - current.since)
-            current.runs, current.usual_seconds = current.runs + runs, current.usual_seconds + usual_seconds
+            current.runs, current.requests = current.runs + runs, current.requests + runs * requests
+            current.usual_seconds += runs * usual_seconds
+            current.usual_squares += runs * usual_seconds**2
 
     def time(self, call: Example, usual: Durations, *, backlogged: bool) -> None:
         rise = log_seconds(call.seconds) - usual.mean
@@ -109,10 +120,10 @@ class Curve:
         """Ends the current stretch once it is long enough, or when a backlog or another fleet has come."""
         current = self.current
         if current and current.since <= at:
-            is_long = current.calls >= STRETCH_CALLS and current.seconds >= least_seconds
+            is_long = current.runs >= STRETCH_CALLS and current.seconds >= least_seconds
             if not is_long and not current.since < steady_since <= at:
                 return
-            if current.calls:
+            if current.runs or current.calls:
                 self._keep(current, steady_since if is_long else 0.0)
         self.current = Stretch(at)
 
@@ -135,7 +146,7 @@ class Curve:
         """The calls at the present load and time, as far back as `at`."""
         latest = self.current or Stretch()
         for stretch in reversed(self.stretches):
-            if stretch.since < at or (latest.calls >= STRETCH_CALLS / 2 and stretch.distance(latest) > 1):
+            if stretch.since < at or (latest.runs >= STRETCH_CALLS / 2 and stretch.distance(latest) > 1):
                 break
             latest = stretch.joined(latest)
         return latest

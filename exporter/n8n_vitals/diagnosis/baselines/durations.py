@@ -3,9 +3,11 @@
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from n8n_vitals.diagnosis.baselines.changes import ESTABLISHED_RUNS, FIRST_RUNS, YOUNG_RUNS, Example, slowness
 from n8n_vitals.diagnosis.baselines.curves import SMALLEST_RISE, STRETCH_SECONDS
+from n8n_vitals.diagnosis.baselines.lifetime import NEW_NORMAL_SECONDS
 from n8n_vitals.diagnosis.baselines.responsiveness import EFFECT_ON_A_CALL, RECENT_SECONDS
 from n8n_vitals.diagnosis.baselines.services import COMPUTE, service_of, time_by_service
 from n8n_vitals.diagnosis.baselines.usual import NodeBaseline, Sighting, WorkflowBaseline, node_key
@@ -140,7 +142,8 @@ def _count_runs(
             continue
         for name, share in time_by_service(view, tally.workflow_id).items():
             service, seconds = baselines.service(name), share * baseline.usual.mean_seconds
-            service.curve.count(tally.succeeded, tally.succeeded * seconds, view.now)
+            requests = sum(node.items for node in baseline.nodes.values() if node.host == name) or 1.0
+            service.curve.count(tally.succeeded, requests, seconds, view.now)
             service.counted_at = view.now
             called.add(name)
         log = baselines.queues.get(baseline.queue or "") or next(iter(baselines.queues.values()), None)
@@ -169,8 +172,10 @@ def _may_learn(view: BaselineView, usual: Durations, services: Iterable[str | No
     for the calls that fill the slots just before the first job has to wait long."""
     if not YOUNG_RUNS <= usual.count < ESTABLISHED_RUNS:
         return True
-    curves = (view.baselines.service(name).curve for name in services if name)
-    return not any(q.waiting for q in view.queues) and not any(curve.latest.is_slow(3) for curve in curves)
+    latest = (view.baselines.service(name).curve.latest for name in services if name)
+    return not any(q.waiting for q in view.queues) and not any(
+        now.is_slow(3) and view.now - now.since < NEW_NORMAL_SECONDS for now in latest
+    )
 
 
 def _time_call(view: BaselineView, name: str, call: Example, usual: Durations, delay: float) -> None:
@@ -185,7 +190,7 @@ def _observe_nodes(view: BaselineView, trace: Trace, at: float) -> None:
     baselines, run = view.baselines, trace.execution
     baseline = baselines.entry(run.workflow_id)
     delay = max(trace.startup_seconds or 0.0, view.responsiveness.delay_seconds or 0.0)
-    longest: dict[str, tuple[float, Example, Durations]] = {}
+    longest: dict[str, tuple[float, Example]] = {}
     extra_seconds = 0.0
     for node in timed_nodes(baseline, trace):
         # Putting it back keeps the dict in order of last use, so that renamed nodes fall out first.
@@ -196,9 +201,12 @@ def _observe_nodes(view: BaselineView, trace: Trace, at: float) -> None:
         name = service_of(view, run.workflow_id, node_key(node), node.kind, known.host)
         seconds, usual = working_seconds(node), known.usual
         scaled = seconds * min(1.0, MORE_ITEMS * max(1.0, known.items) / max(1, node.items))
+        # Items that vary are part of the baseline. Only more of them in run after run are not.
+        known.recent_items += (node.items - known.recent_items) / 4
+        is_larger = known.recent_items > MORE_ITEMS**2 * known.items
         if usual.count and name is None and node.kind != "subworkflow":
             extra_seconds += seconds - usual.mean_seconds
-        elif usual.count and scaled < seconds:
+        elif usual.count and is_larger and scaled < seconds:
             extra_seconds += max(
                 0.0, min(seconds, usual.mean_seconds * seconds / scaled) - usual.mean_seconds
             )
@@ -220,9 +228,10 @@ def _observe_nodes(view: BaselineView, trace: Trace, at: float) -> None:
         if learn and not known.change:
             known.items += (node.items - known.items) / min(max(1.0, known.usual.count), REMEMBERED_RUNS)
         if name and usual.count and (name not in longest or scaled > longest[name][1].seconds):
-            longest[name] = evidence, seen, usual
-    for name, (_, seen, usual) in longest.items():
-        _time_call(view, name, seen, usual, trace.startup_seconds or 0.0)
+            longest[name] = evidence, seen
+        if name and usual.count:
+            call = seen if is_larger else replace(seen, seconds=seconds)
+            _time_call(view, name, call, usual, trace.startup_seconds or 0.0)
     for key in list(baseline.nodes)[:-MAX_NODES]:
         del baseline.nodes[key]
     if trace.nodes and run.status == "success":
@@ -235,7 +244,7 @@ def _observe_nodes(view: BaselineView, trace: Trace, at: float) -> None:
         counted, sighting.evidence, sighting.ended = sighting.evidence, 0.0, True
     suspects = time_by_service(view, run.workflow_id) if counted else {}
     for name in longest.keys() | suspects.keys():
-        evidence, seen, _ = longest.get(name, (0.0, Example(at, run.workflow_id, run.id), None))
+        evidence, seen = longest.get(name, (0.0, Example(at, run.workflow_id, run.id)))
         _add(view, name, evidence, seen, counted * (name in suspects))
 
 

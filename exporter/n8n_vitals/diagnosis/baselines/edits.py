@@ -1,9 +1,10 @@
 """What the editing, unpublishing or deletion of a workflow does to its baselines and changes."""
 
 from collections.abc import Container, Mapping
+from dataclasses import replace
 from heapq import nsmallest
 
-from n8n_vitals.diagnosis.baselines.changes import Change
+from n8n_vitals.diagnosis.baselines.changes import YOUNG_RUNS, Change
 from n8n_vitals.diagnosis.baselines.curves import Curve
 from n8n_vitals.diagnosis.baselines.services import service_of, time_by_service
 from n8n_vitals.diagnosis.baselines.usual import Baselines, WorkflowBaseline, node_key
@@ -55,13 +56,13 @@ def note_edits(view: BaselineView, reading: WorkflowsReading, at: float) -> None
 def _note_edit(view: BaselineView, workflow: Workflow, baseline: WorkflowBaseline, listed_at: float) -> None:
     """A baseline belongs to a node and its service, so it stays if the type and the host do."""
     before, after = list(baseline.steps or ()), workflow.steps or ()
-    keys, edited = {node_key(step) for step in before}, False
+    keys, edited = {node_key(step) for step in before}, []
     nodes = {key: node for key, node in baseline.nodes.items() if key not in keys}
     for step in sorted(after, key=lambda step: node_key(step) not in keys):
         alike = [old for old in before if (old.type, old.host) == (step.type, step.host)]
         if old := min(alike, key=lambda old: old.name != step.name, default=None):
             before.remove(old)
-            edited |= old.digest != step.digest or step.digest is None
+            edited += [node_key(step)] * (old.digest != step.digest)
             if node_key(old) in baseline.nodes:
                 nodes[node_key(step)] = baseline.nodes[node_key(old)]
     baseline.nodes = nodes
@@ -72,6 +73,9 @@ def _note_edit(view: BaselineView, workflow: Workflow, baseline: WorkflowBaselin
         _withdraw(view.baselines, workflow.id, called)
     if edited and not any(change.since < listed_at for change in _slowdowns(view, workflow.id)):
         baseline.on_probation = PROBATION_RUNS
+        # Such a node may also be a little slower or quicker now. A young baseline soon follows that.
+        for timing in (baseline.run, *(nodes[key] for key in edited if key in nodes)):
+            timing.usual = replace(timing.usual, count=min(timing.usual.count, YOUNG_RUNS / 2))
 
 
 def _slowdowns(view: BaselineView, workflow_id: str) -> list[Change]:

@@ -15,6 +15,7 @@ from n8n_vitals.model.readings.executions import (
     PayloadsReading,
     WorkflowsReading,
 )
+from n8n_vitals.model.readings.queue import Queue
 from n8n_vitals.model.readings.storage import StorageReading
 
 TEST_MODES = frozenset({"manual", "chat", "evaluation"})
@@ -51,12 +52,7 @@ def learn(view: BaselineView, samples: Sequence[Sample]) -> None:
         if at >= since
     ]
     for at, queue in queues:
-        # The jobs of a dead worker stay active for a minute, and hold no slot.
-        dead = len(consumers.abandoned) if (consumers := view.consumers.get(queue.name)) else 0
-        baselines.queues.setdefault(queue.name, QueueLog()).add(
-            at, replace(queue, active=queue.active - dead)
-        )
-
+        _log(view, queue, at)
     traces = [
         (at, trace)
         for at, reading in payloads
@@ -80,6 +76,28 @@ def learn(view: BaselineView, samples: Sequence[Sample]) -> None:
     baselines.changed = {workflow_id for workflow_id in touched if baselines.of(workflow_id).has_changed}
     lifetime.drop_stragglers(view)
     lifetime.expire(view)
+
+
+def _log(view: BaselineView, queue: Queue, at: float) -> None:
+    # The jobs of a worker that has gone stay active for a while. They hold none of the slots that there are.
+    dead = consumers.in_doubt if (consumers := view.consumers.get(queue.name)) else frozenset()
+    jobs = tuple(job for job in queue.active_jobs if job.id not in dead)
+    progress = {
+        job.id: view.baselines.of(view.workflow_of(job)).progress(job.run_seconds or 0.0) for job in jobs
+    }
+    log = view.baselines.queues.setdefault(queue.name, QueueLog())
+    left = log.in_doubt - {job.id for job in queue.active_jobs}
+    log.in_doubt, departed = set(dead), max(0, queue.departed - len(left))
+    log.add(
+        at,
+        replace(
+            queue,
+            active=queue.active - len(queue.active_jobs) + len(jobs),
+            active_jobs=jobs,
+            departed=departed,
+        ),
+        progress,
+    )
 
 
 def _note_storage(baselines: Baselines, reading: StorageReading, at: float) -> None:

@@ -27,6 +27,8 @@ class Totals:
     """The slot time that the finished runs with a baseline would have taken at their usual pace."""
     usual_variance: float = 0.0
     """How much that varies by chance."""
+    progress_seconds: float = 0.0
+    """What the running jobs have behind them of their usual time."""
     failed_runs: int = 0
     timed_runs: int = 0
     run_seconds: float = 0.0
@@ -83,6 +85,15 @@ class Rates:
         return usual if known and known >= self.departed / 2 else None
 
     @property
+    def pace(self) -> float | None:
+        """The usual time of the work that was done ÷ the slot time that it took: 1 as usual, and 0.25 four
+        times slower. Runs that hang lower it, and it needs neither rows nor payloads."""
+        if self.usual_seconds is None or not self.mean_active:
+            return None
+        done = self.departed * self.usual_seconds + self.last.progress_seconds - self.first.progress_seconds
+        return max(0.01, done / self.mean_active / self.seconds)
+
+    @property
     def overhead_seconds(self) -> float:
         """The slot time of a finished job beyond the time of its run: n8n loading and saving it."""
         timed = self.last.timed_runs - self.first.timed_runs
@@ -130,13 +141,18 @@ class QueueLog:
     hours: dict[int, Hour] = field(default_factory=dict)
     """By epoch seconds // 3600."""
     active: int = 0
+    progress: dict[int, float] = field(default_factory=dict)
+    """By the id of each active job."""
+    in_doubt: set[int] = field(default_factory=set)
+    """The active jobs that are left out, because their worker has gone."""
     waiting_since: float | None = None
     """Since when jobs have been waiting without a break."""
     workers_before: int = 0
     """Before that. Workers that have gone count until the others have shown that they keep up."""
     workers: int | None = None
     fleet_since: float = 0.0
-    """When that number last changed."""
+    grew: bool = False
+    """Both: when that number last changed, and whether it rose."""
 
     @property
     def has_backlog(self) -> bool:
@@ -149,12 +165,16 @@ class QueueLog:
     def steady_since(self) -> float:
         return max(self.waiting_since or 0.0, self.fleet_since)
 
-    def add(self, at: float, queue: Queue) -> None:
+    def add(self, at: float, queue: Queue, progress: dict[int, float]) -> None:
         elapsed, oldest = queue.elapsed_seconds, queue.oldest_wait_seconds or 0.0
         if elapsed <= 0 or (self.points and at < self.points[-1].at):
             self.points, self.waiting_since, elapsed = [], None, 0.0
         before = self.points[-1] if self.points else Totals()
         slot_seconds = elapsed * (self.active + queue.active) / 2
+        # Jobs that went back to the queue, as in a restart, undo no work: their time was spent as usual.
+        gone = [seconds for job_id, seconds in self.progress.items() if job_id not in progress]
+        undone = sum(gone) * max(0.0, 1 - ratio(queue.departed, len(gone)))
+        made, self.progress = sum(progress.values()) - sum(self.progress.values()) + undone, progress
         if self.points:
             before = replace(
                 before,
@@ -162,10 +182,17 @@ class QueueLog:
                 arrived=before.arrived + queue.arrived,
                 departed=before.departed + queue.departed,
                 slot_seconds=before.slot_seconds + slot_seconds,
+                progress_seconds=before.progress_seconds + made,
             )
         ages = sum(job.run_seconds or 0.0 for job in queue.active_jobs)
         self.points.append(
-            replace(before, at=at, waiting=queue.waiting, oldest_seconds=oldest, age_seconds=ages)
+            replace(
+                before,
+                at=at,
+                waiting=queue.waiting,
+                oldest_seconds=oldest,
+                age_seconds=ages,
+            )
         )
         if len(self.points) > MAX_POINTS:
             del self.points[1 : MAX_POINTS // 2 : 2]
@@ -178,6 +205,7 @@ class QueueLog:
         hour.arrived += queue.arrived
         hour.longest_wait_seconds = max(hour.longest_wait_seconds, oldest)
         if queue.workers != self.workers or at < self.fleet_since:
+            self.grew = self.workers is not None and (queue.workers or 0) > self.workers
             self.workers, self.fleet_since = queue.workers, at
         if queue.workers and self.waiting_since is None:
             since = self.between(self.fleet_since, at) if queue.workers < self.workers_before else None

@@ -43,6 +43,7 @@ class NodeBaseline(Timing):
     host: str | None = None
     """The last one seen. Where a URL is an expression, only a failed call shows its host."""
     items: float = 1.0
+    recent_items: float = 1.0
 
 
 @dataclass(slots=True)
@@ -148,6 +149,17 @@ class WorkflowBaseline:
     def spread(self) -> float:
         """The variance of its runs' time, as a part of the mean squared."""
         return math.expm1(min(1.5, self.usual.measured_variance))
+
+    def progress(self, age_seconds: float) -> float:
+        """How much of a usual job's time one of this age has behind it: all of it, less what is likely left."""
+        seconds, spread = self.slot_seconds, math.sqrt(min(1.5, self.usual.measured_variance))
+        if not seconds or age_seconds <= 0:
+            return 0.0
+        # Durations are log-normal. A job that is very old is likely to take even longer than a new one.
+        errors = min(3.0, math.log(age_seconds / seconds) / spread + spread / 2)
+        age_seconds = seconds * math.exp(spread * (errors - spread / 2))
+        whole = seconds * math.erfc((errors - spread) / math.sqrt(2)) / math.erfc(errors / math.sqrt(2))
+        return max(0.0, seconds - (whole - age_seconds))
 
     @property
     def has_changed(self) -> bool:

@@ -1,15 +1,24 @@
 """The readings of one tick, together with what has been learned."""
 
+from collections import Counter
 from functools import cached_property
 
 from n8n_vitals.diagnosis.baselines.processes import ProcessLogs
-from n8n_vitals.diagnosis.baselines.responsiveness import Responsiveness, measure_responsiveness
+from n8n_vitals.diagnosis.baselines.responsiveness import (
+    RECENT_SECONDS,
+    SLOW_START_SECONDS,
+    Responsiveness,
+    measure_responsiveness,
+)
 from n8n_vitals.diagnosis.baselines.runaways import Runaways
 from n8n_vitals.diagnosis.baselines.usual import Baselines
 from n8n_vitals.diagnosis.readings import connections
 from n8n_vitals.diagnosis.readings.view import View
 from n8n_vitals.diagnosis.readings.window import Window
 from n8n_vitals.model.deployment import Figure
+from n8n_vitals.model.readings.executions import RUNNER_TYPES, PayloadsReading
+
+STARTING_SECONDS = 50.0
 
 
 class BaselineView(View):
@@ -51,3 +60,25 @@ class BaselineView(View):
     @cached_property
     def enqueue_lag_seconds(self) -> float | None:
         return connections.enqueue_lag_seconds(self, self.queue_series)
+
+    @cached_property
+    def loop_shares(self) -> Counter[tuple[str, str]]:
+        """By workflow and node: the part of the workers' time in which it ran in their event loops."""
+        shares = Counter[tuple[str, str]]()
+        readings = self.recent(PayloadsReading, RECENT_SECONDS) if self.workers else ()
+        for reading, trace in ((reading, trace) for reading in readings for trace in reading.traces):
+            workflow_id = trace.execution.workflow_id
+            weight = reading.weights.get(workflow_id, 1.0) / self.workers / self.paced(RECENT_SECONDS)
+            for node in trace.nodes:
+                if node.kind == "compute" and not (node.type in RUNNER_TYPES and self.has_runners):
+                    shares.update(
+                        {(workflow_id, node.name): weight * (node.seconds - node.retry_pause_seconds)}
+                    )
+        return shares
+
+    @property
+    def workers_are_starting(self) -> bool:
+        """A new worker loads each node at its first use, and takes the others' cores while it does."""
+        logs = self.baselines.queues.values()
+        is_new = any(log.grew and self.now - log.fleet_since < STARTING_SECONDS for log in logs)
+        return is_new and (self.responsiveness.delay_seconds or 0.0) >= SLOW_START_SECONDS

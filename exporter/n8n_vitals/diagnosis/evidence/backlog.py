@@ -13,10 +13,11 @@ from n8n_vitals.diagnosis.evidence.notes import Notes
 from n8n_vitals.diagnosis.readings.queues import REGULAR, QueueSeries, Series
 from n8n_vitals.diagnosis.stats import ratio
 from n8n_vitals.model.deployment import Figure
-from n8n_vitals.model.readings.queue import Job
 
 RATE_SECONDS = 27.0
 """A little under half a minute, so that six intervals of 5 s count despite jitter."""
+UNKNOWN_SHARE = 0.3
+FEW_JOBS = 3
 CALM_RATE_SECONDS = 900.0
 """With no backlog, a rate reaches back no further than this to find enough jobs."""
 
@@ -125,19 +126,44 @@ class Backlog(QueueSeries):
         return (self.rates.arrived - burst * is_burst) / self.rates.seconds
 
     @cached_property
+    def pace(self) -> float | None:
+        """None unless most of the slots are held by workflows whose usual time is known."""
+        unknown = sum(
+            share for key, share in self.holders.items() if not self._view.baselines.of(key).slot_seconds
+        )
+        return self.rates.pace if self.rates and unknown <= UNKNOWN_SHARE else None
+
+    @cached_property
+    def usual_seconds(self) -> float | None:
+        """The usual slot time of the jobs that arrive. Those that finish lag behind a change in the mix."""
+        rates, usual = self.rates, self._view.baselines.of
+        counts = self._view.executions.open_counts if self._view.executions and self.queue.waiting else ()
+        new = [(c.count, s) for c in counts if c.status == "new" and (s := usual(c.workflow_id).slot_seconds)]
+        if rates is None or not new or len(self._view.queues) > 1:
+            return rates.usual_seconds if rates else None
+        waiting = fmean([seconds for _, seconds in new], weights=[count for count, _ in new])
+        young = min(self.queue.waiting, max(1, rates.arrived))
+        share = young / max(young, rates.arrived)
+        return share * waiting + (1 - share) * (rates.usual_seconds or waiting)
+
+    @cached_property
     def slot_seconds(self) -> float | None:
         """The mean time for which a job holds a slot. Until enough have left, the running ones tell."""
-        measured = self.rates.slot_seconds if self.rates else None
-        usual = [self._usual_seconds(job) or 0.0 for job in self.queue.active_jobs]
-        finished = self.rates.usual_seconds if self.rates else None
+        rates, pace = self.rates, self.pace
+        if rates and pace and self.usual_seconds and rates.departed >= FEW_JOBS:
+            # As far as it differs from the usual by more than chance.
+            slower = math.copysign(max(0.0, abs(math.log(pace)) - rates.chance), 1 - pace)
+            return self.usual_seconds * math.exp(slower)
+        measured = rates.slot_seconds if rates else None
+        usual = [
+            self._view.baselines.of(self._view.workflow_of(job)).slot_seconds or 0.0
+            for job in self.queue.active_jobs
+        ]
         if (self.turned_over and measured) or not usual or not all(usual):
-            return measured or finished
+            return measured or self.usual_seconds
         least = [max(u, job.run_seconds or 0.0) for u, job in zip(usual, self.queue.active_jobs, strict=True)]
         # A job that runs ten times longer is seen in a slot ten times as often, so it counts a tenth.
-        return max(finished or 0.0, fmean(least, weights=[1 / seconds for seconds in usual]))
-
-    def _usual_seconds(self, job: Job) -> float | None:
-        return self._view.baselines.of(self._view.workflow_of(job)).slot_seconds
+        return max(self.usual_seconds or 0.0, fmean(least, weights=[1 / seconds for seconds in usual]))
 
     @cached_property
     def waiting_slot_seconds(self) -> float | None:

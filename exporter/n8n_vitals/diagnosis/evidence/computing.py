@@ -1,14 +1,13 @@
 """Whether the workers are short of CPU. A node that takes long is no proof of that: it may be waiting."""
 
-from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 
-from n8n_vitals.diagnosis.baselines.responsiveness import RECENT_SECONDS, SLOW_START_SECONDS
+from n8n_vitals.diagnosis.baselines.responsiveness import SLOW_START_SECONDS
 from n8n_vitals.diagnosis.baselines.services import COMPUTE
 from n8n_vitals.diagnosis.baselines.view import BaselineView
 from n8n_vitals.diagnosis.evidence.slowdowns import Slowdown, code_node
-from n8n_vitals.model.readings.executions import RUNNER_TYPES, PayloadsReading
+from n8n_vitals.model.readings.executions import RUNNER_TYPES
 
 FULL_LOOP = 0.6
 """Only the runs that have finished are seen, so an event loop that is this busy with them is full."""
@@ -45,25 +44,9 @@ class Computing:
         tasks = sum(any(s.type in RUNNER_TYPES for s in view.steps_of(view.workflow_of(job))) for job in jobs)
         return view.runner_places is not None and tasks > view.runner_places
 
-    @cached_property
-    def loop_shares(self) -> Counter[tuple[str, str]]:
-        """By workflow and node: the part of the workers' time in which it ran in their event loops."""
-        view, seconds = self._view, Counter[tuple[str, str]]()
-        workers = view.workers
-        for reading in view.recent(PayloadsReading, RECENT_SECONDS) if workers else ():
-            for trace in reading.traces:
-                workflow_id = trace.execution.workflow_id
-                weight = reading.weights.get(workflow_id, 1.0) / workers / view.paced(RECENT_SECONDS)
-                for node in trace.nodes:
-                    if node.kind == "compute" and node.type not in RUNNER_TYPES:
-                        seconds.update(
-                            {(workflow_id, node.name): weight * (node.seconds - node.retry_pause_seconds)}
-                        )
-        return seconds
-
     @property
     def fills_the_loop(self) -> bool:
-        return self._delay >= SLOW_START_SECONDS and self.loop_shares.total() >= FULL_LOOP
+        return self._delay >= SLOW_START_SECONDS and self._view.loop_shares.total() >= FULL_LOOP
 
     @cached_property
     def is_hard(self) -> bool:
@@ -74,7 +57,7 @@ class Computing:
         if slowdown is None or slowdown.added_seconds < SLOW_START_SECONDS:
             return False
         if self._delay >= SLOW_START_SECONDS:
-            return True
+            return slowdown.blocks or not slowdown.traced
         if not slowdown.traced:
             return code_node(self._view, slowdown.heaviest) is None
         # One service that slows with the node may be the one that its code calls.
@@ -82,6 +65,8 @@ class Computing:
 
     def starts_slowly(self, least_seconds: float = SLOW_START_SECONDS) -> bool:
         typical = self._view.responsiveness.typical_startup_seconds
+        if self._view.workers_are_starting and not self.fills_the_loop:
+            return False
         if self._delay < least_seconds or (typical is not None and typical < 0.08):
             return False
         return self.is_hard or not (self._is_far_away or any(use.saturated for use in self._view.pools))

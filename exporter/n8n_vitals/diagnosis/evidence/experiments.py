@@ -17,15 +17,19 @@ from n8n_vitals.model.units import counted, percent, rate
 
 KEPT = 8
 SLOTS = ("workers", "concurrency")
-NOTHING, ENOUGH = 0.1, 0.6
+SMALLEST_STEP = 1.12
+"""What a smaller one buys is lost in chance."""
+NOTHING, ENOUGH = 0.1, 0.8
 """Parts of the expected gain. Below the first a step bought nothing, and from the second it helped."""
-DECISIVE_RUNS = 200
+DECISIVE_RUNS = 120
 """After so many, the outcome is taken as it looks."""
 
 
 def follow(view: BaselineView, backlog: Backlog, notes: Notes) -> None:
     own = [done for done in notes.interventions if done.queue == backlog.name]
     for done in (done for done in own if not done.ended):
+        if view.workers_are_starting and view.loop_shares.total() < 0.5:
+            done.settled_at, done.after = max(done.settled_at, backlog.at), None
         done.after = throughput(backlog.log.between(done.settled_at, backlog.at)) or done.after
         done.drained = done.backlogged and not backlog.queue.waiting and not _fills_new_slots(backlog, done)
         done.ended = done.drained or (done.after is not None and done.after.runs >= 10 * DECISIVE_RUNS)
@@ -84,12 +88,20 @@ def throughput(rates: Rates | None, least: int = ENOUGH_JOBS // 2) -> Throughput
         return None
     steady = rates.departed >= rates.mean_active > 1 and rates.finished_seconds > 0
     finished = rates.mean_active / rates.finished_seconds if steady else rates.departures
+    if rates.pace and rates.usual_seconds and rates.mean_active > 1:
+        finished, steady = rates.mean_active * rates.pace / rates.usual_seconds, True
     failed = rates.failed_ratio
     chance = math.sqrt(
         rates.chance**2 + (failed / max(0.05, 1 - failed) + (not steady)) / (rates.departed + 1)
     )
     return Throughput(
-        finished * (1 - failed), rates.mean_active, chance, rates.departed, rates.usual_seconds, failed
+        finished * (1 - failed),
+        rates.mean_active,
+        chance,
+        rates.departed,
+        rates.usual_seconds,
+        failed,
+        rates.arrivals,
     )
 
 
@@ -100,7 +112,7 @@ def gain(before: Throughput, after: Throughput) -> float:
 
 
 def is_step_up(done: Intervention) -> bool:
-    return done.kind in SLOTS and done.new > done.old > 0 and done.backlogged
+    return done.kind in SLOTS and done.new >= SMALLEST_STEP * done.old > 0 and done.backlogged
 
 
 def outcome(done: Intervention) -> Outcome:
@@ -110,17 +122,31 @@ def outcome(done: Intervention) -> Outcome:
     if after is None:
         return "pending"
     gained, error = gain(before, after), math.hypot(before.chance, after.chance)
-    is_clear, is_final = abs(gained) > max(0.1, 2.5 * error), after.runs >= DECISIVE_RUNS or done.ended
+    is_clear, is_final = abs(gained) > max(0.1, 2.5 * error), after.runs >= DECISIVE_RUNS
     if is_clear and gained < 0:
         return "worse"
     if not is_step_up(done):
         return "helped" if is_clear or done.drained else "nothing" if is_final or error < 0.15 else "pending"
     expected = max(0.05, math.log(max(1.0, after.slots) / max(1.0, before.slots)))
-    if gained >= ENOUGH * expected:
-        return "helped" if is_final or gained - 2 * error > NOTHING * expected else "pending"
-    if not is_final and gained + 3 * error > expected:
-        return "pending"
+    if _arrivals_followed(before, after):
+        return "nothing"
+    # Short of a clear shortfall, it has helped once it has surely bought half, or at last by the look of it.
+    if gained >= ENOUGH * expected or gained + 2.5 * error > expected:
+        if gained - 1.5 * error > expected / 2 or (is_final and gained > expected / 2):
+            return "helped"
+        if not is_final:
+            return "pending"
     return "partly" if gained > max(NOTHING * expected, 1.5 * error) else "nothing"
+
+
+def _arrivals_followed(before: Throughput, after: Throughput) -> bool:
+    """Then the runs make the work, and the backlog grows all the faster."""
+    if not before.arrivals_per_second or after.arrivals_per_second <= after.per_second:
+        return False
+    risen, gained = math.log(after.arrivals_per_second / before.arrivals_per_second), gain(before, after)
+    return (
+        risen > 3 * math.sqrt(1 / (before.runs + 1) + 1 / after.runs) and 0.8 * gained < risen < 1.3 * gained
+    )
 
 
 def enough(done: Intervention) -> int:
@@ -158,7 +184,9 @@ def _result(done: Intervention) -> str:
     failing = max(before.failed_ratio, after.failed_ratio) >= 0.05
     verb, now = "succeed" if failing else "finish", rate(after.per_second)
     text = f"Runs now {verb} at {now}, against {rate(before.per_second)} before"
-    if result == "nothing":
+    if is_step_up(done) and _arrivals_followed(before, after):
+        text += ", but arrivals have risen as much"
+    elif result == "nothing":
         text = f"Runs still {verb} at {now}"
     if after.failed_ratio >= 0.05:
         text += f", and {percent(after.failed_ratio)} fail"

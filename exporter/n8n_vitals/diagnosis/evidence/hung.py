@@ -84,7 +84,9 @@ def _is_hung(view: BaselineView, backlog: Backlog, job: Job, slowdowns: Sequence
     if any(e.node and view.now - e.at < max(age / 4, 2 * e.seconds) for e in finished):
         return False
     if not baseline.usual.count:
-        is_long = age >= view.deployment.max_wait_seconds / 2 or may_wait_for_a_runner(view, [workflow_id], age)
+        is_long = age >= view.deployment.max_wait_seconds / 2 or may_wait_for_a_runner(
+            view, [workflow_id], age
+        )
         return backlog.present and is_long
     factor = HUNG_FACTOR if services.keys() - {COMPUTE} else HUNG_FACTOR / 3
     return age >= max(factor * baseline.usual.typical_seconds, 2 * baseline.usual.long_seconds)

@@ -18,6 +18,7 @@ class Throughput:
     runs: int
     usual_seconds: float | None = None
     failed_ratio: float = 0.0
+    arrivals_per_second: float = 0.0
 
 
 @dataclass(slots=True)
@@ -40,6 +41,16 @@ class Intervention:
     drained: bool = False
 
 
+@dataclass(frozen=True, slots=True)
+class Circle:
+    nodes: dict[str, str | None]
+    """By workflow: the node that starts the next, where that is known."""
+    growth: float
+    """How many runs each run leads to after one round."""
+    errors: float
+    """By how many standard errors its weakest link is beyond chance."""
+
+
 @dataclass(slots=True)
 class Notes:
     answered: set[str] = field(default_factory=set)
@@ -51,6 +62,8 @@ class Notes:
     slow: set[str] = field(default_factory=set)
     """The services that were found slow. A close call goes the same way again."""
     limits: dict[str, ServiceLimit] = field(default_factory=dict)
+    circles: dict[str, Circle] = field(default_factory=dict)
+    """By queue."""
     settings: dict[str, dict[ExperimentKind, int]] = field(default_factory=dict)
     """By queue: the values that a change is noticed by."""
     interventions: list[Intervention] = field(default_factory=list)

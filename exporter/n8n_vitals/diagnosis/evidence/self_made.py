@@ -8,33 +8,23 @@ import math
 from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
 from n8n_vitals.diagnosis.baselines.view import BaselineView
 from n8n_vitals.diagnosis.evidence.backlog import Backlog
+from n8n_vitals.diagnosis.evidence.notes import Circle
 from n8n_vitals.diagnosis.readings.queues import OUTSIDE_THE_QUEUE
 from n8n_vitals.model.readings.executions import Execution
 
 SECONDS = 100.0
 WAITED_SECONDS = 0.3
 SLACK_SECONDS = 0.03
-END_SECONDS = 0.3
+END_SECONDS = 0.15
 """Where the nodes' times are not known, the end of a run stands for its last call."""
 FEWEST_SPANS = 6
 SURE_ERRORS, SUSPECT_ERRORS = 5.0, 2.5
 LEAST_GROWTH = 0.7
-
-
-@dataclass(frozen=True, slots=True)
-class Circle:
-    nodes: dict[str, str | None]
-    """By workflow: the node that starts the next, where that is known."""
-    growth: float
-    """How many runs each run leads to after one round."""
-    errors: float
-    """By how many standard errors its weakest link is beyond chance."""
 
 
 class _Link(NamedTuple):
@@ -52,10 +42,24 @@ class _Known(NamedTuple):
 
     def is_whole(self, start: float, end: float) -> bool:
         first, last = bisect(self.stamps, start) - 1, bisect(self.stamps, end)
-        return first >= 0 and last < len(self.ids) and self.ids[last] - self.ids[first] <= 1.2 * (last - first) + 1
+        return (
+            first >= 0
+            and last < len(self.ids)
+            and self.ids[last] - self.ids[first] <= 1.2 * (last - first) + 1
+        )
 
 
-def find_circle(view: BaselineView, backlog: Backlog) -> Circle | None:
+def find_circle(view: BaselineView, backlog: Backlog, known: Circle | None) -> Circle | None:
+    """Once the calls overlap, their times show nothing. So a known circle lasts while it fills the queue."""
+    found = _timed_circle(view, backlog)
+    if known and not (found and found.errors >= SURE_ERRORS) and backlog.queue.waiting:
+        holds = sum(backlog.holders.get(key, 0.0) for key in known.nodes) >= 0.3 or not backlog.holders
+        if holds and view.edited.keys().isdisjoint(known.nodes) and backlog.drain_seconds is None:
+            return known
+    return found
+
+
+def _timed_circle(view: BaselineView, backlog: Backlog) -> Circle | None:
     """Among the workflows that hold most of the slots."""
     holders = [key for key, share in backlog.holders.items() if share >= 0.05][:5]
     if not backlog.queue.waiting or not holders:
@@ -69,7 +73,7 @@ def find_circle(view: BaselineView, backlog: Backlog) -> Circle | None:
         if not (key in view.workflows and view.workflows[key].caller_waits)
     }
     links: dict[str, _Link] = {}
-    for (source, node), spans in _calls(view, set(created)).items():
+    for (source, node), spans in _calls(view, set(created), holders[0]).items():
         for target, stamps in created.items():
             each, errors = _started_by(spans, stamps, known)
             if errors > (links[source].errors if source in links else SUSPECT_ERRORS):
@@ -85,7 +89,7 @@ def find_circle(view: BaselineView, backlog: Backlog) -> Circle | None:
 
 
 def _calls(
-    view: BaselineView, workflow_ids: set[str]
+    view: BaselineView, workflow_ids: set[str], busiest: str
 ) -> dict[tuple[str, str | None], list[tuple[float, float]]]:
     """By workflow and node: when each call began and ended."""
     spans: defaultdict[tuple[str, str | None], list[tuple[float, float]]] = defaultdict(list)
@@ -104,6 +108,10 @@ def _calls(
                 start += node.seconds
         elif not view.baselines.of(run.workflow_id).has_traces:
             spans[run.workflow_id, None].append((stop - END_SECONDS, stop))
+    if busiest in workflow_ids and not view.baselines.of(busiest).has_rows:
+        # n8n 1.x keeps no row of an unsaved run. But a job that has waited starts just after another ends.
+        starts = (r.started_stamp for r in view.rows.values() if (r.wait_seconds or 0.0) > WAITED_SECONDS)
+        spans[busiest, None] = [(start - 3 * END_SECONDS, start) for start in starts if start]
     return spans
 
 

@@ -2,7 +2,7 @@
 
 import math
 
-from n8n_vitals.diagnosis.baselines.curves import SMALLEST_RISE, Curve, Stretch
+from n8n_vitals.diagnosis.baselines.curves import STRETCH_CALLS, Curve, Stretch
 from n8n_vitals.diagnosis.baselines.view import BaselineView
 from n8n_vitals.diagnosis.evidence.backlog import Backlog
 from n8n_vitals.model.report import ServiceLimit
@@ -13,38 +13,44 @@ NEAR = 0.15
 """A load within this part of a limit is at that limit."""
 
 
-def rise_with_load(curve: Curve, now: Stretch) -> tuple[float, float]:
-    """How much longer calls take than at a lighter load, as a logarithm, and the error of that."""
+def lighter(curve: Curve, now: Stretch, before: float = math.inf) -> Stretch | None:
     light = (s for s in reversed(curve.stretches) if s.load * (1 + 2 * s.load_error) < 0.8 * now.load)
-    earlier = next((stretch for stretch in light if stretch.calls >= 5), None)
-    if earlier and abs(earlier.rise) > 2 * earlier.error:
+    return next((s for s in light if s.calls >= STRETCH_CALLS / 2 and s.since < before), None)
+
+
+def rise_with_load(curve: Curve, now: Stretch, before: float = math.inf) -> tuple[float, float]:
+    """How much longer calls take than at a lighter load, as a logarithm, and the error of that."""
+    earlier = lighter(curve, now, before)
+    if earlier and earlier.is_slow(2):
         return now.rise - earlier.rise, math.hypot(now.chance, earlier.chance)
     return now.rise, now.error
 
 
 def is_at(limit: ServiceLimit, now: Stretch) -> bool:
-    return now.calls >= 5 and abs(now.load / limit.calls_at_once - 1) < NEAR + now.load_error
+    return now.runs >= 5 and abs(now.load / limit.calls_at_once - 1) < NEAR + now.load_error
 
 
-def is_overrun(curve: Curve, now: Stretch, backlog: Backlog | None) -> bool:
+def is_overrun(curve: Curve, now: Stretch, slow_since: float, backlog: Backlog | None) -> bool:
     """Whether it became slow because it is asked for more. Slow calls overlap more, so overlap says nothing
     of which came first. But a service that has itself slowed is asked for no more, and serves less."""
-    prompt = [
-        s for s in curve.stretches if s.rise < max(SMALLEST_RISE, 1.5 * s.error) and s.since < now.since
+    earlier = [
+        s
+        for s in curve.stretches
+        if s.since < min(slow_since, now.since) and (not s.is_slow(1.5) or s.rise < now.rise / 3)
     ]
-    if not prompt or not now.load or rise_with_load(curve, now)[0] < now.rise / 3:
+    if not earlier or not now.load or rise_with_load(curve, now)[0] < now.rise / 3:
         return False
-    before = max(prompt[-3:], key=lambda stretch: stretch.load / (1 + 2 * stretch.load_error))
+    before = max(earlier[-3:], key=lambda stretch: stretch.runs)
     error, asked = math.hypot(before.load_error, now.load_error), now.load
-    if backlog and backlog.rates and backlog.rates.departed:
-        asked *= max(1.0, backlog.arrivals / backlog.rates.departures)
-    return asked > before.load * max(1 + NEAR, math.exp(2.5 * error)) and now.load > before.load * (
-        1 - NEAR - error
-    )
+    if backlog and (rates := backlog.rates) and rates.departed and backlog.arrivals > rates.departures:
+        asked *= backlog.arrivals / rates.departures
+        error = math.hypot(error, math.sqrt(1 / rates.arrived + rates.chance**2))
+    is_asked_more = asked > before.load * max(1 + NEAR, math.exp(2.2 * error))
+    return is_asked_more and now.load > before.load * (1 - NEAR - error)
 
 
 def measured(service: str, now: Stretch, at: float) -> ServiceLimit:
-    return ServiceLimit(service, round(now.load, 2), round(now.runs / now.seconds, 4), at)
+    return ServiceLimit(service, round(now.load, 2), round(now.requests / now.seconds, 4), at)
 
 
 def still_true(view: BaselineView, limits: dict[str, ServiceLimit]) -> dict[str, ServiceLimit]:
@@ -56,7 +62,9 @@ def still_true(view: BaselineView, limits: dict[str, ServiceLimit]) -> dict[str,
             now = service.curve.latest
             margin = NEAR + 2 * now.load_error
             changed = now.load > limit.calls_at_once * (1 + margin) or (
-                now.is_slow(3) and now.load < limit.calls_at_once * (1 - 2 * margin)
+                now.is_slow(3)
+                and now.calls >= STRETCH_CALLS
+                and now.load * (1 + 2 * margin) < limit.calls_at_once
             )
             if not changed:
                 kept[limit.service] = limit

@@ -9,7 +9,6 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Sequence
 from functools import cached_property
 
-from n8n_vitals.diagnosis.baselines.queue_log import ENOUGH_JOBS
 from n8n_vitals.diagnosis.baselines.services import COMPUTE, time_by_service
 from n8n_vitals.diagnosis.baselines.usual import OVERHEAD_SECONDS, SERVICE_ERROR_RATIO
 from n8n_vitals.diagnosis.baselines.view import BaselineView
@@ -29,11 +28,13 @@ MATTERS = 0.07
 """A smaller part explains nothing."""
 DATABASE_SECONDS = 0.7
 """Loading and saving a run takes this long only when the database, or the way to it, is slow."""
+LONGEST_QUERIES_SECONDS = 4.0
 
 
 class SlotUse:
     def __init__(self, view: BaselineView, backlog: Backlog, slowdowns: Sequence[Slowdown]) -> None:
         self._view, self._backlog, self._slowdowns = view, backlog, slowdowns
+        self.pace = backlog.pace
 
     @cached_property
     def needed_slots(self) -> float | None:
@@ -41,19 +42,6 @@ class SlotUse:
         if backlog.rates is None or backlog.slot_seconds is None:
             return None if backlog.rates is None or backlog.rates.mean_active else 0.0
         return backlog.arrivals * backlog.slot_seconds
-
-    @cached_property
-    def pace(self) -> float | None:
-        """The usual time of the finished runs ÷ the slot time spent: 1 as usual, and 0.25 four times slower.
-
-        Runs that hang or have not finished yet lower it, and it needs neither rows nor payloads."""
-        rates = self._backlog.rates
-        unknown = sum(
-            share for w, share in self._backlog.holders.items() if not self._view.baselines.of(w).slot_seconds
-        )
-        if rates is None or rates.usual_seconds is None or not rates.slot_seconds or unknown > EXPLAINS:
-            return None
-        return rates.usual_seconds / rates.slot_seconds
 
     @cached_property
     def _claimants(self) -> dict[str, float]:
@@ -79,25 +67,33 @@ class SlotUse:
     def added_shares(self) -> dict[str, float]:
         """By slow service, the part of all slot time that its slowdown adds."""
         shares: defaultdict[str, float] = defaultdict(float)
-        # A few of hundreds of running jobs are always long. Many that finish as usual outweigh them.
-        rates = self._backlog.rates
-        usual = rates is not None and rates.departed >= 3 * ENOUGH_JOBS and (self.pace or 0.0) >= 0.75
-        slowdowns = [
-            s
-            for s in self._slowdowns
-            if not usual or (s.change.confirmed and (s.slight or len(s.traced) >= 3))
-        ]
         for workflow_id, share in self._backlog.holders.items():
             parts = time_by_service(self._view, workflow_id)
             # A factor that was seen in whole runs applies to whole runs.
             added = {
                 s.service: max(0.0, s.factor - 1) * (parts[s.service] if s.traced else 1.0)
-                for s in slowdowns
+                for s in self._slowdowns
                 if s.service in parts and not s.held_up and s.workflow_id in (None, workflow_id)
             }
             for service, part in added.items():
                 shares[service] += share * part / (1 + sum(added.values()))
-        return dict(shares)
+        # A few of hundreds of running jobs are always long. The slots must show what the calls suggest.
+        most = max(0.0, 1 - self.pace * (1 - self._pace_error)) if self.pace else 1.0
+        total = sum(shares.values())
+        return {name: share * min(1.0, most / total) for name, share in shares.items() if total}
+
+    @cached_property
+    def _pace_error(self) -> float:
+        """As a part of the pace, with the errors of the baselines."""
+        rates = self._backlog.rates
+        if rates is None or not rates.usual_seconds:
+            return math.inf
+        variance = (OVERHEAD_SECONDS / 2 / rates.usual_seconds) ** 2 + rates.chance**2
+        for workflow_id, share in self._backlog.holders.items():
+            baseline = self._view.baselines.of(workflow_id)
+            runs = baseline.usual.count if baseline.has_rows else baseline.occupancy.sightings
+            variance += share**2 * (baseline.spread if baseline.has_rows else 1.0) / max(1.0, runs)
+        return math.sqrt(variance)
 
     @property
     def added_inside(self) -> float:
@@ -121,6 +117,10 @@ class SlotUse:
         ):
             return 0.0
         seconds = rates.overhead_seconds
+        if seconds > LONGEST_QUERIES_SECONDS and not any(use.saturated for use in self._view.pools):
+            return (
+                0.0  # Where runs take minutes, the two means that it is the difference of are that uncertain.
+            )
         return seconds if seconds >= max(DATABASE_SECONDS, EXPLAINS * (rates.slot_seconds or 0.0)) else 0.0
 
     @cached_property
@@ -169,49 +169,59 @@ class SlotUse:
     def is_tight(self) -> bool:
         return (self.needed_slots or 0.0) >= TARGET_UTILISATION * (self._backlog.slots or math.inf)
 
+    @property
+    def is_outnumbered(self) -> bool:
+        """The arrivals would fill the slots even at their usual pace, and beyond chance."""
+        backlog, rates = self._backlog, self._backlog.rates
+        sure = (
+            1 - 2 * math.hypot(1 / math.sqrt(rates.arrived), rates.chance) if rates and rates.arrived else 0.0
+        )
+        return sure * backlog.arrivals * (backlog.usual_seconds or 0.0) >= (backlog.slots or math.inf)
+
     @cached_property
     def limiting(self) -> dict[str, float]:
         """The slow services that are the reason why the slots do not suffice, each with the part that it adds."""
         backlog, needed = self._backlog, self.needed_slots or 0.0
-        confirmed = [s for s in self._slowdowns if s.change.confirmed and not s.held_up]
+        is_clear = self.pace is None or math.log(self.pace) < -3 * self._pace_error
+        confirmed = [
+            s
+            for s in self._slowdowns
+            if s.change.confirmed and not s.held_up and (is_clear or s.proven or not s.is_faint)
+        ]
         shares = {s.service: self.added_shares.get(s.service, 0.0) for s in confirmed}
         added, slots = sum(shares.values()), backlog.slots or math.inf
         is_short = needed >= slots and (backlog.present or added >= EXPLAINS)
         # If the load would not fit at the usual pace either, the larger term is the reason.
-        tips = needed * (1 - added) <= slots or needed * added >= self.term("arrivals", "slots_lost")
+        tips = not self.is_outnumbered or needed * added >= self.term("arrivals", "slots_lost")
         holds = (is_short and added >= MATTERS) or (backlog.present and added >= EXPLAINS)
         return {
             s.service: shares[s.service]
             for s in confirmed
             if (holds and tips and shares[s.service] >= min(added, EXPLAINS) / 3)
-            or (backlog.present and s.limit and self.share_of(s.service) >= MATTERS)
+            or (backlog.present and s.limit and (shares[s.service] >= MATTERS or s.proven))
         }
 
     @cached_property
-    def rise(self) -> tuple[float, float] | None:
-        """How much longer runs take with today's slots in use than with fewer, as a logarithm, and the error
-        of that. It comes from the services' curves or from the count of finished runs, whichever is surer."""
-        backlog, rates, view = self._backlog, self._backlog.rates, self._view
-        if rates is None or not self.pace or not rates.usual_seconds:
-            return None
+    def rises(self) -> list[tuple[float, float]]:
+        """How much longer runs take with today's slots in use than with fewer, as a logarithm with its error:
+        by the services' curves, and by the work that is done. The first is surer, but sees quick runs first."""
+        backlog, view = self._backlog, self._view
+        if not self.pace:
+            return []
         shares: defaultdict[str, float] = defaultdict(float)
-        doubt = (OVERHEAD_SECONDS / 2 / rates.usual_seconds) ** 2 + rates.chance**2
         for workflow_id, share in backlog.holders.items():
-            baseline = view.baselines.of(workflow_id)
-            spread = baseline.spread if baseline.has_rows else 1.0
-            doubt += (
-                share**2
-                * spread
-                / max(1.0, baseline.usual.count, baseline.occupancy.sightings * (not baseline.has_rows))
-            )
             for name, part in time_by_service(view, workflow_id).items():
                 shares[name] += share * part
-        rise = variance = 0.0
+        rise = variance = earlier = 0.0
         for name, share in shares.items():
             curve = view.baselines.service(name).curve
-            own, error = rise_with_load(curve, curve.since(backlog.log.steady_since))
+            now = curve.since(backlog.log.steady_since)
+            # What was slow before is no reason to hold back only if the arrivals would be too many anyway.
+            before = backlog.log.waiting_since or view.now if self.is_outnumbered else 0.0
+            own, error = rise_with_load(curve, now, before)
             rise, variance = rise + share * own, variance + (share * min(error, 0.5)) ** 2
-        return (rise, math.sqrt(variance)) if variance < doubt else (-math.log(self.pace), math.sqrt(doubt))
+            earlier += share * (now.rise - own)
+        return [(rise, math.sqrt(variance)), (-math.log(self.pace) - earlier, self._pace_error)]
 
     @property
     def may_hold_retries(self) -> bool:

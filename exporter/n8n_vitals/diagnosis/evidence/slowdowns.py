@@ -16,12 +16,14 @@ from n8n_vitals.diagnosis.baselines.usual import name_and_type, node_key
 from n8n_vitals.diagnosis.baselines.view import BaselineView
 from n8n_vitals.diagnosis.evidence.backlog import Backlog
 from n8n_vitals.diagnosis.evidence.notes import Notes
-from n8n_vitals.diagnosis.evidence.service_limits import is_at, is_overrun, measured
+from n8n_vitals.diagnosis.evidence.service_limits import is_at, is_overrun, lighter, measured
 from n8n_vitals.diagnosis.stats import quantile, ratio
 from n8n_vitals.model.readings.executions import RUNNER_TYPES
 from n8n_vitals.model.report import ServiceLimit
 
-BLOCKED_SECONDS = 120.0
+BLOCKED_SECONDS = 90.0
+FEW_CALLS = 10
+BUSY_LOOP = 0.25
 CLOSE_CALL = 2 * MOST_FROM_ONE_RUN
 
 
@@ -39,16 +41,30 @@ class Slowdown:
     """A node computes for longer, and workers are late to start other runs."""
     slight: bool = False
     """Only its curve shows it."""
+    is_faint: bool = False
+    """Its latest calls are within the error of their baselines."""
+    timed_factor: float | None = None
+    """From its curve."""
     limit: ServiceLimit | None = None
     """Set if it is slow because it is at this limit."""
+    proven: bool = False
+    """That limit has held the slots before, or a step up has met it."""
 
     @property
     def factor(self) -> float:
         """From the finished runs. While most have not finished, their ages give a lower bound."""
         latest = self.change.examples[-10:]
         ages = [ratio(example.seconds, example.usual_seconds) for example in latest if example.running]
-        bound = quantile(ages, 0.5) if self.change.finished < 3 or 2 * len(ages) > len(latest) else None
-        return max(math.exp(self.change.log_factor), bound or 1.0)
+        bound = (
+            quantile(ages, 0.5)
+            if self.change.finished < 3 or (2 * len(ages) > len(latest) and not self.timed_factor)
+            else None
+        )
+        finished = math.exp(self.change.log_factor)
+        # The curve is of all the service's callers, and the test follows a fast change sooner.
+        if self.timed_factor and not self.workflow_id and finished < 2 * self.timed_factor:
+            finished = self.timed_factor
+        return max(finished, bound or 1.0)
 
     @property
     def traced(self) -> list[Example]:
@@ -87,35 +103,50 @@ def code_node(view: BaselineView, run: Example) -> str | None:
 def measure_slowdowns(
     view: BaselineView, backlog: Backlog | None, notes: Notes, *, capped: bool
 ) -> list[Slowdown]:
-    """Suspected ones too. `capped` says that the last step up in slots did not buy what it should have."""
-    since = backlog.log.waiting_since or 0.0 if backlog else 0.0
-    found, limits = _by_the_tests(view), {}
+    """Suspected ones too. `capped` says that a step up in slots did not buy what it should have."""
+    found = _by_the_tests(view)
     for name, service in view.baselines.services.items():
-        if name not in found and not (backlog and service.curve.slower):
-            continue
-        curve, known = service.curve, notes.limits.get(name)
-        now = curve.since(since)
-        is_slow, at_limit = (
-            now.is_slow(1.5 if name in notes.slow or capped else 3),
-            known and is_at(known, now),
-        )
-        if name in found and found[name].change.confirmed:
-            is_slow = now.calls >= 5
-        elif backlog and curve.slower and (is_slow or at_limit):
-            # Too small a rise for the tests. It matters only when every slot is in use.
-            count = round(now.calls)
-            change = replace(
-                curve.slower, confirmed=True, bad=count, finished=count, log_factor=max(0.0, now.rise)
-            )
-            found[name] = Slowdown(name, change, slight=True)
-        if is_slow and now.load and (at_limit or capped or is_overrun(curve, now, backlog)):
-            limits[name] = measured(name, now, view.now) if backlog or not known else known
-        elif known and at_limit:
-            limits[name] = known
-    found = {
-        name: replace(it, limit=None if name == COMPUTE else limits.get(name)) for name, it in found.items()
-    }
+        is_suspect = name in found or (backlog and service.curve.slower)
+        if is_suspect and (it := _on_its_curve(view, name, found.get(name), backlog, notes, capped=capped)):
+            found[name] = it
     return _one_for_each_run(view, _beside_busy_workers(view, found, notes), notes)
+
+
+def _on_its_curve(
+    view: BaselineView,
+    name: str,
+    tested: Slowdown | None,
+    backlog: Backlog | None,
+    notes: Notes,
+    *,
+    capped: bool,
+) -> Slowdown | None:
+    curve, known = view.baselines.service(name).curve, notes.limits.get(name)
+    since = backlog.log.waiting_since or 0.0 if backlog else 0.0
+    now = curve.since(since)
+    now = now if now.runs >= FEW_CALLS / 2 else curve.latest
+    errors, earlier = 2 if name in notes.slow or capped else 3.2, lighter(curve, now, since)
+    is_timed = now.calls >= FEW_CALLS
+    is_slow = is_timed and (now.is_slow(errors) or bool(earlier and now.is_slower_than(earlier, errors)))
+    proven = known is not None and is_at(known, now) and (capped or known.measured_at < since)
+    if tested and tested.change.confirmed:
+        # The tests take a baseline as it is, so many runs can confirm what is only its error.
+        slowdown = replace(
+            tested, timed_factor=math.exp(now.rise) if is_timed else None, is_faint=is_timed and not is_slow
+        )
+    elif backlog and curve.slower and (is_slow or proven):
+        # Too small a rise for the tests. It matters only when every slot is in use.
+        change = replace(curve.slower, confirmed=True, bad=round(now.calls), finished=round(now.calls))
+        slowdown = Slowdown(name, change, slight=True, timed_factor=math.exp(now.rise), is_faint=not is_slow)
+    else:
+        return tested
+    if name == COMPUTE or not now.load or now.runs < FEW_CALLS / 2:
+        return slowdown
+    if slowdown.is_faint:
+        return replace(slowdown, limit=known, proven=proven)
+    if not (known or capped or is_overrun(curve, now, slowdown.change.since, backlog)):
+        return slowdown
+    return replace(slowdown, limit=measured(name, now, view.now), proven=proven or capped)
 
 
 def _by_the_tests(view: BaselineView) -> dict[str, Slowdown]:
@@ -145,7 +176,11 @@ def _by_the_tests(view: BaselineView) -> dict[str, Slowdown]:
 def _beside_busy_workers(view: BaselineView, found: dict[str, Slowdown], notes: Notes) -> dict[str, Slowdown]:
     own_seconds = view.responsiveness.delay_seconds or 0.0
     if (computing := found.get(COMPUTE)) and computing.traced:
-        if min(computing.added_seconds, own_seconds) >= SLOW_START_SECONDS:
+        # On a crowded machine, or in a worker that has just started, every node is late now and then.
+        if (
+            min(computing.added_seconds, own_seconds) >= SLOW_START_SECONDS
+            and view.loop_shares.total() >= BUSY_LOOP
+        ):
             found[COMPUTE] = replace(computing, blocks=computing.change.confirmed)
         if not code_node(view, computing.heaviest):
             own_seconds = max(own_seconds, computing.added_seconds)

@@ -11,8 +11,8 @@ from n8n_vitals.diagnosis.evidence.backlog import Backlog
 from n8n_vitals.diagnosis.evidence.computing import Computing
 from n8n_vitals.diagnosis.evidence.failures import Failures, measure_failures
 from n8n_vitals.diagnosis.evidence.growth import measure_growth
-from n8n_vitals.diagnosis.evidence.notes import Intervention, Notes
-from n8n_vitals.diagnosis.evidence.self_made import Circle, find_circle
+from n8n_vitals.diagnosis.evidence.notes import Circle, Intervention, Notes
+from n8n_vitals.diagnosis.evidence.self_made import SURE_ERRORS, find_circle
 from n8n_vitals.diagnosis.evidence.slot_account import SlotUse
 from n8n_vitals.diagnosis.evidence.slowdowns import Slowdown, measure_slowdowns
 from n8n_vitals.diagnosis.evidence.waits import Waits, measure_waits
@@ -44,8 +44,11 @@ class EvidenceView(BaselineView):
         notes.limits = service_limits.still_true(self, notes.limits)
         slowdowns = [slowdown for slowdown in self.slowdowns if slowdown.change.confirmed]
         notes.slow = {slowdown.service for slowdown in slowdowns}
-        notes.limits |= {
-            s.service: s.limit for s in slowdowns if s.limit and self.backlogged and not s.held_up
+        limiting = {name for use in self.slot_use.values() for name in use.limiting}
+        sure = (s for s in slowdowns if not s.held_up and (s.service in limiting or s.factor >= 2))
+        notes.limits |= {s.service: s.limit for s in sure if s.limit}
+        notes.circles = {
+            name: circle for name, circle in self.circles.items() if circle.errors >= SURE_ERRORS
         }
         notes.blocked = next(((s.change.since, self.now) for s in slowdowns if s.blocks), notes.blocked)
         notes.answered |= sources.answered(self)
@@ -62,17 +65,22 @@ class EvidenceView(BaselineView):
     def rising_failures(self) -> list[Failures]:
         return measure_failures(self)
 
-    def last_step_up(self, backlog: Backlog) -> Intervention | None:
+    def steps_up(self, backlog: Backlog) -> list[Intervention]:
         """In the present backlog, or in one that has only just moved into the new slots."""
-        steps = [d for d in self.notes.interventions if d.queue == backlog.name and experiments.is_step_up(d)]
-        since = backlog.log.waiting_since or self.now
-        return steps[-1] if steps and (steps[-1].at >= since or not steps[-1].ended) else None
+        steps = (d for d in self.notes.interventions if d.queue == backlog.name and experiments.is_step_up(d))
+        return [
+            step for step in steps if step.at >= (backlog.log.waiting_since or self.now) or not step.ended
+        ]
+
+    def last_step_up(self, backlog: Backlog) -> Intervention | None:
+        return next(reversed(self.steps_up(backlog)), None)
 
     @cached_property
     def slowdowns(self) -> list[Slowdown]:
         backlog = max((b for b in self.backlogs if b.present), key=lambda b: b.queue.waiting, default=None)
-        step = backlog and self.last_step_up(backlog)
-        capped = bool(step and not step.ended and experiments.outcome(step) in ("nothing", "partly"))
+        steps = self.steps_up(backlog)[-2:] if backlog else ()
+        results = [result for step in steps if (result := experiments.outcome(step)) != "pending"]
+        capped = bool(results) and results[-1] != "helped"
         return measure_slowdowns(self, backlog, self.notes, capped=capped)
 
     @cached_property
@@ -85,7 +93,11 @@ class EvidenceView(BaselineView):
 
     @cached_property
     def circles(self) -> dict[str, Circle]:
-        return {b.name: circle for b in self.backlogs if (circle := find_circle(self, b))}
+        return {
+            b.name: circle
+            for b in self.backlogs
+            if (circle := find_circle(self, b, self.notes.circles.get(b.name)))
+        }
 
     @cached_property
     def database_time(self) -> tuple[float, float] | None:

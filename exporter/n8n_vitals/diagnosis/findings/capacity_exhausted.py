@@ -1,6 +1,7 @@
 """Every slot is busy and jobs pile up. It is a finding only where the lever says that slots may be the limit."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from n8n_vitals.diagnosis.evidence.backlog import Backlog
 from n8n_vitals.diagnosis.evidence.slot_account import EXPLAINS
@@ -24,7 +25,12 @@ from n8n_vitals.model.units import counted, duration, percent
 def detect(context: DiagnosisContext) -> Iterator[Detection]:
     need_executions(context)
     for backlog in need_backlogs(context):
-        if backlog.slots and backlog.holders and _is_short(context, backlog, backlog.slots):
+        was = context.open_finding(key_of(FINDING.id, backlog))
+        if was and backlog.queue.waiting and not (backlog.slots and backlog.holders):
+            yield Detection(
+                replace(was, bottleneck=None), "self", linger_seconds=0, trouble="shortage"
+            )  # The workers are restarting.
+        elif backlog.slots and backlog.holders and _is_short(context, backlog, backlog.slots):
             yield Detection(_finding(context, backlog), "self", linger_seconds=0, trouble="shortage")
 
 

@@ -8,7 +8,7 @@ from n8n_vitals.diagnosis.baselines.responsiveness import EFFECT_ON_A_RUN, RECEN
 from n8n_vitals.diagnosis.baselines.services import COMPUTE, service_of
 from n8n_vitals.diagnosis.baselines.usual import name_and_type, node_key
 from n8n_vitals.diagnosis.evidence.hung import HUNG_FACTOR, HUNG_SECONDS, may_wait_for_a_runner
-from n8n_vitals.diagnosis.evidence.slot_account import EXPLAINS
+from n8n_vitals.diagnosis.evidence.slot_account import EXPLAINS, MATTERS
 from n8n_vitals.diagnosis.evidence.slowdowns import Slowdown
 from n8n_vitals.diagnosis.findings import alerts, service_wording
 from n8n_vitals.diagnosis.findings.advice import RUNNER_STEP, more_evidence, recent_edit
@@ -42,12 +42,26 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
         was_open, uses = context.open_finding(key), context.slot_use.values()
         share = max((use.added_shares.get(name, 0.0) for use in uses), default=0.0)
         # One that has held the slots keeps its place while it recovers, and while the queue comes and goes.
-        is_tight = context.backlogged or any(use.is_tight for use in uses)
-        held = bool(was_open and was_open.bottleneck and not slowdown.held_up)
-        holds = (held and not slowdown.slight) or any(name in use.limiting for use in uses)
-        notable = slowdown.factor >= NOTABLE_FACTOR and slowdown.added_seconds >= NOTABLE_SECONDS
+        is_waiting = any(backlog.queue.waiting for backlog in context.backlogs)
+        notable = (
+            not slowdown.slight
+            and slowdown.factor >= NOTABLE_FACTOR
+            and slowdown.added_seconds >= NOTABLE_SECONDS
+        )
         # Beside a backlog that it does not explain, a finding must not distract on little evidence.
-        notable = notable and not slowdown.slight and (change.bad >= 10 or not context.backlogged)
+        notable = notable and (change.bad >= 10 or not context.backlogged)
+        held = bool(was_open and was_open.bottleneck) and not slowdown.held_up and not slowdown.slight
+        if context.backlogged:
+            holds = held and (share >= MATTERS or not all(use.is_outnumbered for use in uses))
+        else:
+            holds = held or (notable and is_waiting)
+        # A slight rise is no news in a burst that drains, or in a backlog that is expected.
+        counts = [
+            b
+            for b in context.backlogs
+            if not slowdown.slight or (context.is_growing(b) and not context.waits[b.name].expected)
+        ]
+        holds = holds or any(name in context.slot_use[backlog.name].limiting for backlog in counts)
         if not (was_open or ((holds or notable) and not _may_be_something_else(context, slowdown))):
             continue
         known = sum(context.baselines.of(w).usual.count for w in change.workflows) >= YOUNG_RUNS
@@ -57,7 +71,9 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
         is_located = is_call and finding.confidence == "high"
         yield Detection(
             replace(
-                finding, severity="warning" if loud else "info", avoid=(MORE_CALLS,) * (holds or not is_tight)
+                finding,
+                severity="warning" if loud else "info",
+                avoid=(MORE_CALLS,) * (holds or not context.backlogged),
             ),
             "downstream" if holds else None,
             share,

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from n8n_vitals.diagnosis.findings import alerts
 from n8n_vitals.diagnosis.findings.advice import client_subject, who
 from n8n_vitals.diagnosis.findings.base import (
-    Trouble,
     CONNECTIONS,
     Detection,
     DiagnosisContext,
     FindingType,
+    Trouble,
     need_sessions,
     need_states,
     present,

@@ -42,7 +42,7 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
             confirm_seconds=8,
             linger_seconds=4,
             trouble="absence",
-            leads_to=STANDSTILL,
+            leads_to=STANDSTILL | {"shortage"},
         )
 
 

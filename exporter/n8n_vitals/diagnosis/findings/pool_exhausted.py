@@ -98,6 +98,8 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
             trouble="no_connection",
             leads_to=through_the_database(finding),
         )
+    if confidence in (None, "low") and not context.probes and (seen := _sign_of_refusals(context, signs)):
+        raise Doubt(f"{seen}, so n8n may be refusing calls. Set VITALS_N8N_URLS to see whether it is")
 
 
 def _waits_for_a_lock(reading: SessionsReading) -> bool:
@@ -136,19 +138,22 @@ def _confidence(context: DiagnosisContext, signs: _Signs) -> Confidence | None:
 
 
 def _is_suspected(context: DiagnosisContext, signs: _Signs) -> bool:
-    """A busy process looks the same from PostgreSQL whether it keeps up or refuses calls."""
-    if signs.saturated and context.is_1x and signs.busiest and signs.round_trip_seconds >= 0.01:
-        is_sure = signs.is_even or context.open_finding(FINDING.id) is not None
-        seen = f"{_process(signs.busiest.client, signs.busiest.size is None)} keeps its whole pool of database connections busy"
-    elif signs.late_seconds:
-        # Over so slow a link, a connection that is in use looks idle.
-        is_sure = signs.is_even and signs.round_trip_seconds > LONGEST_TRIP_SECONDS
-        seen = f"Executions reach the queue {duration(signs.late_seconds)} late"
-    else:
-        return False
-    if not is_sure and not context.probes:
-        raise Doubt(f"{seen}, so n8n may be refusing calls. Set VITALS_N8N_URLS to see whether it is")
-    return is_sure
+    if signs.saturated and context.is_1x and signs.round_trip_seconds >= 0.01:
+        return signs.is_even or context.open_finding(FINDING.id) is not None
+    # Over so slow a link, a connection that is in use looks idle.
+    return bool(signs.late_seconds) and signs.is_even and signs.round_trip_seconds > LONGEST_TRIP_SECONDS
+
+
+def _sign_of_refusals(context: DiagnosisContext, signs: _Signs) -> str | None:
+    """A busy process looks the same from PostgreSQL whether it keeps up or refuses calls. While it refuses
+    them, it even gives its pool a rest."""
+    use = signs.busiest
+    if context.computing.is_hard:
+        return None
+    is_slow = signs.round_trip_seconds >= (0.01 if signs.saturated else 0.04)
+    if use and context.is_1x and is_slow and (use.busy_ratio or 0.0) >= 0.65 and use.looks >= 16:
+        return f"{_process(use.client, use.size is None)} keeps its whole pool of database connections busy"
+    return f"Executions reach the queue {duration(signs.late_seconds)} late" if signs.late_seconds else None
 
 
 def _finding(

@@ -57,9 +57,10 @@ def _is_starved(context: DiagnosisContext, backlog: Backlog) -> bool:
 def detect(context: DiagnosisContext) -> Iterator[Detection]:
     need_executions(context)
     for backlog in need_queues(context):
-        if context.open_finding(key_of("capacity_exhausted", backlog)):
+        was_open = context.open_finding(key_of("priority_starvation", backlog))
+        if context.open_finding(key_of("capacity_exhausted", backlog)) and not was_open:
             continue  # The same shortage has been named already, with the same cure.
-        goes_on = context.open_finding(key_of("priority_starvation", backlog)) and context.is_growing(backlog)
+        goes_on = was_open and context.is_growing(backlog)
         if not goes_on and not _is_starved(context, backlog):
             continue
         queue = backlog.queue

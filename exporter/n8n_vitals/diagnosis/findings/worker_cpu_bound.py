@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from n8n_vitals.diagnosis.baselines.responsiveness import SLOW_START_SECONDS
+from n8n_vitals.diagnosis.baselines.responsiveness import EFFECT_ON_A_RUN, SLOW_START_SECONDS
 from n8n_vitals.diagnosis.baselines.services import COMPUTE
 from n8n_vitals.diagnosis.evidence.slot_account import EXPLAINS
 from n8n_vitals.diagnosis.evidence.slowdowns import Slowdown
@@ -18,6 +18,7 @@ from n8n_vitals.diagnosis.findings.base import (
     present,
 )
 from n8n_vitals.diagnosis.findings.wording import flow_evidence
+from n8n_vitals.diagnosis.stats import ratio
 from n8n_vitals.model.report import Evidence, Finding
 from n8n_vitals.model.units import duration, percent
 
@@ -34,7 +35,15 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
     share = max(use.added_shares.get(COMPUTE, 0.0) for use in uses) if slowdown else 0.0
     growing = any(context.is_growing(backlog) for backlog in backlogs)
     # Late starts do not account for calls that are slower by far more than a busy worker could add.
-    inside = max(share, *(use.added_inside for use in uses))
+    timing = context.responsiveness
+    most_seconds = EFFECT_ON_A_RUN * (timing.typical_startup_seconds or timing.delay_seconds or 0.0)
+    inside = max(
+        share,
+        *(
+            min(context.slot_use[b.name].added_inside, ratio(most_seconds, b.slot_seconds or 0.0))
+            for b in backlogs
+        ),
+    )
     slowed = (
         inside > EXPLAINS or computing.fills_the_loop or (growing and all(use.pace is None for use in uses))
     )
@@ -59,7 +68,7 @@ def _finding(
     # On a starved machine every node computes for a little longer, and none of them is the reason.
     if slowdown and share < EXPLAINS and slowdown.added_seconds < SLOW_START_SECONDS:
         slowdown = None
-    run, loop = slowdown.heaviest if slowdown else None, context.computing.loop_shares
+    run, loop = slowdown.heaviest if slowdown else None, context.loop_shares
     workflow_id = run.workflow_id if run else next((w for b in context.backlogs for w in b.holders), None)
     node, delay = run.node if run else None, context.responsiveness.delay_seconds
     if node is None and context.computing.fills_the_loop:

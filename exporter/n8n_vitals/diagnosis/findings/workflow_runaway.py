@@ -10,7 +10,8 @@ from dataclasses import replace
 from statistics import fmean
 
 from n8n_vitals.diagnosis.baselines.runaways import DAY, HOUR, TOKEN_FACTOR, Chain, Loop, TokenUse
-from n8n_vitals.diagnosis.evidence.self_made import SURE_ERRORS, Circle
+from n8n_vitals.diagnosis.evidence.notes import Circle
+from n8n_vitals.diagnosis.evidence.self_made import SURE_ERRORS
 from n8n_vitals.diagnosis.findings import alerts
 from n8n_vitals.diagnosis.findings.base import (
     CannotJudge,

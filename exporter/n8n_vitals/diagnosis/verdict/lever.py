@@ -6,6 +6,7 @@ It is yes only on evidence. That nothing else was found is no evidence.
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from n8n_vitals.diagnosis.baselines.curves import SMALLEST_RISE
 from n8n_vitals.diagnosis.baselines.queue_log import ENOUGH_JOBS
@@ -57,12 +58,15 @@ def holder_of(context: DiagnosisContext, tracks: Iterable[Track]) -> Track | Non
 def decide(
     context: DiagnosisContext, backlog: Backlog, tracks: Iterable[Track], before: Decision | None
 ) -> Decision:
+    if backlog.queue.workers == 0:
+        return Decision("yes", "No worker is connected.", bool(before and before.blames_slots))
     others = [
         track
         for track in tracks
         if track.finding.subject.get("queue", backlog.name) == backlog.name
         and FINDINGS[track.finding.id].short_of != "slots"
         # Once the workers are back, their backlog is like any other.
+        and track.finding.id != "no_workers"
         and not (track.phase == "recovering" and track.detection.holds == "no_consumer")
     ]
     holder, step = holder_of(context, others), context.last_step_up(backlog)
@@ -70,15 +74,22 @@ def decide(
     lacks_cores = holder is not None and FINDINGS[holder.finding.id].short_of == "cores"
     if step and result not in ("pending", "helped") and _still_holds(context, backlog, step, holder):
         told = experiments.described(context, step)
-        most = experiments.enough(step) if step.kind == "workers" and not backlog.is_draining else None
+        in_vain = takewhile(
+            lambda done: experiments.outcome(done) != "helped", reversed(context.steps_up(backlog))
+        )
+        counts = [experiments.enough(done) for done in in_vain if done.kind == "workers"]
+        most = min(counts) if counts and not backlog.is_draining else None
         return Decision("no", f"{told.change}. {told.result}", most_workers=most)
     if holder and not lacks_cores:
-        return _held(context, backlog, holder, step)
+        return _held(context, backlog, holder, before)
     if context.database_is_busy:
         return Decision("no", "Most slot time goes to n8n's own queries, and PostgreSQL is busy with them.")
     if context.executions is None:
         return Decision("unknown", "The database cannot be read, so the time of the runs is not known.")
-    if step and result == "helped" and _as_then(backlog, step):
+    is_slower = any(
+        rise > max(SMALLEST_RISE, 2.5 * error) for rise, error in context.slot_use[backlog.name].rises[:1]
+    )
+    if step and result == "helped" and _as_then(backlog, step) and (lacks_cores or not is_slower):
         told = experiments.described(context, step)
         return Decision(
             "yes",
@@ -95,19 +106,22 @@ def decide(
     return replace(decision, most_workers=_at_a_limit(context, backlog))
 
 
-def _held(context: DiagnosisContext, backlog: Backlog, holder: Track, step: Intervention | None) -> Decision:
+def _held(context: DiagnosisContext, backlog: Backlog, holder: Track, before: Decision | None) -> Decision:
     """A service that is slow may yet serve more calls at once, so no load is left waiting for it for good."""
+    step = context.last_step_up(backlog)
+    result = experiments.outcome(step) if step else None
     tried_at = max(holder.since, backlog.log.waiting_since or context.now, step.at if step else 0.0)
-    goes_on = step is not None and experiments.outcome(step) in ("pending", "helped")
-    is_due = goes_on or context.now - tried_at >= context.paced(LESSON_SECONDS)
-    if (
-        holder.finding.id == "downstream_slow"
-        and holder.phase == "open"
-        and is_due
-        and not backlog.is_draining
-    ):
+    is_on_trial = result == "pending" and before is not None and before.may_try
+    is_due = _has_lapsed(context, backlog, tried_at) or (result == "helped" and holder.finding.reason is None)
+    is_slow = holder.finding.id == "downstream_slow" and holder.phase == "open"
+    if is_slow and (is_on_trial or (is_due and not backlog.is_draining)):
         return Decision("unknown", "The service is slow, but it may serve more calls at once.", may_try=True)
     return Decision("no", f"{holder.finding.summary}.")
+
+
+def _has_lapsed(context: DiagnosisContext, backlog: Backlog, since: float) -> bool:
+    rates = backlog.log.between(since, context.now)
+    return context.now - since >= LESSON_SECONDS and rates is not None and rates.departed >= 5 * ENOUGH_JOBS
 
 
 def _as_then(backlog: Backlog, step: Intervention) -> bool:
@@ -125,54 +139,46 @@ def _still_holds(
 ) -> bool:
     """The lesson lapses when the service or the load changes. Where nothing would show that, it does with time."""
     is_visible = holder is not None and holder.detection.share >= EXPLAINS / 3
-    is_recent = is_visible or context.now - step.at < context.paced(LESSON_SECONDS)
+    is_recent = is_visible or not _has_lapsed(context, backlog, step.at)
     return is_recent and (backlog.queue.workers not in (step.old, step.new) or _as_then(backlog, step))
 
 
 def _by_the_time_of_runs(context: DiagnosisContext, backlog: Backlog, before: Decision | None) -> Decision:
     use, rates, held = context.slot_use[backlog.name], backlog.rates, backlog.slot_seconds or 0.0
     pace, added = use.pace or 0.0, sum(use.added_shares.values())
-    is_far_away = use.database_seconds and all((pool.busy_ratio or 0.0) < 0.5 for pool in context.pools)
-    if is_far_away and pace + use.database_seconds / held >= 0.85:
+    is_far_away = all((pool.busy_ratio or 0.0) < 0.5 for pool in context.pools)
+    if is_far_away and use.database_seconds and pace + use.database_seconds / held >= 0.85:
         return Decision(
             "yes", "Runs take their usual time, and round trips to an idle database add the rest.", True
         )
     # A few long runs, or workers that are starting, may cast doubt on it for a while.
-    goes_on = (
-        bool(before and before.blames_slots)
-        and backlog.log.waiting_since is not None
-        and added < EXPLAINS
-        and (use.pace is None or pace >= 0.4)
-    )
+    was_named = any(FINDINGS[finding.id].short_of == "slots" for finding in context.open_findings.values())
+    goes_on = was_named and added < EXPLAINS and (use.pace is None or pace >= 0.4)
     if (
         rates is None
         or not backlog.turned_over
         or rates.departed < min(ENOUGH_JOBS / 2, 2 * (backlog.slots or 1))
     ):
-        return before if before and goes_on else Decision("unknown", "Too few runs have finished to tell.")
+        if before and before.blames_slots and goes_on:
+            return before
+        return Decision("unknown", "Too few runs have finished to tell.", goes_on)
     is_due = backlog.seconds >= context.paced(UNEXPLAINED_SECONDS) and not use.may_hold_retries
-    if use.rise is None or not rates.usual_seconds:
-        return Decision(
-            "unknown", "The usual time of the runs in the slots is not known.", goes_on, may_try=is_due
-        )
-    (rise, error), times = (
-        use.rise,
-        f"A job holds its slot for {duration(held)}, against {duration(rates.usual_seconds)} usually",
+    if not use.rises or not backlog.usual_seconds:
+        return Decision("unknown", "The usual time of the runs in the slots is not known.", goes_on, is_due)
+    times = f"A job holds its slot for {duration(held)}, against {duration(backlog.usual_seconds)} usually"
+    (by_calls, calls_error), (by_work, work_error) = use.rises
+    is_longer = by_calls > max(SMALLEST_RISE, 2 * calls_error) or by_work > min(
+        0.5, max(0.16, 2 * work_error)
     )
-    is_more_work = use.term("arrivals", "slots_lost") >= use.term("service", "compute", "unassigned")
-    is_short_anyway = backlog.log.usual_slots(backlog.at) is None and (use.needed_slots or 0.0) * pace >= (
-        backlog.slots or 0
+    if is_longer or use.may_hold_retries:
+        return Decision("unknown", f"{times}, and it is not known why.", goes_on, is_due or goes_on)
+    is_sure = by_calls + 1.5 * calls_error < UNSEEN_RISE or (
+        by_work + 2 * work_error < UNSEEN_RISE and by_calls < calls_error / 2
     )
-    is_usual = pace >= 0.85 or (pace >= 0.6 and (is_more_work or is_short_anyway))
-    if not is_usual or use.may_hold_retries or rise > max(SMALLEST_RISE, 2 * error):
-        return Decision("unknown", f"{times}, and it is not known why.", goes_on, may_try=is_due or goes_on)
-    if rise + 1.5 * error < UNSEEN_RISE or (goes_on and before and before.answer == "yes"):
+    if is_sure or (goes_on and before and before.answer == "yes"):
         return Decision("yes", f"{times}. Calls take no longer with every slot in use.", True)
     return Decision(
-        "unknown",
-        f"{times}. Too few runs are known to rule out a service that is at its limit.",
-        True,
-        may_try=True,
+        "unknown", f"{times}. Too few runs are known to rule out a service that is at its limit.", True, True
     )
 
 

@@ -63,6 +63,12 @@ def need_of(context: DiagnosisContext, backlog: Backlog) -> Need | None:
         f"{busy:g} slots busy. {aim}, it takes {slots:g} slots"
     )
     workers = math.ceil(slots / each)
+    cores = min(
+        context.workers,
+        math.ceil(context.loop_shares.total() * context.workers / TARGET_UTILISATION),
+    )
+    if len(context.backlogs) == 1 and not context.regular and cores > workers:
+        return Need(slots, cores, f"Nodes that compute keep {counted(cores, 'worker')} busy")
     return Need(
         slots,
         workers,
@@ -165,17 +171,18 @@ def _tried(
 ) -> tuple[Aim, str] | None:
     """One small step at a time. The next waits until it is known what the last one bought."""
     step, reason = context.last_step_up(backlog), decision.text.removesuffix(".")
+    restored = max(current, min(before.workers, backlog.log.workers_before))
     is_pending = step is not None and not step.ended and experiments.outcome(step) == "pending"
     if is_pending or (before.workers > current and decision.blames_slots and not before.trial):
         return replace(
-            before, workers=max(before.workers, current) if decision.blames_slots else current
+            before, workers=max(before.workers, current) if decision.blames_slots else restored
         ), reason
-    if decision.may_try and not _drains_in_time(context, backlog):
+    if decision.may_try and restored == current and not _drains_in_time(context, backlog):
         return Aim(
             min(trial_size(current), max(current, decision.most_workers or 2 * current + 1)), trial=True
         ), reason
     is_named = decision.blames_slots or decision.may_try or before.holding or before.workers > current
-    return (Aim(current), reason) if is_named else None
+    return (Aim(restored), reason) if is_named else None
 
 
 def _drains_in_time(context: DiagnosisContext, backlog: Backlog) -> bool:
@@ -196,9 +203,15 @@ def _raised(
     if backlog.rates and backlog.rates.arrived < ENOUGH_JOBS and workers > 2 * current:
         workers, reason = 2 * current, f"{reason}. That rests on few jobs, so the count only doubles for now"
     step = context.last_step_up(backlog)
-    settled = step is None or experiments.outcome(step) == "helped"
-    if workers == asked or (workers > asked and (settled or (workers >= 1.5 * asked and current < asked))):
-        return Aim(workers), reason
+    is_settled = current >= asked and (step is None or experiments.outcome(step) == "helped")
+    is_too_many = current < asked and backlog.turned_over and max(current, workers) * 1.3 < asked
+    if (
+        is_too_many
+        or workers == asked
+        or workers
+        >= asked * (experiments.SMALLEST_STEP if is_settled else 1.5 if current < asked else math.inf)
+    ):
+        return Aim(max(workers, min(asked, current))), reason
     return Aim(asked), f"{need.text}. {asked} were asked for a moment ago, and that count stays for now"
 
 

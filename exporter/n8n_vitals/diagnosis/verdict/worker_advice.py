@@ -30,7 +30,7 @@ def with_worker_advice(
         avoid = [text for text in finding.avoid if kind.short_of or "Do not add workers" not in text]
         limit = "Do not go further before you know what the trial has bought."
         return replace(finding, do=(*finding.do, _trial(context, backlog, scale)), avoid=(limit, *avoid))
-    if decision.answer == "yes" or (kind.short_of == "slots" and scale):
+    if backlog.queue.workers != 0 and (decision.answer == "yes" or (kind.short_of == "slots" and scale)):
         return replace(finding, do=(*finding.do, *_more_slots(context, backlog, scale)))
     return finding
 
