@@ -82,13 +82,22 @@ def _share_a_cause(change: Change) -> bool:
     failures = sum(change.workflows.values())
     if len(change.workflows) < WIDESPREAD_WORKFLOWS or max(change.workflows.values()) > 0.7 * failures:
         return False
-    # An error of a node's own is the same only if its text is.
-    kinds = Counter(e.digest if e.error in ("node", "other") else e.error for e in change.examples)
-    alike = max((count for kind, count in kinds.items() if kind), default=0)
-    is_shared = (
-        alike >= max(WIDESPREAD_WORKFLOWS, len(change.examples) / 2) or failures >= UNEXPLAINED_FAILURES
-    )
+    is_shared = shared_error(change) is not None or failures >= UNEXPLAINED_FAILURES
     return is_shared and not service_behind(change)
+
+
+def error_of(example: Example) -> str | None:
+    """An error of a node's own is the same only if its text is."""
+    return example.digest if example.error in ("node", "other") else example.error
+
+
+def shared_error(change: Change) -> str | None:
+    """The error of most of the failures, if several workflows have it."""
+    for error, count in Counter(filter(None, map(error_of, change.examples))).most_common(1):
+        workflows = {example.workflow_id for example in change.examples if error_of(example) == error}
+        if len(workflows) >= WIDESPREAD_WORKFLOWS and 2 * count >= len(change.examples):
+            return error
+    return None
 
 
 def service_behind(change: Change) -> str | None:

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from n8n_vitals.diagnosis.baselines.changes import Change, Example, FailureTest
-from n8n_vitals.diagnosis.baselines.failures import service_behind
+from n8n_vitals.diagnosis.baselines.failures import error_of, service_behind, shared_error
 from n8n_vitals.diagnosis.baselines.services import time_by_service
 from n8n_vitals.diagnosis.baselines.view import BaselineView
 
@@ -30,6 +30,13 @@ class Failures:
         return [e for e in self.change.examples if e.service == self.service] or self.change.examples
 
 
+def _is_alike(own: Failures, group: Failures) -> bool:
+    errors = set(filter(None, map(error_of, own.change.examples)))
+    if errors and (error := shared_error(group.change)):
+        return error in errors and own.error in (None, group.error)
+    return own.error in (None, group.error)
+
+
 def measure_failures(view: BaselineView) -> list[Failures]:
     baselines = view.baselines
     by_service = {
@@ -48,9 +55,7 @@ def measure_failures(view: BaselineView) -> list[Failures]:
         if service := service_behind(change):
             # One endpoint or one credential can fail while the host's other callers are served.
             by_service.setdefault(service, Failures(test, change, service=service))
-        elif (
-            shared and change.since >= shared.since and own.error in (None, found[0].error) and not dominates
-        ):
+        elif shared and change.since >= shared.since and _is_alike(own, found[0]) and not dominates:
             continue
         elif change.examples or not by_service.keys() & time_by_service(view, workflow_id).keys():
             found.append(own)

@@ -14,6 +14,8 @@ from n8n_vitals.diagnosis.verdict.mutes import mute_of
 
 SAME_TIME_SECONDS = 60.0
 """A cause can be noticed this much later than its consequence."""
+_SLOWNESS = ("slow_runs", "slow_calls", "shortage")
+"""Shown without their cause, these would point at the wrong remedy."""
 _PLACES = {finding_id: place for place, finding_id in enumerate(FINDINGS)}
 
 
@@ -29,18 +31,26 @@ def explain(context: DiagnosisContext, tracks: Mapping[str, Track]) -> dict[str,
     for key in sorted(tracks, key=lambda key: place(tracks[key])):
         track = tracks[key]
         is_confirmed = track.phase not in ("pending", "spent")
-        fitting = [cause for cause in causes if is_confirmed and _explains(context, settled[cause], track)]
+        fitting = [
+            cause
+            for cause in causes
+            if is_confirmed
+            and _explains(context, settled[cause], track)
+            and not _would_hide(context, settled[_first_of_chain(settled, cause)], track)
+        ]
         # A consequence confirms a cause that is still pending, unless it is already shown by itself.
         cause = next((cause for cause in fitting if settled[cause].phase != "pending"), None)
         if cause is None and fitting and key not in context.open_findings:
             cause = fitting[0]
             settled[cause] = replace(settled[cause], phase="open")
-        if cause and settled[cause].phase == "listed":
-            cause = settled[cause].cause
-        settled[key] = explained(track, cause, context.now)
+        settled[key] = explained(track, cause and _first_of_chain(settled, cause), context.now)
         if track.detection.leads_to and settled[key].phase != "spent":
             causes.append(key)
     return settled
+
+
+def _first_of_chain(settled: Mapping[str, Track], key: str) -> str:
+    return (settled[key].cause or key) if settled[key].phase == "listed" else key
 
 
 def _explains(context: DiagnosisContext, cause: Track, effect: Track) -> bool:
@@ -49,11 +59,15 @@ def _explains(context: DiagnosisContext, cause: Track, effect: Track) -> bool:
         return False
     if cause.since > effect.since + context.paced(SAME_TIME_SECONDS) and trouble != "slow_runs":
         return False
-    if trouble not in HARMS:
-        return cause.phase != "recovering"
-    # Muting a cause must not hide harm that nobody has seen. A silence covers what was there when it was set.
+    return trouble in HARMS or cause.phase != "recovering"
+
+
+def _would_hide(context: DiagnosisContext, cause: Track, effect: Track) -> bool:
+    """A mute must not hide trouble that nobody has seen. A silence covers what was there when it was set."""
     mute = mute_of(context, cause.finding)
-    return mute is None or (mute.since is not None and effect.first_seen_at <= mute.since)
+    if mute is None or effect.detection.trouble in _SLOWNESS:
+        return False
+    return mute.since is None or effect.first_seen_at > mute.since
 
 
 def _covers(cause: Track, effect: Track) -> bool:
