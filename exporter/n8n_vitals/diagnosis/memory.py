@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from pydantic import TypeAdapter
+from pydantic import ConfigDict, TypeAdapter, with_config
 
 from n8n_vitals.diagnosis.baselines.processes import ProcessLogs
 from n8n_vitals.diagnosis.baselines.runaways import Runaways
@@ -15,6 +15,8 @@ from n8n_vitals.diagnosis.evidence.notes import Notes
 from n8n_vitals.diagnosis.stats import FLOOR_SECONDS
 
 
+# By default an infinite figure is written as null, and then none of the memory can be read again.
+@with_config(ConfigDict(ser_json_inf_nan="constants"))
 @dataclass(slots=True)
 class Memory:
     processes: ProcessLogs = field(default_factory=ProcessLogs)
@@ -36,11 +38,11 @@ def load(text: str) -> Memory:
     if '"notes":' in text:
         return _MEMORY.validate_json(text)
     stored = json.loads(text)
-    if not isinstance(stored, dict):
-        raise ValueError("It is not an object")
-    return _MEMORY.validate_python(
-        _with_phases(_with_tests(stored) if '"learned_until":' in text else stored)
-    )
+    try:
+        stored = _with_phases(_with_tests(stored) if '"learned_until":' in text else stored)
+    except (AttributeError, KeyError, TypeError) as error:
+        raise ValueError("It does not have the shape of any release's memory") from error
+    return _MEMORY.validate_python(stored)
 
 
 def _with_phases(stored: Any) -> Any:
