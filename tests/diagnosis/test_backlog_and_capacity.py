@@ -103,11 +103,12 @@ def test_backlog_without_postgres_is_not_blamed_on_capacity():
     assert "capacity_exhausted" in report.unjudged
 
 
-def test_overload_of_unsaved_runs_has_less_confidence_and_says_what_would_raise_it():
+def test_overload_of_unsaved_runs_is_only_a_trial_and_says_what_would_raise_it():
     watch = Watch().always(WorkflowsReading((replace(SYNC, saves_successes=False),)))
     watch.traffic(seconds=30, saved=False)
     cause = watch.traffic(seconds=45, saved=False, **OVERLOAD).findings[0]
-    assert (cause.id, cause.confidence) == ("capacity_exhausted", "medium")
+    assert (cause.id, cause.confidence) == ("capacity_exhausted", "low")
+    assert "As a trial, run 3 workers in place of 2" in advice(cause)
     assert "Save the successful executions of sync" in cause.confirm[0]
 
 

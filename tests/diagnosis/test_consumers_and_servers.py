@@ -155,7 +155,7 @@ def test_overdue_waits_are_put_down_to_a_missing_main():
     watch = Watch()
     report = watch.see(late, FleetReading(0, 0, 2), seconds=40)
     assert watch.ever() == {"main_down"}
-    assert "3 waiting executions" in report.findings[0].evidence[-1].text
+    assert "3 waiting executions" in report.findings[0].consequences[0].summary
 
 
 @pytest.mark.parametrize(("running", "expected"), [(15, []), (80, ["fanout_unbounded"])])

@@ -86,10 +86,28 @@ def test_a_failure_stays_while_nothing_runs_and_says_how_old_its_evidence_is():
     assert loud(watch.see(WorkflowsReading((replace(SYNC, active=False),)), seconds=30)) == []
 
 
-def test_an_edit_starts_a_new_baseline_of_durations_and_is_a_suspect_for_failures():
-    watch = Watch().always(WorkflowsReading((replace(SYNC, version="1"),)))
+def version(number, digest):
+    return WorkflowsReading((replace(SYNC, version=number, steps=(replace(SYNC.steps[0], digest=digest),)),))
+
+
+def test_an_edit_that_leaves_a_node_alone_keeps_its_baseline():
+    watch = Watch().always(version("1", "a"))
     watch.traffic(seconds=60)
-    watch.always(WorkflowsReading((replace(SYNC, version="2"),))).traffic(seconds=60, takes=(4.0,))
+    assert loud(watch.always(version("2", "a")).traffic(seconds=60, takes=(4.0,))) == ["downstream_slow"]
+
+
+def test_an_edit_during_a_slowdown_does_not_make_it_the_usual():
+    watch = Watch().always(version("1", "a"))
+    watch.traffic(seconds=60)
+    watch.traffic(seconds=60, takes=(4.0,))
+    report = watch.always(version("2", "b")).traffic(seconds=90, per_second=6, takes=(4.0,))
+    assert (loud(report)[0], desired(report)) == ("downstream_slow", 2)
+
+
+def test_an_edited_node_may_take_longer_and_the_edit_is_a_suspect_for_failures():
+    watch = Watch().always(version("1", "a"))
+    watch.traffic(seconds=60)
+    watch.always(version("2", "b")).traffic(seconds=60, takes=(4.0,))
     assert watch.ever() == set()
     [finding] = watch.traffic(seconds=10, takes=(4.0,), bad=1.0).findings
     assert "sync was edited" in " ".join(evidence.text for evidence in finding.evidence)

@@ -73,7 +73,7 @@ class Watch:
         self.analyst = Analyst(self.deployment)
         self.now, self.reports = now, []
         self.usual = {reading.kind: reading for reading in HEALTHY}
-        self.queued_at = []
+        self.queued_at, self._running = [], []
         self._ids = count(1)
 
     def always(self, *readings):
@@ -108,10 +108,7 @@ class Watch:
             waiting = len(self.queued_at)
             active = slots if waiting else min(slots, round(per_second * mean_seconds))
             oldest = self.now + 5 - self.queued_at[0] if waiting else 0.0
-            jobs = [
-                Job(job_id, job_id, "w1", 100, run_seconds=min(takes) / 2, worker=f"k{n % workers}")
-                for n, job_id in zip(range(active), self._ids, strict=False)
-            ]
+            jobs = self._in_slots(active, departed, min(takes), workers)
             ends = (Job(0, 0, "w1", 100, oldest), Job(1, 1, "w1", 100, 0.0 if arrived else oldest))
             flow = queue(
                 waiting=waiting,
@@ -127,6 +124,16 @@ class Watch:
             fleet = sessions(n8n=[n8n_client(number) for number in range(1, workers + 2)])
             self.see(flow, fleet, *ran, *readings, **failures or {})
         return self.reports[-1]
+
+    def _in_slots(self, active, departed, seconds, workers):
+        """The jobs that did not depart are still there, five seconds older."""
+        kept = [replace(job, run_seconds=job.run_seconds + 5) for job in self._running[departed:][:active]]
+        new = [
+            Job(job_id, job_id, "w1", 100, run_seconds=min(seconds, 5) / 2)
+            for _, job_id in zip(range(active - len(kept)), self._ids, strict=False)
+        ]
+        self._running = [replace(job, worker=f"k{n % workers}") for n, job in enumerate(kept + new)]
+        return self._running
 
     def _finished(self, runs, takes, waited, code=None, bad=0.0, startup=0.01, saved=True, **node):
         traces = []
