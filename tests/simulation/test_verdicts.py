@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from tests.simulation.__main__ import load
 from tests.simulation.autoscalers import play_out
 from tests.simulation.case import NOON, Case
 from tests.simulation.deployments import split, stretched
@@ -40,7 +41,6 @@ def test_a_named_scenario_meets_every_target(name):
         pytest.param("lost-workers", 2_000_223, id="long-unsaved-runs-end-just-after-the-start"),
         pytest.param("lost-workers", 3_000_005, id="failed-runs-are-read-first-at-a-high-pace"),
         pytest.param("broken-workflow", 4_000_779, id="one-workflow-fills-the-sample-with-failures"),
-        pytest.param("slow-under-load", 3_000_484, id="a-service-that-answers-ever-later-is-not-hung"),
         pytest.param("cpu-bound", 3_000_214, id="two-services-slow-at-the-same-time"),
         pytest.param("broken-partly", 188, id="one-run-in-ten-fails-soon-after-the-start"),
         pytest.param("stray-worker", 818, id="failures-end-with-the-stray-worker-that-caused-them"),
@@ -51,6 +51,13 @@ def test_a_named_scenario_meets_every_target(name):
 )
 def test_a_generated_case_that_is_easy_to_get_wrong_meets_every_target(kind, seed):
     assert judge(*pinned(kind, seed)).misses() == []
+
+
+def test_a_service_that_answers_ever_later_is_not_hung():
+    """Too few calls came before the fault to show that they have increased, so its limit is not named."""
+    case, played = pinned("slow-under-load", 3_000_484)
+    reports = [report for _, report in reports_of(case, played) if report.lead]
+    assert {report.findings[0].key for report in reports} == {"downstream_slow:api0.example.com"}
 
 
 SYSTEM = System(
@@ -88,3 +95,12 @@ def test_a_few_long_runs_do_not_stand_for_all_in_the_slots_that_the_load_needs()
     *_, (_, report) = (tick for tick in reports_of(case, played) if tick[0].at <= case.end)
     # This overload is 2.1 times what its 20 slots can do.
     assert report.slot_accounts[0].needed_slots == pytest.approx(42, rel=0.3)
+
+
+def test_workers_that_stop_in_good_order_between_rare_samples_have_not_crashed():
+    case, played = load("115", None)
+    assert case.interval_seconds > 35 and case.loop
+    reports = [report for _, report in reports_of(case, played)]
+    workers = [report.scales[0].current_workers for report in reports if report.scales]
+    assert max(workers) - workers[-1] >= 2
+    assert "process_restarting" not in {finding.id for report in reports for finding in report.findings}

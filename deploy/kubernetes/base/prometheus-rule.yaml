@@ -172,6 +172,34 @@ spec:
           labels: {severity: critical}
           annotations: *N8nQueueNotFound
 
+        - alert: N8nWorkflowRunaway
+          expr: n8n_vitals:finding_severity:max{finding="workflow_runaway"} >= 2
+          for: 2m
+          labels: {severity: warning, kind: cause}
+          annotations: &N8nWorkflowRunaway
+            summary: An n8n workflow makes its own work
+            description: *finding
+            runbook_url: *runbook
+            dashboard_url: *dashboard
+        - alert: N8nWorkflowRunaway
+          expr: n8n_vitals:finding_severity:max{finding="workflow_runaway"} == 3
+          labels: {severity: critical, kind: cause}
+          annotations: *N8nWorkflowRunaway
+
+        - alert: N8nWorkflowTrouble
+          expr: n8n_vitals:finding_severity:max{finding=~"fanout_unbounded|workflow_failing|workflow_silent"} >= 2
+          for: 2m
+          labels: {severity: warning}
+          annotations: &N8nWorkflowTrouble
+            summary: An n8n workflow is failing, silent or fanning out
+            description: *finding
+            runbook_url: *runbook
+            dashboard_url: *dashboard
+        - alert: N8nWorkflowTrouble
+          expr: n8n_vitals:finding_severity:max{finding=~"fanout_unbounded|workflow_failing|workflow_silent"} == 3
+          labels: {severity: critical}
+          annotations: *N8nWorkflowTrouble
+
         - alert: N8nNothingConsuming
           expr: n8n_vitals:finding_severity:max{finding=~"queue_paused|no_workers|workers_not_consuming"} >= 2
           for: 2m
@@ -185,6 +213,61 @@ spec:
           expr: n8n_vitals:finding_severity:max{finding=~"queue_paused|no_workers|workers_not_consuming"} == 3
           labels: {severity: critical, kind: cause}
           annotations: *N8nNothingConsuming
+
+        - alert: N8nFleetMismatch
+          expr: n8n_vitals:finding_severity:max{finding="fleet_mismatch"} >= 2
+          for: 2m
+          labels: {severity: warning}
+          annotations: &N8nFleetMismatch
+            summary: An n8n process has settings that do not match the others
+            description: *finding
+            runbook_url: *runbook
+            dashboard_url: *dashboard
+        - alert: N8nFleetMismatch
+          expr: n8n_vitals:finding_severity:max{finding="fleet_mismatch"} == 3
+          labels: {severity: critical}
+          annotations: *N8nFleetMismatch
+
+        - alert: N8nProcessUnstable
+          expr: n8n_vitals:finding_severity:max{finding=~"process_restarting|memory_at_risk"} >= 2
+          for: 2m
+          labels: {severity: warning}
+          annotations: &N8nProcessUnstable
+            summary: An n8n process keeps restarting or is running out of memory
+            description: *finding
+            runbook_url: *runbook
+            dashboard_url: *dashboard
+        - alert: N8nProcessUnstable
+          expr: n8n_vitals:finding_severity:max{finding=~"process_restarting|memory_at_risk"} == 3
+          labels: {severity: critical}
+          annotations: *N8nProcessUnstable
+
+        - alert: N8nMainNotWorking
+          expr: n8n_vitals:finding_severity:max{finding=~"main_down|waits_overdue"} >= 2
+          for: 2m
+          labels: {severity: warning}
+          annotations: &N8nMainNotWorking
+            summary: n8n's main is not doing its work
+            description: *finding
+            runbook_url: *runbook
+            dashboard_url: *dashboard
+        - alert: N8nMainNotWorking
+          expr: n8n_vitals:finding_severity:max{finding=~"main_down|waits_overdue"} == 3
+          labels: {severity: critical}
+          annotations: *N8nMainNotWorking
+
+        - alert: N8nExecutionsLost
+          expr: n8n_vitals:finding_severity:max{finding=~"jobs_stalled|enqueue_failing|executions_lost"} >= 2
+          labels: {severity: warning}
+          annotations: &N8nExecutionsLost
+            summary: n8n is losing executions
+            description: *finding
+            runbook_url: *runbook
+            dashboard_url: *dashboard
+        - alert: N8nExecutionsLost
+          expr: n8n_vitals:finding_severity:max{finding=~"jobs_stalled|enqueue_failing|executions_lost"} == 3
+          labels: {severity: critical}
+          annotations: *N8nExecutionsLost
 
         - alert: N8nDatabaseLockOrLeak
           expr: n8n_vitals:finding_severity:max{finding=~"lock_contention|idle_in_transaction"} >= 2
@@ -242,19 +325,19 @@ spec:
           labels: {severity: critical, kind: cause}
           annotations: *N8nPoolExhausted
 
-        - alert: N8nDownstreamTrouble
-          expr: n8n_vitals:finding_severity:max{finding=~"downstream_throttling|downstream_failing|downstream_slow"} >= 2
-          for: 2m
-          labels: {severity: warning, kind: cause}
-          annotations: &N8nDownstreamTrouble
-            summary: A service that n8n calls is throttling, failing or slow
+        - alert: N8nConnectionBudgetExceeded
+          expr: n8n_vitals:finding_severity:max{finding="connection_budget_exceeded"} >= 2
+          for: 15m
+          labels: {severity: warning}
+          annotations: &N8nConnectionBudgetExceeded
+            summary: n8n's pools can outgrow PostgreSQL's connection limit
             description: *finding
             runbook_url: *runbook
             dashboard_url: *dashboard
-        - alert: N8nDownstreamTrouble
-          expr: n8n_vitals:finding_severity:max{finding=~"downstream_throttling|downstream_failing|downstream_slow"} == 3
-          labels: {severity: critical, kind: cause}
-          annotations: *N8nDownstreamTrouble
+        - alert: N8nConnectionBudgetExceeded
+          expr: n8n_vitals:finding_severity:max{finding="connection_budget_exceeded"} == 3
+          labels: {severity: critical}
+          annotations: *N8nConnectionBudgetExceeded
 
         - alert: N8nWorkersSaturated
           expr: n8n_vitals:finding_severity:max{finding=~"sqlite_overloaded|runners_saturated|slots_hung|worker_cpu_bound|priority_starvation|capacity_exhausted"} >= 2
@@ -270,102 +353,33 @@ spec:
           labels: {severity: critical, kind: cause}
           annotations: *N8nWorkersSaturated
 
-        - alert: N8nWorkflowRunaway
-          expr: n8n_vitals:finding_severity:max{finding="workflow_runaway"} >= 2
+        - alert: N8nDownstreamTrouble
+          expr: n8n_vitals:finding_severity:max{finding=~"downstream_throttling|downstream_failing|downstream_slow"} >= 2
           for: 2m
           labels: {severity: warning, kind: cause}
-          annotations: &N8nWorkflowRunaway
-            summary: An n8n workflow makes its own work
+          annotations: &N8nDownstreamTrouble
+            summary: A service that n8n calls is throttling, failing or slow
             description: *finding
             runbook_url: *runbook
             dashboard_url: *dashboard
-        - alert: N8nWorkflowRunaway
-          expr: n8n_vitals:finding_severity:max{finding="workflow_runaway"} == 3
+        - alert: N8nDownstreamTrouble
+          expr: n8n_vitals:finding_severity:max{finding=~"downstream_throttling|downstream_failing|downstream_slow"} == 3
           labels: {severity: critical, kind: cause}
-          annotations: *N8nWorkflowRunaway
+          annotations: *N8nDownstreamTrouble
 
-        - alert: N8nFleetMismatch
-          expr: n8n_vitals:finding_severity:max{finding="fleet_mismatch"} >= 2
+        - alert: N8nRedisAtRisk
+          expr: n8n_vitals:finding_severity:max{finding="redis_at_risk"} >= 2
           for: 2m
           labels: {severity: warning}
-          annotations: &N8nFleetMismatch
-            summary: An n8n process has settings that do not match the others
+          annotations: &N8nRedisAtRisk
+            summary: n8n's Redis may lose or refuse jobs
             description: *finding
             runbook_url: *runbook
             dashboard_url: *dashboard
-        - alert: N8nFleetMismatch
-          expr: n8n_vitals:finding_severity:max{finding="fleet_mismatch"} == 3
+        - alert: N8nRedisAtRisk
+          expr: n8n_vitals:finding_severity:max{finding="redis_at_risk"} == 3
           labels: {severity: critical}
-          annotations: *N8nFleetMismatch
-
-        - alert: N8nProcessUnstable
-          expr: n8n_vitals:finding_severity:max{finding=~"process_restarting|memory_at_risk"} >= 2
-          for: 2m
-          labels: {severity: warning}
-          annotations: &N8nProcessUnstable
-            summary: An n8n process keeps restarting or is running out of memory
-            description: *finding
-            runbook_url: *runbook
-            dashboard_url: *dashboard
-        - alert: N8nProcessUnstable
-          expr: n8n_vitals:finding_severity:max{finding=~"process_restarting|memory_at_risk"} == 3
-          labels: {severity: critical}
-          annotations: *N8nProcessUnstable
-
-        - alert: N8nMainNotWorking
-          expr: n8n_vitals:finding_severity:max{finding=~"main_down|waits_overdue"} >= 2
-          for: 2m
-          labels: {severity: warning}
-          annotations: &N8nMainNotWorking
-            summary: n8n's main is not doing its work
-            description: *finding
-            runbook_url: *runbook
-            dashboard_url: *dashboard
-        - alert: N8nMainNotWorking
-          expr: n8n_vitals:finding_severity:max{finding=~"main_down|waits_overdue"} == 3
-          labels: {severity: critical}
-          annotations: *N8nMainNotWorking
-
-        - alert: N8nExecutionsLost
-          expr: n8n_vitals:finding_severity:max{finding=~"enqueue_failing|jobs_stalled|executions_lost"} >= 2
-          labels: {severity: warning}
-          annotations: &N8nExecutionsLost
-            summary: n8n is losing executions
-            description: *finding
-            runbook_url: *runbook
-            dashboard_url: *dashboard
-        - alert: N8nExecutionsLost
-          expr: n8n_vitals:finding_severity:max{finding=~"enqueue_failing|jobs_stalled|executions_lost"} == 3
-          labels: {severity: critical}
-          annotations: *N8nExecutionsLost
-
-        - alert: N8nConnectionBudgetExceeded
-          expr: n8n_vitals:finding_severity:max{finding="connection_budget_exceeded"} >= 2
-          for: 15m
-          labels: {severity: warning}
-          annotations: &N8nConnectionBudgetExceeded
-            summary: n8n's pools can outgrow PostgreSQL's connection limit
-            description: *finding
-            runbook_url: *runbook
-            dashboard_url: *dashboard
-        - alert: N8nConnectionBudgetExceeded
-          expr: n8n_vitals:finding_severity:max{finding="connection_budget_exceeded"} == 3
-          labels: {severity: critical}
-          annotations: *N8nConnectionBudgetExceeded
-
-        - alert: N8nWorkflowTrouble
-          expr: n8n_vitals:finding_severity:max{finding=~"fanout_unbounded|workflow_failing|workflow_silent"} >= 2
-          for: 2m
-          labels: {severity: warning}
-          annotations: &N8nWorkflowTrouble
-            summary: An n8n workflow is failing, silent or fanning out
-            description: *finding
-            runbook_url: *runbook
-            dashboard_url: *dashboard
-        - alert: N8nWorkflowTrouble
-          expr: n8n_vitals:finding_severity:max{finding=~"fanout_unbounded|workflow_failing|workflow_silent"} == 3
-          labels: {severity: critical}
-          annotations: *N8nWorkflowTrouble
+          annotations: *N8nRedisAtRisk
 
         - alert: N8nStorageRunningOut
           expr: n8n_vitals:finding_severity:max{finding=~"storage_growing|oversized_payloads|sqlite_bloated"} >= 2
@@ -394,20 +408,6 @@ spec:
           expr: n8n_vitals:finding_severity:max{finding=~"pruning_behind|vacuum_behind"} == 3
           labels: {severity: critical}
           annotations: *N8nCleanupBehind
-
-        - alert: N8nRedisAtRisk
-          expr: n8n_vitals:finding_severity:max{finding="redis_at_risk"} >= 2
-          for: 2m
-          labels: {severity: warning}
-          annotations: &N8nRedisAtRisk
-            summary: n8n's Redis may lose or refuse jobs
-            description: *finding
-            runbook_url: *runbook
-            dashboard_url: *dashboard
-        - alert: N8nRedisAtRisk
-          expr: n8n_vitals:finding_severity:max{finding="redis_at_risk"} == 3
-          labels: {severity: critical}
-          annotations: *N8nRedisAtRisk
         # END generated
 
         # n8n-vitals itself.

@@ -44,9 +44,9 @@ def diagnose(context: DiagnosisContext, state: State) -> tuple[Report, State]:
     }
     detections, unjudged, doubts = _detect(context)
     tracks = advance(context, state.tracks, detections, unjudged)
+    causes = explain(context, tracks).values()
     decisions = {
-        b.name: lever.decide(context, b, tracks.values(), state.decisions.get(b.name))
-        for b in context.backlogs
+        b.name: lever.decide(context, b, causes, state.decisions.get(b.name)) for b in context.backlogs
     }
     tracks = explain(context, {key: t for key, t in tracks.items() if _agrees_with(decisions, t.finding)})
     findings = shown_findings(context, tracks)
@@ -104,7 +104,7 @@ def diagnose(context: DiagnosisContext, state: State) -> tuple[Report, State]:
 
 
 def _detect(context: DiagnosisContext) -> tuple[dict[str, Detection], dict[str, str], list[str]]:
-    """The detections by key, the reasons by finding id why a check could not judge, and those that forbid `ok`."""
+    """The detections by key, why checks could not judge by finding id, and the reasons that forbid `ok`."""
     detections: dict[str, Detection] = {}
     unjudged, doubts = {}, []
     for finding_id, kind in FINDINGS.items():
@@ -190,5 +190,6 @@ def _with_status(context: DiagnosisContext, report: Report, doubt: str | None) -
         summary = f"Silenced: {silenced.summary}"
     elif context.backlogged:
         waiting = counted(sum(backlog.queue.waiting for backlog in context.backlogs), "job is", "jobs are")
-        summary = f"{waiting} waiting, the oldest for {duration(max(b.oldest_seconds for b in context.backlogs))}, which is allowed"
+        oldest = duration(max(backlog.oldest_seconds for backlog in context.backlogs))
+        summary = f"{waiting} waiting, the oldest for {oldest}, which is allowed"
     return replace(report, status="ok", summary=summary)

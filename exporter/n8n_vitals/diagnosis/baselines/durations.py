@@ -200,7 +200,8 @@ def _observe_nodes(view: BaselineView, trace: Trace, at: float) -> None:
         known.kind, known.host = node.kind, node.host or (known.host if in_doubt else None)
         name = service_of(view, run.workflow_id, node_key(node), node.kind, known.host)
         seconds, usual = working_seconds(node), known.usual
-        scaled = seconds * min(1.0, MORE_ITEMS * max(1.0, known.items) / max(1, node.items))
+        more = node.items / max(1.0, known.items)
+        scaled = seconds / more if more > MORE_ITEMS else seconds
         # Items that vary are part of the baseline. Only more of them in run after run are not.
         known.recent_items += (node.items - known.recent_items) / 4
         is_larger = known.recent_items > MORE_ITEMS**2 * known.items
@@ -268,7 +269,8 @@ def _observe_run(view: BaselineView, seen: Example, *, calm: bool) -> bool:
     baseline.run.observe(evidence, seen, 3 * len(baselines.workflows), seen.seconds, learn=learn)
     if baseline.has_traces or not usual.count:
         return False
-    for name in services if baseline.has_rows else ():
+    # An estimate from a sighting compares only with a baseline of such estimates.
+    for name in services if baseline.has_rows or baseline.run.usual.count >= ESTABLISHED_RUNS else ():
         _time_call(view, name, seen, usual, view.responsiveness.delay_seconds or 0.0)
     sighting = baselines.running.get(seen.execution_id or 0) or Sighting("", 0.0, 0.0)
     counted, sighting.evidence, sighting.ended = sighting.evidence, 0.0, True

@@ -196,7 +196,9 @@ class RestartLog:
             # An emptied Redis loses every entry at once.
             if removed and not gone.lost and (listed or not connected(fleet)[gone.role]):
                 self._add(gone.role, "registry", at, self._since(at - elapsed_seconds - 10)).crashed = False
-            elif not removed and not gone.lost and at - gone.seen_at > HEARTBEAT_SECONDS + 3:
+            elif (
+                not removed and not gone.lost and at - elapsed_seconds - gone.seen_at > HEARTBEAT_SECONDS + 3
+            ):
                 # It ran out while its successor was connected, but too slow to have an entry of its own yet.
                 left = [
                     s for s in self._since(gone.seen_at) if s.role == gone.role and s.sources == ["count"]

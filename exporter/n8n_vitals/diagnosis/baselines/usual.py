@@ -151,7 +151,7 @@ class WorkflowBaseline:
         return math.expm1(min(1.5, self.usual.measured_variance))
 
     def progress(self, age_seconds: float) -> float:
-        """How much of a usual job's time one of this age has behind it: all of it, less what is likely left."""
+        """The part of a usual job's time that one of this age has behind it, given what is likely left."""
         seconds, spread = self.slot_seconds, math.sqrt(min(1.5, self.usual.measured_variance))
         if not seconds or age_seconds <= 0:
             return 0.0

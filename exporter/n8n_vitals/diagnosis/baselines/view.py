@@ -66,9 +66,9 @@ class BaselineView(View):
         """By workflow and node: the part of the workers' time in which it ran in their event loops."""
         shares = Counter[tuple[str, str]]()
         readings = self.recent(PayloadsReading, RECENT_SECONDS) if self.workers else ()
-        for reading, trace in ((reading, trace) for reading in readings for trace in reading.traces):
+        for weights, trace in ((reading.weights, trace) for reading in readings for trace in reading.traces):
             workflow_id = trace.execution.workflow_id
-            weight = reading.weights.get(workflow_id, 1.0) / self.workers / self.paced(RECENT_SECONDS)
+            weight = weights.get(workflow_id, 1.0) / self.workers / self.paced(RECENT_SECONDS)
             for node in trace.nodes:
                 if node.kind == "compute" and not (node.type in RUNNER_TYPES and self.has_runners):
                     shares.update(

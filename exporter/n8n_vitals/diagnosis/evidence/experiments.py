@@ -35,8 +35,12 @@ def follow(view: BaselineView, backlog: Backlog, notes: Notes) -> None:
         done.ended = done.drained or (done.after is not None and done.after.runs >= 10 * DECISIVE_RUNS)
     for kind, old, new, workflow_id, since in _changes(view, backlog, notes):
         last = own[-1] if own else None
-        if last and (last.kind, last.workflow_id) == (kind, workflow_id) and outcome(last) == "pending":
-            done = last  # Workers start one by one.
+        if (
+            last
+            and (last.kind, last.workflow_id) == (kind, workflow_id)
+            and _goes_on(view, backlog, last, new)
+        ):
+            done = last
         else:
             start = max(backlog.log.waiting_since or since - view.paced(120), since - view.paced(900))
             settled = backlog.log.between(max(start, last.settled_at if last else 0.0), since)
@@ -54,6 +58,16 @@ def follow(view: BaselineView, backlog: Backlog, notes: Notes) -> None:
         turn = (backlog.slot_seconds or 0.0) * max(1.0, new / max(1, done.old))
         done.new, done.after, done.settled_at = new, None, backlog.at + max(view.paced(4), turn)
         done.ended = done.drained = False
+
+
+def _goes_on(view: BaselineView, backlog: Backlog, last: Intervention, new: int) -> bool:
+    """Workers start one by one, a restart goes down and up, and an unclear trial is made larger."""
+    same_way = (new - last.new) * (last.new - last.old) > 0
+    return (
+        outcome(last) == "pending"
+        and not last.ended
+        and (same_way or backlog.at - last.at < view.paced(COMEBACK_SECONDS / 2))
+    )
 
 
 def _fills_new_slots(backlog: Backlog, done: Intervention) -> bool:
@@ -88,8 +102,8 @@ def throughput(rates: Rates | None, least: int = ENOUGH_JOBS // 2) -> Throughput
         return None
     steady = rates.departed >= rates.mean_active > 1 and rates.finished_seconds > 0
     finished = rates.mean_active / rates.finished_seconds if steady else rates.departures
-    if rates.pace and rates.usual_seconds and rates.mean_active > 1:
-        finished, steady = rates.mean_active * rates.pace / rates.usual_seconds, True
+    if rates.pace and rates.usual_seconds and rates.departed < 3 * rates.mean_active > 3:
+        finished, steady = rates.mean_active * min(1.1, rates.pace) / rates.usual_seconds, True
     failed = rates.failed_ratio
     chance = math.sqrt(
         rates.chance**2 + (failed / max(0.05, 1 - failed) + (not steady)) / (rates.departed + 1)
@@ -108,7 +122,7 @@ def throughput(rates: Rates | None, least: int = ENOUGH_JOBS // 2) -> Throughput
 def gain(before: Throughput, after: Throughput) -> float:
     """The logarithm of the rise in finished work. A long run counts for more than a short one."""
     weight = after.usual_seconds / before.usual_seconds if after.usual_seconds and before.usual_seconds else 1
-    return math.log((after.per_second * weight + 1e-6) / (before.per_second + 1e-6))
+    return math.log((after.per_second * min(3.0, max(1 / 3, weight)) + 1e-6) / (before.per_second + 1e-6))
 
 
 def is_step_up(done: Intervention) -> bool:
@@ -119,7 +133,7 @@ def outcome(done: Intervention) -> Outcome:
     before, after = done.before, done.after
     if done.drained and (after is None or is_step_up(done)):
         return "helped"
-    if after is None:
+    if after is None or after.runs < min(after.slots, DECISIVE_RUNS / 2):
         return "pending"
     gained, error = gain(before, after), math.hypot(before.chance, after.chance)
     is_clear, is_final = abs(gained) > max(0.1, 2.5 * error), after.runs >= DECISIVE_RUNS
@@ -130,13 +144,26 @@ def outcome(done: Intervention) -> Outcome:
     expected = max(0.05, math.log(max(1.0, after.slots) / max(1.0, before.slots)))
     if _arrivals_followed(before, after):
         return "nothing"
-    # Short of a clear shortfall, it has helped once it has surely bought half, or at last by the look of it.
     if gained >= ENOUGH * expected or gained + 2.5 * error > expected:
-        if gained - 1.5 * error > expected / 2 or (is_final and gained > expected / 2):
+        if gained - 1.5 * error > expected / 2:
             return "helped"
-        if not is_final:
+        # Chance hides the answer. Unless it looks like nothing, a larger step will have to show it.
+        if not is_final or gained > expected / 4:
             return "pending"
     return "partly" if gained > max(NOTHING * expected, 1.5 * error) else "nothing"
+
+
+def is_measured(done: Intervention) -> bool:
+    """More runs would add little to what is known of it."""
+    return done.ended or (done.after is not None and done.after.runs >= DECISIVE_RUNS)
+
+
+def is_surely_short(done: Intervention) -> bool:
+    before, after = done.before, done.after
+    if after is None or _arrivals_followed(before, after):
+        return after is not None
+    error = math.hypot(before.chance, after.chance)
+    return gain(before, after) + 2.5 * error < math.log(max(1.0, after.slots) / max(1.0, before.slots))
 
 
 def _arrivals_followed(before: Throughput, after: Throughput) -> bool:
@@ -150,10 +177,12 @@ def _arrivals_followed(before: Throughput, after: Throughput) -> bool:
 
 
 def enough(done: Intervention) -> int:
-    """For a step up that did not help in full: the fewest workers, or the lowest concurrency, that do as well."""
+    """For a step up that did not help in full: the lowest count or concurrency that does as well."""
     if done.after is None or outcome(done) != "partly":
         return done.old
-    return min(done.new, math.ceil(done.old * math.exp(gain(done.before, done.after))))
+    # A knee is rounded, and too few workers cost more than one too many.
+    gained = gain(done.before, done.after) + math.hypot(done.before.chance, done.after.chance)
+    return min(done.new, math.ceil(done.old * math.exp(gained)))
 
 
 def described(view: BaselineView, done: Intervention) -> Experiment:
@@ -173,6 +202,8 @@ def described(view: BaselineView, done: Intervention) -> Experiment:
 
 def _result(done: Intervention) -> str:
     before, after, result = done.before, done.after, outcome(done)
+    if done.kind == "workers" and not done.new:
+        return "No run can finish without a worker."
     if done.drained and result == "helped":
         return "The backlog has drained since."
     if after is None or result == "pending":
@@ -183,7 +214,8 @@ def _result(done: Intervention) -> str:
         )
     failing = max(before.failed_ratio, after.failed_ratio) >= 0.05
     verb, now = "succeed" if failing else "finish", rate(after.per_second)
-    text = f"Runs now {verb} at {now}, against {rate(before.per_second)} before"
+    since = f"then {verb}ed" if done.ended else f"now {verb}"
+    text = f"Runs {since} at {now}, against {rate(before.per_second)} before"
     if is_step_up(done) and _arrivals_followed(before, after):
         text += ", but arrivals have risen as much"
     elif result == "nothing":

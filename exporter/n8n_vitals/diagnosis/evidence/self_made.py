@@ -35,7 +35,7 @@ class _Link(NamedTuple):
 
 
 class _Known(NamedTuple):
-    """The executions that were seen, in the order of their creation. Of a long queue only the ends are read."""
+    """The executions that were seen, oldest first. Of a long queue only the ends are read."""
 
     stamps: list[float]
     ids: list[int]
@@ -122,7 +122,7 @@ def _waited(view: BaselineView, workflow_ids: set[str]) -> Iterator[Execution]:
 
 
 def _started_by(calls: list[tuple[float, float]], created: list[float], known: _Known) -> tuple[float, float]:
-    """The executions that appear during a call beyond those that the time around it suggests, and how surely."""
+    """How many more executions appear during a call than around it, and how sure that is."""
     spans: list[tuple[float, float, int]] = []
     for start, end in sorted(calls):
         first, last, count = spans.pop() if spans and start <= spans[-1][1] else (start, end, 0)

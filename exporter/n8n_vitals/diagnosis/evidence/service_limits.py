@@ -38,11 +38,26 @@ def is_overrun(curve: Curve, now: Stretch, slow_since: float, backlog: Backlog |
         for s in curve.stretches
         if s.since < min(slow_since, now.since) and (not s.is_slow(1.5) or s.rise < now.rise / 3)
     ]
-    if not earlier or not now.load or rise_with_load(curve, now)[0] < now.rise / 3:
+    if not earlier or not now.load:
         return False
     before = max(earlier[-3:], key=lambda stretch: stretch.runs)
+    waiting_since = (backlog and backlog.log.waiting_since) or 0.0
+    for s in curve.stretches:
+        is_lighter = s.load * (1 + 2 * s.load_error) < 0.8 * now.load and s.calls >= STRETCH_CALLS
+        kept_up = s.since < min(waiting_since, now.since) and s.calls >= 3 * STRETCH_CALLS
+        if s.rise > now.rise * 2 / 3 and (is_lighter or (kept_up and s.load < before.load * (1 + NEAR))):
+            return False  # It was about as slow when it was asked for less.
     error, asked = math.hypot(before.load_error, now.load_error), now.load
-    if backlog and (rates := backlog.rates) and rates.departed and backlog.arrivals > rates.departures:
+    if (
+        backlog
+        and backlog.turned_over
+        and (rates := backlog.rates)
+        and rates.departed
+        # During a restart few runs finish, and that is not the service's doing.
+        and now.since >= backlog.log.fleet_since
+        and rates.mean_active >= 0.9 * (backlog.slots or math.inf)
+        and backlog.arrivals > rates.departures
+    ):
         asked *= backlog.arrivals / rates.departures
         error = math.hypot(error, math.sqrt(1 / rates.arrived + rates.chance**2))
     is_asked_more = asked > before.load * max(1 + NEAR, math.exp(2.2 * error))

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Sequence
 from functools import cached_property
 
+from n8n_vitals.diagnosis.baselines.changes import Change
 from n8n_vitals.diagnosis.baselines.services import COMPUTE, time_by_service
 from n8n_vitals.diagnosis.baselines.usual import OVERHEAD_SECONDS, SERVICE_ERROR_RATIO
 from n8n_vitals.diagnosis.baselines.view import BaselineView
@@ -26,6 +27,7 @@ EXPLAINS = 0.3
 
 MATTERS = 0.07
 """A smaller part explains nothing."""
+CHANCE_ERRORS = 0.01
 DATABASE_SECONDS = 0.7
 """Loading and saving a run takes this long only when the database, or the way to it, is slow."""
 LONGEST_QUERIES_SECONDS = 4.0
@@ -63,6 +65,18 @@ class SlotUse:
         usual = sum(share * part for share, part in parts)
         return min(sum(share for share, _ in parts), usual + max(0.0, 1 - (self.pace or 0.0)))
 
+    def hit_by(self, errors: Change) -> set[str]:
+        """The workflows that meet these errors. A busy one that keeps its pace meets a few by chance."""
+        backlog = self._backlog
+        if (self.pace or 0.0) < 1 - EXPLAINS:
+            return set(errors.workflows)
+        seconds = backlog.queue.active * max(0.0, backlog.at - errors.since)
+        runs = {
+            key: seconds * share / (self._view.baselines.of(key).slot_seconds or math.inf)
+            for key, share in backlog.holders.items()
+        }
+        return {key for key, bad in errors.workflows.items() if bad >= CHANCE_ERRORS * runs.get(key, 0.0)}
+
     @cached_property
     def added_shares(self) -> dict[str, float]:
         """By slow service, the part of all slot time that its slowdown adds."""
@@ -79,6 +93,15 @@ class SlotUse:
                 shares[service] += share * part / (1 + sum(added.values()))
         # A few of hundreds of running jobs are always long. The slots must show what the calls suggest.
         most = max(0.0, 1 - self.pace * (1 - self._pace_error)) if self.pace else 1.0
+        # After a restart every run is young, and the slots show nothing yet.
+        fleet_since, rates = self._backlog.log.fleet_since, self._backlog.rates
+        is_older = any(
+            s.change.since < fleet_since and s.change.finished >= 10 and not s.is_faint
+            for s in self._slowdowns
+            if s.change.confirmed
+        )
+        if is_older and rates and rates.departed < 2 * rates.mean_active:
+            return dict(shares)
         total = sum(shares.values())
         return {name: share * min(1.0, most / total) for name, share in shares.items() if total}
 
@@ -95,12 +118,15 @@ class SlotUse:
             variance += share**2 * (baseline.spread if baseline.has_rows else 1.0) / max(1.0, runs)
         return math.sqrt(variance)
 
-    @property
-    def added_inside(self) -> float:
-        """The part of all slot time that is beyond the usual, and that no slow service accounts for."""
+    def added_inside(self, *, surely: bool) -> float:
+        """The part of all slot time that is beyond the usual, and that no slow service accounts for.
+        To be sure, leave out the runs that call one: a few very slow calls hardly show in its curve."""
         if self.pace is None:
             return 0.0
-        return 1 - self.pace - sum(share for name, share in self.added_shares.items() if name != COMPUTE)
+        slow = (s for s in self._slowdowns if s.service != COMPUTE and s.change.confirmed and s.traced)
+        others = 1 - sum(self.share_of(s.service) for s in slow if surely and not (s.held_up or s.slight))
+        added = sum(share for name, share in self.added_shares.items() if name != COMPUTE)
+        return min(others, 1 - self.pace - added)
 
     @cached_property
     def database_seconds(self) -> float:
@@ -180,7 +206,7 @@ class SlotUse:
 
     @cached_property
     def limiting(self) -> dict[str, float]:
-        """The slow services that are the reason why the slots do not suffice, each with the part that it adds."""
+        """The slow services that make the slots too few, each with the part that it adds."""
         backlog, needed = self._backlog, self.needed_slots or 0.0
         is_clear = self.pace is None or math.log(self.pace) < -3 * self._pace_error
         confirmed = [
@@ -190,6 +216,12 @@ class SlotUse:
         ]
         shares = {s.service: self.added_shares.get(s.service, 0.0) for s in confirmed}
         added, slots = sum(shares.values()), backlog.slots or math.inf
+        # Services that slow together, and explain little of the added time, only share in what does.
+        is_minor = added < min(EXPLAINS, (1 - (self.pace or 1.0)) / 2.5)
+        if len(self._slowdowns) > 1 and is_minor and not any(s.proven for s in confirmed):
+            return {}
+        if shares.get(COMPUTE, 0.0) > added / 2:
+            confirmed = [s for s in confirmed if s.service == COMPUTE or s.traced]
         is_short = needed >= slots and (backlog.present or added >= EXPLAINS)
         # If the load would not fit at the usual pace either, the larger term is the reason.
         tips = not self.is_outnumbered or needed * added >= self.term("arrivals", "slots_lost")
@@ -198,13 +230,17 @@ class SlotUse:
             s.service: shares[s.service]
             for s in confirmed
             if (holds and tips and shares[s.service] >= min(added, EXPLAINS) / 3)
-            or (backlog.present and s.limit and (shares[s.service] >= MATTERS or s.proven))
+            or (
+                backlog.present
+                and s.limit
+                and (shares[s.service] >= MATTERS or (s.proven and s.limit.calls_at_once >= MATTERS * slots))
+            )
         }
 
     @cached_property
     def rises(self) -> list[tuple[float, float]]:
         """How much longer runs take with today's slots in use than with fewer, as a logarithm with its error:
-        by the services' curves, and by the work that is done. The first is surer, but sees quick runs first."""
+        by the services' curves, and by the work that is done. Curves see the quick runs first."""
         backlog, view = self._backlog, self._view
         if not self.pace:
             return []
@@ -232,7 +268,7 @@ class SlotUse:
         return any(
             change
             and change.bad >= 2 * SERVICE_ERROR_RATIO * change.runs
-            and self.spent_in(name, change.workflows) >= EXPLAINS
+            and self.spent_in(name, self.hit_by(change)) >= EXPLAINS
             for name, change in suspected
         )
 

@@ -125,7 +125,7 @@ def _on_its_curve(
     since = backlog.log.waiting_since or 0.0 if backlog else 0.0
     now = curve.since(since)
     now = now if now.runs >= FEW_CALLS / 2 else curve.latest
-    errors, earlier = 2 if name in notes.slow or capped else 3.2, lighter(curve, now, since)
+    errors, earlier = 2 if name in notes.slow else 2.5 if capped else 3.2, lighter(curve, now, since)
     is_timed = now.calls >= FEW_CALLS
     is_slow = is_timed and (now.is_slow(errors) or bool(earlier and now.is_slower_than(earlier, errors)))
     proven = known is not None and is_at(known, now) and (capped or known.measured_at < since)
@@ -134,6 +134,7 @@ def _on_its_curve(
         slowdown = replace(
             tested, timed_factor=math.exp(now.rise) if is_timed else None, is_faint=is_timed and not is_slow
         )
+        slowdown = replace(slowdown, workflow_id=None) if is_slow and backlog else slowdown
     elif backlog and curve.slower and (is_slow or proven):
         # Too small a rise for the tests. It matters only when every slot is in use.
         change = replace(curve.slower, confirmed=True, bad=round(now.calls), finished=round(now.calls))
@@ -237,6 +238,8 @@ def _is_held_up(view: BaselineView, slowdown: Slowdown, own_seconds: float, bloc
         return False
     if slowdown.change.since >= blocked_since - view.paced(30):
         return True
+    if slowdown.slight:  # Its curve has only the calls of runs that started promptly.
+        own_seconds = min(own_seconds, view.responsiveness.typical_startup_seconds or own_seconds)
     effect = EFFECT_ON_A_CALL if slowdown.traced else EFFECT_ON_A_RUN
     return own_seconds >= SLOW_START_SECONDS and effect * own_seconds > slowdown.added_seconds
 

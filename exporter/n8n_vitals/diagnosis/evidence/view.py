@@ -43,7 +43,7 @@ class EvidenceView(BaselineView):
                 notes.concurrency[backlog.name] = backlog.concurrency.value
         notes.limits = service_limits.still_true(self, notes.limits)
         slowdowns = [slowdown for slowdown in self.slowdowns if slowdown.change.confirmed]
-        notes.slow = {slowdown.service for slowdown in slowdowns}
+        notes.slow = {slowdown.service for slowdown in slowdowns if not slowdown.is_faint}
         limiting = {name for use in self.slot_use.values() for name in use.limiting}
         sure = (s for s in slowdowns if not s.held_up and (s.service in limiting or s.factor >= 2))
         notes.limits |= {s.service: s.limit for s in sure if s.limit}
@@ -110,7 +110,7 @@ class EvidenceView(BaselineView):
 
     @cached_property
     def database_is_busy(self) -> bool:
-        """Slot time goes to queries, and PostgreSQL is working on them: it is the server, not the distance."""
+        """Slot time goes to queries that PostgreSQL is working on, so the distance is not the reason."""
         working = sum(use.active_ratio * use.client.sessions for use in self.pools)
         active = sum(backlog.queue.active for backlog in self.backlogs)
         held = sum(use.client.sessions for use in self.pools)

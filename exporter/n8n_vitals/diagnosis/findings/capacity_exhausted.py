@@ -1,4 +1,4 @@
-"""Every slot is busy and jobs pile up. It is a finding only where the lever says that slots may be the limit."""
+"""Every slot is busy and jobs pile up. It is a finding only where the lever blames the slots."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -122,7 +122,8 @@ def _finding(context: DiagnosisContext, backlog: Backlog) -> Finding:
 
 FINDING = FindingType(
     id="capacity_exhausted",
-    when="The backlog grows, all slots are busy, and the runs in them take their usual time, or more workers have been seen to finish more.",
+    when="The backlog grows, all slots are busy, and the runs in them take their usual time, or more "
+    "workers have been seen to finish more. Its confidence is low while that is not sure.",
     detect=detect,
     alert=alerts.WORKERS_SATURATED,
     bottleneck="`self`",

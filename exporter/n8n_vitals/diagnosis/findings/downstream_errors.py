@@ -46,8 +46,8 @@ def _slot_share(context: DiagnosisContext, failures: Failures) -> float:
     if not fills_slots and change.bad < SERVICE_ERROR_RATIO * change.runs:
         return 0.0  # A few error answers cause no backlog. Time-outs, retries and rate limits can.
     # One path of a host can refuse calls while the others serve them.
-    uses = context.slot_use.values()
-    return max((use.spent_in(failures.service or "", change.workflows) for use in uses), default=0.0)
+    shares = (use.spent_in(failures.service or "", use.hit_by(change)) for use in context.slot_use.values())
+    return max(shares, default=0.0)
 
 
 def _finding(context: DiagnosisContext, finding_id: str, failures: Failures, *, holds: bool) -> Finding:

@@ -9,7 +9,7 @@ from n8n_vitals.diagnosis.baselines.services import COMPUTE, service_of
 from n8n_vitals.diagnosis.baselines.usual import name_and_type, node_key
 from n8n_vitals.diagnosis.evidence.hung import HUNG_FACTOR, HUNG_SECONDS, may_wait_for_a_runner
 from n8n_vitals.diagnosis.evidence.slot_account import EXPLAINS, MATTERS
-from n8n_vitals.diagnosis.evidence.slowdowns import Slowdown
+from n8n_vitals.diagnosis.evidence.slowdowns import FEW_CALLS, Slowdown
 from n8n_vitals.diagnosis.findings import alerts, service_wording
 from n8n_vitals.diagnosis.findings.advice import RUNNER_STEP, more_evidence, recent_edit
 from n8n_vitals.diagnosis.findings.base import (
@@ -50,7 +50,8 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
         )
         # Beside a backlog that it does not explain, a finding must not distract on little evidence.
         notable = notable and (change.bad >= 10 or not context.backlogged)
-        held = bool(was_open and was_open.bottleneck) and not slowdown.held_up and not slowdown.slight
+        held = bool(was_open and was_open.bottleneck) and not slowdown.held_up
+        held = held and (not slowdown.slight or (context.backlogged and share >= MATTERS))
         if context.backlogged:
             holds = held and (share >= MATTERS or not all(use.is_outnumbered for use in uses))
         else:
@@ -68,7 +69,7 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
         loud = holds or known or (was_open is not None and was_open.severity != "info")
         finding = _finding(context, slowdown, key) if is_call else _code_finding(context, slowdown, key)
         callers = change.workflows if is_call else [slowdown.heaviest.workflow_id]
-        is_located = is_call and finding.confidence == "high"
+        is_located = is_call and finding.confidence == "high" and slowdown.factor >= 2
         yield Detection(
             replace(
                 finding,
@@ -96,6 +97,14 @@ def _may_be_something_else(context: DiagnosisContext, slowdown: Slowdown) -> boo
         return True
     if slowdown.traced:
         return False
+    is_crowded = any(b.queue.active >= 5 * FEW_CALLS for b in context.backlogs) and not context.backlogged
+    if is_crowded and slowdown.is_faint and change.finished < FEW_CALLS:
+        return True  # Among so many jobs a few are always old, and its other calls take their usual time.
+    if slowdown.service != COMPUTE and any(
+        use.added_shares.get(COMPUTE, 0.0) >= max(EXPLAINS, 2 * use.added_shares.get(slowdown.service, 0.0))
+        for use in context.slot_use.values()
+    ):
+        return True  # Runs that call nothing have slowed too, and take far more of the time.
     if (
         all(context.baselines.of(key).failures.confirmed for key in change.workflows)
         and not context.backlogged
@@ -115,7 +124,7 @@ def _slowed_with_others(context: DiagnosisContext, slowdown: Slowdown) -> bool:
     return any(
         other.service not in (slowdown.service, COMPUTE)
         and other.change.confirmed
-        and other.traced
+        and bool(other.traced) == bool(slowdown.traced)
         and abs(other.change.since - slowdown.change.since) <= context.paced(RECENT_SECONDS)
         for other in context.slowdowns
     )
@@ -153,7 +162,7 @@ def _code_finding(context: DiagnosisContext, slowdown: Slowdown, key: str) -> Fi
             recent_edit(context, run.workflow_id, slowdown.change.since),
         ),
         do=(
-            f"Read the code of {node}. If it calls a service, check that service, and give the call a timeout.",
+            f"Read the code of {node}. If it calls a service, check that service and set a timeout.",
             "If it only computes, make it do less, or give it fewer items at a time.",
         ),
         confirm=("Check the CPU use of the task runners. If it is low, the code is waiting for something.",),
@@ -192,7 +201,8 @@ def _finding(context: DiagnosisContext, slowdown: Slowdown, key: str) -> Finding
     together = _slowed_with_others(context, slowdown)
     # Workers that are blocked take about this long to show it.
     too_early = together and context.now - change.since < context.paced(2 * RECENT_SECONDS)
-    confidence = "low" if slowdown.held_up or too_early else confidence
+    is_unchecked = together and context.responsiveness.startup_seconds is None
+    confidence = "low" if slowdown.held_up or too_early or is_unchecked else confidence
     suspects = [
         "the workers or their task runners" if it == COMPUTE else it for it in (service, *slowdown.rivals)
     ]
@@ -215,7 +225,8 @@ def _finding(context: DiagnosisContext, slowdown: Slowdown, key: str) -> Finding
                 "seconds",
             ),
             Evidence(
-                f"It finishes calls at {rate(limit.calls_per_second)}, however many it is sent. The others wait their turn",
+                f"It finishes calls at {rate(limit.calls_per_second)}, however many it is sent. "
+                "The others wait their turn",
                 "calls_at_once",
                 limit.calls_at_once,
             )
@@ -260,8 +271,9 @@ def _finding(context: DiagnosisContext, slowdown: Slowdown, key: str) -> Finding
 FINDING = FindingType(
     id="downstream_slow",
     when="Calls to a service take longer than usual, finished or not, while workers are responsive. With no "
-    "backlog, they must take 2.5 times as long, and at least 0.2 s longer. It is `saturated` if it has slowed "
-    "because it gets more calls than it serves. A slow Code node counts too, unless CPU is seen to be short.",
+    "backlog, they must take 2.5 times as long, and at least 0.2 s longer. It is `saturated` if it has "
+    "slowed because it gets more calls than it serves. A slow Code node counts too, unless "
+    "CPU is seen to be short.",
     detect=detect,
     alert=alerts.DOWNSTREAM_TROUBLE,
     bottleneck="`downstream`, in a backlog",

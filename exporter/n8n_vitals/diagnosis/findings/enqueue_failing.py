@@ -59,7 +59,7 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
         ),
         do=(step, "Then retry the failed executions, or have their senders repeat them."),
         avoid=(
-            "Do not add workers. There is no job for them to take.",
+            "Do not add workers for this. There is no job for them to take.",
             "Do not let Redis evict keys to make room. It would drop jobs without an error.",
         ),
         commands=(redis_cli(context, "INFO", "errorstats"),),

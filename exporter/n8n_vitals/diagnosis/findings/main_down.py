@@ -46,7 +46,7 @@ def _gone_from_redis(context: DiagnosisContext) -> Finding | None:
     return _finding(
         f"No main is connected, so schedules, waits and pruning have stopped{also}",
         "No main process is subscribed to n8n's channel in Redis",
-        "Do not add workers. They do none of main's work.",
+        "Do not add workers for this. They do none of main's work.",
     )
 
 

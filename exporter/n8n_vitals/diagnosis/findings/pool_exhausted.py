@@ -64,7 +64,7 @@ class _Signs:
 
     @property
     def is_event_loop(self) -> bool:
-        """Connections sit unused for long while their process's queries wait: it is the process that is slow."""
+        """Connections sit unused while their process's queries wait, so it is the process that is slow."""
         use = self.busiest
         return use is not None and use.size is not None and use.looks > 0 and (use.busy_ratio or 0) < 0.4
 
@@ -184,7 +184,7 @@ def _finding(
             else None,
         ),
         do=_pool_advice(context, busiest),
-        avoid=("Do not add workers. They do not help a process that waits for its own pool.",),
+        avoid=("Do not add workers for this. They do not help a process that waits for its own pool.",),
         commands=(f"DB_POSTGRESDB_POOL_SIZE={wanted}",) if (wanted := _wanted_pool(context)) > size else (),
         confirm=() if confidence == "high" else _pool_checks(context),
     )

@@ -10,6 +10,7 @@ from n8n_vitals.diagnosis.findings.base import DiagnosisContext, present
 from n8n_vitals.model.report import Evidence
 from n8n_vitals.model.units import counted, duration, percent, rate
 
+QUICK_LIMIT = "As a quick limit"
 MORE_CALLS = "Do not add workers or raise concurrency: that sends the service more calls at once."
 FINDING_OF_ERROR = {
     "rate_limit": "downstream_throttling",
@@ -97,7 +98,7 @@ def ease_off(
     return present(
         f"Send {example.host or 'it'} fewer calls{known}. Slow down what triggers "
         f"{context.name_of(example.workflow_id)}{batching}.",
-        f"As a quick limit, {set_concurrency(context, each)}"
+        f"{QUICK_LIMIT}, {set_concurrency(context, each)}"
         f"{'' if context.regular else ' on ' + counted(workers, 'worker')} allows only {each * workers} "
         "runs at once. That slows every workflow."
         if lower and workers

@@ -140,7 +140,8 @@ def _finding(
 
 FINDING = FindingType(
     id="slots_hung",
-    when="Runs that are 25 times older than usual, or past their timeout, and do not finish, hold 40% of the slots. With no "
+    when="Runs that are 25 times older than usual, or past their timeout, and do not finish, hold "
+    "40% of the slots. With no "
     "backlog, it takes 60%. For a workflow that calls no service, 8 times older is enough.",
     detect=detect,
     alert=alerts.WORKERS_SATURATED,

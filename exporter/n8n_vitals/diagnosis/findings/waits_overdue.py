@@ -29,7 +29,7 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
         ),
         do=("Only main resumes them: read its log and check its clock, then restart it.",),
         avoid=(
-            "Do not add workers. It is the main process that resumes waiting executions.",
+            "Do not add workers for this. It is the main process that resumes waiting executions.",
             "Do not run the workflow again. That repeats everything that came before the Wait node.",
         ),
         execution_ids=tuple(run.id for run in runs[:20]),

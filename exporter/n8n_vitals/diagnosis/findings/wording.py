@@ -33,7 +33,10 @@ def database_evidence(context: DiagnosisContext) -> Evidence | None:
     if context.database_time is None:
         return None
     held, seconds = context.database_time
-    text = f"A job holds its slot for {duration(held)}, and {duration(seconds)} of that goes to n8n's own database queries"
+    text = (
+        f"A job holds its slot for {duration(held)}, and {duration(seconds)} of that goes to "
+        "n8n's own database queries"
+    )
     return Evidence(text, "database_seconds", seconds, "seconds")
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from n8n_vitals.diagnosis.baselines.responsiveness import EFFECT_ON_A_RUN, SLOW_START_SECONDS
 from n8n_vitals.diagnosis.baselines.services import COMPUTE
+from n8n_vitals.diagnosis.evidence.computing import FULL_LOOP
 from n8n_vitals.diagnosis.evidence.slot_account import EXPLAINS
 from n8n_vitals.diagnosis.evidence.slowdowns import Slowdown
 from n8n_vitals.diagnosis.findings import alerts
@@ -31,7 +32,8 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
     slowdown, uses = computing.slowdown, context.slot_use.values()
     # Most runs can start promptly on other workers while a node that computes holds up some.
     blocks = bool(slowdown and slowdown.traced and computing.is_hard)
-    sluggish = blocks or computing.starts_slowly(SLOW_START_SECONDS * (0.6 if was else 1))
+    stays_full = was is not None and context.loop_shares.total() >= FULL_LOOP
+    sluggish = blocks or stays_full or computing.starts_slowly(SLOW_START_SECONDS * (0.6 if was else 1))
     share = max(use.added_shares.get(COMPUTE, 0.0) for use in uses) if slowdown else 0.0
     growing = any(context.is_growing(backlog) for backlog in backlogs)
     # Late starts do not account for calls that are slower by far more than a busy worker could add.
@@ -40,13 +42,15 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
     inside = max(
         share,
         *(
-            min(context.slot_use[b.name].added_inside, ratio(most_seconds, b.slot_seconds or 0.0))
+            min(
+                context.slot_use[b.name].added_inside(surely=not was),
+                ratio(most_seconds, b.slot_seconds or 0.0),
+            )
             for b in backlogs
         ),
     )
-    slowed = (
-        inside > EXPLAINS or computing.fills_the_loop or (growing and all(use.pace is None for use in uses))
-    )
+    is_full = stays_full or computing.fills_the_loop
+    slowed = inside > EXPLAINS or is_full or (growing and all(use.pace is None for use in uses))
     if (share >= EXPLAINS and growing) or (sluggish and slowed):
         finding = _finding(context, slowdown, share, sluggish=sluggish)
         # Blocked workers finish few runs, so there are gaps in the evidence.
@@ -141,7 +145,8 @@ def _finding(
 FINDING = FindingType(
     id="worker_cpu_bound",
     when="Workers take 350 ms to start a run, and neither the database nor a slow service explains why runs "
-    "take longer. Or nodes that cannot wait for anything, such as Set, add 30% of the slot time in a backlog.",
+    "take longer. Or nodes that cannot wait for anything, such as Set, add 30% of the slot time in a "
+    "backlog, or keep the event loops busy for 60% of the time.",
     detect=detect,
     alert=alerts.WORKERS_SATURATED,
     bottleneck="`self`",

@@ -167,7 +167,8 @@ def _finding(context: DiagnosisContext, failures: Failures) -> Finding:
 FINDING = FindingType(
     id="workflow_failing",
     when="More runs fail than usual, and no service's outage or rate limit explains it. Three failures in a "
-    "row are enough for a workflow that does not usually fail. Workflows that begin to fail in the same way, or "
+    "row are enough for a workflow that does not usually fail. Workflows that begin to fail in the same "
+    "way, or "
     "whose credentials one service rejects, share one finding. On n8n 1.x, three runs that go on past their "
     "timeout count too.",
     detect=detect,

@@ -316,7 +316,8 @@ def _token_finding(
 
 FINDING = FindingType(
     id="workflow_runaway",
-    when=f"{CHAIN_RUNS} runs in a row have each started the same workflow again, or in a backlog its new executions keep appearing while one of its nodes runs; or a run of a workflow with "
+    when=f"{CHAIN_RUNS} runs in a row have each started the same workflow again, or in a backlog its "
+    "new executions keep appearing while one of its nodes runs; or a run of a workflow with "
     f"a loop lasts ten times its longest; or its runs, or one hour, use {TOKEN_FACTOR} times the "
     "usual tokens.",
     detect=detect,

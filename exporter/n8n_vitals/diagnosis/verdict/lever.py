@@ -4,16 +4,15 @@ It is yes only on evidence. That nothing else was found is no evidence.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import takewhile
 
 from n8n_vitals.diagnosis.baselines.curves import SMALLEST_RISE
 from n8n_vitals.diagnosis.baselines.queue_log import ENOUGH_JOBS
 from n8n_vitals.diagnosis.evidence import experiments
 from n8n_vitals.diagnosis.evidence.backlog import Backlog
 from n8n_vitals.diagnosis.evidence.notes import Intervention
-from n8n_vitals.diagnosis.evidence.slot_account import EXPLAINS
+from n8n_vitals.diagnosis.evidence.slot_account import EXPLAINS, MATTERS
 from n8n_vitals.diagnosis.findings import FINDINGS
 from n8n_vitals.diagnosis.findings.base import DiagnosisContext
 from n8n_vitals.diagnosis.verdict.causes import place
@@ -26,6 +25,8 @@ UNSEEN_RISE = 0.17
 """More workers are a cure only if a rise of this much in the runs' time would have been seen."""
 LESSON_SECONDS = 900.0
 """A slow service, or a step that bought nothing, is put to a new trial after this long."""
+BARE_LESSON_SECONDS = 400.0
+"""The same for a step whose result no finding explains. That may have been chance."""
 UNEXPLAINED_SECONDS = 90.0
 """For how long a backlog of slow runs is given to show its cause, before a trial is."""
 
@@ -42,17 +43,18 @@ class Decision:
 
 
 def holder_of(context: DiagnosisContext, tracks: Iterable[Track]) -> Track | None:
-    """The confirmed finding that keeps work from being done: by stopping it, or else by holding most slots."""
+    """The confirmed finding that keeps work from being done: it stops it, or else holds most slots."""
 
     def rank(track: Track) -> tuple[bool, bool, float, float, int, float]:
         detection = track.detection
         stops_at = math.inf if detection.holds in ("self", "downstream") else place(track)
         is_muted = mute_of(context, track.finding) is not None
         severity = SEVERITY_LEVELS[track.finding.severity]
-        return is_muted, track.phase == "recovering", stops_at, -detection.share, -severity, place(track)
+        is_second = track.phase == "recovering" or (track.phase == "listed" and track.cause in holding)
+        return is_muted, is_second, stops_at, -detection.share, -severity, place(track)
 
-    holding = (t for t in tracks if t.detection.holds and t.phase not in ("pending", "spent"))
-    return min(holding, key=rank, default=None)
+    holding = {t.finding.key: t for t in tracks if t.detection.holds and t.phase not in ("pending", "spent")}
+    return min(holding.values(), key=rank, default=None)
 
 
 def decide(
@@ -72,13 +74,16 @@ def decide(
     holder, step = holder_of(context, others), context.last_step_up(backlog)
     result = experiments.outcome(step) if step else None
     lacks_cores = holder is not None and FINDINGS[holder.finding.id].short_of == "cores"
-    if step and result not in ("pending", "helped") and _still_holds(context, backlog, step, holder):
+    decision = _by_the_time_of_runs(context, backlog, before)
+    # What a small step seemed to buy by chance does not outweigh calls that surely take their usual time.
+    is_in_vain = (
+        step
+        and result not in ("pending", "helped")
+        and (holder or decision.answer != "yes" or experiments.is_surely_short(step))
+    )
+    if step and is_in_vain and _still_holds(context, backlog, step, holder):
         told = experiments.described(context, step)
-        in_vain = takewhile(
-            lambda done: experiments.outcome(done) != "helped", reversed(context.steps_up(backlog))
-        )
-        counts = [experiments.enough(done) for done in in_vain if done.kind == "workers"]
-        most = min(counts) if counts and not backlog.is_draining else None
+        most = None if backlog.is_draining else _enough_workers(context.steps_up(backlog))
         return Decision("no", f"{told.change}. {told.result}", most_workers=most)
     if holder and not lacks_cores:
         return _held(context, backlog, holder, before)
@@ -99,36 +104,54 @@ def decide(
         )
     if lacks_cores:
         return Decision("unknown", "More workers help only if they bring cores of their own.", may_try=True)
-    decision = _by_the_time_of_runs(context, backlog, before)
     if any(t.phase == "pending" and t.detection.holds for t in others) or backlog.name in context.circles:
         text = "Something else may be holding the slots, and that is not settled yet."
         return Decision("unknown", text, decision.blames_slots and bool(before and before.blames_slots))
     return replace(decision, most_workers=_at_a_limit(context, backlog))
 
 
+def _enough_workers(steps: Sequence[Intervention]) -> int | None:
+    """Back through the steps that bought nothing, as far as one that bought something."""
+    counts = []
+    for done in reversed(steps):
+        result = experiments.outcome(done)
+        if result != "helped" and done.kind == "workers":
+            counts.append(experiments.enough(done))
+        if result in ("helped", "partly"):
+            break
+    return min(counts, default=None)
+
+
 def _held(context: DiagnosisContext, backlog: Backlog, holder: Track, before: Decision | None) -> Decision:
     """A service that is slow may yet serve more calls at once, so no load is left waiting for it for good."""
     step = context.last_step_up(backlog)
     result = experiments.outcome(step) if step else None
-    tried_at = max(holder.since, backlog.log.waiting_since or context.now, step.at if step else 0.0)
+    tried_at = max(holder.since, backlog.log.waiting_since or context.now, backlog.log.fleet_since)
     is_on_trial = result == "pending" and before is not None and before.may_try
-    is_due = _has_lapsed(context, backlog, tried_at) or (result == "helped" and holder.finding.reason is None)
+    is_due = _has_lapsed(context, backlog, tried_at, LESSON_SECONDS) or (
+        result == "helped" and holder.finding.reason is None
+    )
     is_slow = holder.finding.id == "downstream_slow" and holder.phase == "open"
     if is_slow and (is_on_trial or (is_due and not backlog.is_draining)):
         return Decision("unknown", "The service is slow, but it may serve more calls at once.", may_try=True)
     return Decision("no", f"{holder.finding.summary}.")
 
 
-def _has_lapsed(context: DiagnosisContext, backlog: Backlog, since: float) -> bool:
+def _has_lapsed(context: DiagnosisContext, backlog: Backlog, since: float, seconds: float) -> bool:
     rates = backlog.log.between(since, context.now)
-    return context.now - since >= LESSON_SECONDS and rates is not None and rates.departed >= 5 * ENOUGH_JOBS
+    return context.now - since >= seconds and rates is not None and rates.departed >= 5 * ENOUGH_JOBS
 
 
 def _as_then(backlog: Backlog, step: Intervention) -> bool:
     """Whether a slot finishes about as much work as it did when that step was measured."""
     now = experiments.throughput(backlog.rates)
     then = step.before if backlog.queue.workers == step.old else step.after
-    if now is None or then is None or not now.slots or not then.slots:
+    if (
+        now is None
+        or then is None
+        or not (now.slots and then.slots and backlog.turned_over)
+        or now.runs < ENOUGH_JOBS
+    ):
         return True
     change = experiments.gain(then, now) - math.log(now.slots / then.slots)
     return abs(change) < 0.2 + 3 * math.hypot(now.chance, then.chance)
@@ -137,9 +160,10 @@ def _as_then(backlog: Backlog, step: Intervention) -> bool:
 def _still_holds(
     context: DiagnosisContext, backlog: Backlog, step: Intervention, holder: Track | None
 ) -> bool:
-    """The lesson lapses when the service or the load changes. Where nothing would show that, it does with time."""
+    """The lesson lapses when the service or the load changes, or with time if nothing would show that."""
     is_visible = holder is not None and holder.detection.share >= EXPLAINS / 3
-    is_recent = is_visible or not _has_lapsed(context, backlog, step.at)
+    seconds = LESSON_SECONDS if holder else BARE_LESSON_SECONDS
+    is_recent = is_visible or not _has_lapsed(context, backlog, step.at, seconds)
     return is_recent and (backlog.queue.workers not in (step.old, step.new) or _as_then(backlog, step))
 
 
@@ -161,6 +185,10 @@ def _by_the_time_of_runs(context: DiagnosisContext, backlog: Backlog, before: De
     ):
         if before and before.blames_slots and goes_on:
             return before
+        usual = backlog.log.usual_slots(backlog.at) or 0.0
+        if (backlog.slots or 0) < usual <= (backlog.slots or 0) + use.lost_slots:
+            text = f"The usual load keeps {usual:.1f} slots busy, and the lost workers had room for it."
+            return Decision("yes", text, True)
         return Decision("unknown", "Too few runs have finished to tell.", goes_on)
     is_due = backlog.seconds >= context.paced(UNEXPLAINED_SECONDS) and not use.may_hold_retries
     if not use.rises or not backlog.usual_seconds:
@@ -168,14 +196,20 @@ def _by_the_time_of_runs(context: DiagnosisContext, backlog: Backlog, before: De
     times = f"A job holds its slot for {duration(held)}, against {duration(backlog.usual_seconds)} usually"
     (by_calls, calls_error), (by_work, work_error) = use.rises
     is_longer = by_calls > max(SMALLEST_RISE, 2 * calls_error) or by_work > min(
-        0.5, max(0.16, 2 * work_error)
+        0.5, max(0.1, 2.5 * work_error)
     )
-    if is_longer or use.may_hold_retries:
-        return Decision("unknown", f"{times}, and it is not known why.", goes_on, is_due or goes_on)
+    is_limited = any(
+        s.limit and not s.is_faint and use.added_shares.get(s.service, 0.0) >= MATTERS / 2
+        for s in context.slowdowns
+    )
+    if is_longer or is_limited or use.may_hold_retries:
+        text = "Some calls take longer than usual, and it is not known why."
+        return Decision("unknown", text, goes_on, is_due or goes_on)
     is_sure = by_calls + 1.5 * calls_error < UNSEEN_RISE or (
         by_work + 2 * work_error < UNSEEN_RISE and by_calls < calls_error / 2
     )
-    if is_sure or (goes_on and before and before.answer == "yes"):
+    is_sure = is_sure and by_work < max(0.1, 1.8 * work_error)
+    if is_sure or (goes_on and before and before.answer == "yes" and by_calls < UNSEEN_RISE):
         return Decision("yes", f"{times}. Calls take no longer with every slot in use.", True)
     return Decision(
         "unknown", f"{times}. Too few runs are known to rule out a service that is at its limit.", True, True

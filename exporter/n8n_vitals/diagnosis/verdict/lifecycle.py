@@ -1,12 +1,11 @@
 """The life of a finding, from the tick in which it is first detected to the one in which it closes.
 
-| Phase | Means | Becomes |
-| --- | --- | --- |
-| `pending` | It is detected, but has not lasted long enough. | `open` when it has. |
-| `open` | It is shown. | `listed` under a cause; `recovering` when it is no longer detected and its backlog drains. |
-| `listed` | It is shown under its cause. | `open` when that has gone, or `spent` if no run has gone wrong since. |
-| `spent` | It ended with its cause, and only waits for enough good runs. | `open` when another run goes wrong. |
-| `recovering` | Its backlog has not drained yet. | `open` when it is detected again. |
+- `pending`: it is detected, but has not lasted long enough to open.
+- `open`: it is shown.
+- `listed`: it is shown under its cause. When that has gone it is `open`, or `spent` if no run has gone wrong
+  since.
+- `spent`: it ended with its cause, and only waits for enough good runs. Another bad run opens it.
+- `recovering`: it is no longer detected, but its backlog has not drained yet.
 
 It closes when it is no longer detected: after a moment if it is `open`, and at once otherwise.
 """
@@ -40,7 +39,7 @@ class Track:
     last_seen_at: float
     phase: Phase = "pending"
     calmer_since: float | None = None
-    """When the check began to report less than the severity, or the hold on the slots, that is still shown."""
+    """When the check began to report a lower severity, or less hold on the slots, than is shown."""
     cause: str | None = None
     listed_at: float = 0.0
     """Both: under which key it was last listed, and when."""

@@ -22,6 +22,9 @@ STEP_DOWN_SECONDS = 300.0
 EARLY_SECONDS = 10.0
 """For how long a backlog must have grown before workers are added, if it is sure that they help."""
 
+START_SECONDS = 60.0
+"""The time that workers are given to come, before a small change in the load changes the count."""
+
 STEADY_SECONDS = 90.0
 """For how long slots must have been nearly full, with no backlog, before workers are added ahead of one."""
 
@@ -34,6 +37,7 @@ class Aim:
     lower_since: float | None = None
     holding: bool = False
     trial: bool = False
+    asked_at: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +54,7 @@ def need_of(context: DiagnosisContext, backlog: Backlog) -> Need | None:
     if account is None:
         return None
     busy, seconds, each = account.needed_slots, backlog.slot_seconds or 0.0, max(1, backlog.concurrency.value)
-    within = max(context.paced(DRAIN_SECONDS), 2 * seconds)
+    within = max(DRAIN_SECONDS, 2 * seconds)
     spare, draining = busy / TARGET_UTILISATION, busy + backlog.queue.waiting * seconds / within
     slots = round(max(spare, draining), 1)
     aim = (
@@ -112,7 +116,8 @@ def aim(
     if workers < lowest:
         workers, reason = lowest, f"{reason}. VITALS_MIN_WORKERS is {lowest}"
     scale = Scale(backlog.name, workers, current, reason, wanted.trial and workers >= current > 0)
-    return replace(wanted, workers=workers), scale
+    asked_at = before.asked_at if before and before.workers == workers else context.now
+    return replace(wanted, workers=workers, asked_at=asked_at), scale
 
 
 def _wanted(
@@ -132,7 +137,7 @@ def _wanted(
             else None
         )
     if decision.answer == "yes" and (is_short or _is_outgrown(context, backlog)):
-        return _raised(context, backlog, decision, need, before.workers, current)
+        return _raised(context, backlog, decision, need, before, current)
     if is_short:
         return _tried(context, backlog, decision, before, current)
     if backlog.present:
@@ -140,7 +145,7 @@ def _wanted(
             before, workers=max(before.workers, current)
         ), "Jobs are waiting, and it is too soon to say why"
     if decision.answer == "yes" and _is_steadily_full(context, backlog) and need.workers > before.workers:
-        return _raised(context, backlog, decision, need, before.workers, current)
+        return _raised(context, backlog, decision, need, before, current)
     if need.workers >= before.workers:
         return Aim(max(before.workers, min(need.workers, current))), "The load fits the workers"
     reason = (
@@ -162,7 +167,10 @@ def _held(
         workers = before.workers
     elif before.trial and step and experiments.outcome(step) == "pending":
         workers = step.old
-    workers = min(workers, decision.most_workers or workers)
+    if decision.most_workers:
+        # Until the step is taken back, each further run tells more exactly how many are enough.
+        is_standing = step is not None and not step.ended and current == step.new
+        workers = min(current if is_standing else workers, decision.most_workers)
     return Aim(workers, holding=True), f"More workers would not help. {decision.text.removesuffix('.')}"
 
 
@@ -172,12 +180,14 @@ def _tried(
     """One small step at a time. The next waits until it is known what the last one bought."""
     step, reason = context.last_step_up(backlog), decision.text.removesuffix(".")
     restored = max(current, min(before.workers, backlog.log.workers_before))
-    is_pending = step is not None and not step.ended and experiments.outcome(step) == "pending"
+    is_pending = (
+        step is not None and not experiments.is_measured(step) and experiments.outcome(step) == "pending"
+    )
     if is_pending or (before.workers > current and decision.blames_slots and not before.trial):
         return replace(
             before, workers=max(before.workers, current) if decision.blames_slots else restored
         ), reason
-    if decision.may_try and restored == current and not _drains_in_time(context, backlog):
+    if decision.may_try and restored == current and not _drains_in_time(backlog):
         return Aim(
             min(trial_size(current), max(current, decision.most_workers or 2 * current + 1)), trial=True
         ), reason
@@ -185,32 +195,31 @@ def _tried(
     return (Aim(restored), reason) if is_named else None
 
 
-def _drains_in_time(context: DiagnosisContext, backlog: Backlog) -> bool:
-    return backlog.drain_seconds is not None and backlog.drain_seconds <= context.paced(DRAIN_SECONDS)
+def _drains_in_time(backlog: Backlog) -> bool:
+    return backlog.drain_seconds is not None and backlog.drain_seconds <= DRAIN_SECONDS
 
 
 def _raised(
-    context: DiagnosisContext, backlog: Backlog, decision: Decision, need: Need, asked: int, current: int
+    context: DiagnosisContext, backlog: Backlog, decision: Decision, need: Need, before: Aim, current: int
 ) -> tuple[Aim, str]:
     """Starting workers slow the others, and new ones take a while to show in the rates. Building on those
     rates would ask for ever more, so a step is seen through first, unless the load has far outgrown it."""
-    asked, workers, reason = max(asked, 1), need.workers, need.text
+    asked, workers, reason = max(before.workers, 1), need.workers, need.text
     if decision.most_workers is not None and workers > max(current, decision.most_workers):
         workers = max(current, decision.most_workers)
         reason += f". With more than {workers}, a service would be past the limit that was measured for it"
-    if _drains_in_time(context, backlog) and current >= asked:
+    if _drains_in_time(backlog) and current >= asked:
         return Aim(current), "The backlog is draining with the workers that there are"
     if backlog.rates and backlog.rates.arrived < ENOUGH_JOBS and workers > 2 * current:
         workers, reason = 2 * current, f"{reason}. That rests on few jobs, so the count only doubles for now"
     step = context.last_step_up(backlog)
-    is_settled = current >= asked and (step is None or experiments.outcome(step) == "helped")
+    if step and experiments.outcome(step) != "helped" and not experiments.is_measured(step):
+        least_rise = 1.5 if current < asked else math.inf
+    else:
+        is_awaited = context.now - before.asked_at < START_SECONDS or context.workers_are_starting
+        least_rise = 1.25 if current < asked and is_awaited else experiments.SMALLEST_STEP
     is_too_many = current < asked and backlog.turned_over and max(current, workers) * 1.3 < asked
-    if (
-        is_too_many
-        or workers == asked
-        or workers
-        >= asked * (experiments.SMALLEST_STEP if is_settled else 1.5 if current < asked else math.inf)
-    ):
+    if is_too_many or workers == asked or workers >= asked * least_rise:
         return Aim(max(workers, min(asked, current))), reason
     return Aim(asked), f"{need.text}. {asked} were asked for a moment ago, and that count stays for now"
 

@@ -8,6 +8,7 @@ from n8n_vitals.diagnosis.evidence.backlog import Backlog
 from n8n_vitals.diagnosis.findings import FINDINGS
 from n8n_vitals.diagnosis.findings.advice import set_concurrency
 from n8n_vitals.diagnosis.findings.base import DiagnosisContext
+from n8n_vitals.diagnosis.findings.service_wording import QUICK_LIMIT
 from n8n_vitals.diagnosis.verdict.lever import Decision
 from n8n_vitals.diagnosis.verdict.scaling import need_of, room_for_workers, trial_size
 from n8n_vitals.model.report import Evidence, Finding, Scale
@@ -24,12 +25,16 @@ def with_worker_advice(
         confidence = finding.confidence if decision.answer == "yes" else "low"
         finding = replace(finding, evidence=(*finding.evidence, evidence), confidence=confidence)
     if scale and decision.most_workers and scale.desired_workers < scale.current_workers:
-        step = f"Go back to {counted(scale.desired_workers, 'worker')}. The others finish no more runs."
-        return replace(finding, do=(step, *finding.do))
+        workers = counted(scale.desired_workers, "worker")
+        step = f"Go back to {workers}. The extra ones did not make more runs finish."
+        # A lower concurrency is worked out for the workers that there are now.
+        others = (text for text in finding.do if not text.startswith(QUICK_LIMIT))
+        return replace(finding, do=(step, *others))
     if scale.trial if scale else decision.may_try and context.regular:
         avoid = [text for text in finding.avoid if kind.short_of or "Do not add workers" not in text]
         limit = "Do not go further before you know what the trial has bought."
-        return replace(finding, do=(*finding.do, _trial(context, backlog, scale)), avoid=(limit, *avoid))
+        steps = () if finding.id == "backlog_growing" else finding.do
+        return replace(finding, do=(*steps, _trial(context, backlog, scale)), avoid=(limit, *avoid))
     if backlog.queue.workers != 0 and (decision.answer == "yes" or (kind.short_of == "slots" and scale)):
         return replace(finding, do=(*finding.do, *_more_slots(context, backlog, scale)))
     return finding
