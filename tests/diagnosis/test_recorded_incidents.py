@@ -76,6 +76,15 @@ def test_runs_that_outlast_their_timeout_on_1x_are_said_to_hold_their_slots():
     assert "a timeout of the whole workflow does not free the slot" in finding.do[1]
 
 
+def test_a_service_just_past_its_knee_gets_only_a_trial():
+    """It served 9 calls at once and got about 10, so its calls took only 8% longer."""
+    recording = read_recording(RECORDINGS[0].parent / "unscripted" / "just-past-the-knee.jsonl.gz")
+    reports = list(reports_of(rounds_of(recording), Analyst(recording.deployment)))
+    assert "capacity_exhausted" not in {finding.id for report in reports for finding in report.findings}
+    signals = {(scale.desired_workers, scale.trial) for report in reports for scale in report.scales}
+    assert signals == {(2, False), (3, True)}
+
+
 def on_one_host(sample):
     """n8n's processes as PostgreSQL sees them when they run on one machine."""
     if not isinstance(sample.reading, SessionsReading):

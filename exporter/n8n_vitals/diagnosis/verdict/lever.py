@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from n8n_vitals.diagnosis.baselines.curves import SMALLEST_RISE
+from n8n_vitals.diagnosis.baselines.curves import DRIFT, SMALLEST_RISE
 from n8n_vitals.diagnosis.baselines.queue_log import ENOUGH_JOBS
 from n8n_vitals.diagnosis.evidence import experiments
 from n8n_vitals.diagnosis.evidence.backlog import Backlog
@@ -40,6 +40,8 @@ class Decision:
     may_try: bool = False
     most_workers: int | None = None
     """More than these have bought nothing, or would only queue at a service."""
+    is_slower: bool = False
+    """Calls have surely slowed, so workers that were asked for and have not come are no longer wanted."""
 
 
 def holder_of(context: DiagnosisContext, tracks: Iterable[Track]) -> Track | None:
@@ -202,9 +204,11 @@ def _by_the_time_of_runs(context: DiagnosisContext, backlog: Backlog, before: De
         s.limit and not s.is_faint and use.added_shares.get(s.service, 0.0) >= MATTERS / 2
         for s in context.slowdowns
     )
-    if is_longer or is_limited or use.may_hold_retries:
+    # Just past a knee, calls take only a little longer. Two measures that agree on that forbid a yes.
+    agree = by_calls > max(DRIFT, calls_error) and by_work > max(DRIFT, 2.5 * work_error)
+    if agree or is_longer or is_limited or use.may_hold_retries:
         text = "Some calls take longer than usual, and it is not known why."
-        return Decision("unknown", text, goes_on, is_due or goes_on)
+        return Decision("unknown", text, goes_on, is_due or goes_on, is_slower=agree)
     is_sure = by_calls + 1.5 * calls_error < UNSEEN_RISE or (
         by_work + 2 * work_error < UNSEEN_RISE and by_calls < calls_error / 2
     )

@@ -183,7 +183,10 @@ def _tried(
     is_pending = (
         step is not None and not experiments.is_measured(step) and experiments.outcome(step) == "pending"
     )
-    if is_pending or (before.workers > current and decision.blames_slots and not before.trial):
+    is_awaited = (
+        before.workers > current and decision.blames_slots and not (before.trial or decision.is_slower)
+    )
+    if is_pending or is_awaited:
         return replace(
             before, workers=max(before.workers, current) if decision.blames_slots else restored
         ), reason
