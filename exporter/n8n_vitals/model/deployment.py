@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Literal
 from zoneinfo import ZoneInfo
 
+from n8n_vitals.model.readings.executions import Workflow
 from n8n_vitals.model.schedules import Deadline
 
 Origin = Literal["observed", "configured", "assumed"]
@@ -53,6 +54,10 @@ class Mute:
     until: float | None = None
     since: float | None = None
     """When a silence was set. The policy file's mutes have none."""
+
+
+def has_tag(workflow: Workflow, tag: str) -> bool:
+    return tag.casefold() in (own.strip().casefold() for own in workflow.tags or ())
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,4 @@
-"""The TOML file of VITALS_CONFIG: wait limits, expected backlogs, deadlines, mutes and known limits."""
+"""The TOML file of VITALS_CONFIG: what the operator expects, what matters most, and who is told."""
 
 import difflib
 import re
@@ -15,6 +15,7 @@ from pydantic import (
     ByteSize,
     ConfigDict,
     Field,
+    StringConstraints,
     TypeAdapter,
     ValidationError,
     model_validator,
@@ -90,16 +91,27 @@ def _host(name: str) -> str:
     return name.lower()
 
 
+def _variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError('must be the name of an environment variable, without a $, such as "SHOP_URLS"')
+    return name
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
 def _suggestion(word: str, known: list[str]) -> str:
     return "".join(f"; did you mean {match}?" for match in difflib.get_close_matches(word, known, 1))
 
 
 Minute = Annotated[int, BeforeValidator(_minute)]
 AboveZero = Annotated[float, Field(gt=0)]
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
 class _Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, hide_input_in_errors=True)
 
 
 class _Window(_Table):
@@ -134,6 +146,19 @@ class _Mute(_Table):
     until: Annotated[float, BeforeValidator(_moment)] | None = None
 
 
+class _Receiver(_Table):
+    tag: Name
+    urls: Annotated[list[str], BeforeValidator(_listed)] | None = Field(None, repr=False)
+    urls_env: Annotated[Name, AfterValidator(_variable)] | None = None
+    urls_file: Name | None = None
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if len(self.model_fields_set - {"tag"}) != 1:
+            raise ValueError("needs exactly one of urls_env, urls_file and urls")
+        return self
+
+
 class _HostLimit(_Table):
     concurrent_calls: int | None = Field(None, gt=0)
     calls_per_second: AboveZero | None = None
@@ -148,6 +173,7 @@ class Policy(_Table):
     max_wait_seconds: dict[str, AboveZero] = {}
     expected_backlog: list[_Window] = []
     mute: list[_Mute] = []
+    receiver: list[_Receiver] = []
     pool_size: dict[Role, Annotated[int, Field(gt=0)]] = {}
     heap_limit: dict[Role, Annotated[int, BeforeValidator(size_bytes)]] = {}
     memory_limit: dict[Role, Annotated[int, BeforeValidator(size_bytes)]] = {}
@@ -205,6 +231,7 @@ def _describe(error: ValidationError) -> str:
             "expected_backlog": _Window,
             "deadline": _Deadline,
             "mute": _Mute,
+            "receiver": _Receiver,
             "host_limits": _HostLimit,
             "model_prices": _ModelPrice,
         }

@@ -1,0 +1,31 @@
+"""Which of the policy file's receivers hear of a finding. VITALS_NOTIFY_URLS hears of every one."""
+
+from collections.abc import Iterable
+
+from n8n_vitals.model.catalogue import KINDS
+from n8n_vitals.model.deployment import has_tag
+from n8n_vitals.model.readings.executions import Workflow
+from n8n_vitals.model.report import Finding
+from n8n_vitals.model.snapshot import Snapshot
+from n8n_vitals.settings.receivers import TagReceiver
+
+
+def receivers_for(
+    finding: Finding, snapshot: Snapshot, receivers: Iterable[TagReceiver]
+) -> list[TagReceiver]:
+    """Those whose tag is on a workflow that the finding is about.
+
+    The answer can change while a finding lasts, so ask at every tick. An incident's end belongs to those
+    who heard of its start, whatever this says by then. Two receivers may have a URL in common.
+    """
+    concerned = [workflow for workflow in snapshot.workflows.workflows if _concerns(finding, workflow)]
+    return [it for it in receivers if any(has_tag(workflow, it.tag) for workflow in concerned)]
+
+
+def _concerns(finding: Finding, workflow: Workflow) -> bool:
+    if workflow.id == finding.subject.get("workflow_id"):
+        return True
+    # A rejected credential or a used-up quota is one account's trouble, and not the host's.
+    is_about_host = KINDS[finding.id].stage == "downstream" and finding.reason != "quota"
+    host = finding.subject.get("host") if is_about_host else None
+    return host is not None and any(step.host == host for step in workflow.steps or ())
