@@ -8,7 +8,6 @@ from datetime import datetime
 from typing import Literal
 from zoneinfo import ZoneInfo
 
-from n8n_vitals.model.readings.executions import Workflow
 from n8n_vitals.model.schedules import Deadline
 
 Origin = Literal["observed", "configured", "assumed"]
@@ -56,8 +55,8 @@ class Mute:
     """When a silence was set. The policy file's mutes have none."""
 
 
-def has_tag(workflow: Workflow, tag: str) -> bool:
-    return tag.casefold() in (own.strip().casefold() for own in workflow.tags or ())
+def has_tag(tags: tuple[str, ...] | None, tag: str) -> bool:
+    return tag.casefold() in (own.strip().casefold() for own in tags or ())
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,7 +19,7 @@ def receivers_for(
     who heard of its start, whatever this says by then. Two receivers may have a URL in common.
     """
     concerned = [workflow for workflow in snapshot.workflows.workflows if _concerns(finding, workflow)]
-    return [it for it in receivers if any(has_tag(workflow, it.tag) for workflow in concerned)]
+    return [it for it in receivers if any(has_tag(workflow.tags, it.tag) for workflow in concerned)]
 
 
 def _concerns(finding: Finding, workflow: Workflow) -> bool:
