@@ -17,7 +17,7 @@ from n8n_vitals.outputs.period_report import PeriodReport, build_report, formats
 from n8n_vitals.outputs.period_report.selection import Selection, SelectionError
 from n8n_vitals.outputs.status import iso
 from n8n_vitals.replay import open_replay
-from n8n_vitals.settings import load_data_dir, read_environment
+from n8n_vitals.settings import load_data_dir, load_name, read_environment
 from n8n_vitals_cli.options import data_dir_option, env_file_option, parse_time, refusing
 
 
@@ -70,15 +70,19 @@ def report(
     It reads the history that `serve` keeps, or a RECORDING from `export`.
     """
     with refusing():
+        environment = {} if recording else read_environment(env_file)
+        name = load_name(environment)
         if recording:
             made = _build(open_replay(recording).history, seconds, until, Selection(tag, project))
         else:
-            with _stored(load_data_dir(read_environment(env_file), data_dir)) as history:
+            with _stored(load_data_dir(environment, data_dir)) as history:
                 made = _build(history, seconds, until, Selection(tag, project))
     if as_json or form == "json":
-        click.echo(formats.as_json(made))
+        click.echo(formats.as_json(made, name))
     else:
-        click.echo(formats.as_csv(made) if form == "csv" else formats.as_markdown(made).encode(), nl=False)
+        click.echo(
+            formats.as_csv(made) if form == "csv" else formats.as_markdown(made, name=name).encode(), nl=False
+        )
 
 
 def _build(history: History, seconds: float, until: float | None, selection: Selection) -> PeriodReport:

@@ -21,15 +21,15 @@ _STATES = {
 }
 
 
-def markdown(report: Report, *, is_past: bool = False, mute: Mute | None = None) -> str:
+def markdown(report: Report, *, is_past: bool = False, mute: Mute | None = None, name: str = "") -> str:
     """`mute` is the one that silences the incident, if only silenced trouble is left."""
     lead, state = words.subject(report), _STATES[words.state(report)]
-    summary = (lead or report).summary
+    summary, who = (lead or report).summary, plain(name) or "n8n"
     if is_past:
-        opening = [f"**At {iso(report.sampled_at)}, n8n {state[1]}.** {_quoted(summary)}"]
+        opening = [f"**At {iso(report.sampled_at)}, {who} {state[1]}.** {_quoted(summary)}"]
     else:
         opening = [
-            f"**n8n {state[0]}:** {plain(summary)}",
+            f"**{who} {state[0]}:** {plain(summary)}",
             f"{words.where(report)}. As of {iso(report.sampled_at)}.",
         ]
     if lead and lead.muted is not None:

@@ -109,7 +109,7 @@ def _changing() -> Iterator[Silences]:
     try:
         yield silences
     except OSError as error:
-        abort(503, f"Nothing was changed, because the data directory cannot be written: {error.strerror}.")
+        abort(503, f"Nothing was changed, because the history cannot be written: {error.strerror}.")
 
 
 def _parse(fields: Mapping[str, Any], now: float) -> Silence:

@@ -11,7 +11,6 @@ from n8n_vitals.diagnosis.assessor import Assessor, unknown_report
 from n8n_vitals.diagnosis.bugs import log_bug
 from n8n_vitals.history.changes import ChangeDetector
 from n8n_vitals.history.incidents import IncidentTracker
-from n8n_vitals.history.silences import SilenceFile
 from n8n_vitals.history.store import Store
 from n8n_vitals.history.writer import Tick
 from n8n_vitals.model.history import Change, History
@@ -20,6 +19,8 @@ from n8n_vitals.model.snapshot import Publication, Snapshot
 from n8n_vitals.model.timeline import NotFetched, Timeline
 from n8n_vitals.outputs.event_log import EventLog
 from n8n_vitals.outputs.notifications import Notifier
+from n8n_vitals.outputs.notifications.heartbeat import Heartbeat
+from n8n_vitals.outputs.notifications.receivers import load_receivers
 from n8n_vitals.outputs.period_report.sending import ReportSender
 from n8n_vitals.outputs.publisher import Publisher
 from n8n_vitals.settings import Settings
@@ -37,10 +38,13 @@ class Monitor:
         self, settings: Settings, data_dir: Path, path_prefix: str = "", public_url: str | None = None
     ) -> None:
         self._deployment = deployment = settings.deployment
-        self._notifier = Notifier(settings.notify_urls, public_url, settings.database_place)
+        self.name, receivers = settings.name, load_receivers(settings)
         self._store = Store(data_dir, settings.history_days, deployment.interval_seconds)
-        self.silences = SilenceFile(data_dir)
-        self._publisher = Publisher(path_prefix, public_url)
+        self.silences = self._store.silences
+        self._notifier = Notifier(receivers, self._store, settings, public_url)
+        url = settings.heartbeat_url
+        self._heartbeat = Heartbeat(url, deployment.interval_seconds) if url else None
+        self._publisher = Publisher(path_prefix, public_url, settings.name)
         self._event_log = EventLog()
 
         handover = self._store.handover()
@@ -53,7 +57,7 @@ class Monitor:
         self._reports = settings.report_schedule and ReportSender(
             settings.report_schedule,
             self.history,
-            self._notifier.send_message,
+            self._notifier.post,
             public_url,
             self.now(),
             handover.last.report.sampled_at if handover.last else None,
@@ -84,14 +88,15 @@ class Monitor:
 
     def start(self) -> None:
         self._store.start()
+        self._notifier.start()
         self._sampler.start()
 
     def stop(self) -> None:
         self._sampler.stop()
         close_promptly(self._collectors.close)
         idle = self._ticking.acquire(timeout=1)
-        self._store.close(self._assessor.memory() if idle else None)
         self._notifier.close()
+        self._store.close(self._assessor.memory() if idle else None)
 
     def tick(self, samples: tuple[Sample, ...]) -> None:
         if not self._ticking.acquire(blocking=False):
@@ -103,7 +108,9 @@ class Monitor:
             snapshot = self._assessor.assess(samples, now, self.silences.active(now))
             self._record(snapshot, samples)
             self._publisher.counters.add(samples, snapshot)
-            self._publication = self._publisher.publish(snapshot, self._store.health, self._notifier.counts())
+            self._publication = self._publish(snapshot)
+            if self._heartbeat:
+                self._heartbeat.tick()
         except Exception as error:
             log_bug("A tick failed", error)
             self._publication = self._unknown(
@@ -115,6 +122,7 @@ class Monitor:
 
     def _record(self, snapshot: Snapshot, samples: tuple[Sample, ...]) -> None:
         now = snapshot.report.sampled_at
+        self._incidents.adopt(self._notifier.inherit(), now)
         incidents, events = self._incidents.update(snapshot.report)
         changes = (*(Change(now, "monitor", text) for text in self._news), *self._changes.update(snapshot))
         self._news = ()
@@ -126,16 +134,18 @@ class Monitor:
         if abs(now - self._remembered[0]) >= MEMORY_SECONDS or findings != self._remembered[1]:
             memory, self._remembered = self._assessor.memory(), (now, findings)
         self._store.submit(Tick(snapshot, samples, incidents, changes, memory))
+        self._notifier.note(snapshot, incidents, events)
 
         self._event_log.note_samples(samples, now)
         self._event_log.note_policy(snapshot)
         self._event_log.note_events(events)
-        for event in events:
-            self._notifier.send(event, snapshot.report)
         if self._reports:
             self._reports.tick(snapshot)
 
     def _unknown(self, why: str, since: Publication | None = None) -> Publication:
         at = since.snapshot.report.sampled_at if since else self.now()
-        snapshot = Snapshot(unknown_report(at, why), self._deployment)
-        return self._publisher.publish(snapshot, self._store.health, self._notifier.counts())
+        return self._publish(Snapshot(unknown_report(at, why), self._deployment))
+
+    def _publish(self, snapshot: Snapshot) -> Publication:
+        receivers = (*self._notifier.health(), *([self._heartbeat.health] if self._heartbeat else []))
+        return self._publisher.publish(snapshot, self._store.health, receivers)

@@ -28,6 +28,7 @@ class Replay:
     history: History
     is_replay: bool = True
     silences: None = None
+    name: str = ""
 
     def now(self) -> float:
         return self.publication.snapshot.report.sampled_at
@@ -48,7 +49,7 @@ def _open(path: Path, entries: Iterable[Entry], at: float | None, path_prefix: s
     writer, publisher = Writer(schema.open_temporary()), Publisher(path_prefix)
     try:
         last = _load(path, entries, math.inf if at is None else at, writer, publisher)
-        publication = publisher.publish(last, HistoryHealth(), {})
+        publication = publisher.publish(last, HistoryHealth())
     except (ValueError, LookupError, ArithmeticError, OSError, sqlite3.IntegrityError) as error:
         raise RecordingError(f"{path} is damaged: it holds an impossible figure ({error})") from None
     return Replay(publication, Reader(writer, last.deployment.interval_seconds, lambda error: None))

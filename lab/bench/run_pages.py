@@ -132,7 +132,7 @@ def fill(directory: Path, end: float, watched_days: int, stored_runs: int) -> St
 
 def page_rows(store: Store, end: float, history: str) -> Iterator[Row]:
     """In CPU time. Each request asks for a range of its own, so that no answer is reused."""
-    source = Replay(Publisher().publish(_tick(end, []).snapshot, HistoryHealth(), {}), store.reader)
+    source = Replay(Publisher().publish(_tick(end, []).snapshot, HistoryHealth()), store.reader)
     client = create_app(source, Access()).test_client()
     keep_pauses_short()
     [slowest, *_] = store.reader.run_log.notable_runs(_IDS[0], 0, end).slowest

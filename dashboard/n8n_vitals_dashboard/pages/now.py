@@ -37,7 +37,7 @@ def overview(moment: Moment) -> dict[str, Any]:
         "experiments": report.experiments,
         "unchecked": report.unjudged.keys()
         - ([] if sessions and sessions.via_pooler else ["pooler_saturated"]),
-        "report_text": markdown(report, is_past=not moment.is_live, mute=mute),
+        "report_text": markdown(report, is_past=not moment.is_live, mute=mute, name=source().name),
         "permalink": _permalink(moment),
         "called": parents_by_workflow(moment.snapshot),
         "marks": job_path.marks(moment.snapshot),

@@ -1,6 +1,7 @@
 """The report on a week or another period, as a page, Markdown, CSV and JSON."""
 
 from flask import Blueprint, Response, abort, jsonify, render_template, request
+from werkzeug.utils import secure_filename
 
 from n8n_vitals.outputs.period_report import PeriodReport, build_report, formats
 from n8n_vitals.outputs.period_report.selection import Selection, SelectionError, choices
@@ -36,8 +37,9 @@ def download() -> Response | tuple[Response, int]:
     except SelectionError as error:
         return jsonify(error="Bad Request", reason=str(error)), 400
     if form == "markdown":
-        return Response(formats.as_markdown(report), mimetype="text/markdown")
+        return Response(formats.as_markdown(report, name=source().name), mimetype="text/markdown")
     if form == "csv":
-        name = {"Content-Disposition": f'attachment; filename="n8n-report-{iso(report.end)[:10]}.csv"'}
+        stem = secure_filename(source().name) or "n8n"
+        name = {"Content-Disposition": f'attachment; filename="{stem}-report-{iso(report.end)[:10]}.csv"'}
         return Response(formats.as_csv(report), headers=name, mimetype="text/csv")
-    return Response(formats.as_json(report), mimetype="application/json")
+    return Response(formats.as_json(report, source().name), mimetype="application/json")

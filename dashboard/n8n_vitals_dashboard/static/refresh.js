@@ -78,7 +78,7 @@ function showAge() {
   const stale = seconds > Number(status.staleSeconds);
   const old = stale || lost !== null;
   status.title ??= document.title;
-  document.title = old ? "Out of date · n8n-vitals" : status.title;
+  document.title = old ? ["Out of date", document.body.dataset.name, "n8n-vitals"].filter(Boolean).join(" · ") : status.title;
   if (old) document.getElementById("favicon").href = document.body.dataset.unknownIcon;
   document.body.classList.toggle("is-old", old);
   document.getElementById("age").textContent = `${age} ago`;

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from itertools import count
 from typing import Literal
 
 from n8n_vitals.model.history import Incident
@@ -27,12 +28,27 @@ class Event:
 class IncidentTracker:
     def __init__(self, now: float, still_open: Iterable[Incident] = ()) -> None:
         self._started_at = now
-        self._open = {_key(incident.finding): incident for incident in still_open}
-        self._unseen = dict.fromkeys(self._open, now)
+        self._open: dict[str, Incident] = {}
+        self._unseen: dict[str, float] = {}
         """For open incidents that could not be judged: the last time that this was so."""
         self._peak_wait_seconds: dict[str, float] = {}
         self._ended: list[Incident] = []
         """Those with an experiment that is still being reported, so that its outcome may yet change."""
+        self.adopt(still_open, now)
+
+    def adopt(self, incidents: Iterable[Incident], now: float) -> None:
+        """Goes on with those of another process. Where both saw the same finding, the other's id stands."""
+        for theirs in incidents:
+            key = _key(theirs.finding)
+            if (ours := self._open.get(key)) is None:
+                self._open[key], self._unseen[key] = replace(theirs, ended_at=None), now
+            else:
+                self._open[key] = replace(
+                    ours,
+                    id=theirs.id,
+                    started_at=min(ours.started_at, theirs.started_at),
+                    alert_level=max(ours.alert_level, theirs.alert_level),
+                )
 
     def update(self, report: Report) -> tuple[tuple[Incident, ...], list[Event]]:
         """The incidents that are open or have changed, and the news of those that are worth a message."""
@@ -96,8 +112,9 @@ class IncidentTracker:
 
     def _begin(self, finding: Finding, now: float) -> Incident:
         stem = f"{datetime.fromtimestamp(now, UTC):%Y%m%dT%H%M%SZ}-{finding.id}"
-        twins = sum(incident.id.startswith(stem) for incident in self._open.values())
-        id = f"{stem}-{twins + 1}" if twins else stem
+        taken = {incident.id for incident in (*self._open.values(), *self._ended)}
+        ids = (f"{stem}-{number}" if number > 1 else stem for number in count(1))
+        id = next(id for id in ids if id not in taken)
         return Incident(id, finding, started_at=min(finding.since or now, now), peak_at=now, last_seen_at=now)
 
     def _ending(self, key: str, report: Report) -> tuple[Literal["resolved", "lost"], float] | None:

@@ -9,7 +9,7 @@ from n8n_vitals.history.points import SERIES
 from n8n_vitals.history.run_log import tables as run_log
 
 FILE_NAME = "history.sqlite3"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 APPLICATION_ID = int.from_bytes(b"n8nV")
 
 TICK, FINE, COARSE = 0, 15, 300
@@ -68,6 +68,15 @@ REPLACE INTO deleted_workflows
     SELECT workflow_id, substr(text, 2, length(text) - length('“” was deleted')), at FROM changes
     WHERE workflow_id IS NOT NULL AND text LIKE '“%” was deleted' ORDER BY at;
 """,
+    3: """
+CREATE {temporary} TABLE outbox (
+    receiver TEXT NOT NULL, key TEXT NOT NULL, data BLOB NOT NULL, UNIQUE (receiver, key)
+);
+CREATE {temporary} TABLE silences (
+    id TEXT PRIMARY KEY, finding TEXT NOT NULL, subject TEXT, reason TEXT NOT NULL,
+    created_at REAL NOT NULL, until REAL NOT NULL
+);
+""",
 }
 """By the format that each leads to. For a file that is only read, they make temporary tables."""
 
@@ -102,6 +111,19 @@ def open_for_writing(path: Path, *, check: bool = True) -> sqlite3.Connection:
             if check and db.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
                 raise sqlite3.DatabaseError("it fails SQLite's integrity check")
     return _prepared(str(path))
+
+
+def open_beside_writer(path: Path) -> sqlite3.Connection:
+    """For one short change, whichever process writes the ticks. It neither creates nor migrates the file."""
+    db = sqlite3.connect(f"{path.resolve().as_uri()}?mode=rw", uri=True)
+    try:
+        stamps = db.execute("SELECT * FROM pragma_application_id, pragma_user_version").fetchone()
+        if stamps != (APPLICATION_ID, FORMAT_VERSION):
+            raise sqlite3.DatabaseError("the history there belongs to another release of n8n-vitals")
+    except BaseException:
+        db.close()
+        raise
+    return db
 
 
 def open_in_memory() -> sqlite3.Connection:

@@ -8,24 +8,29 @@ import logging
 import queue
 import sqlite3
 import threading
+from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from n8n_vitals.history import schema
 from n8n_vitals.history.reader import UNREADABLE, Handover, Reader
+from n8n_vitals.history.silences import StoredSilences
 from n8n_vitals.history.thinning import thin
 from n8n_vitals.history.writer import Tick, Writer
 from n8n_vitals.model.snapshot import HistoryHealth
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 MAX_FILE_BYTES = 170_000_000
 """Leaves room under 200 MB for the write-ahead log and for what is written between two thinnings."""
 MAX_MEMORY_BYTES = 6_000_000
 THIN_SECONDS = 300
 RETRY_SECONDS = 20
+MAX_QUEUED = 60
 
 _PROBLEMS = (*UNREADABLE, OSError, schema.NewerFormatError)
 
@@ -38,11 +43,17 @@ class _FileState(NamedTuple):
     changed_ns: int = 0
 
 
+class _Change(NamedTuple):
+    work: Callable[[sqlite3.Connection], None]
+    done: threading.Event
+
+
 class Store:
     def __init__(self, directory: Path, days: float, interval_seconds: float) -> None:
         self.path = directory / schema.FILE_NAME
         self.health = HistoryHealth()
         self.reader = Reader(Writer(schema.open_in_memory()), interval_seconds, self._note_read_error)
+        self.silences = StoredSilences(self.path)
         self._retention_seconds = days * 86400
         self._file: ExitStack | None = None
         self._read_error: Exception | None = None
@@ -51,17 +62,49 @@ class Store:
         self._restored_memory: str | None = None
         self._started_without_file = False
         self._thinned_at = self._tried_at = 0.0
-        self._ticks = queue.Queue[Tick | None](maxsize=30)
+        self._ticks = queue.Queue[Tick | _Change | None](MAX_QUEUED)
         self._thread = threading.Thread(target=self._run, name="history", daemon=True)
         self._open_file(None)
         self._started_without_file = self.health.state in ("damaged", "newer")
+        self.read(self.silences.refresh)
 
     def handover(self) -> Handover:
+        if self._file:
+            return self.reader.handover()
+        stored = self.read(lambda db: Reader(Writer(db), 0, self._note_read_error).handover())
+        return stored or self.reader.handover()
+
+    def read(self, work: Callable[[sqlite3.Connection], T]) -> T | None:
         """Also from a file that we cannot write, as while the process that we replace still runs."""
-        if self.health.state in ("in_use", "full", "unwritable"):
-            with suppress(*_PROBLEMS), closing(schema.open_for_reading(self.path)) as db:
-                return Reader(Writer(db), 0, self._note_read_error).handover()
-        return self.reader.handover()
+        with suppress(*_PROBLEMS):
+            with self.reader.lock:
+                if self._file:
+                    return work(self.reader.writer.db)
+            if self.health.state not in ("damaged", "newer"):
+                with closing(schema.open_for_reading(self.path)) as db:
+                    db.execute("BEGIN")
+                    return work(db)
+        return None
+
+    def change(self, work: Callable[[sqlite3.Connection], None], patience_seconds: float = 0) -> None:
+        """Done after the ticks that were submitted before it, and only if the file can be written."""
+        change = _Change(work, threading.Event())
+        if not self._thread.is_alive():
+            self._apply(change)
+        elif self._ticks.qsize() < MAX_QUEUED / 2:
+            with suppress(queue.Full):
+                self._ticks.put_nowait(change)
+                change.done.wait(patience_seconds)
+
+    def _apply(self, change: _Change) -> None:
+        with self.reader.lock:
+            try:
+                if self._file:
+                    change.work(self.reader.writer.db)
+            except _PROBLEMS as error:
+                self._note_read_error(error)
+            finally:
+                change.done.set()
 
     def take_restored_memory(self) -> str | None:
         """Once: the baselines of a file that was unusable at the start, and has been restored since."""
@@ -100,7 +143,10 @@ class Store:
         complained = False
         while tick := self._ticks.get():
             try:
-                self.write(tick)
+                if isinstance(tick, _Change):
+                    self._apply(tick)
+                else:
+                    self.write(tick)
             except Exception:
                 if not complained:
                     log.exception("A tick could not be stored. This is a bug in n8n-vitals")
@@ -108,10 +154,13 @@ class Store:
 
     def write(self, tick: Tick) -> None:
         now = tick.snapshot.report.sampled_at
-        if self._file is None and abs(now - self._tried_at) >= RETRY_SECONDS:
+        # The process that we replace sends the messages, so none may be missed after it ends.
+        pause = 0 if self.health.state == "in_use" else RETRY_SECONDS
+        if self._file is None and abs(now - self._tried_at) >= pause:
             self._tried_at = now
             if self._open_file(tick):
                 return
+        self.read(self.silences.refresh)
         with self.reader.lock:
             try:
                 if self._file and self._read_error:
@@ -158,6 +207,7 @@ class Store:
                 opened.callback(db.close)
                 self._checked_inode = self._file_state().inode
                 writer = Writer(db)
+                self.silences.move_into(db, is_new=state.inode is None)
                 if self._started_without_file:
                     self._restored_memory = Reader(writer, 0, self._note_read_error).handover().memory
                 if first:
@@ -166,8 +216,9 @@ class Store:
             except _PROBLEMS as error:
                 self._refuse(error, state)
                 return False
-            self._file = opened.pop_all()
+            file = opened.pop_all()
         with self.reader.lock:
+            self._file = file
             self.reader.writer.db.close()
             self.reader.writer, self._read_error, self._refused = writer, None, None
         self._started_without_file = False

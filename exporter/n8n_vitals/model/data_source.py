@@ -13,6 +13,10 @@ class DataSource(Protocol):
     def is_replay(self) -> bool: ...
 
     @property
+    def name(self) -> str:
+        """VITALS_NAME, or empty."""
+
+    @property
     def history(self) -> History: ...
 
     @property

@@ -44,6 +44,20 @@ class HistoryHealth:
 
 
 @dataclass(frozen=True, slots=True)
+class ReceiverHealth:
+    name: str
+    """Its service and its place in the settings. It holds no part of the URL."""
+    setting: str
+    problem: str | None = None
+    """Why its last request failed, if it did."""
+    failing_since: float | None = None
+    waiting: int | None = None
+    """Incidents and reports that it has yet to hear of. None for the heartbeat."""
+    sent: int = 0
+    failed: int = 0
+
+
+@dataclass(frozen=True, slots=True)
 class Publication:
     """The latest tick, with the answers that are rendered once for all who ask."""
 
@@ -52,3 +66,4 @@ class Publication:
     status_json: bytes
     metrics: bytes
     metrics_gzip: bytes
+    receivers: tuple[ReceiverHealth, ...] = ()

@@ -3,6 +3,7 @@
 Its keys are public, so they are spelt out here and do not follow the report's fields by themselves.
 """
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
@@ -11,14 +12,20 @@ from pydantic_core import to_json
 from n8n_vitals import __version__
 from n8n_vitals.model.catalogue import FINDING_TITLES
 from n8n_vitals.model.report import Experiment, Finding, Flow, Lever, Report, ServiceLimit, SourceState
-from n8n_vitals.model.snapshot import HistoryHealth
+from n8n_vitals.model.snapshot import HistoryHealth, ReceiverHealth
 
 
 def iso(at: float) -> str:
     return datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def status_json(report: Report, history: HistoryHealth | None = None, path_prefix: str = "") -> bytes:
+def status_json(
+    report: Report,
+    history: HistoryHealth | None = None,
+    path_prefix: str = "",
+    name: str = "",
+    receivers: Iterable[ReceiverHealth] = (),
+) -> bytes:
     """An unknown figure is null."""
     desired = {scale.queue: scale.desired_workers for scale in report.scales}
     status = {
@@ -51,6 +58,11 @@ def status_json(report: Report, history: HistoryHealth | None = None, path_prefi
             for name, state in report.collectors.items()
         },
         "history": history and {"state": history.state, "error": history.message},
+        "receivers": [
+            {"name": it.name, "up": it.problem is None, "error": it.problem, "waiting": it.waiting}
+            for it in receivers
+        ],
+        "name": name or None,
         "n8n_version": report.n8n_version,
         "version": __version__,
     }

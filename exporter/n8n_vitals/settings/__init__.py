@@ -19,6 +19,7 @@ from n8n_vitals.settings.env_file import read_env_file
 from n8n_vitals.settings.errors import SettingsError
 from n8n_vitals.settings.files import expand_home
 from n8n_vitals.settings.policy import ROLES, Policy, read_policy, size_bytes, zone_name
+from n8n_vitals.settings.receivers import TagReceiver, tag_receivers
 from n8n_vitals.settings.report_schedule import ReportSchedule, report_schedule
 from n8n_vitals.settings.serving import Serving, serving
 from n8n_vitals.settings.sqlite import SqliteTarget, sqlite_target
@@ -42,6 +43,7 @@ __all__ = [
     "SettingsError",
     "SqliteTarget",
     "load_data_dir",
+    "load_name",
     "load_serving",
     "load_settings",
     "read_environment",
@@ -66,6 +68,9 @@ class Settings:
     n8n_health_path: str = "/healthz"
     read_n8n_metrics: bool = True
     report_schedule: ReportSchedule | None = None
+    name: str = ""
+    tag_receivers: tuple[TagReceiver, ...] = ()
+    heartbeat_url: str = field(default="", repr=False)
 
     @property
     def database_place(self) -> str:
@@ -165,7 +170,14 @@ def load_settings(environment: Mapping[str, str]) -> Settings:
         n8n_health_path="/" + quote(n8n.n8n_endpoint_health.strip("/")),
         read_n8n_metrics=vitals.vitals_read_n8n_metrics,
         report_schedule=report_schedule(vitals),
+        name=_name(vitals),
+        tag_receivers=tag_receivers(policy, Path(vitals.vitals_config), environment),
+        heartbeat_url=_heartbeat_url(vitals.vitals_heartbeat_url),
     )
+
+
+def load_name(environment: Mapping[str, str]) -> str:
+    return _name(VitalsVariables.read(environment))
 
 
 def load_serving(environment: Mapping[str, str], listen: str | None = None) -> Serving:
@@ -247,6 +259,17 @@ def _editor_url(n8n: N8nVariables, vitals: VitalsVariables) -> str | None:
     with suppress(SettingsError):
         return web_url(n8n.n8n_editor_base_url, "N8N_EDITOR_BASE_URL")
     return None
+
+
+def _name(vitals: VitalsVariables) -> str:
+    return " ".join("".join(c if c.isprintable() else " " for c in vitals.vitals_name).split())
+
+
+def _heartbeat_url(text: str) -> str:
+    """It is kept as given, because a push URL may have a query and a trailing slash."""
+    if text:
+        web_url(text.partition("?")[0], "VITALS_HEARTBEAT_URL")
+    return text
 
 
 def _disk_bytes(text: str) -> int:

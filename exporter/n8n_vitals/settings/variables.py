@@ -205,10 +205,19 @@ class VitalsVariables(Variables):
         "", description="Where people open the dashboard, for links in alerts and notifications."
     )
     vitals_editor_url: str = Field("", description="For links into n8n's editor.")
+    vitals_name: str = Field(
+        "", max_length=60, description="The deployment's name, in every page title, message and report."
+    )
     vitals_notify_urls: str = Field(
         "",
         repr=False,
         description="Apprise URLs, separated by commas or spaces. Needs the `notify` extra.",
+    )
+    vitals_heartbeat_url: str = Field(
+        "",
+        repr=False,
+        description="Is requested about once a minute for as long as n8n-vitals is sampling, "
+        "for [a dead man's switch](notifications.md#when-n8n-vitals-itself-stops).",
     )
 
     vitals_data_dir: str = Field(

@@ -120,9 +120,9 @@ def _written(report: PeriodReport, zone: tzinfo, heading: str, safe: Callable[[s
     )
 
 
-def as_markdown(report: PeriodReport, zone: tzinfo = UTC) -> str:
+def as_markdown(report: PeriodReport, zone: tzinfo = UTC, name: str = "") -> str:
     """Without tables or headings, which chat tools do not all show."""
-    return f"**n8n report**\n\n{_written(report, zone, '**{}**', plain)}\n"
+    return f"**{plain(name) or 'n8n'} report**\n\n{_written(report, zone, '**{}**', plain)}\n"
 
 
 def as_text(report: PeriodReport, zone: tzinfo, safe: Callable[[str], str]) -> str:
@@ -161,11 +161,11 @@ def _as_cell_text(text: str) -> str:
     return f"'{text}" if _NOT_TEXT.match(text) else text
 
 
-def as_json(report: PeriodReport) -> bytes:
+def as_json(report: PeriodReport, name: str = "") -> bytes:
     """docs/report.md lists the keys."""
     whole = {field.name: getattr(report, field.name) for field in fields(report)}
     whole["workflows"] = [dict(zip(_COLUMNS, _cells(row), strict=True)) for row in report.workflows]
-    whole |= {"start": iso(report.start), "end": iso(report.end)}
+    whole |= {"name": name or None, "start": iso(report.start), "end": iso(report.end)}
     return json.dumps(whole, default=with_iso_times).encode()
 
 

@@ -6,8 +6,9 @@ from dataclasses import asdict
 from urllib.parse import urlencode
 
 from n8n_vitals.model.history import History
+from n8n_vitals.model.messages import Message
 from n8n_vitals.model.snapshot import Snapshot
-from n8n_vitals.outputs.notifications import Message, safe_line
+from n8n_vitals.outputs.notifications.wording import safe_line
 from n8n_vitals.outputs.period_report import build_report
 from n8n_vitals.outputs.period_report.formats import as_text
 from n8n_vitals.outputs.period_report.selection import Selection, SelectionError
@@ -27,7 +28,7 @@ class ReportSender:
         self,
         schedule: ReportSchedule,
         history: History,
-        send: Callable[[Message], None],
+        send: Callable[[str, Message], None],
         public_url: str | None,
         now: float,
         sent_until: float | None,
@@ -52,13 +53,14 @@ class ReportSender:
             return
         self._sent_until = end
         selection = Selection(self._schedule.tag, self._schedule.project)
-        title = f"n8n: {'Daily' if self._schedule.weekday is None else 'Weekly'} report"
+        key = f"report-{iso(end)}"
+        title = f"{'Daily' if self._schedule.weekday is None else 'Weekly'} report"
         try:
             report = build_report(self._history, snapshot, start, end, selection)
         except SelectionError as error:
             problem = safe_line(f"{error} Check VITALS_REPORT_TAG and VITALS_REPORT_PROJECT.")
             log.warning("The report could not be made. %s", problem)
-            self._send(Message(f"{title} could not be made", problem, "warning"))
+            self._send(key, Message(f"{title} could not be made", problem, "warning"))
             return
         body = as_text(report, self._schedule.zone, safe_line)
         if self._public_url:
@@ -66,4 +68,4 @@ class ReportSender:
             body += (
                 f"\n\n{self._public_url}/report?{urlencode({k: v for k, v in asked.items() if v}, safe=':')}"
             )
-        self._send(Message(title, body, "info"))
+        self._send(key, Message(title, body, "info"))

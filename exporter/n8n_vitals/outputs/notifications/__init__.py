@@ -1,0 +1,212 @@
+"""Tells the receivers when an incident opens, gets worse and ends, and keeps trying until they accept it."""
+
+import hashlib
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+
+from n8n_vitals.diagnosis.bugs import log_bug
+from n8n_vitals.history.incidents import Event
+from n8n_vitals.history.outbox import OutboxWriter, Sender, read_outbox
+from n8n_vitals.history.store import Store
+from n8n_vitals.model.history import Incident
+from n8n_vitals.model.messages import Message
+from n8n_vitals.model.report import Finding, Report
+from n8n_vitals.model.snapshot import ReceiverHealth, Snapshot
+from n8n_vitals.outputs.notifications.answers import health_after
+from n8n_vitals.outputs.notifications.outbox import Outbox, finding_key
+from n8n_vitals.outputs.notifications.receivers import Receiver
+from n8n_vitals.outputs.notifications.succession import Succession
+from n8n_vitals.outputs.notifications.wording import BLIND, Wording
+from n8n_vitals.outputs.routing import receivers_for
+from n8n_vitals.settings import Settings
+
+BLIND_SECONDS = 300.0
+"""A status that is unknown for this long is an incident: silence would pass for health."""
+DISK_SECONDS = 2.0
+"""A message waits this long to be stored, and is then sent all the same."""
+_BLINDING = ("redis_unreachable", "postgres_unreachable", "queue_not_found", "main_down")
+
+
+@dataclass(eq=False, slots=True)
+class _Line:
+    receiver: Receiver
+    outbox: Outbox
+    health: ReceiverHealth
+    wake: threading.Event = field(default_factory=threading.Event)
+
+
+class Notifier:
+    """Each receiver has its own thread, so one that fails delays neither samples nor the others."""
+
+    def __init__(
+        self,
+        receivers: Sequence[Receiver],
+        store: Store,
+        settings: Settings,
+        public_url: str | None = None,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._store, self._clock, self._tag_receivers = store, clock, settings.tag_receivers
+        self._wording = Wording(settings.name, public_url)
+        # It tells this n8n from others whose alerts go to the same on-call service.
+        self._key_prefix = f"n8n-{_digest(f'{settings.database_place} {public_url}')}-"
+        self._lines = [
+            _Line(it, Outbox(it.id, it.kind, it.manner), ReceiverHealth(it.name, it.setting))
+            for it in receivers
+        ]
+        sender = Sender(_digest(settings.database_place), tuple(receiver.id for receiver in receivers))
+        self._writer = OutboxWriter(sender)
+        self._succession = Succession(
+            [line.outbox for line in self._lines],
+            sender.watched,
+            self._key_prefix,
+            settings.deployment.interval_seconds,
+        )
+        self._lock = threading.Lock()
+        self._closing = False
+        self._threads: list[threading.Thread] = []
+        self._report: Report | None = None
+        self._blind: tuple[Incident, float] | None = None
+
+    def start(self) -> None:
+        for line in self._lines:
+            self._threads.append(threading.Thread(None, self._run, "notifications", [line], daemon=True))
+            self._threads[-1].start()
+
+    def close(self, timeout_seconds: float = 2) -> None:
+        """Waits for the requests that are under way, so that the next process does not repeat them."""
+        self._closing, deadline = True, time.monotonic() + timeout_seconds
+        for line in self._lines:
+            line.wake.set()
+        for thread in self._threads:
+            thread.join(max(0.0, deadline - time.monotonic()))
+
+    def inherit(self) -> list[Incident]:
+        """Call it before every tick. It gives the open incidents of the process before this one."""
+        if self._succession.is_over:
+            return []
+        history, stored = self._store.health, self._store.read(read_outbox)
+        with self._lock:
+            incidents = self._succession.step(self._clock(), stored, history)
+        if not self._succession.is_over:
+            return incidents
+        self._save()
+        # A notice has its incident as it was announced. History has its whole course.
+        return [self._store.reader.incident(incident.id) or incident for incident in incidents]
+
+    def note(self, snapshot: Snapshot, incidents: Iterable[Incident], events: Iterable[Event]) -> None:
+        """Call it with every tick, after that has gone to the store."""
+        report, now = snapshot.report, self._clock()
+        still_open = {finding_key(incident): incident for incident in incidents if incident.ended_at is None}
+        loud = [
+            replace(still_open[finding.key or finding.id], finding=finding)
+            for finding in report.findings
+            if finding.muted is None and finding.severity != "info"
+        ]
+        tagged = [(incident, self._tags(incident.finding, snapshot)) for incident in loud]
+        tagged += [(incident, set()) for incident in self._blindness(report, now)]
+        open_keys = {*still_open, *([BLIND] if report.status == "unknown" else [])}
+        endings = {
+            finding_key(event.incident): event for event in events if event.incident.ended_at is not None
+        }
+        with self._lock:
+            self._report = report
+            for line in self._lines:
+                own = line.receiver.tags
+                heard = (it for it, tags in tagged if own is None or not tags.isdisjoint(own))
+                line.outbox.announce(((self._key_prefix + it.id, it) for it in heard), now)
+            for outbox in self._outboxes():
+                outbox.end_all_but(open_keys, endings, report.sampled_at)
+                outbox.tidy(now, is_held=outbox in self._succession.held)
+        self._save()
+        for line in self._lines:
+            line.wake.set()
+
+    def post(self, key: str, message: Message) -> None:
+        """For people, and once for each key. It is no reason to page."""
+        with self._lock:
+            for line in self._lines:
+                if line.outbox.manner.hears_all and not line.outbox.manner.is_pager:
+                    line.outbox.post(key, message)
+
+    def health(self) -> tuple[ReceiverHealth, ...]:
+        with self._lock:
+            return tuple(
+                replace(
+                    line.health,
+                    waiting=0 if line.outbox in self._succession.held else len(line.outbox.due),
+                    failed=line.outbox.failed,
+                )
+                for line in self._lines
+            )
+
+    def deliver(self) -> bool:
+        """One request to each receiver that has one due, on the caller's thread. False if none had."""
+        return sum(map(self._deliver, self._lines)) > 0
+
+    def _run(self, line: _Line) -> None:
+        while not self._closing:
+            line.wake.clear()
+            try:
+                if self._deliver(line):
+                    continue
+            except Exception as error:
+                log_bug("A message could not be sent", error)
+            line.wake.wait(1)
+
+    def _deliver(self, line: _Line) -> bool:
+        receiver, outbox = line.receiver, line.outbox
+        with self._lock:
+            report = self._report
+            if report is None or outbox in self._succession.held or not (job := outbox.next(self._clock())):
+                return False
+        first = job.notices[0]
+        if len(job.notices) > 1:
+            message = self._wording.digest(job.notices, report, receiver.max_characters)
+        else:
+            message = self._wording.next_message(first, report)
+        if outbox.manner.is_pager and not first.is_untold:
+            message = replace(message, type="success")  # Also when we can no longer tell.
+        self._save(DISK_SECONDS)
+        answer = receiver.send(message, first.key, cut=job.cut)
+        with self._lock:
+            outbox.settle(job, answer, self._clock())
+            line.health = health_after(line.health, answer)
+        self._save(DISK_SECONDS)
+        return True
+
+    def _tags(self, finding: Finding, snapshot: Snapshot) -> set[str]:
+        chosen = receivers_for(finding, snapshot, self._tag_receivers) if self._tag_receivers else []
+        return {receiver.tag for receiver in chosen}
+
+    def _blindness(self, report: Report, now: float) -> list[Incident]:
+        is_accepted = any(it.muted is not None and it.id in _BLINDING for it in report.findings)
+        if report.status != "unknown" or is_accepted:
+            self._blind = None
+            return []
+        at = report.sampled_at
+        advice = "Open the Setup page. Until this ends, silence from n8n-vitals proves nothing."
+        finding = Finding(BLIND, report.summary, key=BLIND, do=(advice,))
+        id = f"{datetime.fromtimestamp(at, UTC):%Y%m%dT%H%M%SZ}-{BLIND}"
+        incident, since = self._blind = self._blind or (Incident(id, finding, at, at, at), now)
+        return [replace(incident, finding=finding, last_seen_at=at)] if now - since >= BLIND_SECONDS else []
+
+    def _outboxes(self) -> list[Outbox]:
+        return [*(line.outbox for line in self._lines), *self._succession.orphans]
+
+    def _save(self, patience_seconds: float = 0) -> None:
+        def write(db: sqlite3.Connection) -> None:
+            with self._lock:
+                notices = [notice for outbox in self._outboxes() for notice in outbox.notices.values()]
+            self._writer.write(db, notices)
+
+        if self._succession.is_over:
+            self._store.change(write, patience_seconds)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]
