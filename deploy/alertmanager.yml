@@ -15,16 +15,13 @@ route:
       group_interval: 1m
       repeat_interval: 4h
 
+# A silenced alert still inhibits. So each of these hides only another form of the very same trouble.
+# A cause does not inhibit its backlog: they share a group, and so reach a pager as one incident.
 inhibit_rules:
   # A critical finding also meets the condition of its warning.
   - source_matchers: [severity="critical", finding=~".+"]
     target_matchers: [severity="warning"]
     equal: [cluster, namespace, job, alertname, finding]
-
-  # The cause has paged, so the backlog that it explains does not.
-  - source_matchers: [severity="critical", kind="cause"]
-    target_matchers: [kind="backlog"]
-    equal: [cluster, namespace, job]
 
   # Of a queue's backlog alerts, only the worst is sent.
   - source_matchers: [alertname="N8nOldestJobTooOld"]
@@ -33,14 +30,6 @@ inhibit_rules:
   - source_matchers: [alertname="N8nBacklogGrowing"]
     target_matchers: [alertname="N8nBacklogNotDraining"]
     equal: [cluster, namespace, job, queue]
-
-  # n8n-vitals cannot see because of something that has an alert of its own.
-  - source_matchers: [alertname="N8nServerUnreachable"]
-    target_matchers: [alertname=~"N8nVitalsBlind|N8nVitalsSourceDown"]
-    equal: [cluster, namespace, job]
-  - source_matchers: [alertname=~"N8nVitalsSourceDown|N8nQueueNotFound"]
-    target_matchers: [alertname="N8nVitalsBlind"]
-    equal: [cluster, namespace, job]
 
 receivers:
   - name: pager

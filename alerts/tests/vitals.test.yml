@@ -209,3 +209,27 @@ tests:
               description: Monitoring goes on, but job prod will lose its baselines and incidents at the next restart. Check that its data directory is writable and has room.
               runbook_url: http://a:10678/setup
               dashboard_url: http://a:10678/
+
+  - name: One receiver of two keeps failing, and that of another deployment recovers in time
+    interval: 30s
+    input_series:
+      - series: n8n_vitals_report_timestamp_seconds{job="prod", instance="a:10678"}
+        values: 1+30x60
+      - series: n8n_vitals_receiver_up{job="prod", instance="a:10678", receiver="Slack"}
+        values: 1x3 0x26 1x10
+      - series: n8n_vitals_receiver_up{job="prod", instance="a:10678", receiver="Opsgenie"}
+        values: 1x50
+      - series: n8n_vitals_receiver_up{job="staging", instance="b:10678", receiver="Slack"}
+        values: 1x3 0x15 1x30
+    alert_rule_test:
+      - {eval_time: 11m, alertname: N8nVitalsReceiverFailing, exp_alerts: []}
+      - eval_time: 13m
+        alertname: N8nVitalsReceiverFailing
+        exp_alerts:
+          - exp_labels: {job: prod, severity: warning}
+            exp_annotations:
+              summary: n8n-vitals cannot deliver its messages or its heartbeat
+              description: A receiver of job prod keeps failing, so somebody may not have heard of an incident. The messages are kept and tried again. The Setup page names the receiver, its answer and what to do.
+              runbook_url: http://a:10678/setup
+              dashboard_url: http://a:10678/
+      - {eval_time: 17m, alertname: N8nVitalsReceiverFailing, exp_alerts: []}

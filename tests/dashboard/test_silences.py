@@ -10,12 +10,13 @@ import pytest
 from playwright.sync_api import expect
 
 from n8n_vitals.history.recording import read_entries
-from n8n_vitals.history.silences import FILE_NAME
+from n8n_vitals.history.schema import FILE_NAME
 from n8n_vitals.history.writer import Tick
 from n8n_vitals.model.readings.executions import PayloadsReading
 from n8n_vitals.model.silences import Silence
 from n8n_vitals.monitor import Monitor
 from n8n_vitals.outputs.notifications import Notifier
+from n8n_vitals.outputs.status import iso
 from n8n_vitals.settings import load_serving, load_settings
 from tests.dashboard.documents import Document, client_of
 from tests.dashboard.sources import HOSTILE, RECORDINGS, hostile
@@ -95,7 +96,9 @@ def test_a_silence_holds_from_the_next_tick_until_it_is_ended(start):
 
 def test_a_silence_survives_a_restart_and_keeps_notifications_back(start, monkeypatch):
     sent = []
-    monkeypatch.setattr(Notifier, "send", lambda self, event, report: sent.append(event.incident.finding.id))
+    monkeypatch.setattr(
+        Notifier, "note", lambda *given: sent.extend(it.incident.finding.id for it in given[-1])
+    )
     client_of(start()).post(API, json=SILENCE)
     restarted = start()
     assert restarted.play_until_paused()["muted"] == SILENCE["reason"]
@@ -209,12 +212,21 @@ def test_a_replay_lists_no_silence_and_takes_none():
     assert (client.get(API).json, client.post(API, json=SILENCE).status_code) == ({"silences": []}, 403)
 
 
-def test_a_damaged_file_silences_nothing_and_one_that_cannot_be_written_is_reported(start, tmp_path, caplog):
-    (tmp_path / FILE_NAME).write_text("[{")
-    (tmp_path / FILE_NAME).with_suffix(".new").mkdir()
+def test_a_silence_that_cannot_be_stored_is_refused_and_the_file_is_left_alone(start, tmp_path):
+    (tmp_path / FILE_NAME).write_text("not a database" * 100)
     client = client_of(start())
-    assert "no finding is silenced" in caplog.text
     assert (client.post(API, json=SILENCE).status_code, client.get(API).json["silences"]) == (503, [])
+    assert (tmp_path / FILE_NAME).read_text() == "not a database" * 100
+
+
+def test_a_silence_of_an_earlier_release_with_its_time_in_milliseconds_holds(start, tmp_path):
+    at = recorded_ticks()[0].snapshot.report.sampled_at
+    times = {"created_at": int(at * 1000), "until": int(at + 7200) * 1000}
+    old = {"id": "a1", "finding": PAUSED, "subject": None, "reason": "Upgrade", **times}
+    (tmp_path / "silences.json").write_text(json.dumps([old]))
+    monitor = start()
+    assert monitor.play_until_paused()["muted"] == "Upgrade"
+    assert iso(at + 7200) in client_of(monitor).get("/").text
 
 
 @pytest.mark.servers

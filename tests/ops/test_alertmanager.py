@@ -1,6 +1,7 @@
 """One incident is one page: a real Alertmanager is given the alerts that the rules raise together."""
 
 import re
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -27,32 +28,51 @@ GROWING = alert("N8nBacklogGrowing", "warning", queue="jobs")
 STANDING = alert("N8nBacklogNotDraining", "warning", queue="jobs")
 NO_REDIS = alert("N8nServerUnreachable", "critical", finding="redis_unreachable")
 SOURCE_DOWN = alert("N8nVitalsSourceDown", "warning", source="redis")
+OTHER_SOURCE_DOWN = SOURCE_DOWN | {"source": "postgres"}
 BLIND = alert("N8nVitalsBlind", "warning")
 DISK = alert("N8nStorageRunningOut", "critical", finding="storage_growing")
 
 # Each is a deployment of its own, and all happen at once: what fires, and what is sent.
 INCIDENTS = {
-    "explained": ([THROTTLING, THROTTLING_WARNING, TOO_OLD, GROWING, STANDING], [THROTTLING]),
+    "explained": ([THROTTLING, THROTTLING_WARNING, TOO_OLD, GROWING, STANDING], [THROTTLING, TOO_OLD]),
     "unexplained": ([TOO_OLD, GROWING, STANDING], [TOO_OLD]),
     "early": ([GROWING, STANDING], [GROWING]),
     "minor-trouble-hides-no-backlog": ([THROTTLING_WARNING, TOO_OLD], [THROTTLING_WARNING, TOO_OLD]),
     "two-findings": ([THROTTLING, ALSO_SLOW], [THROTTLING, ALSO_SLOW]),
     "two-incidents": ([DISK, TOO_OLD], [DISK, TOO_OLD]),
-    "outage": ([NO_REDIS, SOURCE_DOWN, BLIND], [NO_REDIS]),
-    "wrong-password": ([SOURCE_DOWN, BLIND], [SOURCE_DOWN]),
+    "outage": ([NO_REDIS, SOURCE_DOWN, BLIND], [NO_REDIS, SOURCE_DOWN, BLIND]),
+    "silenced-cause": ([THROTTLING, THROTTLING_WARNING, TOO_OLD, GROWING], [TOO_OLD]),
+    "silenced-cause-early": ([THROTTLING, THROTTLING_WARNING, GROWING], [GROWING]),
+    "silenced-source": ([SOURCE_DOWN, BLIND], [BLIND]),
+    "silenced-outage": ([NO_REDIS, OTHER_SOURCE_DOWN], [OTHER_SOURCE_DOWN]),
+}
+SILENCED = {
+    "silenced-cause": "N8nDownstreamTrouble",
+    "silenced-cause-early": "N8nDownstreamTrouble",
+    "silenced-source": "N8nVitalsSourceDown",
+    "silenced-outage": "N8nServerUnreachable",
 }
 
 
 @pytest.fixture(scope="module")
 def alertmanager():
     with Alertmanager() as server:
+        now = datetime.now(UTC)
+        times = {"startsAt": now.isoformat(), "endsAt": (now + timedelta(hours=1)).isoformat()}
+        for job, name in SILENCED.items():
+            matchers = [
+                {"name": k, "value": v, "isRegex": False} for k, v in (("job", job), ("alertname", name))
+            ]
+            server.call(
+                "/api/v2/silences", {"matchers": matchers, "createdBy": "ops", "comment": "Known", **times}
+            )
         alerts = [{"labels": a | {"job": job}} for job, (firing, _) in INCIDENTS.items() for a in firing]
         server.call("/api/v2/alerts", alerts)
         yield server
 
 
 @pytest.mark.parametrize("job", INCIDENTS)
-def test_only_the_cause_is_sent_and_only_critical_ones_page(alertmanager, job):
+def test_one_message_has_all_that_is_not_silenced_and_only_critical_ones_page(alertmanager, job):
     def names(alerts):
         return sorted((labels["alertname"], labels["severity"]) for labels in alerts)
 

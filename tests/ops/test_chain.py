@@ -110,11 +110,11 @@ def test_an_overload_pages_with_its_cause_fills_the_panels_and_resolves(stack, l
 
     def cause_paged():
         alerts = firing_in(alertmanager.sent("pager", JOB)[-1:])
-        return [alert["labels"]["alertname"] for alert in alerts] == ["N8nWorkersSaturated"] and alerts
+        return [alert for alert in alerts if alert["labels"]["alertname"] == "N8nWorkersSaturated"]
 
     with ongoing(lab, "overload"):
         backlog = await_alerts(vitals, prometheus, backlog_alerts, "backlog alerts with a cause")
-        page = await_alerts(vitals, prometheus, cause_paged, "page for the cause alone")
+        page = await_alerts(vitals, prometheus, cause_paged, "page for the cause")
         viewer = Viewer(prometheus, start, time.time())
 
     for alert in (*page, *backlog):

@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from lab.processes import Process, free_port
+from tests.runtime.messaging import World
 
 COMMAND = [sys.executable, "-m", "n8n_vitals_cli"]
 
@@ -57,10 +58,11 @@ def start(tmp_path):
 
 
 class Receiver(ThreadingHTTPServer):
-    """A webhook that keeps the notifications it is sent."""
+    """A webhook that keeps the notifications it is sent, and the heartbeats."""
 
     def __init__(self):
         self.messages, self.answers, self.open = [], [], threading.Event()
+        self.visits = []
         self.open.set()
         receiver = self
 
@@ -72,6 +74,11 @@ class Receiver(ThreadingHTTPServer):
                 if code == 200:
                     receiver.messages.append(message)
                 self.send_response(code)
+                self.end_headers()
+
+            def do_GET(self):
+                receiver.visits.append((self.path, self.headers["Authorization"]))
+                self.send_response(receiver.answers.pop(0) if receiver.answers else 200)
                 self.end_headers()
 
             def log_message(self, *arguments):
@@ -94,3 +101,10 @@ class Receiver(ThreadingHTTPServer):
 def new_receiver():
     with ExitStack() as stack:
         yield lambda: stack.enter_context(Receiver())
+
+
+@pytest.fixture
+def world(tmp_path, monkeypatch):
+    made = World(tmp_path / "data", monkeypatch)
+    yield made
+    made.close()

@@ -18,7 +18,7 @@ from n8n_vitals.model.readings.executions import ExecutionsReading, OpenCount
 from n8n_vitals.model.readings.queue import Queue, QueueReading
 from n8n_vitals.model.readings.storage import SqliteSpace, StorageReading
 from n8n_vitals.model.report import Flow, ServiceLimit
-from n8n_vitals.model.snapshot import HistoryHealth
+from n8n_vitals.model.snapshot import HistoryHealth, ReceiverHealth
 from n8n_vitals.outputs.metrics.catalogue import CATALOGUE, OTHER, PREFIX
 from n8n_vitals.outputs.publisher import Publisher
 from tests.runtime.builders import DAY, T0, busy_tick, finding, many_workflows, outcomes, tick
@@ -32,7 +32,11 @@ def publish(*ticks, publisher=None):
     publisher = publisher or Publisher("/vitals", "https://ops.example.com/vitals")
     for one in ticks:
         publisher.counters.add(one.samples, one.snapshot)
-    return publisher.publish(ticks[-1].snapshot, HistoryHealth(size_bytes=4096), {"sent": 1, "failed": 0})
+    receivers = [
+        ReceiverHealth("Slack", "VITALS_NOTIFY_URLS", waiting=0, sent=1),
+        ReceiverHealth("Heartbeat", "VITALS_HEARTBEAT_URL", "refused the connection", T0),
+    ]
+    return publisher.publish(ticks[-1].snapshot, HistoryHealth(size_bytes=4096), receivers)
 
 
 def series(publication, name):

@@ -30,7 +30,7 @@ def watch(nowhere, tmp_path, monkeypatch):
     def run(policy):
         announced, clock = [], [BEGAN.timestamp()]
         monkeypatch.setattr(
-            Notifier, "send", lambda _, event, __: announced.append(event.incident.finding.id)
+            Notifier, "note", lambda *given: announced.extend(it.incident.finding.id for it in given[-1])
         )
         monkeypatch.setattr(Monitor, "now", lambda _: clock[0])
         (tmp_path / "vitals.toml").write_text(policy)

@@ -11,7 +11,6 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from lab.processes import wait_for
 from n8n_vitals.history import schema
 from n8n_vitals.history.store import Store
 from n8n_vitals.model.readings.executions import (
@@ -25,7 +24,6 @@ from n8n_vitals.model.readings.executions import (
     WorkflowsReading,
 )
 from n8n_vitals.model.report import Flow, Growth, Headroom
-from n8n_vitals.outputs.notifications import Notifier
 from n8n_vitals.outputs.period_report import build_report, formats
 from n8n_vitals.outputs.period_report.selection import Selection, SelectionError
 from n8n_vitals.outputs.period_report.sending import ReportSender
@@ -217,14 +215,13 @@ def test_a_wrong_schedule_is_refused(nowhere, text, more, reason):
         schedule(nowhere, text, **more)
 
 
-def test_the_report_is_sent_once_also_when_it_fell_due_during_a_restart(store, nowhere, new_receiver):
-    receiver, due = new_receiver(), END - 6 * HOUR
-    notifier = Notifier(receiver.url)
+def test_the_report_is_sent_once_also_when_it_fell_due_during_a_restart(store, nowhere):
+    sent, due = [], END - 6 * HOUR
     thursday = schedule(nowhere, "thu 18:00", VITALS_REPORT_TAG="crm")
 
     def process(last_tick_before, *times):
         sender = ReportSender(
-            thursday, store.reader, notifier.send_message, "https://v.test", times[0], last_tick_before
+            thursday, store.reader, lambda *it: sent.append(it), "https://v.test", times[0], last_tick_before
         )
         for at in times:
             sender.tick(tick(at, workflows=WORKFLOWS).snapshot)
@@ -232,9 +229,7 @@ def test_the_report_is_sent_once_also_when_it_fell_due_during_a_restart(store, n
     process(None, due - 10, due - 5)
     process(due - 5, due + 60, due + 65)
     process(due + 65, due + 300)
-    wait_for(lambda: receiver.messages, "the report")
-    notifier.close()
-    [message] = receiver.messages
-    assert message["title"] == "n8n: Weekly report"
-    assert "- Runs: 1,400" in message["message"]
-    assert message["message"].endswith("https://v.test/report?range=168h&at=2027-01-07T18:00:00Z&tag=crm")
+    [(key, message)] = sent
+    assert (key, message.title) == ("report-2027-01-07T18:00:00Z", "Weekly report")
+    assert "- Runs: 1,400" in message.body
+    assert message.body.endswith("https://v.test/report?range=168h&at=2027-01-07T18:00:00Z&tag=crm")

@@ -70,7 +70,7 @@ def test_every_version_of_the_history_is_exported_without_being_changed(tmp_path
     assert file.read_bytes() == before
 
 
-@pytest.mark.parametrize("name", ["history-1", "lab-history-1", "history-2"])
+@pytest.mark.parametrize("name", ["history-1", "lab-history-1", "history-2", "history-3"])
 def test_no_stored_field_is_dropped_or_renamed(tmp_path, name):
     """A field that the code no longer knows would be passed over in silence."""
     kinds = {

@@ -1,5 +1,7 @@
 """A silence: a mute that someone sets while n8n-vitals runs. It always has a reason and an end."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -22,7 +24,22 @@ class Silence:
         return Mute(self.finding, self.subject, self.reason, self.until, self.created_at)
 
     def covers(self, finding: Finding) -> bool:
-        return self.finding == finding.id and self.subject in (None, finding.key, *finding.subject.values())
+        return mute_for(finding, [self.mute], -math.inf) is not None
+
+
+def mute_for(finding: Finding, mutes: Iterable[Mute], at: float) -> Mute | None:
+    """The first of those that are in force and name the finding."""
+    subjects = {None, finding.key, *finding.subject.values()}
+    if any(evidence.name == "other_workflows" for evidence in finding.evidence):
+        # Its subject names only one of its workflows, and that one's mute must not hide the others.
+        subjects -= {finding.subject.get(name, "") for name in ("workflow", "workflow_id", "node")}
+    in_force = (mute for mute in mutes if mute.until is None or at < mute.until)
+    return next((mute for mute in in_force if mute.finding == finding.id and mute.subject in subjects), None)
+
+
+def silenced_summary(finding: Finding) -> str:
+    """The summary of a report in which only muted trouble is left."""
+    return f"Silenced: {finding.summary}"
 
 
 class Silences(Protocol):

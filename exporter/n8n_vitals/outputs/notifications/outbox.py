@@ -115,9 +115,8 @@ class Outbox:
         if (excess := len(due := self.due) - MAX_NOTICES) > 0:
             unheard = [it for it in due if not (it.is_open or it.told_level or self._tries[it.key])][:excess]
             self._drop(unheard)
-            self.failed += len(unheard)
             if unheard:
-                log.warning("Too many messages wait for %s, so %d were dropped", self.kind, len(unheard))
+                log.warning("Too many messages wait for %s. Dropped: %d", self.kind, len(unheard))
 
     def next(self, now: float) -> Delivery | None:
         if now < max(self._retry_at, self._forbidden_until) or not (due := self.due):
@@ -137,7 +136,7 @@ class Outbox:
         return sum(now - at < STORM_SECONDS for at in self._recent)
 
     def _ready_for_people(self, due: list[Notice]) -> list[Notice]:
-        """They cannot tell two incidents of one finding apart, so the first must end before the next opens."""
+        """They cannot tell two incidents of one finding apart, so one must end before the next opens."""
         ready, taken = [], set()
         for notice in due:
             if (finding := finding_key(notice.incident) if notice.incident else notice.key) not in taken:

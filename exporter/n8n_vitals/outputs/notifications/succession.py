@@ -76,7 +76,7 @@ class Succession:
         heirs = {outbox.kind: outbox for outbox in reversed(newcomers)}
         strays = [it for it in stored.notices if it.receiver not in known and not it.finished]
         for outbox in self._outboxes:
-            # A new URL may lead to other people, or to the same alerts. To both, it is safe to announce again.
+            # A new URL may lead to other people, so what is open is announced again.
             inherited = [
                 replace(it, receiver=outbox.receiver, told_level=0 if it.is_open else it.told_level)
                 for it in strays
@@ -101,14 +101,9 @@ class Succession:
         ours = outbox.notices
         if outbox in self.held:
             self.held.remove(outbox)
-            # Those that are open are announced anew at the next tick, unless the other process has done so.
-            ours = {
-                key: notice
-                for key, notice in ours.items()
-                if self._stored.sender
-                and not notice.is_open
-                and not any(_covers(it, notice) for it in stored)
-            }
+            # Of an earlier release, we know only the open incidents. It has sent the rest too.
+            mine = (it for it in ours.values() if self._stored.sender or it.is_open)
+            ours = {it.key: it for it in mine if not any(_covers(theirs, it) for theirs in stored)}
         theirs = {it.key: it for it in stored if (it.receiver, it.key) not in self._taken}
         self._taken.update((it.receiver, it.key) for it in stored)
         outbox.notices = theirs | ours
