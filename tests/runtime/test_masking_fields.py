@@ -6,6 +6,7 @@ The lines are built from the stored types themselves, so a new field fails this 
 import json
 import re
 
+import pytest
 from pydantic import TypeAdapter
 
 from n8n_vitals.history.masking import Mask
@@ -86,15 +87,39 @@ def test_a_workflow_named_like_one_of_our_words_leaves_the_recording_readable():
     assert all(LINE.validate_json(line) for line in masked)
 
 
+def edit(sentence):
+    return {"kind": "workflow", "change": sentence}
+
+
+@pytest.mark.parametrize(
+    ("sentence", "expected"),
+    [
+        ("“acme” was deleted", "“workflow-1” was deleted"),
+        ("acme was changed\nby acme was changed", "workflow-1 was changed"),
+        ("“acme” of acme was changed", "workflow-1 was changed"),
+        ("Somebody edited acme", "workflow-1"),
+    ],
+)
+def test_a_former_name_is_masked_however_its_sentence_is_worded(sentence, expected):
+    def lines(text):
+        yield {"report": {"experiments": [edit(text)], "levers": [{"text": f"{text}. It helped."}]}}
+        yield {"change": {"kind": "workflow", "text": text, "workflow_id": "w1"}}
+        yield {"change": {"kind": "workflow", "text": "12 workflows changed", "workflow_id": None}}
+
+    for plain, masked in zip(lines(sentence), lines(expected), strict=True):
+        line = json.dumps(plain).encode()
+        assert json.loads(Mask([line]).apply(line)) == masked
+
+
 def test_names_that_only_an_experiment_or_a_service_limit_holds_are_masked():
     report = {
-        "experiments": [{"change": "acme former name was changed"}, {"change": "Workers went from 2 to 4"}],
+        "experiments": [edit("acme former name was changed"), {"change": "Workers went from 2 to 4"}],
         "service_limits": [{"service": "w1/acme upload"}],
         "levers": [{"answer": "no", "text": "“acme upload” serves 9 calls at once."}],
     }
     line = json.dumps({"report": report}).encode()
     assert json.loads(Mask([line]).apply(line))["report"] == {
-        "experiments": [{"change": "workflow-1 was changed"}, {"change": "Workers went from 2 to 4"}],
+        "experiments": [edit("workflow-1 was changed"), {"change": "Workers went from 2 to 4"}],
         "service_limits": [{"service": "w1/node-1"}],
         "levers": [{"answer": "no", "text": "“node-1” serves 9 calls at once."}],
     }

@@ -83,8 +83,8 @@ _HARMLESS = re.compile(
     r"|n8n|n8n-vitals|postgres|public|bull|jobs|regular|local|localhost|127\.0\.0\.1|::1"
     r"|execution_entity|execution_data|(n8n-nodes-base|@n8n/n8n-nodes-langchain)\.\w+"
 )
-_EDIT = re.compile(r"“(.*)” was \w+", re.DOTALL)
-_EXPERIMENT = re.compile(r"“?(.+?)”? was changed", re.DOTALL)
+_AROUND_A_NAME = re.compile(r"“(.+)” was \w+|(.+) was changed", re.DOTALL)
+"""Only to keep a sentence readable. One in any other words is masked whole."""
 _NODE_AS_SERVICE = re.compile(r"([\w-]+)/(.+)", re.DOTALL)
 
 Visitor = Callable[[str | None, str], str]
@@ -118,10 +118,8 @@ class Mask:
 
     def _learn(self, kind: str | None, text: str) -> str:
         if kind is None:
-            # A deleted workflow's name may be left nowhere but in the line about its deletion.
-            if edit := _EDIT.fullmatch(text):
-                self._learn("workflow", edit[1])
-        elif kind == "prefix" and "=" in text:
+            return text
+        if kind == "prefix" and "=" in text:
             for value in re.findall(r"PREFIX=(\S+)", text):
                 self._learn(kind, value)
         elif not _HARMLESS.fullmatch(text) and (
@@ -168,7 +166,11 @@ def _walk(value: Any, parent: str, key: str, visit: Visitor) -> Any:
             return {visit(_NAMES[key], name): item for name, item in value.items()}
         if key == "recovered_at":
             return {_walk(name, parent, "key", visit): item for name, item in value.items()}
-        return {name: _walk(item, key, name, visit) for name, item in value.items()}
+        sentence = _sentence_on_a_workflow(key, value)
+        return {
+            name: _visit_sentence(item, visit) if name == sentence else _walk(item, key, name, visit)
+            for name, item in value.items()
+        }
     if not isinstance(value, str):
         return value
     kind = _NAMES.get((parent, key)) or _NAMES.get(key)
@@ -176,10 +178,22 @@ def _walk(value: Any, parent: str, key: str, visit: Visitor) -> Any:
         return value
     if key == "service" and (node := _NODE_AS_SERVICE.fullmatch(value)):
         return f"{node[1]}/{visit('node', node[2])}"
-    if key == "change" and (edit := _EXPERIMENT.fullmatch(value)):
-        # An incident keeps its experiments for longer than history keeps a workflow's former name.
-        return value[: edit.start(1)] + visit("workflow", edit[1]) + value[edit.end(1) :]
     if key in ("key", "limit"):
         ours, colon, subject = value.partition(":")
         return ours + colon + visit(None, subject)
     return visit(kind, value)
+
+
+def _sentence_on_a_workflow(key: str, record: dict[str, Any]) -> str | None:
+    """The field, if any. It may be the last place that holds the name of a deleted or renamed workflow."""
+    if record.get("kind") != "workflow":
+        return None
+    if key == "experiments":
+        return "change"
+    return "text" if key == "change" and record.get("workflow_id") else None
+
+
+def _visit_sentence(text: str, visit: Visitor) -> str:
+    match = _AROUND_A_NAME.fullmatch(text)
+    start, end = match.span(match.lastindex or 0) if match else (0, len(text))
+    return text[:start] + visit("workflow", text[start:end]) + text[end:]
