@@ -1,6 +1,5 @@
 """`n8n-vitals init`: adds n8n-vitals to the Compose project that runs n8n."""
 
-import os
 import shlex
 import shutil
 import textwrap
@@ -11,6 +10,7 @@ import click
 
 from n8n_vitals.model.units import counted
 from n8n_vitals.outputs.event_log import printable
+from n8n_vitals.private_files import write_privately
 from n8n_vitals.settings import SettingsError
 from n8n_vitals_cli.compose.deployments import find_deployments
 from n8n_vitals_cli.compose.image import SOURCE_FOLDER, build_context, write_source
@@ -71,16 +71,12 @@ def init(
         try:
             if context is None:
                 write_source(project.compose.root / SOURCE_FOLDER)
-            _write_privately(target, text)
+            with write_privately(target) as file:
+                file.write(text.encode())
         except OSError as error:
-            raise SettingsError(f"Cannot write {error.filename}: {error.strerror}") from None
+            raise SettingsError(f"Cannot write {error.filename or target}: {error.strerror}") from None
     for line in _account(project, watchers, target, None if context else place):
         click.echo(printable(line))
-
-
-def _write_privately(path: Path, text: str) -> None:
-    with open(path, "w", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(text)
 
 
 def _account(project: Project, watchers: list[Watcher], target: Path, source: str | None) -> Iterator[str]:

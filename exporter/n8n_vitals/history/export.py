@@ -25,6 +25,7 @@ from n8n_vitals.history.workflow_lists import (
 )
 from n8n_vitals.model.readings.executions import Workflow, WorkflowsReading
 from n8n_vitals.outputs.status import iso
+from n8n_vitals.private_files import write_privately
 
 DEFAULT_SECONDS = 2 * 3600
 LINGER_SECONDS = 600
@@ -82,7 +83,7 @@ def export(
 
 def _write(output: Path, lines: Iterator[bytes], *, masked: bool) -> None:
     header = {"format": FORMAT, "version": VERSION, "written_by": __version__, "masked": masked}
-    with output.open("wb") as file:
+    with write_privately(output) as file:
         try:
             with gzip.GzipFile("", "wb", 6, file, mtime=0) as packed:
                 packed.write(json.dumps(header).encode() + b"\n")
