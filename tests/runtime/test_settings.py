@@ -189,7 +189,7 @@ def test_an_env_file_may_be_written_as_people_write_them(tmp_path, monkeypatch):
         "# DB_POSTGRESDB_HOST=old",
         "export DB_POSTGRESDB_HOST = db  # the primary",
         "DB_POSTGRESDB_PASSWORD='a #b ${HOME} @c'",
-        "QUEUE_BULL_REDIS_PASSWORD=x#y$z",
+        "QUEUE_BULL_REDIS_PASSWORD=x#y$$z",
         "DB_POSTGRESDB_PORT=",
         'DB_POSTGRESDB_SSL_CA="-----BEGIN CERTIFICATE-----',
         'abc"',

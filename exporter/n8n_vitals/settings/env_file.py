@@ -1,4 +1,4 @@
-"""Reads the file of --env-file, which may have been written for Compose, for n8n's own reader or for us."""
+"""Reads the file of --env-file. A `$` in it means what it means to Docker Compose."""
 
 import io
 import logging
@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from dotenv.parser import Binding, parse_stream
-from dotenv.variables import Variable, parse_variables
 
 from n8n_vitals.settings.errors import SettingsError
-from n8n_vitals.settings.files import MAX_CHARACTERS, read_text
-from n8n_vitals.settings.variables import N8nVariables, VitalsVariables
+from n8n_vitals.settings.files import read_text
+from n8n_vitals.settings.interpolation import InterpolationError, interpolate
+from n8n_vitals.settings.variables import N8nVariables, VitalsVariables, is_given
 
 log = logging.getLogger(__name__)
 
@@ -21,100 +21,101 @@ _SETTINGS = {
     for suffix in ("", "_FILE")
 }
 _LOOKS_LIKE_A_SETTING = re.compile(r"\b(?:VITALS|DB|QUEUE|EXECUTIONS|N8N_CONCURRENCY|N8N_REDIS)_[A-Z_]+")
-_ONLY_FOR_LINKS = "N8N_EDITOR_BASE_URL"
-_BARE_VARIABLE = re.compile(r"\$([A-Za-z]\w*)", re.ASCII)
-_ESCAPED_DOLLAR = re.compile(r"[$\\]\$")
+_PASSWORD_LINE = re.compile(r"\bVITALS_PASSWORD(_FILE)?(?==)")
+_UNSET = "uses a variable that neither an earlier line nor the environment sets"
 _TO_KEEP_IT = "If the $ is part of the value, put the value in single quotes"
 
 
-class _Unresolved(Exception):
-    """Says why, and never quotes the value: what looks like a variable may be part of a password."""
-
-
 def read_env_file(path: Path, environment: Mapping[str, str] | None = None) -> dict[str, str]:
-    """The file's variables. A line that cannot be read matters only if it holds a setting.
-
-    A variable in a value is looked up as Compose does it: in `environment`, then in the lines before.
-    """
+    """The file's variables. A line that cannot be read matters only if it holds a setting that is used."""
     environment = environment or {}
-    variables: dict[str, str] = {}
-    problems: dict[str, str] = {}
+    lines = _Lines(environment)
+    places: dict[str, str] = {}
     for binding in parse_stream(io.StringIO(read_text(path, "--env-file"))):
-        text, name = binding.original.string, binding.key
-        if (
-            binding.error
-            and not text.lstrip().startswith("#")
-            and (found := _LOOKS_LIKE_A_SETTING.search(text))
-        ):
+        if found := _lost_setting(binding):
             raise SettingsError(
                 f"{_place(binding, found.group(), path)} cannot be read: write NAME=value, "
                 "and close every quote on and before that line"
             )
-        if not name or binding.value is None:
+        if binding.key and binding.value is not None:
+            lines.add(binding.key, _template(binding))
+            places[binding.key] = _place(binding, binding.key, path)
+        elif binding.key and binding.key.startswith("VITALS_"):
+            # A name alone passes on the environment's value. Without one, it is a setting left empty.
+            lines.values.setdefault(binding.key, "")
+
+    for name, place in places.items():
+        # The policy file can take a receiver's URL from a variable of any name.
+        is_used = name in _SETTINGS or "://" in lines.values.get(name, "")
+        if not is_used or is_given(environment, name):
             continue
-        problems.pop(name, None)
-        if "$" not in binding.value or re.match(r"(\s*#.*\n)*[^=]*=\s*'", text):
-            variables[name] = binding.value
-            continue
+        if name in lines.broken:
+            raise SettingsError(f"{place} {lines.broken[name]}. {_TO_KEEP_IT}")
+        # n8n gets the same gap from Compose. In ours it would cut a password short, or lose a receiver.
+        if name in lines.with_gap and name.startswith("VITALS_"):
+            raise SettingsError(f"{place} {_UNSET}. {_TO_KEEP_IT}")
+        if name in lines.with_gap:
+            log.warning("%s %s, so that part is empty, as in Compose. %s.", place, _UNSET, _TO_KEEP_IT)
+    return lines.values
+
+
+class _Lines:
+    """The lines so far. A variable is looked up in the environment, and then in them."""
+
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self._environment = environment
+        self.values: dict[str, str] = {}
+        self.broken: dict[str, str] = {}
+        """Why each has no value."""
+        self.with_gap: set[str] = set()
+        """A variable that is not set went into these."""
+
+    def add(self, name: str, template: str) -> None:
+        has_gap = False
+
+        def note_gap() -> None:
+            nonlocal has_gap
+            has_gap = True
+
+        def lookup(variable: str) -> str | None:
+            if is_given(self._environment, variable):
+                return self._environment[variable]
+            if variable in self.broken:
+                raise InterpolationError("uses a variable from a line that cannot be read")
+            if variable in self.with_gap:
+                note_gap()
+            return self.values.get(variable, self._environment.get(variable))
+
         try:
-            variables[name], is_ambiguous = _expanded(binding.value, variables, environment)
-        except _Unresolved as reason:
-            variables.pop(name, None)
-            problems[name] = f"{_place(binding, name, path)} {reason}. {_TO_KEEP_IT}"
-        else:
-            if is_ambiguous and name in _SETTINGS and name not in environment:
-                log.warning(
-                    "%s has a $ that is taken as written, although Compose would replace it. %s.",
-                    _place(binding, name, path),
-                    _TO_KEEP_IT,
-                )
-    for name, problem in problems.items():
-        if name == _ONLY_FOR_LINKS:
-            log.warning("%s. Until then there are no links into n8n's editor.", problem)
-        elif name in _SETTINGS and name not in environment:
-            raise SettingsError(problem)
-    return variables
+            self.values[name] = interpolate(template, lookup, note_gap)
+            self.broken.pop(name, None)
+        except InterpolationError as reason:
+            self.values.pop(name, None)
+            self.broken[name] = str(reason)
+        (self.with_gap.add if has_gap else self.with_gap.discard)(name)
+
+
+def _lost_setting(binding: Binding) -> re.Match[str] | None:
+    """One in a line that is not NAME=value, or the password inside another variable's value."""
+    if binding.value is not None:
+        return _PASSWORD_LINE.search(binding.value)
+    text = binding.original.string
+    if text.lstrip().startswith("#") or (binding.key or "").isidentifier():
+        return None
+    return _LOOKS_LIKE_A_SETTING.search(text)
+
+
+def _template(binding: Binding) -> str:
+    """The value, with `$$` for each $ that its quotes or a backslash keep."""
+    text = binding.original.string
+    quote = text.partition("=")[2].lstrip()[:1]
+    if quote == '"':
+        text = re.sub(r"\\.", lambda escape: "$$" if escape[0] == r"\$" else escape[0], text)
+        binding = next(parse_stream(io.StringIO(text)))
+    value = binding.value or ""
+    return value.replace("$", "$$") if quote == "'" else value
 
 
 def _place(binding: Binding, name: str, path: Path) -> str:
     text = binding.original.string
     return f"{name} on line {binding.original.line + text.count(chr(10), 0, text.find(name))} of {path}"
-
-
-def _expanded(value: str, earlier: Mapping[str, str], environment: Mapping[str, str]) -> tuple[str, bool]:
-    """The value, and whether a $ was left in it that means something to Compose.
-
-    Generated passwords are full of $, and n8n's own reader and `docker run --env-file` take it as written.
-    So `$word` stays unless it is defined or has the capitals of a variable's name.
-    """
-
-    def lookup(name: str) -> str | None:
-        return environment.get(name, earlier.get(name))
-
-    def braced(bare: re.Match[str]) -> str:
-        is_variable = lookup(bare[1]) is not None or re.fullmatch(r"[A-Z][A-Z0-9_]+", bare[1])
-        return f"${{{bare[1]}}}" if is_variable else bare[0]
-
-    if _ESCAPED_DOLLAR.search(value):
-        if "${" in value:
-            raise _Unresolved("has both a variable and an escaped $, which only Compose can read")
-        return value, True
-    # `${NAME:?message}` is a plain reference here, since an undefined variable is refused anyway.
-    text = re.sub(r"\$\{(\w+):?\?[^{}]*\}", r"${\1}", _BARE_VARIABLE.sub(braced, value))
-    result, is_ambiguous = "", False
-    for atom in parse_variables(text):
-        if not isinstance(atom, Variable):
-            piece = atom.resolve({})
-            if "${" in piece:
-                raise _Unresolved("has a form of ${...} other than ${NAME} and ${NAME:-default}")
-            is_ambiguous = is_ambiguous or bool(re.search(r"\$[A-Za-z_]", piece))
-        elif not atom.name.isidentifier() or "$" in (atom.default or ""):
-            raise _Unresolved("has a form of ${...} other than ${NAME} and ${NAME:-default}")
-        elif (defined := lookup(atom.name)) is None and atom.default is None:
-            raise _Unresolved("uses a variable that neither an earlier line nor the environment defines")
-        else:
-            piece = defined or atom.default or ""
-        result += piece
-        if len(result) > MAX_CHARACTERS // 10:
-            raise _Unresolved("is longer than 100 kB once its variables are filled in")
-    return result, is_ambiguous
