@@ -28,9 +28,10 @@ def run(source: DataSource, serving: Serving, listener: socket.socket) -> None:
     # Flask is a tenth of a second that the commands without a server need not spend.
     from n8n_vitals_dashboard import Access, create_app
 
-    app = create_app(
-        source, Access(serving.username, serving.password, serving.path_prefix, serving.is_local)
+    access = Access(
+        serving.username, serving.password, serving.path_prefix, serving.is_local, serving.host_names
     )
+    app = create_app(source, access)
     server = Server(app, listener, serving.path_prefix)
     host = "localhost" if serving.host in ("", "0.0.0.0", "::") else serving.host
     address = f"[{host}]" if ":" in host else host

@@ -25,8 +25,11 @@ SECURITY_HEADERS = {
 }
 
 LOOPBACK_NAMES = ("localhost", "127.0.0.1")
+PRIVATE_DOMAINS = (".localhost", ".internal", ".home.arpa", ".svc", ".cluster.local")
+"""Nobody can register a name in these. Any neighbour on a Wi-Fi can claim one in the rest of `.local`."""
 PROXY_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-IP")
 
+_HOST = re.compile(r"(?:\[[0-9a-f:.]+(?:%[\w.-]+)?\]|[0-9.]+|(?P<name>[\w.-]*?)\.?)(?::[0-9]*)?", re.ASCII)
 _PLAIN_PATH = re.compile(r"(/[\w~-][\w.~-]*)+", re.ASCII)
 
 
@@ -38,6 +41,21 @@ class Access:
     path_prefix: str = ""
     is_local: bool = True
     """It listens on loopback only, and has no public URL elsewhere."""
+    host_names: tuple[str, ...] = ()
+    """Further names to answer to without a password. A whole domain begins with a dot."""
+
+    def answers_to(self, host: str) -> bool:
+        """Whether a Host header is one that no web site can have.
+
+        A site can point its own name at us (DNS rebinding), and its page can then read ours. It chooses most
+        other headers too, so those of a proxy or of Prometheus prove nothing. An address or a name without
+        a dot, such as a Compose service, is no site's name.
+        """
+        if not (match := _HOST.fullmatch(host.lower())):
+            return False
+        name = match["name"] or ""
+        domains = (*PRIVATE_DOMAINS, *(own for own in self.host_names if own.startswith(".")))
+        return "." not in name or name in self.host_names or name.endswith(domains)
 
     def admits(self, username: str, password: str) -> bool:
         right_user = hmac.compare_digest(username.encode(), (self.username or "").encode())
@@ -49,9 +67,11 @@ def guard(app: Flask, access: Access) -> None:
     app.wsgi_app = _under_prefix(app.wsgi_app, access.path_prefix.rstrip("/"))  # type: ignore[method-assign, assignment]
 
     @app.before_request
-    def require_password() -> Response | None:
-        if not access.password or request.endpoint == "api.alive":
+    def check_visitor() -> Response | None:
+        if request.endpoint == "api.alive":
             return None
+        if not access.password:
+            return None if access.answers_to(request.headers.get("Host", "")) else _refuse_host()
         given = request.authorization
         if given and given.type == "basic" and access.admits(given.username or "", given.password or ""):
             return None
@@ -69,6 +89,17 @@ def guard(app: Flask, access: Access) -> None:
         response.headers.extend(SECURITY_HEADERS)
         response.headers.setdefault("Cache-Control", "no-store")
         return response
+
+
+def _refuse_host() -> Response:
+    reason = (
+        "Without a password, n8n-vitals does not answer to this host name. "
+        "Set VITALS_PASSWORD, or add the name to VITALS_ALLOWED_HOSTS."
+    )
+    if request.path.startswith("/api/"):
+        abort(403, reason)
+    # Not the error page, whose frame tells of the deployment.
+    return Response(f"{reason}\n", 403, mimetype="text/plain")
 
 
 def why_read_only() -> str | None:
