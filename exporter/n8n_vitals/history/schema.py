@@ -7,6 +7,7 @@ from pathlib import Path
 
 from n8n_vitals.history.points import SERIES
 from n8n_vitals.history.run_log import tables as run_log
+from n8n_vitals.private_files import keep_database_private
 
 FILE_NAME = "history.sqlite3"
 FORMAT_VERSION = 3
@@ -110,6 +111,7 @@ def open_for_writing(path: Path, *, check: bool = True) -> sqlite3.Connection:
         with closing(open_for_reading(path)) as db:
             if check and db.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
                 raise sqlite3.DatabaseError("it fails SQLite's integrity check")
+    keep_database_private(path)
     return _prepared(str(path))
 
 

@@ -32,7 +32,7 @@ from n8n_vitals.settings.targets import (
     redis_target,
     web_url,
 )
-from n8n_vitals.settings.variables import N8nVariables, VitalsVariables
+from n8n_vitals.settings.variables import N8nVariables, VitalsVariables, is_given
 
 __all__ = [
     "Names",
@@ -84,7 +84,9 @@ def read_environment(env_file: Path | None) -> dict[str, str]:
     from_file = read_env_file(env_file, os.environ) if env_file else {}
     # In n8n's file, PORT is the port that a platform gave to n8n.
     from_file.pop("PORT", None)
-    return from_file | dict(os.environ)
+    return dict(os.environ) | {
+        name: text for name, text in from_file.items() if not is_given(os.environ, name)
+    }
 
 
 def load_settings(environment: Mapping[str, str]) -> Settings:
@@ -167,7 +169,7 @@ def load_settings(environment: Mapping[str, str]) -> Settings:
         vitals.vitals_notify_urls,
         vitals.vitals_history_days,
         sqlite,
-        n8n_health_path="/" + quote(n8n.n8n_endpoint_health.strip("/")),
+        n8n_health_path="/" + quote(n8n.n8n_endpoint_health.strip("/"), errors="surrogateescape"),
         read_n8n_metrics=vitals.vitals_read_n8n_metrics,
         report_schedule=report_schedule(vitals),
         name=_name(vitals),
@@ -181,10 +183,7 @@ def load_name(environment: Mapping[str, str]) -> str:
 
 
 def load_serving(environment: Mapping[str, str], listen: str | None = None) -> Serving:
-    vitals = VitalsVariables.read(environment)
-    if environment.get("VITALS_PASSWORD_FILE") and not vitals.vitals_password:
-        raise SettingsError("VITALS_PASSWORD_FILE names an empty file: put the dashboard's password in it")
-    return serving(vitals, listen, environment.get("PORT"))
+    return serving(environment, listen)
 
 
 def load_data_dir(environment: Mapping[str, str], data_dir: Path | None = None) -> Path:

@@ -49,11 +49,18 @@ class Variables(BaseModel):
 
 def _value(environment: Mapping[str, str], name: str) -> str:
     """As n8n's @Env decorator reads it: the plain variable wins, and outer space and quotes go."""
-    value, file = environment.get(name), environment.get(f"{name}_FILE")
-    # Compose files pass our own optional settings on as empty, which must not hide a secret's file.
-    if file and (value is None or (not value and name.startswith("VITALS_"))):
-        value = read_text(Path(file), f"{name}_FILE")
-    return re.sub(r"""^(['"])(.*)\1$""", r"\2", (value or "").strip())
+    if not is_given(environment, name) and (file := environment.get(f"{name}_FILE")):
+        return _bare(read_text(Path(file), f"{name}_FILE"))
+    return _bare(environment.get(name, ""))
+
+
+def _bare(value: str) -> str:
+    return re.sub(r"""^(['"])(.*)\1$""", r"\2", value.strip())
+
+
+def is_given(environment: Mapping[str, str], name: str) -> bool:
+    """Compose files pass our own optional settings on as empty, which must not hide a value elsewhere."""
+    return name in environment and (not name.startswith("VITALS_") or bool(_bare(environment[name])))
 
 
 class N8nVariables(Variables):
@@ -199,6 +206,11 @@ class VitalsVariables(Variables):
     )
     vitals_allow_anonymous: Flag = Field(
         False, description="`true` allows listening beyond loopback without a password."
+    )
+    vitals_allowed_hosts: str = Field(
+        "",
+        description="Without a password: further [host names](http.md#without-a-password) to answer to, "
+        "separated by commas. `*.example.com` stands for every name in that domain.",
     )
     vitals_path_prefix: str = Field("", description="Path under which a proxy serves it, such as `/vitals`.")
     vitals_public_url: str = Field(
