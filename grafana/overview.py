@@ -93,7 +93,7 @@ def _executions() -> list[Panel]:
 
 
 def _processes() -> list[Panel]:
-    needs = "It needs VITALS_N8N_URLS, and N8N_METRICS=true on n8n."
+    needs = "It needs VITALS_N8N_URLS, VITALS_READ_N8N_METRICS=true, and N8N_METRICS=true on n8n."
     return [
         chart(
             "Do processes restart?",

@@ -35,7 +35,7 @@ def status() -> Response:
 def health() -> tuple[Response, int]:
     report = _current_report()
     answer = jsonify(status=report.status, bottleneck=report.bottleneck, summary=report.summary)
-    return answer, 503 if report.status in ("critical", "unknown") else 200
+    return answer, 503 if report.status in ("critical", "unknown") or report.in_doubt else 200
 
 
 @routes.get("/api/v1/scale")

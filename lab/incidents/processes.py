@@ -66,6 +66,7 @@ def crash_the_worker_that_resizes(scene: Scene) -> None:
 
 def give_urls(scene: Scene) -> None:
     scene.vitals_settings["VITALS_N8N_URLS"] = ",".join(m.n8n.url for m in scene.lab.fleet.members.values())
+    scene.vitals_settings["VITALS_READ_N8N_METRICS"] = "true"
 
 
 def leak_in_one_worker(scene: Scene) -> None:

@@ -47,8 +47,11 @@ def proxy():
         yield server
 
 
+METRICS = {"VITALS_READ_N8N_METRICS": "true"}
+
+
 def sample(watch, *urls):
-    return watch({"VITALS_N8N_URLS": ",".join(urls)}).samples("n8n")["probes"]
+    return watch({"VITALS_N8N_URLS": ",".join(urls)} | METRICS).samples("n8n")["probes"]
 
 
 @pytest.mark.n8n
@@ -126,16 +129,27 @@ def test_a_name_with_several_addresses_is_asked_at_each(proxy, watch, monkeypatc
     assert [(probe.address, probe.heap_bytes) for probe in found] == [(proxy.address, 1), (second.address, 2)]
 
 
-def test_the_health_route_moves_with_n8ns_setting_and_metrics_can_be_left_unread(proxy, watch):
+def test_the_health_route_moves_with_n8ns_setting_and_metrics_are_left_unread_by_default(proxy, watch):
     proxy.answers = {"/ping": (200, ""), "/ping/readiness": (200, "")}
-    settings = {"N8N_ENDPOINT_HEALTH": "ping", "VITALS_READ_N8N_METRICS": "false"}
+    settings = {"N8N_ENDPOINT_HEALTH": "ping"}
     found = watch({"VITALS_N8N_URLS": f"http://{proxy.address}"} | settings).samples("n8n")["probes"]
     assert (found.reading.probes[0].ready, found.gaps) == (True, ())
-    assert [path for path, _ in proxy.asked] == ["/ping", "/ping/readiness"]
+    assert [path for path, _ in proxy.asked] == ["/ping", "/ping/readiness", "/rest/settings"]
+
+
+def test_main_is_known_without_its_metrics_but_not_by_what_a_starting_process_answers(proxy, watch):
+    watching = watch({"VITALS_N8N_URLS": f"http://{proxy.address}"})
+
+    def role(readiness, settings):
+        routes = {"/healthz": 200, "/healthz/readiness": readiness, "/rest/settings": settings}
+        proxy.answers = {path: (status, "") for path, status in routes.items()}
+        return watching.read("n8n")["probes"].probes[0].role
+
+    assert [role(503, 200), role(200, 404), role(200, 200), role(503, 503)] == [None, None, "main", "main"]
 
 
 def test_cpu_use_is_not_measured_across_a_restart(proxy, watch):
-    watching = watch({"VITALS_N8N_URLS": f"http://{proxy.address}"})
+    watching = watch({"VITALS_N8N_URLS": f"http://{proxy.address}"} | METRICS)
 
     def cpu_ratio(started, cpu_seconds):
         gauges = f"n8n_process_start_time_seconds {started}\nn8n_process_cpu_seconds_total {cpu_seconds}\n"
@@ -148,7 +162,7 @@ def test_cpu_use_is_not_measured_across_a_restart(proxy, watch):
 
 def test_the_only_process_freezing_is_a_reading_and_keeps_its_role(proxy, watch, monkeypatch):
     proxy.answers = {"/healthz": (200, ""), "/metrics": (200, "n8n_instance_role_leader 1")}
-    watching = watch({"VITALS_N8N_URLS": f"http://{proxy.address}"})
+    watching = watch({"VITALS_N8N_URLS": f"http://{proxy.address}"} | METRICS)
     watching.read("n8n")
     proxy.thawed.clear()
     monkeypatch.setattr(probes, "TIMEOUT_SECONDS", 0.1)

@@ -7,12 +7,13 @@ import subprocess
 import sys
 from contextlib import closing
 from importlib import resources
+from pathlib import Path
 
 import pytest
 
 from lab.vitals import COMMAND
 from n8n_vitals.collectors.runner import CollectionError
-from n8n_vitals.collectors.sqlite import indexes, link
+from n8n_vitals.collectors.sqlite import file, indexes, link
 from n8n_vitals.collectors.tables import tracker
 from n8n_vitals.settings import SqliteTarget
 from tests.collectors.sqlite_staging import SqliteDatabase
@@ -98,7 +99,7 @@ def test_reading_changes_no_byte_and_leaves_n8n_free_to_fold_its_wal_in(database
     assert (len(reading.open), reading.n8n_running, files(database) == before) == (1, False, True)
 
 
-def test_a_killed_n8n_shows_and_its_wal_is_still_read(database, n8n_with_wal, watching, watch):
+def test_a_killed_n8n_shows_and_its_wal_is_still_read(database, n8n_with_wal, watching, watch, monkeypatch):
     assert watching.executions().n8n_running
     n8n_with_wal.run(INSERT)
     n8n_with_wal.process.kill()
@@ -106,8 +107,27 @@ def test_a_killed_n8n_shows_and_its_wal_is_still_read(database, n8n_with_wal, wa
     before = files(database)
     reading = watching.executions()
     assert (len(reading.open), reading.n8n_running, files(database) == before) == (2, False, True)
-    # Having never seen a lock, we cannot tell this from a file system that shows none.
+    assert watch(database.env()).executions().n8n_running is False
+    # A shared file system may pass no locks on, so there we must have seen one.
+    monkeypatch.setattr(file, "_mounts", lambda: {Path("/"): b"ext4", database.path.parent: b"virtiofs"})
     assert watch(database.env()).executions().n8n_running is None
+    assert watching.executions().n8n_running is False
+
+
+def test_without_wal_n8n_shows_by_its_open_file_and_another_program_does_not(database, watching, tmp_path):
+    def holder(name):
+        program = shutil.copy(shutil.which("cat"), tmp_path / name)
+        with database.path.open("rb") as held:
+            return subprocess.Popen(
+                ["cat"], executable=program, stdin=subprocess.PIPE, pass_fds=[held.fileno()]
+            )
+
+    with holder("backup"):
+        assert watching.executions().n8n_running is None
+        for _ in range(2):
+            with holder("node"):
+                assert watching.executions().n8n_running is True
+            assert watching.executions().n8n_running is False
 
 
 @pytest.mark.full

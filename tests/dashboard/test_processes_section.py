@@ -19,3 +19,8 @@ def test_each_process_is_listed_and_what_is_unknown_is_not_zero():
 
 def test_without_urls_it_says_what_to_set():
     assert "VITALS_N8N_URLS" in read(replay_of([tick(T0)]), "/queue").text("processes")
+
+
+def test_without_figures_it_says_how_to_get_them():
+    page = read(replay_of([tick(T0, ProbesReading((Probe("n8n:5678", True, True),)))]), "/queue")
+    assert "VITALS_READ_N8N_METRICS=true" in page.text("processes")

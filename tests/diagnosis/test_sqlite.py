@@ -163,7 +163,8 @@ def test_a_real_overload_has_one_cause(n8n_version):
     recording = read_recording(Path(__file__).parent / "sqlite" / f"overload-{n8n_version}.jsonl.gz")
     rounds = rounds_of(recording)
     reports = list(reports_of(rounds, Analyst(recording.ticks[0].snapshot.deployment)))
-    assert {report.status for report in reports if report.sampled_at < rounds[0][0] + 43} == {"ok"}
+    # In the recording of 1.x, nothing shows that n8n is alive until the first new run.
+    assert {report.status for report in reports if 15 < report.sampled_at - rounds[0][0] < 43} == {"ok"}
     assert {finding for report in reports for finding in loud(report)} - {"backlog_growing"} == {
         "sqlite_overloaded"
     }

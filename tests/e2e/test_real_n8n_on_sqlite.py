@@ -57,9 +57,34 @@ def test_it_counts_exactly_and_names_a_failing_service_an_overload_and_a_stop(n8
         assert "SQLITE_BUSY" not in lab.n8n.log.read_text()
 
         lab.n8n.kill()
-        if n8n_version.startswith("1."):  # It has no WAL.
-            assert "VITALS_N8N_URLS" in vitals.status()["unjudged"]["main_down"]
-        else:
-            wait_for(
-                lambda: "main_down" in [f["id"] for f in vitals.status()["findings"]], "the stop", every=1
-            )
+        wait_for(lambda: "main_down" in [f["id"] for f in vitals.status()["findings"]], "the stop", every=1)
+
+
+def test_a_killed_n8n_is_one_incident_until_it_is_ready_also_when_we_are_killed(n8n_version):
+    def incidents():
+        return set(re.findall(r"/incidents/(\w+-main_down)", vitals.get("/incidents")))
+
+    with SqliteLab(n8n_version) as lab, lab.n8n:
+        # 2.x leaves its WAL, so we need not have seen it alive. 1.x has none, and shows by its open file.
+        has_wal = not n8n_version.startswith("1.")
+        if has_wal:
+            lab.n8n.kill()
+        with lab.vitals({"VITALS_N8N_URLS": lab.n8n.url} if has_wal else {}) as vitals:
+            if not has_wal:
+                wait_for(lambda: vitals.status()["status"] == "ok", "an idle n8n to be ok")
+                lab.n8n.kill()
+                wait_for(lambda: vitals.status()["status"] != "ok", "the stop")
+
+            def is_down():
+                assert vitals.fetch("/api/v1/health")[0] == 503
+                return leading(vitals) == "main_down"
+
+            wait_for(is_down, "the outage", every=1)
+            [incident] = wait_for(incidents, "the incident to be stored", every=1)
+            vitals.kill()
+            vitals.start()
+            wait_for(is_down, "the outage again", 15, every=1)
+            lab.n8n.start()
+            assert is_down()
+            wait_for(lambda: vitals.status()["status"] == "ok", "the recovery", 120, every=1)
+            assert incidents() == {incident}

@@ -1,4 +1,4 @@
-"""Asks n8n's processes whether they are alive and ready, and reads their pool, memory and CPU gauges."""
+"""Asks n8n's processes whether they are alive and ready, and if told to, for their pool, memory and CPU."""
 
 import http.client
 import math
@@ -22,6 +22,8 @@ DEADLINE_SECONDS = 4.0
 MAX_METRICS_BYTES = 4_000_000
 MAX_REPLICAS = 100
 """Of one URL."""
+ONLY_ON_MAIN = "/rest/settings"
+"""The editor asks for this before anyone has signed in."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,6 +153,9 @@ class _Process:
                 status, text, _ = self._get("/metrics", MAX_METRICS_BYTES)
                 if status == 200:
                     self._read_gauges(text)
+            # Until it is ready, a webhook process answers every path.
+            if self._probe.ready and not self._probe.role and self._get(ONLY_ON_MAIN, 0)[0] == 200:
+                self._probe = replace(self._probe, role="main")
 
     def _ask_health(self) -> bool:
         """The route does no work, so the time of its answer is the time that any request waits for n8n."""

@@ -38,6 +38,7 @@ class Analyst:
         context = DiagnosisContext(
             self.window, now, memory.baselines, memory.processes, memory.runaways, memory.notes
         )
+        context.life = memory.processes.follow_main(context)
         learning.learn(context, samples)
         context.take_notes()
         report, memory.state = diagnose(context, memory.state)

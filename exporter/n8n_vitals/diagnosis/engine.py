@@ -43,19 +43,22 @@ def diagnose(context: DiagnosisContext, state: State) -> tuple[Report, State]:
         if track.is_shown or track.phase == "listed"
     }
     detections, unjudged, doubts = _detect(context)
-    tracks = advance(context, state.tracks, detections, unjudged)
-    causes = explain(context, tracks).values()
+    tracks = explain(context, advance(context, state.tracks, detections, unjudged))
     decisions = {
-        b.name: lever.decide(context, b, causes, state.decisions.get(b.name)) for b in context.backlogs
+        b.name: lever.decide(context, b, tracks.values(), state.decisions.get(b.name))
+        for b in context.backlogs
     }
-    tracks = explain(context, {key: t for key, t in tracks.items() if _agrees_with(decisions, t.finding)})
+    tracks = {key: track for key, track in tracks.items() if _agrees_with(decisions, track.finding)}
     findings = shown_findings(context, tracks)
 
     collectors = sources.collector_states(context)
     blind = sources.blindness(context, collectors)
     sign = (doubts[0], context.now) if doubts else state.doubt
     sign = sign if sign and abs(context.now - sign[1]) <= context.paced(DOUBT_SECONDS) else None
-    doubt = blind or (sign and sign[0]) or _too_soon(context)
+    needed = next((why for id, why in unjudged.items() if not FINDINGS[id].ok_without), None)
+    shown = {finding.id for finding in findings}
+    absent = None if any(f.id == "main_down" and not f.muted for f in findings) else context.life.doubt
+    doubt = blind or (sign and sign[0]) or absent or needed or _too_soon(context)
     held = findings[0].bottleneck if findings else None
     is_unexplained = doubt or any(finding.id == "backlog_growing" for finding in findings)
     bottleneck: Bottleneck = held or ("unknown" if is_unexplained else "none")
@@ -69,9 +72,9 @@ def diagnose(context: DiagnosisContext, state: State) -> tuple[Report, State]:
     scales = {name: scale for name, (_, scale) in aims.items()}
     findings = _advised(context, findings, decisions, scales)
     flows = tuple(figures.flow(context, backlog, findings) for backlog in context.backlogs)
-    shown = {finding.id for finding in findings}
     report = Report(
         status="unknown",
+        in_doubt=bool(doubt),
         bottleneck=bottleneck,
         sampled_at=context.now,
         sources=sources.source_states(context, collectors),

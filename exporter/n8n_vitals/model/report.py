@@ -13,6 +13,8 @@ Bottleneck = Literal["none", "self", "downstream", "database", "no_consumer", "u
 Unit = Literal["count", "seconds", "ratio", "bytes", "per_second", "bytes_per_day"]
 
 SEVERITY_LEVELS: dict[Severity, int] = {"info": 1, "warning": 2, "critical": 3}
+OUTAGE_KEYS = {"main": "main_down", "worker": "no_workers"}
+"""By role: the finding that says that no such process is at work."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +65,14 @@ class Finding:
     """Its cause has ended, and its backlog has not drained yet."""
     consequences: tuple[Consequence, ...] = ()
     """The worst first."""
+    outage: bool = False
+    """It is one more way in which main, or the workers, are not at work. They are all one incident."""
+
+    @property
+    def incident_key(self) -> str:
+        if self.outage:
+            return OUTAGE_KEYS[self.subject.get("role", "main")]
+        return self.key or self.id
 
 
 @dataclass(frozen=True, slots=True)
@@ -304,6 +314,8 @@ class Report:
     """They are remembered after the incident in which they were measured."""
     experiments: tuple[Experiment, ...] = ()
     """Of the present backlog, or of one that has just drained. The oldest is first."""
+    in_doubt: bool = False
+    """Without its findings, the status would be `unknown`."""
 
     @property
     def lead(self) -> Finding | None:

@@ -4,6 +4,7 @@ import os
 import shutil
 import struct
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,6 +15,8 @@ _WAL_FORMAT = b"\2"
 _CONNECTED_BYTE = 128
 """Every process that has a WAL database open holds a lock on this byte of the -shm file."""
 _FLOCK = struct.Struct("hhqqi4x")
+_LOCAL = (b"ext2", b"ext3", b"ext4", b"xfs", b"btrfs", b"zfs", b"f2fs", b"overlay", b"tmpfs")
+"""These file systems show every lock. One that is shared with another machine or kernel may show none."""
 
 
 class SqliteFile:
@@ -25,8 +28,10 @@ class SqliteFile:
         self.wal = False
         self.wal_bytes: int | None = None
         self.open_in_n8n: bool | None = None
-        """Known only with WAL. Without it, an idle n8n leaves no trace."""
+        """None where an n8n that is running might leave no trace that we can see."""
         self._sees_locks = False
+        self._descriptor: Path | None = None
+        """Where /proc last showed the file as open in n8n."""
 
     def inspect(self) -> None:
         """Call it only while SQLite does not have the file open: closing a file drops our locks on it."""
@@ -37,18 +42,18 @@ class SqliteFile:
             raise apsw.NotADBError
         self.wal, self.wal_bytes, self.open_in_n8n = header[18:19] == _WAL_FORMAT, None, None
         if not self.wal:
+            self.open_in_n8n = self._is_open_in_node()
             return
         with suppress(FileNotFoundError):
             self.wal_bytes = Path(f"{self.path}-wal").stat().st_size
         if self.wal_bytes is None:
             # Mounted by itself, the file would look as if n8n had stopped, and would lack the latest rows.
-            if _is_mounted_alone(self.path):
+            if self.path in _mounts():
                 raise apsw.CantOpenError
             self.open_in_n8n = False
         elif self._is_locked():
             self.open_in_n8n = self._sees_locks = True
-        elif self._sees_locks:
-            # Some file systems pass no locks on, so their absence counts only after we have seen one.
+        elif self._sees_locks or _is_local(self.path):
             self.open_in_n8n = False
 
     def disk_free_bytes(self) -> int | None:
@@ -66,10 +71,36 @@ class SqliteFile:
             return bool(_FLOCK.unpack(fcntl.fcntl(file, fcntl.F_GETLK, question))[0] != fcntl.F_UNLCK)
         return False
 
+    def _is_open_in_node(self) -> bool | None:
+        """Without WAL, an idle n8n holds no lock. Its process is hidden from another container or user."""
+        if self._descriptor and self._leads_here(self._descriptor):
+            return True
+        if found := next(filter(self._leads_here, _descriptors_of_node()), None):
+            self._descriptor = found
+            return True
+        return False if self._descriptor else None
 
-def _is_mounted_alone(path: Path) -> bool:
-    """os.path.ismount knows only folders."""
+    def _leads_here(self, descriptor: Path) -> bool:
+        with suppress(OSError):
+            return descriptor.readlink().name == self.path.name and descriptor.samefile(self.path)
+        return False
+
+
+def _descriptors_of_node() -> Iterator[Path]:
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if (process / "exe").readlink().name.startswith("node"):
+                yield from (process / "fd").iterdir()
+
+
+def _mounts() -> dict[Path, bytes]:
+    """The type of file system at each mount point. os.path.ismount knows only folders."""
     with suppress(OSError):
-        mounts = Path("/proc/self/mountinfo").read_bytes().splitlines()
-        return any(line.split()[4].replace(b"\\040", b" ") == bytes(path) for line in mounts)
-    return False
+        lines = map(bytes.split, Path("/proc/self/mountinfo").read_bytes().splitlines())
+        return {Path(os.fsdecode(f[4].replace(b"\\040", b" "))): f[f.index(b"-") + 1] for f in lines}
+    return {}
+
+
+def _is_local(path: Path) -> bool:
+    mounts = _mounts()
+    return next((mounts[folder] for folder in path.parents if folder in mounts), None) in _LOCAL

@@ -4,11 +4,11 @@ No one source shows all of that on every version, so each adds what it sees to t
 
 | Source | Shows | Where |
 | --- | --- | --- |
-| `count` | A process has left Redis, or has closed the SQLite file. | Queue mode, SQLite |
+| `count` | A process has left Redis. In regular mode, n8n is gone. | Everywhere |
 | | A worker's connection is new, and there are no more workers than before. | Queue mode on 1.x |
 | `registry` | Its entry was removed in good order, or ran out. | Queue mode on 2.x |
 | `locks` | It left jobs behind whose locks nobody renews. | Workers |
-| `start` | Its metrics give a new start time. | With a URL, and no registry |
+| `start` | Its metrics give a new start time. | With metrics, and no registry |
 | `sessions` | All its database sessions are new. | Regular mode, and main on 1.x |
 | `rows` | n8n marked executions as crashed when it started again. | Regular mode |
 """
@@ -17,6 +17,9 @@ import math
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from typing import Annotated
+
+from pydantic import Field
 
 from n8n_vitals.diagnosis.readings.clients import identity, n8n_clients
 from n8n_vitals.diagnosis.readings.window import Window
@@ -94,6 +97,8 @@ class RestartLog:
     samples: float = 0.0
     samples_running: dict[str, float] = field(default_factory=dict)
     """By workflow: in how many of those samples a process was running it, on average over the processes."""
+    was_there: Annotated[bool | None, Field(exclude=True)] = None
+    """In regular mode: n8n, in the previous tick."""
 
     def observe(self, sample: Sample, window: Window) -> None:
         """Call it after the window has the sample."""
@@ -114,8 +119,14 @@ class RestartLog:
             case SessionsReading():
                 self._see_main_sessions(window, sample.collector, at)
             case ExecutionsReading() as reading if regular:
-                self._see_executions(reading, previous, at)
+                self._see_executions(reading, at)
         self.stops = [stop for stop in self.stops[-MAX_STOPS:] if at - stop.at < KEPT_SECONDS]
+
+    def see_only_process(self, is_there: bool | None, at: float) -> None:
+        self._count_changed("main", self.was_there, is_there, at)
+        if is_there and not self.was_there:
+            self._came_back("main", "count", at)
+        self.was_there = is_there
 
     def take_new_restarts(self) -> dict[str, int]:
         """By role. Each restart is returned once."""
@@ -147,8 +158,10 @@ class RestartLog:
     def _since(self, at: float) -> list[Stop]:
         return [stop for stop in self.stops if stop.at >= at]
 
-    def _came_back(self, role: str, at: float) -> None:
-        waiting = [s for s in self._since(at - COMEBACK_SECONDS) if s.role == role and s.back_at is None]
+    def _came_back(self, role: str, source: str, at: float) -> None:
+        """Where the count saw a stop, it also sees the return, even of a process that dies as it starts."""
+        away = [s for s in self._since(at - COMEBACK_SECONDS) if s.role == role and s.back_at is None]
+        waiting = [stop for stop in away if ("count" in stop.sources) == (source == "count")]
         if waiting:
             waiting[-1].back_at = at
 
@@ -183,9 +196,8 @@ class RestartLog:
                 if role == "worker" and (queues := window.latest(QueueReading, at)):
                     known = {digest for other in self.stops if other.crashed for digest in other.lock_expiry}
                     stop.lock_expiry = {k: v for k, v in _lock_expiry(queues, at).items() if k not in known}
-            if not fleet.instances:
-                for _ in range(count - fewest):
-                    self._came_back(role, at)
+            for _ in range(count - fewest):
+                self._came_back(role, "count", at)
         self._see_registry(fleet, at - previous_at, at)
 
     def _see_registry(self, fleet: FleetReading, elapsed_seconds: float, at: float) -> None:
@@ -208,7 +220,7 @@ class RestartLog:
         for instance in listed.values():
             known = self.heartbeats.get(instance.id)
             if known is None:
-                self._came_back(instance.role, at)
+                self._came_back(instance.role, "registry", at)
             if known is None or known.stamp != instance.heartbeat_stamp:
                 self.heartbeats[instance.id] = Heartbeat(instance.role, instance.heartbeat_stamp, at)
         for role, count in connected(fleet).items():
@@ -302,11 +314,7 @@ class RestartLog:
         if alone and not any(stop.role == "worker" for stop in self._since(at - SAME_STOP_SECONDS)):
             self._started("main", "sessions", samples[1].at)
 
-    def _see_executions(self, reading: ExecutionsReading, previous: Reading | None, at: float) -> None:
-        before = previous.n8n_running if isinstance(previous, ExecutionsReading) else None
-        self._count_changed("main", before, reading.n8n_running, at)
-        if reading.n8n_running and before is False:
-            self._came_back("main", at)
+    def _see_executions(self, reading: ExecutionsReading, at: float) -> None:
         if crashed := [run for run in reading.finished if run.status == "crashed"]:
             batch = [stop for stop in self._since(at - 15) if "rows" in stop.sources]
             stop = batch[-1] if batch else self._started("main", "rows", at)

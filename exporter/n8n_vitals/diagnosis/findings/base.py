@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Literal, TypeVar
 
+from n8n_vitals.diagnosis.baselines.life import Life
 from n8n_vitals.diagnosis.evidence.backlog import Backlog
 from n8n_vitals.diagnosis.evidence.view import EvidenceView
 from n8n_vitals.diagnosis.evidence.waits import is_growing
@@ -48,6 +49,8 @@ def through_the_database(finding: Finding) -> frozenset[Trouble]:
 
 
 class DiagnosisContext(EvidenceView):
+    life: Life
+    """Of n8n's main process."""
     open_findings: Mapping[str, Finding] = MappingProxyType({})
     """By key. A check holds an open finding to a lower threshold than a new one, so that it does not flap."""
     detected: Container[str] = frozenset()
@@ -55,6 +58,9 @@ class DiagnosisContext(EvidenceView):
 
     def open_finding(self, key: str) -> Finding | None:
         return self.open_findings.get(key)
+
+    def open_in_incident(self, incident_key: str) -> list[Finding]:
+        return [finding for finding in self.open_findings.values() if finding.incident_key == incident_key]
 
     def is_growing(self, backlog: Backlog) -> bool:
         """Once it is, it stays so until no job waits."""
@@ -113,6 +119,8 @@ class FindingType:
     """For the reference. Only a finding that can be the bottleneck has one."""
     short_of: Literal["slots", "cores"] | None = None
     """What it lacks, if workers bring that. Only the lever says whether to add them."""
+    ok_without: Literal["harm_shows_elsewhere", "no_harm_yet", "found_later"] | None = None
+    """Why the status may be `ok` while it cannot be judged. Without such a reason, it may not."""
 
 
 class CannotJudge(Exception):

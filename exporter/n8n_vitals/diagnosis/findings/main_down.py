@@ -4,93 +4,98 @@ from collections.abc import Iterator
 
 from n8n_vitals.diagnosis.baselines.restarts import GONE_SECONDS
 from n8n_vitals.diagnosis.findings import alerts
-from n8n_vitals.diagnosis.findings.base import (
-    CannotJudge,
-    Detection,
-    DiagnosisContext,
-    FindingType,
-    need,
-    need_executions,
-)
+from n8n_vitals.diagnosis.findings.base import CannotJudge, Detection, DiagnosisContext, FindingType, present
 from n8n_vitals.diagnosis.findings.main_unresponsive import unresponsive_mains
-from n8n_vitals.model.readings.connections import ProbesReading
+from n8n_vitals.diagnosis.readings.probes import SPAN_SECONDS
 from n8n_vitals.model.report import Evidence, Finding
 
 RESTART_SECONDS = 28.0
 """A main takes about 20 s to restart, and a deploy should not page."""
+PATIENT_SECONDS = GONE_SECONDS - 10
+"""For a main that is there and may be starting, or of which it is already reported that it keeps stopping."""
 
 
 def detect(context: DiagnosisContext) -> Iterator[Detection]:
-    if slow := list(unresponsive_mains(context)):
+    life, outage = context.life, context.open_in_incident("main_down")
+    if life.state != "gone" and (slow := list(unresponsive_mains(context))):
         yield from slow
         return
-    finding = _gone_in_regular_mode(context) if context.regular else _gone_from_redis(context)
-    # While it keeps coming back, that is the finding, until it has stayed away for longer.
+    was_slow = any(finding.reason == "unresponsive" for finding in outage)
+    if was_slow and life.state == "up" and context.watched_seconds < context.paced(SPAN_SECONDS):
+        raise CannotJudge("It is too soon to tell whether main still answers slowly")
+    # Only a sign of life ends it.
+    goes_on = context.open_finding("main_down") is not None
+    if life.state == "unreadable" or (life.state == "unknown" and not goes_on):
+        raise CannotJudge(life.doubt)
+    if life.state == "up" or (life.state == "just_back" and not goes_on):
+        return
     restarting = context.open_finding("process_restarting:main")
-    patience = GONE_SECONDS - 10 if restarting and restarting.severity != "info" else RESTART_SECONDS
-    if finding:
-        yield Detection(
-            finding,
-            confirm_seconds=patience,
-            linger_seconds=4,
-            trouble="absence",
-            leads_to=frozenset({"loss", "silence"}),
-        )
-
-
-def _gone_from_redis(context: DiagnosisContext) -> Finding | None:
-    fleet = need(context.fleet if context.queues else None, "n8n's processes cannot be counted")
-    if need(fleet.mains, "Mains cannot be counted: check N8N_REDIS_KEY_PREFIX"):
-        return None
-    also = "" if fleet.webhooks else ", and nothing takes webhook calls"
-    return _finding(
-        f"No main is connected, so schedules, waits and pruning have stopped{also}",
-        "No main process is subscribed to n8n's channel in Redis",
-        "Do not add workers for this. They do none of main's work.",
+    if any(finding.id != "process_restarting" for finding in outage):
+        patience = 0.0
+    elif life.state != "gone" or (restarting and restarting.severity != "info"):
+        patience = PATIENT_SECONDS
+    else:
+        patience = RESTART_SECONDS
+    yield Detection(
+        _finding(context),
+        confirm_seconds=patience,
+        linger_seconds=0,
+        last_bad_at=context.logs.life.ready_at,
+        trouble="absence",
+        leads_to=frozenset({"loss", "silence"}),
     )
 
 
-def _gone_in_regular_mode(context: DiagnosisContext) -> Finding | None:
-    if context.deployment.database_type != "sqlite":
-        # On PostgreSQL, `n8n_disconnected` reports an n8n that has no sessions.
-        need(context.probes, "In regular mode, whether n8n answers is known only with VITALS_N8N_URLS")
-        return None
-    running, seen = need_executions(context).n8n_running, "No process has n8n's SQLite file open"
-    # A URL that never answered may just be wrong.
-    answered = any(probe.alive for r in context.recent(ProbesReading, 300) for probe in r.probes)
-    if running is None and context.probes and (answered or context.open_finding("main_down")):
-        running, seen = any(probe.alive for probe in context.probes.probes), "Its health URL does not answer"
-    if running is None:
-        raise CannotJudge("This SQLite file does not show whether n8n is running: check VITALS_N8N_URLS")
-    if running:
-        return None
-    return _finding(
-        "n8n is not running: webhooks, schedules and waits have stopped",
-        seen,
-        "Do not delete the -wal or -journal file: n8n needs it to repair its database.",
-    )
-
-
-def _finding(summary: str, seen: str, avoid: str) -> Finding:
+def _finding(context: DiagnosisContext) -> Finding:
+    life, is_gone = context.life, context.life.state == "gone"
+    if not context.regular:
+        avoid = "Do not add workers for this. They do none of main's work."
+    elif context.deployment.database_type == "sqlite":
+        avoid = "Do not delete the -wal or -journal file: n8n needs it to repair its database."
+    else:
+        avoid = "Do not raise the pool size. n8n is not short of connections."
     return Finding(
         id="main_down",
         reason="absent",
         severity="critical",
-        summary=summary,
-        evidence=(Evidence(seen, "mains", 0),),
-        do=(
-            "Start n8n's main process, and read its log to see why it stopped.",
+        confidence="high" if is_gone else "medium",
+        summary=_summary(context),
+        evidence=(Evidence(life.doubt or "Its process is there again", "mains", 0 if is_gone else None),),
+        do=present(
+            "Start n8n's main process, and read its log to see why it stopped."
+            if is_gone
+            else "Read the log of n8n's main process. If it is migrating its database, let it finish.",
+            "If it is running, check its network path and its password to PostgreSQL."
+            if is_gone and context.regular and context.sessions
+            else None,
             "Run by hand the scheduled workflows that it missed, if they matter.",
         ),
         avoid=(avoid,),
-        commands=("n8n start",),
+        commands=("n8n start",) * is_gone,
     )
+
+
+def _summary(context: DiagnosisContext) -> str:
+    who = "n8n" if context.regular else "Main"
+    match context.life.state:
+        case "just_back":
+            return f"{who} has started again, and it is too soon to say that it works"
+        case "unready":
+            return f"{who} has a process, but is not ready for work"
+        case "unknown":
+            return f"{who} stopped, and nothing shows yet that it works again"
+    if not context.regular:
+        also = "" if context.fleet and context.fleet.webhooks else ", and nothing takes webhook calls"
+        return f"No main is connected, so schedules, waits and pruning have stopped{also}"
+    or_else = ", or cannot reach PostgreSQL" if context.sessions else ""
+    return f"n8n is not running{or_else}: webhooks, schedules and waits have stopped"
 
 
 FINDING = FindingType(
     id="main_down",
-    when="No main has been connected for about 30 s, or on SQLite n8n has not been running for that long. "
-    "With `VITALS_N8N_URLS`, also when main's event loop has lagged by 0.5 s for most of 30 s.",
+    when="Main, which in regular mode is all of n8n, has been gone for about 30 s, or is not ready 80 s "
+    "after it stopped. It closes once main is ready. With `VITALS_N8N_URLS`, also when main has answered "
+    "slowly for most of 30 s.",
     detect=detect,
     alert=alerts.MAIN_NOT_WORKING,
 )

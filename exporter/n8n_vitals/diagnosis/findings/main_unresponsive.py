@@ -26,6 +26,7 @@ def _finding(context: DiagnosisContext, probes: list[Probe]) -> Finding:
         id="main_down",
         key=f"main_down:{address}",
         reason="unresponsive",
+        outage=True,
         severity="critical" if refusals >= 2 else "warning",
         confidence="high" if lagging else "medium",
         summary=f"{who} is running, but "

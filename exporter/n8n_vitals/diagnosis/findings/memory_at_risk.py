@@ -47,7 +47,7 @@ class Risk:
 def detect(context: DiagnosisContext) -> Iterator[Detection]:
     reading = need(context.probes, "Each process's memory is known only with VITALS_N8N_URLS")
     measured = [probe for probe in reading.probes if probe.heap_bytes is not None]
-    need(measured or None, "n8n's processes report no memory figures: set N8N_METRICS=true on them")
+    need(measured or None, "Memory figures need VITALS_READ_N8N_METRICS=true, and N8N_METRICS=true on n8n")
     risks = [risk for probe in measured if (risk := next(_risks(context, probe), None))]
     for risk in sorted(risks, key=lambda risk: -risk.used_bytes / risk.limit_bytes)[:MAX_FINDINGS]:
         yield Detection(_finding(context, risk), linger_seconds=60)
@@ -157,5 +157,6 @@ FINDING = FindingType(
     when="The heap or memory of a process in `VITALS_N8N_URLS` grows steadily towards its limit, or has "
     "stayed above 90% of it for a minute.",
     detect=detect,
+    ok_without="no_harm_yet",
     alert=alerts.PROCESS_UNSTABLE,
 )

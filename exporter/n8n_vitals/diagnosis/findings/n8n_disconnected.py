@@ -41,6 +41,10 @@ def _arrivals_stopped(context: DiagnosisContext) -> Evidence | None:
 
 def detect(context: DiagnosisContext) -> Iterator[Detection]:
     reading = need_states(context)
+    if context.regular and (context.life.state == "gone" or context.open_finding("main_down")):
+        return
+    if context.logs.life.works_unseen:
+        raise CannotJudge("n8n works through another user than the one whose sessions are counted")
     if is_pooled(context):
         raise CannotJudge("Behind PgBouncer, PostgreSQL's sessions do not show n8n's processes")
     processes = sum(need(context.processes, "n8n's processes cannot be counted").values())
@@ -101,16 +105,17 @@ def _never_seen_here(context: DiagnosisContext, earlier: list[SessionsReading]) 
 
 def _perhaps_another_database(context: DiagnosisContext, processes: int) -> Finding:
     database = context.deployment.database
+    source, place = ("VITALS_N8N_URLS", "at this URL") if context.regular else ("Redis", "on this Redis")
     return Finding(
         id="n8n_disconnected",
         severity="warning",
         confidence="low",
-        summary=f"The n8n on this Redis has not been seen to use the database {database}, so the settings "
+        summary=f"The n8n {place} has not been seen to use the database {database}, so the settings "
         "may name two different n8n deployments",
         evidence=(
             Evidence(
-                f"Redis shows {counted(processes, 'n8n process', 'n8n processes')}, but the database has no "
-                "session of n8n and has had no execution for over an hour",
+                f"{source} shows {counted(processes, 'n8n process', 'n8n processes')}, but the database "
+                "has no session of n8n and has had no execution for over an hour",
                 "missing_processes",
                 processes,
             ),
@@ -157,6 +162,7 @@ def _finding(
         id="n8n_disconnected",
         severity="critical" if not lively or unready or stopped else "warning",
         confidence="high" if unready or not lively else "medium",
+        outage=context.regular,
         summary=f"PostgreSQL is fine, but {some} {have} stopped using it",
         subject=client_subject(client) if client else was_open.subject if was_open else {},
         evidence=present(evidence, unready, stopped),
@@ -174,6 +180,7 @@ FINDING = FindingType(
     when="PostgreSQL is fine, but a process has had no session, or only ones that do nothing, for 20 s. "
     "If n8n was never seen to use this database, it is only a warning, because the settings may be wrong.",
     detect=detect,
+    ok_without="harm_shows_elsewhere",
     alert=alerts.DATABASE_DISCONNECTED,
     bottleneck="`database`",
 )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from n8n_vitals.diagnosis.baselines.life import WORK_SECONDS
 from n8n_vitals.diagnosis.evidence.backlog import Backlog
 from n8n_vitals.diagnosis.findings import alerts
 from n8n_vitals.diagnosis.findings.base import (
@@ -20,7 +21,12 @@ from n8n_vitals.model.units import counted
 
 def detect(context: DiagnosisContext) -> Iterator[Detection]:
     backlogs = need_queues(context)
-    counts = [need(backlog.queue.workers, "Workers cannot be counted") for backlog in backlogs]
+    if all(backlog.queue.workers is None for backlog in backlogs) and any(
+        queue.departed for backlog in backlogs for _, queue in backlog.last(context.paced(WORK_SECONDS))
+    ):
+        return
+    why = "Workers cannot be counted: the Setup page says what Redis must allow"
+    counts = [need(backlog.queue.workers, why) for backlog in backlogs]
     for backlog in backlogs:
         queue = backlog.queue
         # An empty pool, or a fleet that is allowed to scale to zero, harms nobody until a job arrives.

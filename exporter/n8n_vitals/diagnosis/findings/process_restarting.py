@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
 
 from n8n_vitals.diagnosis.baselines.restarts import GONE_SECONDS, ROLES, Stop, Suspect, connected
 from n8n_vitals.diagnosis.findings import alerts
@@ -14,14 +13,21 @@ from n8n_vitals.diagnosis.findings.base import (
     need,
     present,
 )
-from n8n_vitals.model.report import Evidence, Finding, Severity
+from n8n_vitals.model.report import OUTAGE_KEYS, Evidence, Finding, Severity
 from n8n_vitals.model.units import counted, duration, percent
 
 APART_SECONDS = 12.0
 """Stops that are closer than this have one cause, such as the loss of a machine, and count once."""
 
-RESTARTS_SECONDS = 600.0
-"""Three restarts must fall within this. An autoscaler waits five minutes before it removes a worker."""
+USUAL_RESTARTS = {600.0: 2, 3600.0: 5}
+"""By stretch of time: how often deploys may replace each process. An autoscaler waits five minutes before it
+removes a worker."""
+
+FAILED_STARTS = 4
+"""A main that stops this often, without once being steady, is as good as down."""
+
+TIGHT_SECONDS = 900.0
+"""With no more than this between its stops, a loop and the outages in it are one incident."""
 
 _CUTS_OFF: frozenset[Trouble] = frozenset({"stall", "loss"})
 _NAMES = {"main": "Main", "webhook": "A webhook process", "worker": "A worker"}
@@ -44,17 +50,24 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
     need(context.executions if context.regular else context.fleet, "n8n's processes cannot be counted")
     for role in ROLES:
         stops = sorted((s for s in context.logs.restarts.stops if s.role == role), key=lambda s: s.at)
-        loop = _crashes(role, stops) or _restarts(context, role, stops)
-        if loop and _goes_on(context, loop, stops[-1]):
+        loops = present(_crashes(role, stops), *(_restarts(context, role, stops, s) for s in USUAL_RESTARTS))
+        if loop := next((loop for loop in loops if _goes_on(context, loop, stops[-1])), None):
             # It can stay open for hours, in which jobs may be lost for other reasons.
             leads_to = _CUTS_OFF if context.now - stops[-1].at < 2 * GONE_SECONDS else frozenset()
             yield Detection(
-                _finding(context, loop), linger_seconds=0, last_bad_at=loop.times[-1], leads_to=leads_to
+                _finding(context, loop),
+                linger_seconds=0,
+                last_bad_at=max(loop.times[-1], loop.stops[-1].back_at or 0.0),
+                leads_to=leads_to,
             )
 
 
 def _occasions(stops: list[Stop]) -> list[float]:
-    return [at for before, at in pairwise([0.0, *(stop.at for stop in stops)]) if at - before > APART_SECONDS]
+    times: list[float] = []
+    for stop in stops:
+        if not times or stop.at - times[-1] > APART_SECONDS:
+            times.append(stop.at)
+    return times
 
 
 def _crashes(role: str, stops: list[Stop]) -> Loop | None:
@@ -67,15 +80,16 @@ def _crashes(role: str, stops: list[Stop]) -> Loop | None:
     return None
 
 
-def _restarts(context: DiagnosisContext, role: str, stops: list[Stop]) -> Loop | None:
+def _restarts(context: DiagnosisContext, role: str, stops: list[Stop], seconds: float) -> Loop | None:
     """Where no source says how they ended, only their pattern tells them from a deploy."""
     stops = [stop for stop in stops if stop.back_at or stop is stops[-1]]
-    recent = [stop for stop in stops if stops[-1].at - stop.at <= RESTARTS_SECONDS]
-    fleet = context.fleet
+    recent = [stop for stop in stops if stops[-1].at - stop.at <= seconds]
+    fleet, usual = context.fleet, USUAL_RESTARTS[seconds]
     # The last one may be away now.
-    processes = (connected(fleet)[role] or 0 if fleet else 1) + sum(stop.back_at is None for stop in recent)
-    # A main that is back is connected for some seconds before it is registered.
-    if processes > 1 and not (role == "main" and context.open_finding("process_restarting:main")):
+    away = sum(stop.back_at is None for stop in recent)
+    processes = max(1, (connected(fleet)[role] or 0) + away if fleet else 1)
+    # With more stops than that, one process has had more than its share, in whatever order they stopped.
+    if len(recent) <= usual * processes:
         if role != "worker" or fleet is None or fleet.oldest_worker_seconds is None:
             return None
         # A rolling restart replaces each worker once while the oldest lives, and then that one too.
@@ -83,23 +97,40 @@ def _restarts(context: DiagnosisContext, role: str, stops: list[Stop]) -> Loop |
         if len(recent) <= processes:
             return None
     times = _occasions(recent)
-    return Loop(role, "restarts", recent, times) if len(times) >= 3 else None
+    return Loop(role, "restarts", recent, times) if len(times) > usual else None
 
 
 def _goes_on(context: DiagnosisContext, loop: Loop, last: Stop) -> bool:
-    none_left = context.fleet is not None and connected(context.fleet)[loop.role] == 0
-    if last.back_at is None and (none_left or context.regular) and context.now - last.at > GONE_SECONDS:
+    was_open = context.open_finding(f"process_restarting:{loop.role}")
+    has_stayed_away = last.back_at is None and context.now - last.at > GONE_SECONDS
+    if has_stayed_away and (_is_down(context, loop) or not was_open):
         return False
+    if was_open and loop.role == "main" and context.life.state in ("gone", "unready", "just_back"):
+        return True
     return context.now - last.at <= GONE_SECONDS or context.now - loop.times[-1] <= max(
         120, 3 * loop.gap_seconds
     )
 
 
-def _severity(loop: Loop) -> Severity:
+def _is_down(context: DiagnosisContext, loop: Loop) -> bool:
+    return OUTAGE_KEYS.get(loop.role) in context.open_findings
+
+
+def _severity(context: DiagnosisContext, loop: Loop) -> Severity:
     if all(stop.crashed is False for stop in loop.stops):
         return "info"
     harms = loop.role != "worker" or any(stop.execution_ids for stop in loop.stops)
-    return "critical" if loop.reason == "crashes" and harms and loop.gap_seconds <= 900 else "warning"
+    never_comes_up = loop.role == "main" and context.logs.life.stops >= FAILED_STARTS
+    is_grave = never_comes_up or _is_down(context, loop) or (loop.reason == "crashes" and harms)
+    return "critical" if is_grave and loop.gap_seconds <= TIGHT_SECONDS else "warning"
+
+
+def _is_outage(context: DiagnosisContext, loop: Loop, severity: Severity) -> bool:
+    """An open finding stays in the incident that it began in."""
+    before = context.open_finding(f"process_restarting:{loop.role}")
+    if before and before.severity != "info":
+        return before.outage
+    return loop.role in OUTAGE_KEYS and severity != "info" and loop.gap_seconds <= TIGHT_SECONDS
 
 
 def _finding(context: DiagnosisContext, loop: Loop) -> Finding:
@@ -108,11 +139,13 @@ def _finding(context: DiagnosisContext, loop: Loop) -> Finding:
     who = "n8n" if context.regular else _NAMES[loop.role]
     culprit = f", and {context.name_of(suspect.workflow_id)} is the likely cause" if suspect else ""
     lost = [execution_id for stop in loop.stops for execution_id in stop.execution_ids]
+    severity = _severity(context, loop)
     return Finding(
         id="process_restarting",
         key=f"process_restarting:{loop.role}",
         reason=loop.reason,
-        severity=_severity(loop),
+        severity=severity,
+        outage=_is_outage(context, loop, severity),
         confidence="high" if crashed else "medium",
         since=loop.times[0],
         summary=f"{who} has {'crashed' if crashed else 'restarted'} {count} times in "
@@ -172,8 +205,8 @@ def _suspect_evidence(context: DiagnosisContext, suspect: Suspect, loop: Loop) -
 FINDING = FindingType(
     id="process_restarting",
     when="Processes of one role crashed twice in an hour or three times in a day, or one process restarted "
-    "three times in ten minutes. It names a workflow that was running at the crashes more often than chance "
-    "explains.",
+    "three times in ten minutes or six times in an hour. It names a workflow that was running at the crashes "
+    "more often than chance explains.",
     detect=detect,
     alert=alerts.PROCESS_UNSTABLE,
 )

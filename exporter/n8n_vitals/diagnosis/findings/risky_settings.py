@@ -115,4 +115,5 @@ FINDING = FindingType(
     " versions, the main process alone takes 20 webhooks a second, webhook callers wait for minutes, or"
     " SQLite has an execution a second or 5 GB of data.",
     detect=detect,
+    ok_without="no_harm_yet",
 )

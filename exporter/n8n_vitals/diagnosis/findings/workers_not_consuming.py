@@ -84,6 +84,7 @@ FINDING = FindingType(
     id="workers_not_consuming",
     when="Connected workers took no job and renewed no lock for 24 s while jobs waited.",
     detect=detect,
+    ok_without="harm_shows_elsewhere",
     alert=alerts.NOTHING_CONSUMING,
     bottleneck="`no_consumer`",
 )

@@ -128,6 +128,7 @@ def _unseen(
     if track.phase == "recovering":
         return None
     if gone_seconds > context.watched_seconds:  # It is from before this process started.
-        patience = WARM_UP_SECONDS if is_blind or track.finding.id not in JUDGED_AT_ONCE else 0
+        warm_up = 0 if track.finding.id in JUDGED_AT_ONCE else context.paced(WARM_UP_SECONDS)
+        patience = max(warm_up, BLIND_SECONDS * is_blind)
         return track if gone_seconds < FORGOTTEN_SECONDS and context.watched_seconds < patience else None
     return track if gone_seconds <= (BLIND_SECONDS if is_blind else detection.linger_seconds) else None
