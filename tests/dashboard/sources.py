@@ -26,6 +26,7 @@ class Playback:
 
     is_replay = False
     silences = None
+    name = ""
 
     def __init__(self, replay):
         self.replay, self.late_seconds = replay, 0

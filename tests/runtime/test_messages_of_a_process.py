@@ -2,6 +2,7 @@
 
 import base64
 import re
+import sys
 
 import pytest
 from click.testing import CliRunner
@@ -13,11 +14,19 @@ from n8n_vitals.settings import SettingsError, load_settings
 from n8n_vitals_cli.main import main
 from tests.runtime.messaging import OPSGENIE
 
+BLIND_AT_ONCE = """
+from n8n_vitals.outputs import notifications
+from n8n_vitals_cli.main import main
+notifications.BLIND_SECONDS = 0
+main()
+"""
+
 
 @pytest.mark.long
 def test_a_message_outlasts_kill_9_and_a_rolling_update_and_waits_for_no_other_receiver(
-    start, nowhere, new_receiver, tmp_path
+    start, nowhere, new_receiver, tmp_path, monkeypatch
 ):
+    monkeypatch.setattr("tests.runtime.conftest.COMMAND", [sys.executable, "-c", BLIND_AT_ONCE])
     broken, hanging, working = new_receiver(), new_receiver(), new_receiver()
     broken.answers = [503] * 1000
     hanging.open.clear()
@@ -28,15 +37,16 @@ def test_a_message_outlasts_kill_9_and_a_rolling_update_and_waits_for_no_other_r
         return [receiver["waiting"] for receiver in server.status()["receivers"]]
 
     old = start("serve", environment=environment)
-    wait_for(lambda: waiting(old) == [2, 2, 0], "two findings that only one receiver has taken")
+    wait_for(lambda: waiting(old) == [1, 1, 0], "a message that only one receiver has taken")
     new = start("serve", environment=environment)
-    wait_for(lambda: len(new.status()["findings"]) == 2, "the same findings in the new process")
+    wait_for(lambda: "Just started" not in new.status()["summary"], "the first tick of the new process")
     old.kill()
     broken.answers = []
 
-    wait_for(lambda: len(broken.messages) == 2 and waiting(new) == [0, 2, 0], "the stored messages")
-    assert sorted(broken.titles()) == sorted(working.titles())
-    assert len(set(working.titles())) == 2
+    wait_for(lambda: broken.messages and waiting(new) == [0, 1, 0], "the stored message")
+    assert (
+        broken.titles() == working.titles() == ["n8n: Warning: n8n-vitals cannot tell whether n8n is healthy"]
+    )
 
 
 def test_the_heartbeat_goes_on_only_while_ticks_succeed(nowhere, new_receiver, tmp_path, monkeypatch):

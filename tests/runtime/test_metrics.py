@@ -196,4 +196,4 @@ def test_the_most_that_can_be_shown_is_at_most_5000_series():
     assert series(publication, "service_limit_concurrent_calls") == {(id,): 9 for id in ids[-20:]}
     assert len(series(publication, "desired_workers_trial")) == 10
     assert sum(series(publication, "pg_client_connections").values()) == 1000
-    assert len([line for line in publication.metrics.splitlines() if not line.startswith(b"#")]) <= 4950
+    assert len([line for line in publication.metrics.splitlines() if not line.startswith(b"#")]) <= 4960

@@ -142,6 +142,23 @@ def test_what_can_no_longer_be_judged_is_closed_at_pagers_and_the_blindness_is_a
     assert world.chat.titles()[1] == "n8n: Warning: n8n-vitals cannot tell whether n8n is healthy"
 
 
+def test_a_standing_warning_does_not_hide_that_we_are_blind(world):
+    world.start()
+    world.show(finding("vacuum_behind"), seconds=360, step=60, in_doubt=True)
+    assert world.chat.titles()[1:] == ["n8n: Warning: n8n-vitals cannot tell whether n8n is healthy"]
+
+
+def test_the_findings_of_one_outage_are_one_alert(world):
+    down, looping = finding("main_down", "critical", outage=True), finding("process_restarting", outage=True)
+    world.start(OPSGENIE)
+    for findings in ([looping, down], [looping], [down], []):
+        world.show(*findings)
+    assert [(action, priority) for action, _, priority in world.opsgenie.events()] == [
+        ("open", "P1"),
+        ("close", None),
+    ]
+
+
 def test_a_short_or_silenced_blindness_sends_nothing(world):
     world.start()
     for _ in range(2):

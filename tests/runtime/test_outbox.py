@@ -221,7 +221,7 @@ def test_in_a_rolling_update_every_incident_is_announced_once_and_no_silence_is_
     world.show(*world.findings[:-1], seconds=15)
     world.show(seconds=120, step=30)
 
-    assert sorted(labels(world.chat)) == ["Resolved"] * 4 + ["Warning"] * 4
+    assert Counter(labels(world.chat)) == {"Warning": 3, "Warning, now over": 1, "Resolved": 4}
     for pager in (world.pagerduty, world.opsgenie):
         assert len(pager.events()) == len(set(pager.events())) == 8 and pager.open_alerts() == {}
     assert [it.id for it in new.silences.active(world.at)] == ["s8", "s9"]

@@ -7,12 +7,14 @@ from itertools import count
 from typing import Literal
 
 from n8n_vitals.model.history import Incident
-from n8n_vitals.model.report import SEVERITY_LEVELS, Experiment, Finding, Lever, Report
+from n8n_vitals.model.report import OUTAGE_KEYS, SEVERITY_LEVELS, Experiment, Finding, Lever, Report
 
 MAX_EXECUTION_IDS = 200
 MAX_EXPERIMENTS = 50
 SETTLE_SECONDS = 60
 """After a start or a blind spell, a finding needs this long to be seen again: its absence means nothing."""
+STAYED_SECONDS = 45
+"""An outage ends only when the process that came back has stayed, so that a crash loop is one incident."""
 LOST_SECONDS = 3600
 """An incident that could not be judged for this long ends, at the time when it was last seen."""
 
@@ -31,6 +33,7 @@ class IncidentTracker:
         self._open: dict[str, Incident] = {}
         self._unseen: dict[str, float] = {}
         """For open incidents that could not be judged: the last time that this was so."""
+        self._back_at: dict[str, float] = {}
         self._peak_wait_seconds: dict[str, float] = {}
         self._ended: list[Incident] = []
         """Those with an experiment that is still being reported, so that its outcome may yet change."""
@@ -39,7 +42,7 @@ class IncidentTracker:
     def adopt(self, incidents: Iterable[Incident], now: float) -> None:
         """Goes on with those of another process. Where both saw the same finding, the other's id stands."""
         for theirs in incidents:
-            key = _key(theirs.finding)
+            key = theirs.finding.incident_key
             if (ours := self._open.get(key)) is None:
                 self._open[key], self._unseen[key] = replace(theirs, ended_at=None), now
             else:
@@ -52,7 +55,13 @@ class IncidentTracker:
 
     def update(self, report: Report) -> tuple[tuple[Incident, ...], list[Event]]:
         """The incidents that are open or have changed, and the news of those that are worth a message."""
-        present = {_key(finding): finding for finding in report.findings}
+        present: dict[str, Finding] = {}
+        for finding in report.findings:
+            key = finding.incident_key
+            present[key] = max(present.get(key, finding), finding, key=_rank)
+        self._back_at |= {
+            key: report.sampled_at for role, key in OUTAGE_KEYS.items() if role in report.restarts
+        }
         events: list[Event] = []
         for key, finding in present.items():
             before = self._open.get(key) or self._begin(finding, report.sampled_at)
@@ -123,13 +132,15 @@ class IncidentTracker:
             self._unseen[key] = now
             lost = now - max(incident.last_seen_at, self._started_at) >= LOST_SECONDS
             return ("lost", incident.last_seen_at) if lost else None
+        # In doubt, it may have stopped again, and a finding takes a while to say so.
+        stay_seconds = STAYED_SECONDS * (3 if report.in_doubt else 1)
+        if key in self._back_at and abs(now - self._back_at[key]) < stay_seconds:
+            return None
         if key not in self._unseen:
-            return "resolved", max(incident.started_at, report.recovered_at.get(key, now))
+            last_at = incident.last_seen_at if key in self._back_at else now
+            ends = [at for k, at in report.recovered_at.items() if k in (key, incident.finding.key)]
+            return "resolved", max(incident.started_at, max(ends, default=last_at))
         return ("resolved", incident.last_seen_at) if now - self._unseen[key] >= SETTLE_SECONDS else None
-
-
-def _key(finding: Finding) -> str:
-    return finding.key or finding.id
 
 
 def _identity(experiment: Experiment) -> tuple[float, str, str]:
@@ -166,6 +177,7 @@ def _rank(finding: Finding) -> tuple[int, ...]:
         finding.muted is None,
         not finding.recovering or finding.id == "backlog_growing",
         SEVERITY_LEVELS[finding.severity],
+        finding.id == "process_restarting",  # It says more than the outages in its loop.
         bool(finding.bottleneck),
         _CONFIDENCE[finding.confidence],
     )

@@ -66,7 +66,7 @@ class Settings:
     history_days: float = 14
     sqlite: SqliteTarget | None = None
     n8n_health_path: str = "/healthz"
-    read_n8n_metrics: bool = True
+    read_n8n_metrics: bool = False
     report_schedule: ReportSchedule | None = None
     name: str = ""
     tag_receivers: tuple[TagReceiver, ...] = ()

@@ -157,13 +157,13 @@ class VitalsVariables(Variables):
     vitals_n8n_urls: str = Field(
         "",
         repr=False,
-        description="Comma-separated base URLs of n8n processes, for their readiness, pool, memory and CPU. "
+        description="Comma-separated base URLs of n8n processes, to see whether they answer and are ready. "
         "A name with several addresses stands for a process at each.",
     )
     vitals_read_n8n_metrics: Flag = Field(
-        True,
-        description="`false` asks those processes only for their health. Every read of n8n's `/metrics` "
-        "resets its event-loop lag figures, which your own Prometheus may be reading.",
+        False,
+        description="`true` also reads their `/metrics`, for their pool, memory and CPU. Leave it off if "
+        "your own Prometheus reads n8n's event-loop lag, because n8n resets that at every read.",
     )
     vitals_pgbouncer_url: str = Field(
         "", repr=False, description="PgBouncer's admin console: `postgresql://user:password@host:6432`."

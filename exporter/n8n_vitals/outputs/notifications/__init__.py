@@ -1,6 +1,7 @@
 """Tells the receivers when an incident opens, gets worse and ends, and keeps trying until they accept it."""
 
 import hashlib
+import logging
 import sqlite3
 import threading
 import time
@@ -8,7 +9,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
-from n8n_vitals.diagnosis.bugs import log_bug
 from n8n_vitals.history.incidents import Event
 from n8n_vitals.history.outbox import OutboxWriter, Sender, read_outbox
 from n8n_vitals.history.store import Store
@@ -16,13 +16,15 @@ from n8n_vitals.model.history import Incident
 from n8n_vitals.model.messages import Message
 from n8n_vitals.model.report import Finding, Report
 from n8n_vitals.model.snapshot import ReceiverHealth, Snapshot
-from n8n_vitals.outputs.notifications.answers import health_after
-from n8n_vitals.outputs.notifications.outbox import Outbox, finding_key
+from n8n_vitals.outputs.notifications.answers import Answer, health_after
+from n8n_vitals.outputs.notifications.outbox import Delivery, Outbox, finding_key
 from n8n_vitals.outputs.notifications.receivers import Receiver
 from n8n_vitals.outputs.notifications.succession import Succession
 from n8n_vitals.outputs.notifications.wording import BLIND, Wording
 from n8n_vitals.outputs.routing import receivers_for
 from n8n_vitals.settings import Settings
+
+log = logging.getLogger(__name__)
 
 BLIND_SECONDS = 300.0
 """A status that is unknown for this long is an incident: silence would pass for health."""
@@ -102,14 +104,14 @@ class Notifier:
         """Call it with every tick, after that has gone to the store."""
         report, now = snapshot.report, self._clock()
         still_open = {finding_key(incident): incident for incident in incidents if incident.ended_at is None}
-        loud = [
-            replace(still_open[finding.key or finding.id], finding=finding)
-            for finding in report.findings
-            if finding.muted is None and finding.severity != "info"
+        # Several findings can make one incident. The worst comes first, and speaks for it.
+        loud = [it for it in report.findings if it.muted is None and it.severity != "info"]
+        tagged = [
+            (replace(still_open[finding.incident_key], finding=finding), self._tags(finding, snapshot))
+            for finding in sorted(loud, key=lambda it: it.severity != "critical")
         ]
-        tagged = [(incident, self._tags(incident.finding, snapshot)) for incident in loud]
         tagged += [(incident, set()) for incident in self._blindness(report, now)]
-        open_keys = {*still_open, *([BLIND] if report.status == "unknown" else [])}
+        open_keys = {*still_open, *([BLIND] if _is_blind(report) else [])}
         endings = {
             finding_key(event.incident): event for event in events if event.incident.ended_at is not None
         }
@@ -149,13 +151,16 @@ class Notifier:
         return sum(map(self._deliver, self._lines)) > 0
 
     def _run(self, line: _Line) -> None:
+        complained = False
         while not self._closing:
             line.wake.clear()
             try:
                 if self._deliver(line):
                     continue
-            except Exception as error:
-                log_bug("A message could not be sent", error)
+            except Exception:
+                if not complained:
+                    log.exception("A message could not be sent. This is a bug in n8n-vitals")
+                complained = True
             line.wake.wait(1)
 
     def _deliver(self, line: _Line) -> bool:
@@ -164,20 +169,25 @@ class Notifier:
             report = self._report
             if report is None or outbox in self._succession.held or not (job := outbox.next(self._clock())):
                 return False
-        first = job.notices[0]
-        if len(job.notices) > 1:
-            message = self._wording.digest(job.notices, report, receiver.max_characters)
-        else:
-            message = self._wording.next_message(first, report)
-        if outbox.manner.is_pager and not first.is_untold:
-            message = replace(message, type="success")  # Also when we can no longer tell.
         self._save(DISK_SECONDS)
-        answer = receiver.send(message, first.key, cut=job.cut)
-        with self._lock:
-            outbox.settle(job, answer, self._clock())
-            line.health = health_after(line.health, answer)
+        answer = Answer("was not sent a message, because of a bug in n8n-vitals", 400)
+        try:
+            answer = receiver.send(self._message(job, report, receiver), job.notices[0].key, cut=job.cut)
+        finally:  # So that a bug with one message shows, and does not hold up the others.
+            with self._lock:
+                outbox.settle(job, answer, self._clock())
+                line.health = health_after(line.health, answer)
         self._save(DISK_SECONDS)
         return True
+
+    def _message(self, job: Delivery, report: Report, receiver: Receiver) -> Message:
+        if len(job.notices) > 1:
+            return self._wording.digest(job.notices, report, receiver.max_characters)
+        message = self._wording.next_message(notice := job.notices[0], report)
+        # A pager's alert is closed also when we can no longer tell.
+        return (
+            replace(message, type="success") if receiver.manner.is_pager and not notice.is_untold else message
+        )
 
     def _tags(self, finding: Finding, snapshot: Snapshot) -> set[str]:
         chosen = receivers_for(finding, snapshot, self._tag_receivers) if self._tag_receivers else []
@@ -185,12 +195,13 @@ class Notifier:
 
     def _blindness(self, report: Report, now: float) -> list[Incident]:
         is_accepted = any(it.muted is not None and it.id in _BLINDING for it in report.findings)
-        if report.status != "unknown" or is_accepted:
+        if not _is_blind(report) or report.status == "critical" or is_accepted:
             self._blind = None
             return []
         at = report.sampled_at
         advice = "Open the Setup page. Until this ends, silence from n8n-vitals proves nothing."
-        finding = Finding(BLIND, report.summary, key=BLIND, do=(advice,))
+        why = "Some of its checks cannot be made" if report.lead else report.summary
+        finding = Finding(BLIND, why, key=BLIND, do=(advice,))
         id = f"{datetime.fromtimestamp(at, UTC):%Y%m%dT%H%M%SZ}-{BLIND}"
         incident, since = self._blind = self._blind or (Incident(id, finding, at, at, at), now)
         return [replace(incident, finding=finding, last_seen_at=at)] if now - since >= BLIND_SECONDS else []
@@ -206,6 +217,11 @@ class Notifier:
 
         if self._succession.is_over:
             self._store.change(write, patience_seconds)
+
+
+def _is_blind(report: Report) -> bool:
+    """Also behind a warning, which may be about something else altogether."""
+    return report.status == "unknown" or report.in_doubt
 
 
 def _digest(text: str) -> str:

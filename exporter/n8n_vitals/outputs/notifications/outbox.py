@@ -46,7 +46,7 @@ class Delivery:
 
 
 def finding_key(incident: Incident) -> str:
-    return incident.finding.key or incident.finding.id
+    return incident.finding.incident_key
 
 
 class Outbox:
@@ -73,7 +73,11 @@ class Outbox:
     def announce(self, incidents: Iterable[tuple[str, Incident]], now: float) -> None:
         """Each comes with its alert's key and its present finding. Nothing is announced twice."""
         known = {finding_key(it.incident): it for it in self.notices.values() if it.incident and it.is_open}
+        seen = set()
         for key, incident in incidents:
+            if key in seen:
+                continue
+            seen.add(key)
             level, before = SEVERITY_LEVELS[incident.finding.severity], known.get(finding_key(incident))
             if before is None:
                 if self._may_open(key, now):

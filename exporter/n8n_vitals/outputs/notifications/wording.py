@@ -63,7 +63,9 @@ class Wording:
             ((_label(notice), notice.incident.finding) for notice in notices if notice.incident),
             key=lambda it: _DIGEST_ORDER.index(it[0]),
         )
-        again = {notice.incident.finding.key for notice in notices if notice.incident and notice.is_open}
+        again = {
+            notice.incident.finding.incident_key for notice in notices if notice.incident and notice.is_open
+        }
         # Each kind of trouble is named before any is named twice, so that a storm hides no other incident.
         seen, turns = Counter[tuple[str, str]](), []
         for label, finding in news:
@@ -75,7 +77,7 @@ class Wording:
         lines: dict[int, str] = {}
         for index in sorted(range(len(news)), key=turns.__getitem__):
             label, finding = news[index]
-            is_back = label in _DIGEST_ORDER[3:] and finding.key in again
+            is_back = label in _DIGEST_ORDER[3:] and finding.incident_key in again
             line = safe_line(f"- {label}{', and since back' * is_back}: {finding.summary}")
             if (room := room - len(line) - 1) < 0 and lines:
                 break
