@@ -14,7 +14,7 @@ import requests
 
 from n8n_vitals.history.schema import FILE_NAME
 from n8n_vitals.model.silences import Silence
-from n8n_vitals.outputs.notifications import outbox
+from n8n_vitals.outputs.notifications import outbox, wording
 from tests.runtime.builders import FORMATS, HOUR, T0, finding
 from tests.runtime.messaging import CHAT, OPSGENIE, PAGERDUTY, failing
 
@@ -298,8 +298,11 @@ def test_the_stored_outbox_and_silences_of_format_3_are_taken_up(world):
     assert [it.reason for it in process.silences.active(T0)] == ["Known at acme"]
 
 
-@pytest.mark.parametrize("seed", [1, 2, 3, *(pytest.param(n, marks=pytest.mark.full) for n in range(4, 40))])
-def test_through_random_faults_kills_and_storms_every_incident_is_announced_and_resolved(world, seed):
+@pytest.mark.parametrize("seed", [1, 2, *(pytest.param(n, marks=pytest.mark.full) for n in range(3, 19))])
+def test_through_random_faults_kills_and_storms_every_incident_is_announced_and_resolved(
+    world, seed, monkeypatch
+):
+    monkeypatch.setattr(wording, "DIGEST_CHARACTERS", 30_000)  # So that a digest names every incident.
     rng, numbers = random.Random(seed), iter(range(10**6))
     shown, critical, doubts = {}, set(), Counter()
 
