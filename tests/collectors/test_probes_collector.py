@@ -148,6 +148,16 @@ def test_main_is_known_without_its_metrics_but_not_by_what_a_starting_process_an
     assert [role(503, 200), role(200, 404), role(200, 200), role(503, 503)] == [None, None, "main", "main"]
 
 
+def test_a_main_that_is_back_is_not_ready_before_it_has_its_routes(proxy, watch):
+    watching = watch({"VITALS_N8N_URLS": f"http://{proxy.address}"})
+    early = dict.fromkeys(("/healthz", "/healthz/readiness"), (200, ""))
+    whole, readiness = early | {"/rest/settings": (200, "")}, []
+    for proxy.answers in (whole, {}, early, whole):
+        reading = watching.samples("n8n")["probes"].reading
+        readiness.append(reading.probes[0].ready if reading else "gone")
+    assert readiness == [True, "gone", None, True]
+
+
 def test_cpu_use_is_not_measured_across_a_restart(proxy, watch):
     watching = watch({"VITALS_N8N_URLS": f"http://{proxy.address}"} | METRICS)
 

@@ -130,6 +130,14 @@ def test_an_outage_stays_open_when_after_our_restart_the_file_no_longer_shows_it
     assert (n8n.be("ready", 45).status, n8n.told()) == ("ok", ["opened", "resolved"])
 
 
+def test_an_n8n_without_wal_that_does_not_come_back_with_its_machine_is_down():
+    n8n = N8n("sqlite", url=False)
+    n8n.be("ready", 10)
+    n8n.restart_vitals(120)
+    n8n.kind = "silent file"
+    assert n8n.be("dead", 35).status == "critical"
+
+
 @pytest.mark.parametrize(
     ("kind", "url", "dead", "starting", "ready"),
     [

@@ -119,13 +119,16 @@ class _Process:
         self._tls = ssl.create_default_context() if url.scheme == "https" else None
         self._port = url.port or (443 if self._tls else 80)
         self._probe = Probe(f"[{host}]:{self._port}" if ":" in host else f"{host}:{self._port}")
-        self._has_answered = False
+        self._has_answered = self._was_main = False
+        self._serves_editor = False
+        """Since it last failed to answer."""
         self._cpu: tuple[float | None, float, float] | None = None
         """Its start, its CPU time, and when that was read."""
         self._thread: threading.Thread | None = None
         self._socket: socket.socket | None = None
 
     def forget_answer(self) -> None:
+        self._serves_editor &= self._probe.alive
         self._probe = Probe(self._probe.address, role=self._probe.role)
 
     def start(self) -> None:
@@ -147,15 +150,22 @@ class _Process:
         with suppress(OSError, ValueError, http.client.HTTPException):
             if not self._ask_health():
                 return
-            status, _, _ = self._get(f"{self._routes.health}/readiness", 1000)
-            self._probe = replace(self._probe, ready={200: True, 503: False}.get(status))
+            self._ask_readiness()
             if self._routes.read_metrics:
                 status, text, _ = self._get("/metrics", MAX_METRICS_BYTES)
                 if status == 200:
                     self._read_gauges(text)
-            # Until it is ready, a webhook process answers every path.
-            if self._probe.ready and not self._probe.role and self._get(ONLY_ON_MAIN, 0)[0] == 200:
-                self._probe = replace(self._probe, role="main")
+
+    def _ask_readiness(self) -> None:
+        ready = {200: True, 503: False}.get(self._get(f"{self._routes.health}/readiness", 1000)[0])
+        # Until it is ready, a webhook process answers every path.
+        if ready and not self._serves_editor:
+            self._serves_editor = self._get(ONLY_ON_MAIN, 0)[0] == 200
+            if self._serves_editor:
+                self._was_main, self._probe = True, replace(self._probe, role="main")
+            elif self._was_main:
+                ready = None  # 1.x says that it is ready long before it has its routes.
+        self._probe = replace(self._probe, ready=ready)
 
     def _ask_health(self) -> bool:
         """The route does no work, so the time of its answer is the time that any request waits for n8n."""

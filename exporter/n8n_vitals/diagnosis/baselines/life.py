@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from n8n_vitals.diagnosis.readings.life import (
+    FILE_IS_CLOSED,
     Sighting,
     another_user_pings,
     latest_probes,
@@ -23,7 +24,7 @@ WORK_SECONDS = 72.0
 START_UP_SECONDS = 60.0
 """n8n connects long before it takes calls. Where nothing shows when it does, it is given this long."""
 STEADY_SECONDS = 15.0
-"""For how long it must have been ready. 1.x says that it is ready before its workflows are active."""
+"""For how long it must have been ready. 1.x activates its workflows only after that."""
 
 State = Literal["up", "just_back", "unready", "gone", "unknown", "unreadable"]
 """`unready` is a process that is there, but has not come up or no longer answers."""
@@ -46,6 +47,7 @@ class LifeLog:
     """A proxy may pass on only the route that says that it is alive."""
     worked_at: float | None = None
     has_shown: bool = False
+    """Redis or the database has shown the process at some time."""
     unseen_since: float | None = None
     works_unseen: bool = False
     """It has taken work although its database does not show it, as when we look for the wrong user."""
@@ -59,9 +61,10 @@ class LifeLog:
         """Call it once in each tick."""
         work_since = new_work_since(view)
         probes = [probe for probe in latest_probes(view) if view.regular or probe.role == "main"]
-        self.tells_readiness |= any(probe.ready for probe in probes)
-        answers = any(probe.alive for probe in probes)
-        seen, is_silent = self._sighting(view, work_since), self._url_is_silent(view, work_since, answers)
+        answers, is_ready = any(probe.alive for probe in probes), any(probe.ready for probe in probes)
+        self.tells_readiness |= is_ready
+        seen = self._sighting(view, work_since, answers)
+        is_silent = self._url_is_silent(view, work_since, answers)
         if seen.is_there is False and answers and view.regular and view.sessions:
             return Life("unknown", "n8n answers at its URL, but does not use this database")
         if seen.is_there is False or (seen.is_there is None and is_silent):
@@ -81,9 +84,7 @@ class LifeLog:
             state: State = "unready" if is_silent or self.stops else "unknown"
             return Life(state, f"n8n's process is there, but its health URL {said}")
         if self.stops:
-            return self._coming_up(
-                view, is_ready=work_since is not None or any(probe.ready for probe in probes)
-            )
+            return self._coming_up(view, is_ready=is_ready or work_since is not None)
         if not is_vouched_for and _is_unregistered(view):
             return Life("unknown", "Main is connected to Redis, but has no entry in n8n's instance registry")
         return Life("up")
@@ -107,8 +108,12 @@ class LifeLog:
             return Life("unready", doubt)
         return Life("just_back", doubt if self.stops > 1 else None)
 
-    def _sighting(self, view: View, work_since: float | None) -> Sighting:
+    def _sighting(self, view: View, work_since: float | None, answers: bool) -> Sighting:
         seen = sight(view)
+        # After our own restart, a file that has always shown n8n says as much by showing nothing.
+        if seen.is_there is None and seen.is_readable and view.deployment.database_type == "sqlite":
+            self.has_shown &= not answers
+            seen = Sighting(False, FILE_IS_CLOSED) if self.has_shown else seen
         if seen.is_there:
             self.has_shown, self.unseen_since, self.works_unseen = True, None, False
         elif seen.is_there is False and view.regular:

@@ -7,6 +7,8 @@ from n8n_vitals.diagnosis.readings.connections import is_pooled
 from n8n_vitals.diagnosis.readings.view import View
 from n8n_vitals.model.readings.connections import Probe
 
+FILE_IS_CLOSED = "No process has n8n's SQLite file open"
+
 
 @dataclass(frozen=True, slots=True)
 class Sighting:
@@ -66,7 +68,7 @@ def _in_sqlite(view: View) -> Sighting:
         return Sighting(None, "n8n's executions cannot be read", is_readable=False)
     if view.executions.n8n_running is None:
         return Sighting(None, _needs_a_url(view, "Its SQLite file does not show whether n8n is running"))
-    return Sighting(view.executions.n8n_running, "No process has n8n's SQLite file open")
+    return Sighting(view.executions.n8n_running, FILE_IS_CLOSED)
 
 
 def _in_postgres(view: View) -> Sighting:
