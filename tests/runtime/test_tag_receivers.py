@@ -2,10 +2,11 @@
 
 import pytest
 
-from n8n_vitals.model.deployment import Deployment
+from n8n_vitals.model.deployment import Deployment, SeverityRule
 from n8n_vitals.model.readings.executions import Step, Workflow, WorkflowsReading
 from n8n_vitals.model.report import Finding, Report
 from n8n_vitals.model.snapshot import Snapshot
+from n8n_vitals.outputs.event_log import EventLog
 from n8n_vitals.outputs.routing import receivers_for
 from n8n_vitals.settings.errors import SettingsError
 from n8n_vitals.settings.policy import read_policy
@@ -81,3 +82,23 @@ def test_a_finding_goes_to_the_tags_of_the_workflows_that_it_is_about(finding, t
     snapshot = Snapshot(Report("ok", "none", 0), Deployment(), workflows=WorkflowsReading(WORKFLOWS))
     receivers = [TagReceiver(tag, URL, "") for tag in ("Shop", "billing")]
     assert [receiver.tag for receiver in receivers_for(finding, snapshot, receivers)] == tags
+
+
+@pytest.mark.parametrize(
+    ("workflows", "tags", "why"),
+    [
+        (WORKFLOWS, ["biling", "shpo"], "no workflow has it"),
+        (WORKFLOWS[3:], ["EU", "biling", "shpo"], "tags cannot be read: run grants.sql again"),
+    ],
+)
+def test_a_rule_or_receiver_that_can_have_no_effect_is_logged_once(caplog, workflows, tags, why):
+    deployment = Deployment(
+        severity_rules=(SeverityRule("info", "typo"), SeverityRule("info", tags=("shpo",)))
+    )
+    log = EventLog(["EU", "biling"])
+    for _ in range(2):
+        log.note_policy(Snapshot(Report("ok", "none", 0), deployment, workflows=WorkflowsReading(workflows)))
+    assert caplog.messages == [
+        "VITALS_CONFIG names the workflow 'typo', but none has that name or id",
+        *(f"VITALS_CONFIG names the tag {tag!r}, but {why}" for tag in tags),
+    ]

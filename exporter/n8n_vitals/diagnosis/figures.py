@@ -8,6 +8,7 @@ from n8n_vitals.diagnosis.baselines.usual import WorkflowBaseline, name_and_type
 from n8n_vitals.diagnosis.evidence.backlog import Backlog
 from n8n_vitals.diagnosis.findings.base import DiagnosisContext
 from n8n_vitals.diagnosis.stats import ratio
+from n8n_vitals.diagnosis.verdict.severity import is_lowered
 from n8n_vitals.model.report import Finding, Flow, Headroom, NodeLoad, Pool, WorkflowLoad
 from n8n_vitals.model.units import number, percent, size
 
@@ -24,7 +25,8 @@ def flow(context: DiagnosisContext, backlog: Backlog, findings: tuple[Finding, .
         and (mute.until is None or context.now < mute.until)
         for mute in context.deployment.mutes
     )
-    ratios = [wait.seconds / wait.limit_seconds for wait in waits.waits if not wait.expected]
+    counting = (wait for wait in waits.waits if not (wait.expected or is_lowered(context, wait.workflow_id)))
+    ratios = [wait.seconds / wait.limit_seconds for wait in counting]
     return Flow(
         queue=backlog.name,
         waiting=queue.waiting,

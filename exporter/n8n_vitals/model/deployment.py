@@ -3,6 +3,7 @@
 This is all that the diagnosis knows of the settings. It is stored in recordings.
 """
 
+import unicodedata
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
@@ -55,8 +56,26 @@ class Mute:
     """When a silence was set. The policy file's mutes have none."""
 
 
+@dataclass(frozen=True, slots=True)
+class SeverityRule:
+    """The severity of the trouble of one workflow, or of those with a tag."""
+
+    severity: Literal["critical", "warning", "info"]
+    workflow: str | None = None
+    """An id or a name."""
+    tags: tuple[str, ...] = ()
+
+    def names(self, id_or_name: str) -> bool:
+        return self.workflow is not None and _plain(self.workflow) == _plain(id_or_name)
+
+
+def _plain(name: str) -> str:
+    """A name that was copied from a page can have other spaces and accents that look the same."""
+    return " ".join(unicodedata.normalize("NFKC", name).split())
+
+
 def has_tag(tags: tuple[str, ...] | None, tag: str) -> bool:
-    return tag.casefold() in (own.strip().casefold() for own in tags or ())
+    return _plain(tag).casefold() in (_plain(own).casefold() for own in tags or ())
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,6 +159,7 @@ class Deployment:
     host_limits: dict[str, HostLimit] = field(default_factory=dict)
     model_prices: dict[str, ModelPrice] = field(default_factory=dict)
     deadlines: tuple[Deadline, ...] = ()
+    severity_rules: tuple[SeverityRule, ...] = ()
 
     @property
     def database_product(self) -> str:
@@ -151,6 +171,16 @@ class Deployment:
     def wait_limit_seconds(self, workflow_id: str | None, name: str | None) -> float:
         limits = self.max_wait_by_workflow
         return limits.get(workflow_id or "", limits.get(name or "", self.max_wait_seconds))
+
+    def severity_rule(self, workflow_id: str, name: str, tags: tuple[str, ...] | None) -> SeverityRule | None:
+        """The rule for its id, or else for its name, or else the highest of those for its tags."""
+        rules = self.severity_rules
+        tagged = [rule for rule in rules if any(has_tag(tags, tag) for tag in rule.tags)]
+        fitting = (
+            *(rule for key in (workflow_id, name) for rule in rules if rule.names(key)),
+            *(rule for level in ("critical", "warning", "info") for rule in tagged if rule.severity == level),
+        )
+        return fitting[0] if fitting else None
 
     def expects_backlog(self, at: float, workflow_id: str | None, name: str | None) -> bool:
         return any(

@@ -18,13 +18,12 @@ def receivers_for(
     The answer can change while a finding lasts, so ask at every tick. An incident's end belongs to those
     who heard of its start, whatever this says by then. Two receivers may have a URL in common.
     """
-    concerned = [workflow for workflow in snapshot.workflows.workflows if _concerns(finding, workflow)]
+    named = {finding.subject.get("workflow_id"), *(harm.workflow_id for harm in finding.harms)}
+    concerned = [w for w in snapshot.workflows.workflows if w.id in named or _calls_its_host(w, finding)]
     return [it for it in receivers if any(has_tag(workflow.tags, it.tag) for workflow in concerned)]
 
 
-def _concerns(finding: Finding, workflow: Workflow) -> bool:
-    if workflow.id == finding.subject.get("workflow_id"):
-        return True
+def _calls_its_host(workflow: Workflow, finding: Finding) -> bool:
     # A rejected credential or a used-up quota is one account's trouble, and not the host's.
     is_about_host = KINDS[finding.id].stage == "downstream" and finding.reason != "quota"
     host = finding.subject.get("host") if is_about_host else None

@@ -22,7 +22,8 @@ from pydantic import (
 )
 
 from n8n_vitals.model.catalogue import FINDING_TITLES
-from n8n_vitals.model.deployment import BacklogWindow, HostLimit, ModelPrice, Mute
+from n8n_vitals.model.deployment import BacklogWindow, HostLimit, ModelPrice, Mute, SeverityRule
+from n8n_vitals.model.report import Severity
 from n8n_vitals.model.schedules import Deadline
 from n8n_vitals.settings.errors import SettingsError, expectation
 from n8n_vitals.settings.files import read_text
@@ -97,6 +98,15 @@ def _variable(name: str) -> str:
     return name
 
 
+def _word(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _id(value: object) -> object:
+    """Workflows from before n8n 1.0 have numbers for ids."""
+    return str(value) if type(value) is int else value
+
+
 def _listed(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
@@ -146,6 +156,26 @@ class _Mute(_Table):
     until: Annotated[float, BeforeValidator(_moment)] | None = None
 
 
+class _Severity(_Table):
+    workflow: Annotated[Name, BeforeValidator(_id)] | None = None
+    tag: Name | None = None
+    level: Annotated[Severity, BeforeValidator(_word)]
+
+    @model_validator(mode="after")
+    def _names_one_thing(self) -> Self:
+        if (self.workflow is None) == (self.tag is None):
+            raise ValueError("needs either workflow or tag")
+        return self
+
+
+def _without_conflicts(rules: list[_Severity]) -> list[_Severity]:
+    levels: dict[tuple[str | None, str], Severity] = {}
+    for rule in rules:
+        if levels.setdefault((rule.workflow, (rule.tag or "").casefold()), rule.level) != rule.level:
+            raise ValueError(f"gives two levels for {rule.workflow or rule.tag!r}")
+    return rules
+
+
 class _Receiver(_Table):
     tag: Name
     urls: Annotated[list[str], BeforeValidator(_listed)] | None = Field(None, repr=False)
@@ -173,6 +203,7 @@ class Policy(_Table):
     max_wait_seconds: dict[str, AboveZero] = {}
     expected_backlog: list[_Window] = []
     mute: list[_Mute] = []
+    severity: Annotated[list[_Severity], AfterValidator(_without_conflicts)] = []
     receiver: list[_Receiver] = []
     pool_size: dict[Role, Annotated[int, Field(gt=0)]] = {}
     heap_limit: dict[Role, Annotated[int, BeforeValidator(size_bytes)]] = {}
@@ -197,6 +228,9 @@ class Policy(_Table):
 
     def mutes(self) -> tuple[Mute, ...]:
         return tuple(Mute(m.finding, m.subject, m.reason, m.until) for m in self.mute)
+
+    def severity_rules(self) -> tuple[SeverityRule, ...]:
+        return tuple(SeverityRule(s.level, s.workflow, (s.tag,) if s.tag else ()) for s in self.severity)
 
     def prices(self) -> dict[str, ModelPrice]:
         return {model: ModelPrice(price.input, price.output) for model, price in self.model_prices.items()}
@@ -231,6 +265,7 @@ def _describe(error: ValidationError) -> str:
             "expected_backlog": _Window,
             "deadline": _Deadline,
             "mute": _Mute,
+            "severity": _Severity,
             "receiver": _Receiver,
             "host_limits": _HostLimit,
             "model_prices": _ModelPrice,

@@ -1,4 +1,4 @@
-"""Workflows' tags and projects. Only the report's filter needs them, so a missing grant is no fault."""
+"""Workflows' tags and projects. The diagnosis does not need them, so a missing grant is no fault."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator

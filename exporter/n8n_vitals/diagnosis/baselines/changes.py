@@ -9,6 +9,7 @@ change ends when the good runs outweigh the bad ones.
 import math
 from dataclasses import dataclass, field
 
+from n8n_vitals.diagnosis.baselines.losses import MAX_WORKFLOWS, Losses
 from n8n_vitals.diagnosis.stats import Durations, log_seconds
 
 WEEK_SECONDS = 7 * 86400
@@ -21,7 +22,6 @@ FALSE_ENDINGS = 1 / 300
 """For the first bad run of a change. Each later one adds less, so a long incident does not end by chance."""
 
 EXAMPLES = 20
-MAX_WORKFLOWS = 500
 
 
 def threshold(weekly_runs: float, tests: float) -> float:
@@ -53,6 +53,8 @@ class Example:
     """Of the whole run, where `seconds` is a node's."""
     digest: str | None = None
     """Of its error."""
+    skipped: float = 0.0
+    """The part of the node's calls that the run went on without."""
 
     @property
     def started_at(self) -> float:
@@ -84,6 +86,8 @@ class Change:
     """The bad runs of each."""
     settled: bool = False
     """It is no longer taken for a coincidence, such as the end of a batch or failures that are unrelated."""
+    losses: Losses = field(default_factory=Losses)
+    """Of a rise in failures."""
 
     @property
     def ended_at(self) -> float:

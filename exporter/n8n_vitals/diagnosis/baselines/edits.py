@@ -122,18 +122,18 @@ def _withdraw(baselines: Baselines, workflow_id: str, called: set[str | None] | 
     for name, service in baselines.services.items():
         if name not in (called or ()) and _rests_on(service.failures.change, workflow_id):
             service.failures.end()
-    blamed = (
-        {example.service for example in baseline.failures.change.examples}
-        if baseline.failures.change
-        else set()
-    )
-    if called is None or blamed - called - {None}:
-        baseline.failures.end()
+    for test in (baseline.failures, baseline.skips):
+        blamed = {example.service for example in test.change.examples} if test.change else set()
+        if called is None or blamed - called - {None}:
+            test.end()
+    if called is None and (shared := baselines.failures.change):
+        shared.losses.by_workflow.pop(workflow_id, None)
 
 
 def _rests_on(change: Change | None, workflow_id: str) -> bool:
     if change is None or workflow_id not in change.workflows:
         return False
     own = change.workflows.pop(workflow_id)
+    change.losses.by_workflow.pop(workflow_id, None)
     change.examples = [example for example in change.examples if example.workflow_id != workflow_id]
     return not change.examples or sum(change.workflows.values()) < min(3, own)

@@ -4,8 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from n8n_vitals.diagnosis.baselines.changes import Change, Example
+from n8n_vitals.diagnosis.baselines.changes import Change, Example, FailureTest
 from n8n_vitals.diagnosis.baselines.durations import FEW_TRACES
+from n8n_vitals.diagnosis.baselines.losses import LIGHT
 from n8n_vitals.diagnosis.baselines.responsiveness import EFFECT_ON_A_CALL
 from n8n_vitals.diagnosis.baselines.services import COMPUTE, service_of, time_by_service
 from n8n_vitals.diagnosis.baselines.usual import Baselines, NodeBaseline, node_key
@@ -17,9 +18,12 @@ WIDESPREAD_WORKFLOWS = 3
 UNEXPLAINED_FAILURES = 10
 """So many in different workflows at once have a cause in common, even if their errors do not show it."""
 TIMEOUT_CODES = frozenset({"ETIMEDOUT", "ECONNABORTED", "ESOCKETTIMEDOUT"})
+HTTP_REQUEST = "n8n-nodes-base.httpRequest"
 
 SELDOM = 0.1
 """A workflow that usually fails more often would raise the ratio of all runs whenever it is busy."""
+KNOWN_RUNS = 20
+"""Fewer do not show whether a workflow is meant to fail often."""
 
 
 def observe(
@@ -37,11 +41,14 @@ def observe(
 
     good_calls: Counter[str] = Counter()
     bad_calls: defaultdict[str, list[Example]] = defaultdict(list)
+    skips: defaultdict[str, list[Example | None]] = defaultdict(list)
+    callers: defaultdict[str, set[str]] = defaultdict(set)
     examples: defaultdict[str, list[Example]] = defaultdict(list)
     # Sub-workflows first, since a parent's failure may be only theirs.
     for _, trace in sorted(traces, key=lambda seen: seen[1].execution.mode != "integrated"):
         calls = calls_of(view, trace, now)
         for name, error in calls.items():
+            callers[name].add(trace.execution.workflow_id)
             if error:
                 bad_calls[name].append(error)
             else:
@@ -50,9 +57,16 @@ def observe(
             fatal = (error for error in calls.values() if error and error.failed)
             example = next(fatal, None) or _inherited(view, trace, examples) or _own_failure(trace, now)
             examples[trace.execution.workflow_id].append(example)
-    good_calls += _unread_calls(view, succeeded, failed, [trace for _, trace in traces], bad_calls)
+        elif trace.execution.status == "success":
+            skips[trace.execution.workflow_id].append(skip_of(calls))
+    unread = _unread_runs(view, succeeded, failed, [trace for _, trace in traces])
+    for workflow_id, count in unread.items():
+        for name in time_by_service(view, workflow_id).keys() - {COMPUTE}:
+            if _went_well(view, workflow_id, name, bad_calls.get(name, ())):
+                good_calls[name] += count
+                callers[name].add(workflow_id)
 
-    for name in good_calls.keys() | bad_calls.keys():
+    for name in (+good_calls).keys() | bad_calls.keys():
         test = baselines.service(name).failures
         ended = test.add(
             len(bad_calls[name]), good_calls[name], now, test.among(len(baselines.services), 2 * runs)
@@ -60,7 +74,21 @@ def observe(
         _note(test.change, bad_calls[name])
         _end_with(baselines, ended)
 
+    read = Counter(trace.execution.workflow_id for _, trace in traces)
+    for name, service in baselines.services.items():
+        if change := service.failures.change:
+            lost = defaultdict[str, float](float)
+            for example in bad_calls.get(name, ()):
+                lost[example.workflow_id] += 1.0 if example.failed else example.skipped
+            # All of a workflow's runs count, since only a few of them may call this service.
+            its_runs = {
+                w: read[w] + (unread[w] if unread[w] and _went_well(view, w, name, ()) else 0)
+                for w in callers[name].union(change.losses.by_workflow)
+            }
+            _count_losses(service.failures, lost, its_runs, now)
+
     together, all_failed, all_succeeded, all_examples = baselines.failures, 0, 0, []
+    all_runs: dict[str, int] = {}
     widespread = together.confirmed is not None and together.confirmed.settled
     for workflow_id in (succeeded + failed).keys() | examples.keys():
         test, count = baselines.entry(workflow_id).failures, failed[workflow_id]
@@ -68,13 +96,43 @@ def observe(
         if test.usual_ratio < SELDOM and (widespread or not test.confirmed):
             all_failed, all_succeeded = all_failed + count, all_succeeded + succeeded[workflow_id]
             all_examples += examples[workflow_id] or untraced
+            all_runs[workflow_id] = count + succeeded[workflow_id]
         test.add(count, succeeded[workflow_id], now, test.among(len(baselines.workflows), runs))
         _note(test.change, examples[workflow_id])
+        _count_losses(test, failed, {workflow_id: count + succeeded[workflow_id]}, now)
+    for workflow_id, successes in skips.items():
+        test, bad = baselines.entry(workflow_id).skips, [skip for skip in successes if skip]
+        test.add(len(bad), len(successes) - len(bad), now, test.among(len(baselines.workflows), runs))
+        _note(test.change, bad)
+        _count_losses(test, {workflow_id: sum(e.skipped for e in bad)}, {workflow_id: len(successes)}, now)
+    for baseline in map(baselines.of, baselines.changed):  # A batch that was lost is followed by no run.
+        _count_losses(baseline.failures, {}, {}, now)
+        _count_losses(baseline.skips, {}, {}, now)
     if all_failed or all_succeeded:
         _end_with(baselines, together.add(all_failed, all_succeeded, now, 1))
     _note(together.change, all_examples)
     if change := together.confirmed:
         change.settled |= _share_a_cause(change)
+    _count_losses(together, failed, all_runs, now)
+
+
+def _count_losses(
+    test: FailureTest, lost: Mapping[str, float], runs: Mapping[str, float], now: float
+) -> None:
+    if (change := test.change) is None:
+        return
+    usual_ratio: float | None = test.usual_ratio
+    if all(map(_may_be_meant, change.examples)):
+        known = test.failed + test.succeeded
+        usual_ratio = test.failed / known if known >= KNOWN_RUNS else None
+    change.losses.add(lost, runs, usual_ratio)
+    if change.confirmed:
+        change.losses.judge(change.runs, now - change.since)
+
+
+def _may_be_meant(example: Example) -> bool:
+    """A workflow may reject input, or try a service that it can do without."""
+    return not example.failed or example.error in (None, "node", "other")
 
 
 def _share_a_cause(change: Change) -> bool:
@@ -107,32 +165,29 @@ def service_behind(change: Change) -> str | None:
     return services.most_common(1)[0][0] if services and 2 * services.total() >= len(seen) else None
 
 
-def _unread_calls(
-    view: BaselineView,
-    succeeded: Counter[str],
-    failed: Counter[str],
-    traces: list[Trace],
-    bad_calls: Mapping[str, list[Example]],
+def _unread_runs(
+    view: BaselineView, succeeded: Counter[str], failed: Counter[str], traces: list[Trace]
 ) -> Counter[str]:
-    """By service, the calls of successful runs that were not saved, or not read at a high pace.
+    """By workflow, the successful runs that were not saved, or not read at a high pace.
 
     Failed runs are read first. To keep a workflow's ratio true, the same part of its successes counts."""
     read = Counter((trace.execution.workflow_id, trace.execution.status == "success") for trace in traces)
     capped = len(traces) >= FEW_TRACES
-    calls: Counter[str] = Counter()
+    runs: Counter[str] = Counter()
     for workflow_id, count in (+succeeded).items():
         saved = view.baselines.of(workflow_id).has_traces
-        if saved and not capped:
-            continue
-        failures = failed[workflow_id]
-        part = min(1.0, read[workflow_id, False] / failures) if capped and failures else 1.0
-        for name in time_by_service(view, workflow_id).keys() - {COMPUTE}:
-            change = view.baselines.service(name).failures.change
-            errors = (*bad_calls.get(name, ()), *(change.examples if change else ()))
-            # Under continue-on-error, a success says nothing of its calls until it is read.
-            if not saved or all(error.failed for error in errors):
-                calls[name] += max(0, round(count * part) - read[workflow_id, True] * saved)
-    return calls
+        if capped or not saved:
+            failures = failed[workflow_id]
+            part = min(1.0, read[workflow_id, False] / failures) if capped and failures else 1.0
+            runs[workflow_id] = max(0, round(count * part) - read[workflow_id, True] * saved)
+    return runs
+
+
+def _went_well(view: BaselineView, workflow_id: str, service: str, fresh: Sequence[Example]) -> bool:
+    """Under continue-on-error, a success that was saved says nothing of its calls until it is read."""
+    change = view.baselines.service(service).failures.change
+    errors = (*fresh, *(change.examples if change else ()))
+    return not view.baselines.of(workflow_id).has_traces or all(error.failed for error in errors)
 
 
 def _note(change: Change | None, examples: list[Example]) -> None:
@@ -170,8 +225,26 @@ def calls_of(view: BaselineView, trace: Trace, at: float) -> dict[str, Example |
                 *(at, run.workflow_id, run.id, node.name, name, host, node.model, node.error_kind, node.code),
                 failed=run.status != "success",
                 retries=node.retries,
+                skipped=_skipped(node),
             )
     return calls
+
+
+def skip_of(calls: Mapping[str, Example | None]) -> Example | None:
+    """The error that cost a successful run most of its calls, unless that was only the odd one."""
+    errors = (error for error in calls.values() if error and error.skipped >= LIGHT)
+    return max(errors, key=lambda error: error.skipped, default=None)
+
+
+def _skipped(node: NodeTrace) -> float:
+    """The part of its calls that a node with an error went on without."""
+    # Only a language model leaves a run for each try. Of other nodes, n8n stores the last try.
+    if node.model and node.retries and 0 < node.failed_calls < node.runs:
+        return 0.0
+    # A node that cannot connect or log in, as to a database, gives one error for all its items.
+    is_for_each_item = node.type == HTTP_REQUEST or ((node.code or "").isdigit() and node.code != "401")
+    calls = node.items if is_for_each_item or node.failed_calls > node.runs else node.runs
+    return min(1.0, node.failed_calls / calls) if node.failed_calls else 1.0
 
 
 def _is_own_timeout(view: BaselineView, node: NodeTrace) -> bool:

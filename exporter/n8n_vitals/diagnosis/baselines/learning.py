@@ -38,6 +38,7 @@ def learn(view: BaselineView, samples: Sequence[Sample]) -> None:
     for at, reading in readings:
         if isinstance(reading, WorkflowsReading) and reading.workflows:
             edits.note_edits(view, reading, at)
+            _note_rules(view, reading)
         elif isinstance(reading, BackfillReading):
             for past in reading.workflows:
                 stored_runs.seed(view, past)
@@ -98,6 +99,14 @@ def _log(view: BaselineView, queue: Queue, at: float) -> None:
         ),
         progress,
     )
+
+
+def _note_rules(view: BaselineView, reading: WorkflowsReading) -> None:
+    rule_for = view.deployment.severity_rule
+    workflows = reading.workflows if view.deployment.severity_rules else ()
+    view.baselines.severity_rules = {
+        w.id: rule for w in workflows if (rule := rule_for(w.id, w.name, w.tags))
+    }
 
 
 def _note_storage(baselines: Baselines, reading: StorageReading, at: float) -> None:

@@ -75,7 +75,8 @@ def expire(view: BaselineView) -> None:
     calm = not view.backlogged
     own = [baselines.workflows[workflow_id] for workflow_id in baselines.changed]
     tests = [service.failures for service in baselines.services.values()]
-    for test in (baselines.failures, *tests, *(baseline.failures for baseline in own)):
+    tests += [test for baseline in own for test in (baseline.failures, baseline.skips)]
+    for test in (baselines.failures, *tests):
         change = test.confirmed
         bearable = change and change.bad < change.runs * min(0.5, test.highest_usual)
         if change and bearable and now - change.since > NEW_NORMAL_SECONDS:

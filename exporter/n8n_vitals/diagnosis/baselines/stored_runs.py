@@ -11,7 +11,7 @@ from n8n_vitals.diagnosis.baselines.durations import (
     timed_nodes,
     working_seconds,
 )
-from n8n_vitals.diagnosis.baselines.failures import calls_of
+from n8n_vitals.diagnosis.baselines.failures import calls_of, skip_of
 from n8n_vitals.diagnosis.baselines.usual import STARTS_KEPT, NodeBaseline, WorkflowBaseline, node_key
 from n8n_vitals.diagnosis.baselines.view import BaselineView
 from n8n_vitals.diagnosis.stats import Durations, step_up
@@ -60,15 +60,21 @@ def _seed_failures(view: BaselineView, baseline: WorkflowBaseline, traces: list[
     """Without the failures at the end, and without those of the last hours if the runs before had none."""
     traces = [*dropwhile(lambda trace: trace.execution.status != "success", reversed(traces))]
     old = [trace for trace in traces if (trace.execution.age_seconds or 0) > INCIDENT_SECONDS / 8]
+    skipped = []
     for trace in old if len(old) >= YOUNG_RUNS else traces:
         succeeded = trace.execution.status == "success"
         baseline.failures.succeeded += succeeded
         baseline.failures.failed += not succeeded
-        for name, error in calls_of(view, trace, view.now).items():
+        calls = calls_of(view, trace, view.now)
+        skipped += [skip_of(calls) is not None] * succeeded
+        for name, error in calls.items():
             service = view.baselines.service(name)
             service.failures.succeeded += error is None
             service.failures.failed += error is not None
             service.counted_at = service.counted_at or view.now
+    for skips in dropwhile(bool, skipped):
+        baseline.skips.succeeded += not skips
+        baseline.skips.failed += skips
 
 
 def _seed_durations(view: BaselineView, baseline: WorkflowBaseline, traces: list[Trace]) -> None:

@@ -11,6 +11,7 @@ from n8n_vitals.diagnosis.baselines.curves import Curve
 from n8n_vitals.diagnosis.baselines.queue_log import QueueLog
 from n8n_vitals.diagnosis.readings.window import DEFAULT_INTERVAL_SECONDS
 from n8n_vitals.diagnosis.stats import PRIOR_VARIANCE, Durations, log_seconds
+from n8n_vitals.model.deployment import SeverityRule
 from n8n_vitals.model.readings.executions import NodeKind, NodeTrace, Step
 
 HOURS_KEPT = 15 * 24
@@ -93,6 +94,8 @@ class WorkflowBaseline:
     trivial_nodes: int = 0
     """Most nodes compute for a moment and need no baseline. Each sets one bit here, by a hash of its key."""
     failures: FailureTest = field(default_factory=FailureTest)
+    skips: FailureTest = field(default_factory=FailureTest)
+    """Of its successes, for those that went on without the answers of a service."""
     occupancy: Occupancy = field(default_factory=Occupancy)
     extra_seconds: float = 0.0
     """What more items than usual, or longer pauses, have added to its last runs. That is no slowdown."""
@@ -163,7 +166,7 @@ class WorkflowBaseline:
 
     @property
     def has_changed(self) -> bool:
-        return any(test.confirmed for test in (self.failures, self.run, *self.nodes.values()))
+        return any(test.confirmed for test in (self.failures, self.skips, self.run, *self.nodes.values()))
 
     def forget_run(self) -> None:
         self.run, self.occupancy, self.extra_seconds = Timing(), Occupancy(), 0.0
@@ -215,6 +218,8 @@ class Baselines:
     """When the workflows were last read. An edit that is seen next was made after that."""
     sizes: list[tuple[float, int]] = field(default_factory=list)
     """Bytes in the execution tables over the last days, oldest first."""
+    severity_rules: dict[str, SeverityRule] = field(default_factory=dict)
+    """By workflow id. They are stored because names and tags are not known right after a start."""
 
     def of(self, workflow_id: str | None) -> WorkflowBaseline:
         """An empty baseline, not to be changed, for a workflow that has none."""

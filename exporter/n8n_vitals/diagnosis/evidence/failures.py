@@ -1,7 +1,7 @@
 """The confirmed rises in failures, each put down to a service, to one workflow, or to many."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from n8n_vitals.diagnosis.baselines.changes import Change, Example, FailureTest
 from n8n_vitals.diagnosis.baselines.failures import error_of, service_behind, shared_error
@@ -16,6 +16,22 @@ class Failures:
     service: str | None = None
     workflow_id: str | None = None
     """With neither, many workflows fail."""
+    parts: dict[str, Change] = field(default_factory=dict)
+    """By workflow: the rises in its own failures that are put down to this."""
+
+    @property
+    def workflow_ids(self) -> list[str]:
+        heavy = (key for key, streak in self.change.losses.by_workflow.items() if streak.is_heavy)
+        return list(dict.fromkeys((*self.change.workflows, *heavy, *self.parts)))
+
+    @property
+    def losing(self) -> list[str]:
+        """The workflows that lose a large part of their runs to this."""
+        return [
+            key
+            for key in self.workflow_ids
+            if any(it.losses.are_heavy_for(key) for it in (self.change, self.parts.get(key, self.change)))
+        ]
 
     @property
     def error(self) -> str | None:
@@ -50,13 +66,27 @@ def measure_failures(view: BaselineView) -> list[Failures]:
         test = baselines.workflows[workflow_id].failures
         if (change := test.confirmed) is None:
             continue
-        own = Failures(test, change, workflow_id=workflow_id)
+        own = Failures(test, change, workflow_id=workflow_id, parts={workflow_id: change})
         dominates = shared and 2 * shared.workflows.get(workflow_id, 0) > sum(shared.workflows.values())
         if service := service_behind(change):
             # One endpoint or one credential can fail while the host's other callers are served.
-            by_service.setdefault(service, Failures(test, change, service=service))
+            by_service.setdefault(service, Failures(test, change, service=service)).parts[workflow_id] = (
+                change
+            )
         elif shared and change.since >= shared.since and _is_alike(own, found[0]) and not dominates:
-            continue
-        elif change.examples or not by_service.keys() & time_by_service(view, workflow_id).keys():
+            found[0].parts[workflow_id] = change
+        elif not change.examples and (
+            called := by_service.keys() & time_by_service(view, workflow_id).keys()
+        ):
+            by_service[min(called)].parts[workflow_id] = change
+        else:
             found.append(own)
+    # The other callers of its host can outnumber a workflow whose every run goes on past an error.
+    for workflow_id in sorted(baselines.changed):
+        test = baselines.workflows[workflow_id].skips
+        change = test.confirmed
+        if change and change.losses.are_heavy_for(workflow_id) and (service := service_behind(change)):
+            by_service.setdefault(service, Failures(test, change, service=service)).parts[workflow_id] = (
+                change
+            )
     return [*by_service.values(), *found]

@@ -13,6 +13,7 @@ from n8n_vitals.diagnosis.findings.base import (
     need_backlogs,
     present,
 )
+from n8n_vitals.diagnosis.findings.harm import harming
 from n8n_vitals.diagnosis.findings.wording import flow_evidence
 from n8n_vitals.model.report import Evidence, Finding
 from n8n_vitals.model.units import counted, duration
@@ -26,17 +27,26 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
     for backlog in need_backlogs(context):
         wait = context.waits[backlog.name].tightest
         if wait and context.is_growing(backlog):
-            yield Detection(_finding(context, backlog, wait), linger_seconds=0)
+            waits = context.waits[backlog.name].waits
+            counting = [it for it in waits if not it.expected] or waits
+            late = [it.workflow_id for it in counting if _is_too_long(backlog, it)] * _is_too_long(
+                backlog, wait
+            )
+            finding = harming(_finding(context, backlog, wait), (it.workflow_id for it in counting), late)
+            yield Detection(finding, linger_seconds=0)
+
+
+def _is_too_long(backlog: Backlog, wait: Wait) -> bool:
+    stands_still = backlog.next_wait_seconds is None and 2 * wait.seconds >= wait.limit_seconds
+    return stands_still or misses_limit(backlog, wait)
 
 
 def _finding(context: DiagnosisContext, backlog: Backlog, wait: Wait) -> Finding:
     waits, waiting, oldest = context.waits[backlog.name], backlog.queue.waiting, backlog.oldest_seconds
     most, drain = waits.most_waiting, backlog.drain_seconds
-    stands_still = backlog.next_wait_seconds is None and 2 * wait.seconds >= wait.limit_seconds
     return Finding(
         id="backlog_growing",
         key=key_of("backlog_growing", backlog),
-        severity="critical" if stands_still or misses_limit(backlog, wait) else "warning",
         since=backlog.at - backlog.seconds,
         recovering=backlog.is_draining,
         summary=f"{counted(waiting, 'job is', 'jobs are')} waiting, the oldest for {duration(oldest)}",

@@ -16,6 +16,7 @@ from n8n_vitals.diagnosis.findings.base import (
     need_executions,
     present,
 )
+from n8n_vitals.diagnosis.findings.harm import with_losses
 from n8n_vitals.diagnosis.findings.service_wording import FINDING_OF_ERROR, MORE_CALLS, failing_services
 from n8n_vitals.model.readings.executions import PayloadsReading
 from n8n_vitals.model.report import Evidence, Finding
@@ -30,7 +31,7 @@ def _detect(context: DiagnosisContext, finding_id: str) -> Iterator[Detection]:
         share = _slot_share(context, failures) if context.backlogged else 0.0
         holds = share >= EXPLAINS or not context.backlogged
         yield Detection(
-            _finding(context, finding_id, failures, holds=holds),
+            with_losses(context, _finding(context, finding_id, failures, holds=holds), failures),
             "downstream" if holds else None,
             share,
             last_bad_at=failures.change.ended_at,
@@ -71,12 +72,10 @@ def _finding(context: DiagnosisContext, finding_id: str, failures: Failures, *, 
     else:
         summary = f"{name} is failing calls from {callers}"
         do = (f"Check {run.host or 'that service'} and the network path to it, and tell its owner.",)
-    many_lost = change.bad * len(lost) / len(examples) >= max(5, 0.2 * change.runs)
     return Finding(
         id=finding_id,
         key=key,
         reason=kind if throttling else None,
-        severity="critical" if many_lost else "warning",
         confidence="high" if change.bad >= 5 else "medium",
         since=change.since,
         summary=summary,

@@ -13,6 +13,7 @@ from n8n_vitals.diagnosis.findings.base import (
     need_executions,
     present,
 )
+from n8n_vitals.diagnosis.findings.harm import harming
 from n8n_vitals.diagnosis.readings.queues import OUTSIDE_THE_QUEUE
 from n8n_vitals.model.readings.executions import Execution, ExecutionsReading
 from n8n_vitals.model.report import Evidence, Finding
@@ -112,6 +113,8 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
         else (),
         execution_ids=tuple(ids),
     )
+    unseen = [None] * bool(rowless or count > len(lost))
+    finding = harming(finding, [*(run.workflow_id for run in lost), *crashed, *unseen])
     yield Detection(finding, confirm_seconds=9 if lost or rowless else 0, trouble="loss")
 
 

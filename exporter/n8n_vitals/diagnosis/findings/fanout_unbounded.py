@@ -12,6 +12,7 @@ from n8n_vitals.diagnosis.findings.base import (
     need_backlogs,
     need_executions,
 )
+from n8n_vitals.diagnosis.findings.harm import harming
 from n8n_vitals.model.report import Evidence, Finding
 
 FANOUT_FACTOR = 3
@@ -63,6 +64,7 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
             "worker, and take no slot.",
         ),
     )
+    finding = harming(finding, running)
     yield Detection(finding, confirm_seconds=9, trouble="slow_runs", leads_to=SLOWED | {"shortage"})
 
 

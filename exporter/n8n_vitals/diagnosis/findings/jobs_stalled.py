@@ -7,6 +7,7 @@ from n8n_vitals.diagnosis.evidence.backlog import Backlog
 from n8n_vitals.diagnosis.findings import alerts
 from n8n_vitals.diagnosis.findings.advice import restart_cost
 from n8n_vitals.diagnosis.findings.base import Detection, DiagnosisContext, FindingType, need_queues, present
+from n8n_vitals.diagnosis.findings.harm import harming
 from n8n_vitals.model.report import Evidence, Finding
 from n8n_vitals.model.units import counted
 
@@ -52,7 +53,7 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
     # Long enough for the loss of every worker to show as that instead.
     frozen_fleet = any(_stands_still(context, backlog) for backlog in backlogs)
     yield Detection(
-        finding,
+        harming(finding, workflows),
         confirm_seconds=40 if frozen_fleet else 9,
         trouble="stall",
         leads_to=frozenset({"loss", "disconnection", "failure"}),

@@ -6,6 +6,7 @@ from zoneinfo import ZoneInfo
 
 from n8n_vitals.diagnosis.baselines.schedules import Watched
 from n8n_vitals.diagnosis.findings.base import Detection, DiagnosisContext, present
+from n8n_vitals.diagnosis.findings.harm import harming
 from n8n_vitals.model.readings.executions import Workflow
 from n8n_vitals.model.report import Evidence, Finding
 from n8n_vitals.model.schedules import Deadline
@@ -27,13 +28,23 @@ def missed_schedules(context: DiagnosisContext, *, stored_runs_read: bool) -> It
         if (exact or context.saves_successes(watched.workflow.id))
         and (_due_at(watched) > started_at or (exact and stored_runs_read))
     ]
+    lost = {watched.workflow.id for watched in missed if not _may_run_in_another_zone(context, watched)}
     if len(missed) > MAX_SINGLY:
-        yield Detection(_many_missed(context, missed), linger_seconds=0, trouble="silence")
+        findings = [harming(_many_missed(context, missed), (it.workflow.id for it in missed), lost)]
     else:
-        yield from (
-            Detection(_one_missed(context, watched), linger_seconds=0, trouble="silence")
-            for watched in missed
-        )
+        findings = [harming(_one_missed(context, it), [it.workflow.id], lost) for it in missed]
+    yield from (Detection(finding, linger_seconds=0, trouble="silence") for finding in findings)
+
+
+def _is_zone_assumed(context: DiagnosisContext, watched: Watched) -> bool:
+    is_given = watched.workflow.timezone or context.deployment.timezone_origin != "assumed"
+    return not is_given and not watched.zone_confirmed
+
+
+def _may_run_in_another_zone(context: DiagnosisContext, watched: Watched) -> bool:
+    """Once it has run, a time that does not fit the assumed zone is allowed for."""
+    has_run = context.logs.schedules.seen.last_run_at.get(watched.workflow.id, 0.0) > watched.since
+    return _is_zone_assumed(context, watched) and not has_run
 
 
 def missed_deadlines(context: DiagnosisContext) -> Iterator[Detection]:
@@ -51,7 +62,7 @@ def missed_deadlines(context: DiagnosisContext) -> Iterator[Detection]:
             known = watched or (context.executions.outcomes_exact and last_at is not None)
             ended_in_sight = deadline.every_seconds is None and context.now - end <= context.watched_seconds
             if (last_at or 0) < start and (known or (ended_in_sight and context.executions.outcomes_exact)):
-                finding = _deadline_missed(context, workflow, deadline, last_at)
+                finding = harming(_deadline_missed(context, workflow, deadline, last_at), [workflow.id])
                 yield Detection(finding, confirm_seconds=9, linger_seconds=0, trouble="silence")
                 break
 
@@ -69,7 +80,7 @@ def _one_missed(context: DiagnosisContext, watched: Watched) -> Finding:
     workflow, due_at, deployment = watched.workflow, _due_at(watched), context.deployment
     last_at = context.logs.schedules.seen.last_run_at.get(workflow.id)
     zone = workflow.timezone or deployment.timezone
-    assumed = not workflow.timezone and deployment.timezone_origin == "assumed" and not watched.zone_confirmed
+    assumed = _is_zone_assumed(context, watched)
     return Finding(
         id="workflow_silent",
         key=f"workflow_silent:{workflow.id}",
@@ -152,6 +163,7 @@ def _deadline_missed(
         id="workflow_silent",
         key=f"workflow_silent:deadline:{workflow.id}",
         reason="deadline_missed",
+        severity="critical",
         since=end,
         summary=summary,
         subject=context.subject(workflow.id),

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from n8n_vitals.diagnosis.findings import alerts
 from n8n_vitals.diagnosis.findings.base import Detection, DiagnosisContext, FindingType, need, need_executions
+from n8n_vitals.diagnosis.findings.harm import harming
 from n8n_vitals.model.readings.executions import PayloadsReading
 from n8n_vitals.model.report import Evidence, Finding
 from n8n_vitals.model.units import size
@@ -21,7 +22,7 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
         if not starts or context.now - starts[-1] > max(75.0, 1.5 * gap):
             continue
         stored = baseline.payload_bytes
-        yield Detection(_finding(context, workflow_id, stored))
+        yield Detection(harming(_finding(context, workflow_id, stored), [workflow_id]))
 
 
 def _finding(context: DiagnosisContext, workflow_id: str, stored: float) -> Finding:

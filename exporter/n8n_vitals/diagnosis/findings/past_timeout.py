@@ -12,6 +12,7 @@ from n8n_vitals.diagnosis.findings.advice import (
     timeout_evidence,
 )
 from n8n_vitals.diagnosis.findings.base import DiagnosisContext, present
+from n8n_vitals.diagnosis.findings.harm import harming, is_losing_to_hangs
 from n8n_vitals.model.readings.queue import Job
 from n8n_vitals.model.report import Finding
 
@@ -28,7 +29,8 @@ def past_timeout(context: DiagnosisContext) -> Iterator[Finding]:
     for workflow_id, jobs in overdue.items():
         was_open = context.open_finding(f"workflow_failing:{workflow_id}")
         if len(jobs) >= (1 if was_open else FEWEST_FAILURES):
-            yield _finding(context, workflow_id, jobs)
+            critical = [workflow_id] * is_losing_to_hangs(context, workflow_id, jobs)
+            yield harming(_finding(context, workflow_id, jobs), [workflow_id], critical)
 
 
 def _finding(context: DiagnosisContext, workflow_id: str, jobs: list[Job]) -> Finding:
@@ -39,7 +41,6 @@ def _finding(context: DiagnosisContext, workflow_id: str, jobs: list[Job]) -> Fi
         id="workflow_failing",
         key=f"workflow_failing:{workflow_id}",
         reason="timeout",
-        severity="warning",
         confidence="high",
         since=since,
         summary=f"{name} runs past its timeout{f' at the node {step.name}' if step else ''}, "

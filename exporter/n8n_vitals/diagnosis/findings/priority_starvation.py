@@ -13,6 +13,7 @@ from n8n_vitals.diagnosis.findings.base import (
     need_executions,
     need_queues,
 )
+from n8n_vitals.diagnosis.findings.harm import harming
 from n8n_vitals.diagnosis.stats import ratio
 from n8n_vitals.model.readings.queue import CALLER_WAITING
 from n8n_vitals.model.report import Evidence, Finding
@@ -72,7 +73,7 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
         limit = context.deployment.wait_limit_seconds(victim, context.name_of(victim))
         if _side_by_side(backlog)[0] >= limit / 5 or context.is_growing(backlog):
             yield Detection(
-                _finding(context, backlog, victim, context.name_of(winner)),
+                harming(_finding(context, backlog, victim, context.name_of(winner)), starved),
                 "self",
                 leads_to=frozenset({"shortage"}),
             )

@@ -19,6 +19,7 @@ from n8n_vitals.diagnosis.findings.base import (
     need_executions,
     present,
 )
+from n8n_vitals.diagnosis.findings.harm import harming
 from n8n_vitals.model.readings.executions import RUNNER_TYPES, PayloadsReading, Trace
 from n8n_vitals.model.report import Evidence, Finding
 from n8n_vitals.model.units import counted, number
@@ -61,7 +62,7 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
             w.id for w in context.workflows.values() if any(s.type in RUNNER_TYPES for s in w.steps or ())
         }
         yield Detection(
-            finding,
+            harming(finding, [None, *(trace.execution.workflow_id for trace in refused)]),
             "self",
             1.0,
             confirm_seconds=0 if refused else 9,
@@ -125,7 +126,7 @@ def _finding(
         summary="No task runner takes the Code nodes' tasks"
         if is_missing
         else "Code nodes wait for a task runner",
-        severity="critical" if len(refused) >= 3 else "warning",
+        severity="critical" if is_missing and len(refused) >= 3 else "warning",
         confidence="medium" if is_assumed or (is_missing and len(refused) < 3) else "high",
         subject=context.subject(workflow_id),
         evidence=present(

@@ -1,6 +1,6 @@
 """Executions that are far older than usual, do not finish, and hold the slots."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from n8n_vitals.diagnosis.baselines.services import COMPUTE, time_by_service
@@ -25,6 +25,7 @@ from n8n_vitals.diagnosis.findings.base import (
     need_executions,
     present,
 )
+from n8n_vitals.diagnosis.findings.harm import harming, is_losing_to_hangs
 from n8n_vitals.diagnosis.findings.wording import flow_evidence
 from n8n_vitals.model.readings.queue import Job
 from n8n_vitals.model.report import Bottleneck, Evidence, Finding
@@ -44,13 +45,25 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
             finding, holds = _finding(context, backlog, hung, max(slots, len(hung)))
             workflow_ids = frozenset(context.workflow_of(job) or "" for job in hung)
             yield Detection(
-                finding,
+                _with_harms(context, finding, backlog, hung),
                 holds if backlog.present else None,
                 len(hung) / slots,
                 trouble="slow_runs",
                 leads_to=frozenset({"slow_runs", "slow_calls", "gave_up"}),
                 scope=Scope(frozenset(_shared_services(context, workflow_ids)), workflow_ids),
             )
+
+
+def _with_harms(context: DiagnosisContext, finding: Finding, backlog: Backlog, hung: list[Job]) -> Finding:
+    """The hung runs are lost to their own workflows, and while jobs wait, their slots are lost to all."""
+    jobs = defaultdict[str, list[Job]](list)
+    for job in hung:
+        jobs[context.workflow_of(job) or ""].append(job)
+    losing = [
+        key for key in jobs if finding.confidence == "high" and is_losing_to_hangs(context, key, jobs[key])
+    ]
+    everyone = [None] * backlog.present
+    return harming(finding, [*jobs, *everyone], [*losing, *everyone * (finding.severity == "critical")])
 
 
 def _shared_services(context: DiagnosisContext, workflow_ids: Iterable[str]) -> set[str]:

@@ -10,8 +10,19 @@ from n8n_vitals.diagnosis.findings.base import (
     commonest_workflow,
     need_executions,
 )
+from n8n_vitals.diagnosis.findings.harm import harming
+from n8n_vitals.model.readings.executions import Execution
 from n8n_vitals.model.report import Evidence, Finding
 from n8n_vitals.model.units import counted, duration
+
+LOOK_SECONDS = 60
+"""Main looks for executions to resume this often."""
+LEFT_OVER_SECONDS = 86400
+
+
+def _is_past_limit(context: DiagnosisContext, run: Execution) -> bool:
+    limit_seconds = context.deployment.wait_limit_seconds(run.workflow_id, context.name_of(run.workflow_id))
+    return LOOK_SECONDS + limit_seconds <= (run.age_seconds or 0.0) < LEFT_OVER_SECONDS
 
 
 def detect(context: DiagnosisContext) -> Iterator[Detection]:
@@ -34,6 +45,9 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
         ),
         execution_ids=tuple(run.id for run in runs[:20]),
     )
+    unseen = [None] * (reading.overdue_waits > len(runs))
+    past_limit = {run.workflow_id for run in runs if _is_past_limit(context, run)}
+    finding = harming(finding, [*(run.workflow_id for run in runs), *unseen], past_limit)
     yield Detection(finding, confirm_seconds=9, trouble="silence")
 
 

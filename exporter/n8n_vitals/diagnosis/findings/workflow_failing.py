@@ -15,6 +15,7 @@ from n8n_vitals.diagnosis.findings.base import (
     need_executions,
     present,
 )
+from n8n_vitals.diagnosis.findings.harm import with_losses
 from n8n_vitals.diagnosis.findings.past_timeout import past_timeout
 from n8n_vitals.diagnosis.findings.service_wording import failing_services
 from n8n_vitals.model.report import Evidence, Finding
@@ -76,7 +77,7 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
     for failures in sorted(
         (*failing_services(context, "workflow_failing"), *own), key=lambda f: -f.change.bad
     ):
-        finding = _finding(context, failures)
+        finding = with_losses(context, _finding(context, failures), failures)
         keys.add(finding.key)
         yield _detection(finding, failures.change.workflows, failures.change.ended_at)
     # A rise in a workflow's stored failures says more.
@@ -128,9 +129,6 @@ def _finding(context: DiagnosisContext, failures: Failures) -> Finding:
         id="workflow_failing",
         key=key,
         reason=reason,
-        severity="critical"
-        if many and change.bad >= max(10, 0.2 * change.runs) and not failures.service
-        else "warning",
         confidence="high" if is_sure else "medium",
         since=change.since,
         summary=summary,

@@ -5,7 +5,7 @@ More workers only let it do that faster.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from statistics import fmean
 
@@ -22,6 +22,7 @@ from n8n_vitals.diagnosis.findings.base import (
     need_executions,
     present,
 )
+from n8n_vitals.diagnosis.findings.harm import harming
 from n8n_vitals.model.readings.executions import Execution
 from n8n_vitals.model.report import Evidence, Finding
 from n8n_vitals.model.units import counted, duration, number
@@ -61,9 +62,9 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
             yield _detection(finding, [workflow_id], holds=_fills_slots(context, workflow_id))
 
 
-def _detection(finding: Finding, workflow_ids: Iterable[str], *, holds: bool) -> Detection:
+def _detection(finding: Finding, workflow_ids: Collection[str], *, holds: bool) -> Detection:
     return Detection(
-        finding,
+        harming(finding, workflow_ids),
         "self" if holds else None,
         float(holds),
         leads_to=frozenset({"slow_runs"}),

@@ -16,6 +16,7 @@ from n8n_vitals.diagnosis.findings.base import (
     need,
     need_executions,
 )
+from n8n_vitals.diagnosis.findings.harm import harming
 from n8n_vitals.diagnosis.findings.missed_schedules import missed_deadlines, missed_schedules
 from n8n_vitals.model.readings.executions import BackfillReading, Workflow
 from n8n_vitals.model.report import Confidence, Evidence, Finding
@@ -122,7 +123,7 @@ def _unusual_silences(context: DiagnosisContext) -> Iterator[Detection]:
             continue
         if silence := _silence(workflow, baseline.rhythm, context.now, len(context.baselines.workflows)):
             yield Detection(
-                _finding(context, workflow, starts_at, *silence),
+                harming(_finding(context, workflow, starts_at, *silence), [workflow.id]),
                 confirm_seconds=9,
                 linger_seconds=0,
                 trouble="silence",
