@@ -16,6 +16,12 @@ BEGIN;
 -- Fails here, with nothing changed, if the database, schema or prefix is wrong.
 SELECT format('SELECT FROM %I.%I LIMIT 0', :'schema', :'prefix' || 'execution_entity') \gexec
 
+-- What follows would make n8n's own role read-only, and limit it to 6 connections.
+SELECT $$DO 'BEGIN RAISE ''This role can write to the tables of n8n. Choose another with -v role=''; END'$$
+FROM pg_roles
+WHERE rolname = :'role'
+  AND has_table_privilege(oid, format('%I.%I', :'schema', :'prefix' || 'execution_entity'), 'INSERT') \gexec
+
 SELECT format('CREATE ROLE %I LOGIN', :'role') WHERE NOT EXISTS (SELECT FROM pg_roles WHERE rolname = :'role') \gexec
 \if :{?password}
 ALTER ROLE :"role" PASSWORD :'password';

@@ -1,5 +1,6 @@
 """The report as text for a terminal."""
 
+import re
 import shutil
 import textwrap
 from collections.abc import Iterable, Iterator
@@ -24,6 +25,8 @@ BOTTLENECKS = {
     "unknown": "unknown",
 }
 LABEL_WIDTH = 13
+GRANT = re.compile(" (?=ACL SETUSER |GRANT )")
+"""An error may end in a command. Broken across lines, it would be pasted as several."""
 
 
 def render(report: Report) -> str:
@@ -47,10 +50,11 @@ def _field(
 ) -> Iterator[str]:
     width = max(40, min(shutil.get_terminal_size().columns, 110) - LABEL_WIDTH)
     for text in map(printable, texts):
+        prose, *command = GRANT.split(text, maxsplit=1)
         wrapped = textwrap.wrap(
-            text, width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+            prose, width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
         )
-        for line in wrapped if wrap else [text]:
+        for line in [*wrapped, *command] if wrap else [text]:
             yield click.style(label.ljust(LABEL_WIDTH), fg=colour, bold=True) + line
             label = ""
 

@@ -11,7 +11,7 @@ from lab.processes import free_port
 from lab.servers import Redis
 from n8n_vitals.collectors.postgres.rights import NEEDED
 from n8n_vitals.collectors.redis.rights import ON_A_KEY, WITHOUT_A_KEY
-from tests.collectors.staging import Bull
+from tests.collectors.staging import Bull, grant
 
 pytestmark = pytest.mark.servers
 
@@ -71,6 +71,14 @@ def test_one_command_gives_a_role_all_that_it_lacks(n8n_postgres, watch, may_con
     may += "has_table_privilege(%(r)s, 'credentials_entity', 'SELECT'), "
     may += "has_column_privilege(%(r)s, 'workflow_entity', 'pinData', 'SELECT')"
     assert server.execute(may, {"r": ROLE}) == [(True, False, False)]
+
+
+@pytest.mark.parametrize("role", ["n8n", "postgres"])
+def test_the_shipped_sql_does_not_make_a_working_role_read_only(n8n_postgres, role):
+    with pytest.raises(RuntimeError, match="This role can write"):
+        grant(n8n_postgres, f"role={role}")
+    unchanged = "SELECT rolconnlimit, rolconfig FROM pg_roles WHERE rolname = %s"
+    assert n8n_postgres.execute(unchanged, [role]) == [(-1, None)]
 
 
 def test_the_commands_ask_for_what_the_shipped_files_grant():

@@ -229,11 +229,14 @@ def test_a_setting_that_is_given_with_its_default_value_is_configured():
         "VITALS_POSTGRES_URL": "postgresql://127.0.0.1/n8n",
         "EXECUTIONS_TIMEOUT": "-1",
         "EXECUTIONS_DATA_SAVE_ON_SUCCESS": "all",
-        "EXECUTIONS_DATA_PRUNE_MAX_COUNT": "10000",
         "N8N_CONCURRENCY_PRODUCTION_LIMIT": "-1",
         "DB_POSTGRESDB_POOL_SIZE": "2",
+        "EXECUTIONS_DATA_PRUNE_MAX_COUNT": "10000",
+        "EXECUTIONS_DATA_MAX_AGE": "336",
+        "EXECUTIONS_DATA_HARD_DELETE_BUFFER": "1",
     }
-    for environment, assumed in ((given, 0), (dict(list(given.items())[:1]), 5)):
+    for assumed in (0, 2, 7):
+        environment = dict(list(given.items())[: len(given) - assumed])
         source = replay_of([tick(T0, deployment=load_settings(environment).deployment, flows=())])
         assert [row[2] for row in read(source, "/setup").rows("facts")].count("Assumed") == assumed
 

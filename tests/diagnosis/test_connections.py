@@ -41,7 +41,7 @@ def test_lock_names_the_head_of_the_chain_and_is_not_the_pool():
     report = late_starts(watch, 8, locked)
     assert (watch.ever(), report.bottleneck) == ({"lock_contention"}, "database")
     assert report.findings[0].subject["application_name"] == "reports"
-    assert "pg_terminate_backend(9)" in advice(report.findings[0])
+    assert "WHERE pid = 9 AND" in report.findings[0].commands[1]
 
 
 def test_passing_row_locks_are_no_contention():

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from n8n_vitals.model.deployment import Figure, Retention
+from n8n_vitals.model.deployment import RETENTION_LIMITS, Figure, Retention
 from n8n_vitals.model.readings.executions import BackfillReading, Past, PayloadsReading, WorkflowsReading
 from n8n_vitals.model.readings.queue import FleetReading, Instance
 from n8n_vitals.model.readings.storage import Table
@@ -65,16 +65,38 @@ def test_pruning_is_behind_only_past_its_own_schedule(fields, behind):
     assert loud(Watch().see(storage(**fields))) == ["pruning_behind"] * behind
 
 
-@pytest.mark.parametrize("origin", ["assumed", "configured"])
-def test_an_assumed_retention_is_checked_before_anything_is_deleted(origin):
-    watch = Watch(retention=Retention(origin=origin))
-    finding = watch.see(storage(oldest_prunable_seconds=20 * DAY)).findings[0]
-    assert finding.do[0].startswith("Before you delete anything") == (origin == "assumed")
-    assert finding.summary.endswith("if n8n uses its default retention") == (origin == "assumed")
+@pytest.mark.parametrize("step", RETENTION_LIMITS)
+@pytest.mark.parametrize("given", [None, *RETENTION_LIMITS.values()])
+def test_each_limit_is_assumed_until_it_is_given(step, given):
+    late = {"age": "oldest_prunable", "count": "over_count", "delete": "oldest_soft_deleted"}[step]
+    watch = Watch(retention=Retention(given=(given,) if given else ()))
+    finding = watch.see(storage(**{f"{late}_seconds": 20 * DAY})).findings[0]
+    if given == RETENTION_LIMITS[step]:
+        assert finding.confidence == "high" and finding.commands[1].startswith("DELETE")
+    else:
+        assert (finding.confidence, finding.commands) == ("medium", ())
+        assert finding.do[0].startswith("Before you delete") and RETENTION_LIMITS[step] in finding.do[0]
+        assert finding.summary.endswith("if n8n uses its default retention")
+
+
+@pytest.mark.parametrize(("retention", "hours"), [(Retention(), 720), (Retention(max_age_hours=400), 200)])
+def test_a_shorter_retention_is_no_share_of_an_assumed_one(retention, hours):
+    """Pruning is far behind the limit, as it would seem to be if n8n kept 90 days."""
+    tables = storage(
+        Table("execution_data", toast_bytes=55 * GB),
+        oldest_execution_seconds=60 * DAY,
+        oldest_prunable_seconds=60 * DAY,
+        last_day_bytes={"w1": GB},
+    )
+    findings = Watch(disk_bytes=60 * GB, retention=retention).see(tables).findings
+    [finding] = [finding for finding in findings if finding.id == "storage_growing"]
+    assert finding.commands[1] == f"EXECUTIONS_DATA_MAX_AGE={hours}"
 
 
 def test_sql_in_advice_quotes_the_schema_and_the_prefix():
-    report = Watch(schema='a"b', table_prefix="X ").see(storage(oldest_prunable_seconds=20 * DAY))
+    report = Watch(schema='a"b', table_prefix="X ", retention=Retention(max_age_hours=24)).see(
+        storage(oldest_prunable_seconds=20 * DAY)
+    )
     assert 'DELETE FROM "a""b"."X execution_entity" WHERE' in advice(report.findings[0])
 
 

@@ -3,8 +3,9 @@
 import os
 import re
 import threading
-from contextlib import closing
+from contextlib import ExitStack, closing
 
+import psycopg
 import pytest
 
 from lab import install
@@ -18,6 +19,7 @@ SECTIONS = ["Meaning", "Impact", "How to confirm", "What to do", "What not to do
 
 # What the reader puts in. The role is one that no other test uses, and no process has the id 0.
 FILLED_IN = {"pid": "0", "role": "runbook_example", "workflow-id": "w1", "id": "7", "size": "1gb"}
+FILLED_IN |= {"address": "127.0.0.1", "count": "20", "hours": "1"}
 
 
 def pasted(id, language, having="", **values):
@@ -50,6 +52,7 @@ def test_all_sql_runs_on_n8ns_tables(n8n_postgres):
 
     assert len(blocks) > 20
     n8n_postgres.psql("\n".join(["CREATE ROLE runbook_example;", *blocks, "DROP ROLE runbook_example;"]))
+    n8n_postgres.psql("ALTER SYSTEM RESET autovacuum;")
 
 
 @pytest.mark.servers
@@ -71,6 +74,31 @@ def test_resuming_the_queue_keeps_every_job_in_order(redis_server):
         assert in_shell(redis_server, resume * 2).split() == ["3", "3"]
         assert (redis.keys(), redis.lrange("bull:jobs:wait", 0, -1)) == (["bull:jobs:wait"], ["3", "2", "1"])
 
+        redis.rpush("bull:jobs:paused", 5, 4)
+        in_shell(redis_server, resume)
+        assert redis.lrange("bull:jobs:wait", 0, -1) == ["5", "4", "3", "2", "1"]
+
+
+@pytest.mark.servers
+def test_ending_unused_sessions_spares_listeners_and_lock_holders(postgres):
+    with ExitStack() as stack:
+        unused, *bystanders = (
+            stack.enter_context(closing(psycopg.connect(postgres.url(), autocommit=True))) for _ in range(4)
+        )
+        bystanders.append(stack.enter_context(postgres.connect(user="n8n")))
+        statements = ('LISTEN "a"', "SELECT pg_advisory_lock(1)", "BEGIN", "SELECT 1", "SELECT 1")
+        for connection, statement in zip((*bystanders, unused), statements, strict=True):
+            connection.execute(statement)
+        preview, end = (
+            sql.replace("5 seconds", "0 seconds")
+            for sql in pasted("server_connections_exhausted", "sql", having="pg_locks", role="n8n")
+        )
+
+        assert [row[0] for row in rows(postgres, preview)] == [str(unused.info.backend_pid)]
+        assert rows(postgres, end) == [["t"]]
+        for connection in bystanders:
+            connection.execute("SELECT 1")
+
 
 @pytest.mark.servers
 def test_the_lock_query_names_the_blocker_and_the_remedy_frees_n8n(postgres):
@@ -79,12 +107,14 @@ def test_the_lock_query_names_the_blocker_and_the_remedy_frees_n8n(postgres):
         holder.execute("BEGIN; LOCK executions")
         waiting = threading.Thread(target=n8n.execute, args=["SELECT FROM executions"], daemon=True)
         waiting.start()
-        (query,) = pasted("lock_contention", "sql", having="pg_blocking_pids")
+        (query,) = pasted("lock_contention", "sql", having="AS blocked_by")
         ((pid, blocks, blocked_by, _, application, *_),) = wait_for(
             lambda: rows(postgres, query), "a lock wait"
         )
 
         assert (blocks, blocked_by, application) == ("1", "{}", "migration")
+        (innocent,) = pasted("lock_contention", "sql", having="terminate", pid=str(n8n.info.backend_pid))
+        assert rows(postgres, innocent) == []
         postgres.psql(*pasted("lock_contention", "sql", having="terminate", pid=pid))
         wait_for(lambda: not waiting.is_alive(), "the waiting query")
         assert rows(postgres, query) == []
@@ -103,8 +133,9 @@ def test_the_batched_delete_takes_only_what_n8n_marked_over_an_hour_ago(n8n_post
         INSERT INTO binary_data ("fileId", "sourceType", "sourceId", data, "fileSize")
         SELECT gen_random_uuid(), 'execution', id, '', 0 FROM execution_entity;
     """)
-    (delete,) = pasted("pruning_behind", "sql", having="DELETE")
+    count, delete = pasted("pruning_behind", "sql", having="<hours>")
 
+    assert rows(n8n_postgres, count)[0][0] == "1"
     assert rows(n8n_postgres, delete * 2) == [["1"], ["0"]]
     for ids in (
         "id FROM execution_entity",

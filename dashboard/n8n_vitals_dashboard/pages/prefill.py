@@ -156,8 +156,11 @@ def _sizes(moment: Moment, found: Prefill) -> None:
     redis = moment.snapshot.reading(RedisReading)
     found.put("redis_memory", _typed_size(redis.max_bytes if redis else None))
     found.put("disk_size", _typed_size(deployment.disk_bytes), "configured")
-    found.put("retention_hours", retention.max_age_hours if retention.prune else 365 * 24, retention.origin)
-    found.put("retention_count", retention.max_count if retention.prune else 0, retention.origin)
+    origins = {
+        step: retention.origin_of(step) if retention.prune else "configured" for step in ("age", "count")
+    }
+    found.put("retention_hours", retention.max_age_hours if retention.prune else 365 * 24, origins["age"])
+    found.put("retention_count", retention.max_count if retention.prune else 0, origins["count"])
     if not retention.prune:
         found.caveats["retention_hours"] = "Pruning is off, so the disk is checked for a year of executions."
 

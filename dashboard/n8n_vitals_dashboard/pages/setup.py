@@ -7,11 +7,11 @@ from typing import Literal
 
 from flask import Blueprint, render_template
 
-from n8n_vitals.model.deployment import Deployment, Origin
+from n8n_vitals.model.deployment import RETENTION_LIMITS, Deployment, Origin
 from n8n_vitals.model.readings import Gap
 from n8n_vitals.model.readings.connections import SessionsReading
 from n8n_vitals.model.snapshot import Snapshot
-from n8n_vitals.model.units import counted, duration, number, size
+from n8n_vitals.model.units import duration, number, size
 from n8n_vitals_dashboard.context import look, source
 
 routes = Blueprint("setup", __name__)
@@ -177,15 +177,16 @@ def _connection_facts(snapshot: Snapshot) -> Iterator[Fact]:
 
 def _retention_facts(deployment: Deployment) -> Iterator[Fact]:
     retention = deployment.retention
-    kept = duration(retention.max_age_hours * 3600)
-    if retention.max_count:
-        kept += f", at most {counted(retention.max_count, 'execution')}"
-    settings = (
-        "EXECUTIONS_DATA_MAX_AGE, EXECUTIONS_DATA_PRUNE_MAX_COUNT"
-        if retention.prune
-        else "EXECUTIONS_DATA_PRUNE"
-    )
-    yield Fact("Retention", kept if retention.prune else "forever", retention.origin, settings)
+    if retention.prune:
+        limits = {
+            "age": ("Retention", duration(retention.max_age_hours * 3600)),
+            "count": ("Executions kept", number(retention.max_count) if retention.max_count else "no limit"),
+            "delete": ("Marked executions kept", duration(retention.hard_delete_buffer_hours * 3600)),
+        }
+        for step, (name, value) in limits.items():
+            yield Fact(name, value, retention.origin_of(step), RETENTION_LIMITS[step])
+    else:
+        yield Fact("Retention", "forever", "configured", "EXECUTIONS_DATA_PRUNE")
     saves = deployment.saves_successes
     origin = _origin(deployment, "EXECUTIONS_DATA_SAVE_ON_SUCCESS", is_default=saves)
     yield Fact(

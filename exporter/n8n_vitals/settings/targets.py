@@ -9,6 +9,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from redis.connection import parse_url
 
+from n8n_vitals.model.redis_server import RedisServer
 from n8n_vitals.settings.errors import SettingsError
 from n8n_vitals.settings.variables import N8nVariables, VitalsVariables
 
@@ -74,6 +75,17 @@ class RedisTarget:
     def address(self) -> str:
         return self.socket_path or ",".join(
             _address(*node) for node in self.cluster_nodes or [(self.host, self.port)]
+        )
+
+    @property
+    def server(self) -> RedisServer:
+        host, port = self.cluster_nodes[0] if self.cluster_nodes else (self.host, self.port)
+        return RedisServer(
+            host=self.socket_path or host,
+            port=None if self.socket_path else port,
+            tls=self.tls,
+            clustered=bool(self.cluster_nodes),
+            db_in_url=self.names.database == "VITALS_REDIS_URL",
         )
 
 

@@ -36,8 +36,15 @@ _PREAMBLE = (
 # Stale statistics must not talk the planner into reading a whole table or index range.
 _BY_INDEX = "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;"
 
-_FULL = "too many clients|connection slots are reserved|too many connections for|no more connections allowed"
-_AUTH = 'authentication failed|no password supplied|role ".*" (does not exist|is not permitted)|not allowed'
+# PgBouncer's two limits on clients, then the wordings that Supabase's pooler has had.
+_POOLER_FULL = (
+    "no more connections allowed|client connections exceeded|[Mm]ax client(s| connections) reached|EMAXCONN"
+)
+_FULL = f"too many clients|connection slots are reserved|too many connections for|{_POOLER_FULL}"
+_AUTH = (
+    'authentication failed|no password supplied|role ".*" (does not exist|is not permitted)|not allowed'
+    "|Tenant or user not found"
+)
 _TLS = "certificate|private key|SSL (error|was|required)|support SSL"
 
 
@@ -59,7 +66,7 @@ class PostgresLink:
         self._in_use = threading.Lock()
         self._connection: psycopg.Connection[Any] | None = None
         self._socket: socket.socket | None = None
-        self._shares_login = target.parameters["user"] == target.n8n_user
+        self.shares_login = target.parameters["user"] == target.n8n_user
         self._unused = True
         self._closed = False
         self.backend_pid = 0
@@ -104,7 +111,7 @@ class PostgresLink:
         watchdog.daemon = True
         watchdog.start()
         try:
-            if self._unused and self._shares_login:
+            if self._unused and self.shares_login:
                 connection.execute(query_text("drop_name").format(announced_pid=self.backend_pid))
             self._unused = False
             cursor = connection.execute(statement)
@@ -197,8 +204,11 @@ class PostgresLink:
         kind: FailureKind
         if isinstance(error, TimeoutError | psycopg.errors.ConnectionTimeout):
             kind, message = "timeout", f"{server} did not answer in time. Check {names.address}."
-        elif not self._shares_login and "too many connections for role" in text:
+        elif not self.shares_login and "too many connections for role" in text:
             kind, message = "denied", f"{server}: {reason}. Each n8n-vitals needs 2 of its CONNECTION LIMIT."
+        elif re.search(_POOLER_FULL, text):
+            advice = "That is a pooler's limit: raise it there, or open fewer connections through it."
+            kind, message = "full", f"{server} refuses new connections: {reason}. {advice}"
         elif re.search(_FULL, text):
             kind, message = "full", f"{server} refuses new connections: {reason}."
         elif "pg_hba.conf" in text:

@@ -53,7 +53,10 @@ class SessionsCollector:
         target = self._link.target
         [server] = self._link.query(
             query_text("server").format(
-                n8n_user=target.n8n_user, schema=target.schema, table=target.table_prefix + "execution_entity"
+                n8n_user=target.n8n_user,
+                shares_login=self._link.shares_login,
+                schema=target.schema,
+                table=target.table_prefix + "execution_entity",
             )
         )
         backends = self._link.query(query_text("sessions"))
@@ -91,6 +94,7 @@ class SessionsCollector:
             notable=_notable(backends, server, waits),
             states_visible=server.tracks_states and (server.sees_all or server.sees_n8n),
             n8n_user=server.n8n_user,
+            n8n_user_guessed=server.n8n_user_guessed,
             database=server.database,
             via_pooler=server.pid != self._link.backend_pid,
             failed_over=self._failovers.happened(server.started, server.uptime_seconds),

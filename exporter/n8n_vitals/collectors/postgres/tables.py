@@ -1,5 +1,6 @@
 """n8n's tables in PostgreSQL, as far as our role may read them."""
 
+import shlex
 import time
 from collections.abc import Iterable
 from typing import Any
@@ -33,6 +34,8 @@ class PostgresTables(Tables):
             tables=tuple(_table(name, sizes[oid]) for oid, name in names.items() if oid in sizes),
             database_bytes=server.database_bytes,
             vacuum_held_by=server.held_by,
+            server_autovacuum=server.autovacuum,
+            autovacuum_on_command_line=bool(server.autovacuum_on_command_line),
             **(self._other_sizes() if server.is_monitor else {}),
         )
 
@@ -89,7 +92,7 @@ class PostgresTables(Tables):
                 self._other_rights = {
                     "schema_usable": row.schema_usable,
                     "denied_sequence": None if row.sequence_oid else row.sequence_name,
-                    "sees_sessions": row.is_monitor or row.role == self._target.n8n_user,
+                    "sees_sessions": row.is_monitor or self._link.shares_login,
                 }
         return {
             names[row.name]: Relation(
@@ -106,7 +109,8 @@ class PostgresTables(Tables):
         message = f"The PostgreSQL database {self._target.parameters['dbname']} has no table {table}."
         for row in self._link.query(query_text("other_schemas")):
             prefix = row.name.removesuffix("execution_entity")
-            return f"{message} n8n's tables are at DB_POSTGRESDB_SCHEMA={row.schema} DB_TABLE_PREFIX={prefix}"
+            schema, prefix = shlex.quote(row.schema), prefix and shlex.quote(prefix)
+            return f"{message} n8n's tables are at DB_POSTGRESDB_SCHEMA={schema} DB_TABLE_PREFIX={prefix}"
         settings = f"{self._target.names.database}, DB_POSTGRESDB_SCHEMA and DB_TABLE_PREFIX"
         return f"{message} If n8n has started once, check {settings}."
 
@@ -131,5 +135,6 @@ def _table(name: str, row: Any) -> Table:
         toast_live_rows=row.toast_live_rows,
         toast_dead_rows=row.toast_dead_rows,
         last_vacuum_at=None if row.vacuum_age is None else round(time.time() - max(0.0, row.vacuum_age), 3),
-        autovacuum=row.autovacuum,
+        autovacuum=row.own_autovacuum and row.server_autovacuum,
+        own_autovacuum=row.own_autovacuum,
     )

@@ -6,6 +6,7 @@ from dataclasses import replace
 from n8n_vitals.collectors.payloads.flatted import UndecodableError, label, parse_json
 from n8n_vitals.collectors.redis.link import RedisLink
 from n8n_vitals.collectors.redis.presence import Survey
+from n8n_vitals.collectors.redis.rights import key_rule
 from n8n_vitals.model.readings import Gap
 from n8n_vitals.model.readings.queue import FleetReading, Instance
 
@@ -44,7 +45,7 @@ class FleetCollector:
         [elected] = self._link.attempt([("EXISTS", key)], key)
         if isinstance(elected, Exception):
             message = "Redis denied n8n's leader key, which shows whether several mains share the schedules."
-            gaps.append(self._link.gap("redis_leader", message, f"~{key}"))
+            gaps.append(self._link.gap("redis_leader", message, key_rule(key)))
             return None
         return 1 if elected else reading.mains
 
@@ -93,7 +94,7 @@ class FleetCollector:
             [entries] = self._link.attempt([("MGET", *sorted(members)[:MAX_INSTANCES])], base)
         if isinstance(entries, Exception):
             message = "Redis denied n8n's instance registry, which shows versions and restarts."
-            gaps.append(self._link.gap("redis_registry", message, f"~{base}*", "+smembers", "+mget"))
+            gaps.append(self._link.gap("redis_registry", message, key_rule(base) + "*", "+smembers", "+mget"))
             return ()
         return tuple(filter(None, map(_instance, filter(None, entries))))
 

@@ -18,7 +18,7 @@ from redis.crc import key_slot
 from redis.retry import Retry
 
 from n8n_vitals.collectors.failover import on_replica
-from n8n_vitals.collectors.redis.rights import Exchange, missing_rules
+from n8n_vitals.collectors.redis.rights import Exchange, key_rule, missing_rules, quoted
 from n8n_vitals.collectors.runner import CollectionError
 from n8n_vitals.model.readings import FailureKind, Gap
 from n8n_vitals.settings import RedisTarget
@@ -55,8 +55,9 @@ class RedisLink:
         self.target = target
         self.clustered = bool(target.cluster_nodes)
         self.db = 0 if self.clustered else target.db
-        prefix = target.queue_prefix
-        self.prefix = f"{{{prefix}}}" if self.clustered and not ("{" in prefix and "}" in prefix) else prefix
+        self.prefix = target.server.key_prefix(target.queue_prefix)
+        self.prefix_is_unused = False
+        """Nothing on the server has this prefix. It is probably a typo, so no grant may name it."""
         self._connections: dict[Address, Any] = {}
         self._nodes: list[Address] = list(target.cluster_nodes) or [(target.host, target.port)]
         self._slots: list[tuple[int, int, Address]] = []
@@ -110,7 +111,7 @@ class RedisLink:
             return None
 
     def grant(self, *rules: str) -> str:
-        return f"ACL SETUSER {self.target.username or 'default'} {' '.join(rules)}"
+        return " ".join(["ACL SETUSER", *map(quoted, (self.target.username or "default", *rules))])
 
     def gap(self, name: str, message: str, *rules: str) -> Gap:
         return Gap(name, message, self.grant(*rules))
@@ -216,7 +217,7 @@ class RedisLink:
         elif text.startswith("BUSY"):
             kind, message = "timeout", f"{server} is busy running a script, and serves nobody meanwhile."
         elif isinstance(error, redis.exceptions.NoPermissionError):
-            kind, message = "denied", f"{server} denied SELECT. Run: {text}"
+            kind, message = "denied", f"{server} denied SELECT. {text}"
         elif isinstance(error, redis.ResponseError):
             kind, message = "missing", f"{server} has no database {self.db}. Check {names.database}."
         elif isinstance(error, redis.TimeoutError | TimeoutError):
@@ -232,7 +233,17 @@ class RedisLink:
 
     def _grant_all(self, exchange: Exchange) -> str:
         # A user who may read our trial key, and yet was denied, has a pattern that is too narrow.
-        return self.grant(*missing_rules(exchange, self.target, self.prefix) or [f"~{self.prefix}:*"])
+        queue = key_rule(f"{self.prefix}:") + "*"
+        rules = missing_rules(exchange, self.target, self.prefix) or [queue]
+        first = ""
+        if self.prefix_is_unused:
+            rules = [rule for rule in rules if rule.startswith("+")]
+        elif queue in rules:
+            first = f"First check that n8n's QUEUE_BULL_PREFIX is {self.target.queue_prefix} too. "
+        if "resetkeys" in rules:
+            user = quoted(self.target.username or "default")
+            first += f"This replaces the user's key patterns, which ACL GETUSER {user} shows. "
+        return f"{first}Run: {self.grant(*rules)}"
 
     def _suspects(self) -> str:
         names = self.target.names
@@ -246,9 +257,8 @@ class RedisLink:
             # Not by the queue's key, since a cluster that denies CLUSTER SLOTS does not say who holds it.
             grant = self._grant_all(partial(self._exchange, self._nodes[0]))
             if "to access" in str(reply):
-                advice = f"Check QUEUE_BULL_PREFIX, or run: {grant}"
-                raise CollectionError("denied", f"Redis denied the keys under {self.prefix}. {advice}")
-            raise CollectionError("denied", f"Redis denied {name}. Run: {grant}")
+                name = f"the keys under {self.prefix}"
+            raise CollectionError("denied", f"Redis denied {name}. {grant}")
         from_cluster = isinstance(reply, redis.exceptions.AskError | redis.exceptions.ClusterCrossSlotError)
         if from_cluster and not self.clustered:
             raise CollectionError("error", "This Redis is a cluster. Set QUEUE_BULL_REDIS_CLUSTER_NODES.")

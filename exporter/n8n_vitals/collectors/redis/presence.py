@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from n8n_vitals.collectors.redis.link import Command, RedisLink, as_int, parse_info
 from n8n_vitals.collectors.runner import CollectionError
 from n8n_vitals.model.readings import Gap
+from n8n_vitals.model.redis_server import QueuePlace
 
 MAX_QUEUES = 20
 MAX_LISTED_CLIENTS = 2000
@@ -14,6 +15,7 @@ MAX_LISTED_CLIENTS = 2000
 
 SCAN_COUNT = 250
 MAX_OTHER_DATABASES = 16
+MAX_PREFIX_LENGTH = 200
 
 _SIGNS = ("id", "stalled-check", "wait", "active", "paused", "meta-paused")
 
@@ -36,6 +38,8 @@ class Survey:
         self._names = ["jobs"]
         self._cursor = "0"
         self._other_prefixes: set[str] = set()
+        self._has_seen_prefix = False
+        self._may_scan = False
         self.queues: dict[str, Presence] = {}
 
     def refresh(self, gaps: list[Gap]) -> None:
@@ -45,7 +49,10 @@ class Survey:
         clients = self._discover()
         channels = [f"{link.prefix}:{name}:{end}" for name in self._names for end in ("progress", "delayed")]
         counts = self.subscribers(channels, gaps)
-        keys = self._count_keys(gaps, deserted=counts is not None and not any(counts.values()))
+        self._has_seen_prefix |= any((counts or {}).values())
+        has_looked = counts is not None and (self._may_scan or bool(self._other_prefixes))
+        link.prefix_is_unused = has_looked and not self._has_seen_prefix
+        keys = self._count_keys()
         listing = self._client_list(clients, gaps)
         for name, key_count in zip(self._names, keys, strict=True):
             listeners, consumers = (
@@ -71,8 +78,8 @@ class Survey:
             return None
         return {channel: sum(reply[2 * i + 1] for [reply] in replies) for i, channel in enumerate(channels)}
 
-    def other_databases(self) -> list[str]:
-        """Where else this prefix has a queue, and other prefixes there; as settings."""
+    def other_databases(self) -> list[QueuePlace]:
+        """Where else this prefix has a queue, and other prefixes there."""
         link = self._link
         [keyspace] = link.attempt([("INFO", "keyspace")])
         if link.clustered or isinstance(keyspace, Exception):
@@ -90,30 +97,33 @@ class Survey:
             )
             if isinstance(selected, Exception):
                 break
-            if isinstance(exists, int) and exists:
-                found.append(f"QUEUE_BULL_REDIS_DB={db}")
-            for key in [] if isinstance(scan, Exception) else scan[1]:
-                if (prefix := key.removesuffix(":jobs:id")) != link.prefix:
-                    found.append(f"QUEUE_BULL_REDIS_DB={db} {self._as_setting(prefix)}")
+            prefixes = {
+                key.removesuffix(":jobs:id") for key in ([] if isinstance(scan, Exception) else scan[1])
+            }
+            if (isinstance(exists, int) and exists) or link.prefix in prefixes:
+                found.append(QueuePlace(db))
+            found += self._places(db, prefixes - {link.prefix})
         return found
 
-    def other_prefixes(self) -> list[str]:
-        return sorted(map(self._as_setting, self._other_prefixes))
+    def other_prefixes(self) -> list[QueuePlace]:
+        return self._places(None, self._other_prefixes)
 
-    def _count_keys(self, gaps: list[Gap], *, deserted: bool) -> list[int]:
+    def _places(self, db: int | None, prefixes: set[str]) -> list[QueuePlace]:
+        return [
+            QueuePlace(db, prefix.strip("{}") if self._link.clustered else prefix)
+            for prefix in sorted(prefixes)
+            if len(prefix) <= MAX_PREFIX_LENGTH
+        ]
+
+    def _count_keys(self) -> list[int]:
         """An ACL for the right prefix denies the keys of a wrong one, and widening it would be no remedy."""
         link = self._link
         try:
             return link.read([("EXISTS", *(f"{link.prefix}:{n}:{s}" for s in _SIGNS)) for n in self._names])
         except CollectionError as error:
-            if error.failure.kind != "denied" or not deserted or not self._other_prefixes:
+            if error.failure.kind != "denied" or not link.prefix_is_unused:
                 raise
-        message = f"Redis denied the keys under {link.prefix}, and no process listens there."
-        gaps.append(link.gap("redis_keys", message, f"~{link.prefix}:*"))
         return [0] * len(self._names)
-
-    def _as_setting(self, prefix: str) -> str:
-        return f"QUEUE_BULL_PREFIX={(prefix.strip('{}') if self._link.clustered else prefix)[:100]}"
 
     def _discover(self) -> int:
         """Looks for worker pools and other prefixes, one SCAN step further. Returns the number of clients."""
@@ -127,11 +137,13 @@ class Survey:
         [scan] = link.attempt([("SCAN", self._cursor, "MATCH", "*:jobs*:id", "COUNT", SCAN_COUNT)])
         if self._cursor == "0":
             self._other_prefixes.clear()
-        if not isinstance(scan, Exception):
+        self._may_scan = not isinstance(scan, Exception)
+        if self._may_scan:
             self._cursor = scan[0]
             names += scan[1]
         for name in names:
             if match := re.fullmatch(r"(.*):(jobs(?:-[^:]{1,64})?):(?:id|progress)", name):
+                self._has_seen_prefix |= match[1] == link.prefix
                 if match[1] != link.prefix and len(self._other_prefixes) < MAX_QUEUES:
                     self._other_prefixes.add(match[1])
                 elif (

@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from difflib import SequenceMatcher
 from itertools import pairwise
 
 from n8n_vitals.collectors.handover import QueuedExecutions
@@ -10,6 +11,7 @@ from n8n_vitals.collectors.redis.link import RedisLink, as_int
 from n8n_vitals.collectors.redis.presence import Presence, Survey
 from n8n_vitals.model.readings import Gap
 from n8n_vitals.model.readings.queue import CALLER_WAITING, Job, Queue, QueueReading
+from n8n_vitals.model.redis_server import QueuePlace
 
 NO_CALLER = 100
 MAX_ACTIVE_JOBS = 500
@@ -40,25 +42,37 @@ class QueueCollector:
         self._had_keys |= has_keys
         found, elsewhere = (True, []) if has_keys else self._search()
         if not found:
-            message = f"Redis has no queue under the prefix {self._link.prefix} in db {self._link.db}."
-            check = f"If n8n is running, check QUEUE_BULL_PREFIX and {self._link.target.names.database}."
-            gaps.append(Gap("redis_queue", message, " or ".join(elsewhere[:3]) or check))
+            gaps.append(self._not_found(elsewhere))
         self._readers = {
             name: self._readers.get(name) or _QueueReader(self._link, name) for name in present if found
         }
         queues = tuple(reader.read(present[name]) for name, reader in self._readers.items())
         jobs = [job for queue in queues for job in (*queue.active_jobs, *queue.waiting_jobs)]
         self._queued.publish(began, {j.execution_id: j.workflow_id for j in jobs if j.execution_id})
-        return QueueReading(queues, tuple(elsewhere[:10]))
+        return QueueReading(queues, tuple(place.stored() for place in elsewhere[:10]))
 
-    def _search(self) -> tuple[bool, list[str]]:
-        """With no key here: whether n8n is here all the same, and the settings under which a queue is."""
+    def _search(self) -> tuple[bool, list[QueuePlace]]:
+        """With no key here: whether n8n is here all the same, and the other queues, likeliest first."""
         elsewhere, prefixes = self._survey.other_databases(), self._survey.other_prefixes()
         # Subscribers prove the prefix but not the db.
-        in_other_db = not self._had_keys and any(" " not in setting for setting in elsewhere)
+        in_other_db = not self._had_keys and any(place.prefix is None for place in elsewhere)
         subscribed = any(presence.listeners or presence.workers for presence in self._survey.queues.values())
-        unplaced = [prefix for prefix in prefixes if not any(s.endswith(prefix) for s in elsewhere)]
-        return subscribed and not in_other_db, elsewhere + unplaced
+        placed, given = {place.prefix for place in elsewhere}, self._link.target.queue_prefix
+        places = [place for place in prefixes if place.prefix not in placed] + elsewhere
+        places.sort(key=lambda place: -SequenceMatcher(None, given, place.prefix or given).ratio())
+        return subscribed and not in_other_db, places
+
+    def _not_found(self, elsewhere: list[QueuePlace]) -> Gap:
+        link = self._link
+        message = f"Redis has no queue under the prefix {link.prefix} in db {link.db}."
+        if not elsewhere:
+            check = f"If n8n is running, check QUEUE_BULL_PREFIX and {link.target.names.database}."
+            return Gap("redis_queue", message, check)
+        likeliest, server = elsewhere[0], link.target.server
+        fix = f"If the queue that it has is this n8n's, {likeliest.fix(server)}."
+        if settings := likeliest.settings(server):
+            return Gap("redis_queue", f"{message} {fix}", "\n".join(settings))
+        return Gap("redis_queue", message, fix)
 
 
 class _QueueReader:

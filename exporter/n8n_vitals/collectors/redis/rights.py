@@ -1,5 +1,6 @@
 """Finds every ACL rule that our Redis user lacks, so that one command can grant them all."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -26,13 +27,29 @@ WITHOUT_A_KEY = {
 }
 
 
+def key_rule(key: str) -> str:
+    """The rule that allows this key. A pattern cannot hold a space, but it can hold a class that has one."""
+    return "~" + re.sub(r"[ \t]", "[^!-~]", re.sub(r"[*?[\]\\]", r"\\\g<0>", key))
+
+
+def quoted(word: str) -> str:
+    """As it is typed into redis-cli."""
+    escaped = word.replace("\\", "\\\\").replace('"', '\\"')
+    return f'"{escaped}"' if re.search(r"""['"\\\s]""", word) else word
+
+
 def missing_rules(exchange: Exchange, target: RedisTarget, queue_prefix: str) -> list[str]:
     """Tries each command and each kind of key, since ACL GETUSER is for administrators only."""
     leader = f"{{{target.key_prefix}}}" if target.cluster_nodes else target.key_prefix
-    patterns = (f"{queue_prefix}:*", f"{target.key_prefix}:{{instance:}}*", f"{leader}:main_instance_leader")
-    keys = {pattern: pattern.replace("*", "jobs:n8n-vitals") for pattern in patterns}
+    queue, registry = f"{queue_prefix}:", f"{target.key_prefix}:{{instance:}}"
+    keys = {
+        **{key_rule(start) + "*": start + "jobs:n8n-vitals" for start in (queue, registry)},
+        key_rule(f"{leader}:main_instance_leader"): f"{leader}:main_instance_leader",
+    }
     trials: dict[str, tuple[str | int, ...]] = {
-        **{name.lower(): (name, keys[patterns[0]], *rest) for name, *rest in map(str.split, ON_A_KEY)},
+        **{
+            name.lower(): (name, f"{queue}jobs:n8n-vitals", *rest) for name, *rest in map(str.split, ON_A_KEY)
+        },
         **{rule: tuple(command.split()) for rule, command in WITHOUT_A_KEY.items()},
         **({"cluster|slots": ("CLUSTER", "SLOTS")} if target.cluster_nodes else {}),
         **({"select": ("SELECT", target.db)} if target.db and not target.cluster_nodes else {}),
@@ -44,10 +61,10 @@ def missing_rules(exchange: Exchange, target: RedisTarget, queue_prefix: str) ->
     if allowed:
         name, _, *rest = allowed[0]
         answers = exchange([(name, key, *rest) for key in keys.values()])
-        key_rules = [f"~{pattern}" for pattern, answer in zip(keys, answers, strict=True) if _denied(answer)]
+        key_rules = [rule for rule, answer in zip(keys, answers, strict=True) if _denied(answer)]
     else:
         # The user's keys cannot be learned, and Redis refuses to add a pattern to `~*`.
-        key_rules = ["resetkeys"] * bool(target.username) + [f"~{pattern}" for pattern in keys]
+        key_rules = ["resetkeys"] * bool(target.username) + list(keys)
     return [*key_rules, *(f"+{rule}" for rule in commands)]
 
 

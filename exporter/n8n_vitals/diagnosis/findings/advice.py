@@ -35,11 +35,17 @@ def literal(text: str) -> str:
 
 
 def table(context: DiagnosisContext, name: str) -> str:
-    return f"{identifier(context.deployment.schema)}.{identifier(context.deployment.table_prefix + name)}"
+    deployment = context.deployment
+    schema = f"{identifier(deployment.schema)}." if deployment.database_type == "postgres" else ""
+    return schema + identifier(deployment.table_prefix + name)
 
 
 def redis_cli(context: DiagnosisContext, *words: str) -> str:
-    return shlex.join(["redis-cli", "-n", str(context.deployment.redis_db), *words])
+    """Without an address, it would reach whatever Redis runs on the reader's own machine."""
+    server = context.deployment.redis_server
+    address = ["-h", server.host, "-p", str(server.port)] if server.port else ["-s", server.host]
+    place = ["-c"] if server.clustered else ["-n", str(context.deployment.redis_db)]
+    return shlex.join(["redis-cli", *address * bool(server.host), *["--tls"] * server.tls, *place, *words])
 
 
 def who(client: Client | Session) -> str:
@@ -56,14 +62,6 @@ def client_subject(client: Client | Session) -> dict[str, str]:
         "application_name": client.application_name,
         "client_address": client.client_address,
     }
-
-
-def sessions_of(client: Client | Session) -> str:
-    """A condition on pg_stat_activity."""
-    terms = [f"usename = {literal(client.user)}", f"application_name = {literal(client.application_name)}"]
-    if client.client_address not in ("", "local"):
-        terms.append(f"client_addr = {literal(client.client_address)}")
-    return " AND ".join(terms)
 
 
 def set_concurrency(context: DiagnosisContext, value: int) -> str:

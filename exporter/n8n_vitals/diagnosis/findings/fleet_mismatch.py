@@ -91,7 +91,8 @@ def _other_key(failures: Failures) -> Finding:
         ),
         do=(
             'Find the worker whose log says "Credentials could not be decrypted", and stop it.',
-            "Give it main's N8N_ENCRYPTION_KEY, and delete the key that it saved in .n8n/config.",
+            "Give it main's N8N_ENCRYPTION_KEY. If it saved another key in a .n8n/config of its own, rename "
+            "that file. Leave main's file alone: it may hold the only copy of the right key.",
         ),
         avoid=(
             "Do not save the credentials again, and do not change main's key. The credentials are intact.",

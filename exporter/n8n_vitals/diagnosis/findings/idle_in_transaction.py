@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from n8n_vitals.diagnosis.findings import alerts
-from n8n_vitals.diagnosis.findings.advice import client_subject, identifier, sessions_of, who
+from n8n_vitals.diagnosis.findings.advice import client_subject, identifier, who
 from n8n_vitals.diagnosis.findings.base import (
     CONNECTIONS,
     Detection,
@@ -12,6 +12,13 @@ from n8n_vitals.diagnosis.findings.base import (
     FindingType,
     need_states,
     present,
+)
+from n8n_vitals.diagnosis.findings.session_commands import (
+    end_sessions,
+    has_own_role,
+    is_backup,
+    list_role,
+    sessions_of,
 )
 from n8n_vitals.diagnosis.findings.wording import room_evidence
 from n8n_vitals.diagnosis.readings.clients import lock_waiters
@@ -76,6 +83,7 @@ def _finding(
     age: float,
     blocks: bool,
 ) -> Finding:
+    steps, commands = _remedy(reading, owner, age)
     return Finding(
         id="idle_in_transaction",
         severity="critical" if blocks else "warning",
@@ -98,17 +106,34 @@ def _finding(
             if holding_vacuum
             else None,
         ),
-        do=(
-            f"End the open transactions of {who(owner)}, then fix the code that leaves them open.",
-            "Set idle_in_transaction_session_timeout for that role, so that a leak ends by itself.",
-        ),
+        do=tuple(steps),
         avoid=("Do not raise the pool size or max_connections. This is a leak, and it fills any limit.",),
-        commands=(
-            f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {sessions_of(owner)} "
-            f"AND state LIKE 'idle in transaction%' AND state_change < now() - interval '{age:.0f} seconds';",
-            f"ALTER ROLE {identifier(owner.user)} SET idle_in_transaction_session_timeout = '60s';",
-        ),
+        commands=tuple(commands),
     )
+
+
+def _remedy(reading: SessionsReading, owner: Session, age: float) -> tuple[list[str], list[str]]:
+    """The steps, and their commands."""
+    listing, end = end_sessions(
+        f"{sessions_of(owner)}\n  AND state LIKE 'idle in transaction%' "
+        f"AND state_change < now() - interval '{age:.0f} seconds'"
+    )
+    if is_backup(owner):
+        return [f"Let {who(owner)} finish. It needs its transaction, and would have to start again."], [
+            listing
+        ]
+    steps = [
+        f"End the open transactions of {who(owner)}, then fix the code that leaves them open.",
+        "The first command below lists them. The second ends them, which rolls back what they have written.",
+    ]
+    commands = [listing, end]
+    if has_own_role(reading, owner):
+        steps.append("Set idle_in_transaction_session_timeout for that role, so that a leak ends by itself.")
+        commands += [
+            list_role(owner.user),
+            f"ALTER ROLE {identifier(owner.user)} SET idle_in_transaction_session_timeout = '60s';",
+        ]
+    return steps, commands
 
 
 FINDING = FindingType(

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from n8n_vitals.diagnosis.findings import alerts
-from n8n_vitals.diagnosis.findings.advice import client_subject, who
+from n8n_vitals.diagnosis.findings.advice import client_subject, literal, who
 from n8n_vitals.diagnosis.findings.base import (
     CONNECTIONS,
     Detection,
@@ -16,6 +16,7 @@ from n8n_vitals.diagnosis.findings.base import (
     present,
     through_the_database,
 )
+from n8n_vitals.diagnosis.findings.session_commands import end_sessions, is_backup
 from n8n_vitals.diagnosis.findings.wording import room_evidence
 from n8n_vitals.diagnosis.readings.clients import lock_waiters
 from n8n_vitals.model.readings.connections import Session, SessionsReading
@@ -28,6 +29,12 @@ LIST_BLOCKERS = (
     "SELECT pid, usename, application_name, client_addr, state, now() - xact_start AS open_for FROM "
     "pg_stat_activity WHERE pid IN (SELECT unnest(pg_blocking_pids(pid)) FROM pg_stat_activity);"
 )
+LIST_PREPARED = "SELECT gid, owner, prepared FROM pg_prepared_xacts;"
+STILL_BLOCKS = (
+    "pid IN (SELECT unnest(pg_blocking_pids(pid)) FROM pg_stat_activity\n"
+    "    WHERE wait_event_type = 'Lock' AND query_start < now() - interval '1 second')"
+)
+"""By the time that it is pasted, the session may have finished, or its pid may be another's."""
 
 
 def _root_blocker(reading: SessionsReading, waiters: list[Session]) -> int:
@@ -70,11 +77,7 @@ def _finding(reading: SessionsReading, waiters: list[Session]) -> Finding:
     tables = Counter(waiter.waits_for for waiter in waiters if waiter.waits_for)
     where = f" on {tables.most_common(1)[0][0]}" if tables else ""
     count = max(len(waiters), sum(c.lock_waits for c in reading.clients if c.owner == "n8n"))
-    end = (
-        f"SELECT pg_terminate_backend({pid});"
-        if pid
-        else "SELECT gid, owner, prepared FROM pg_prepared_xacts;"
-    )
+    steps, commands = _remedy(pid, blocker, holder)
     return Finding(
         id="lock_contention",
         severity="critical" if longest >= 5 and count > 1 else "warning",
@@ -91,13 +94,27 @@ def _finding(reading: SessionsReading, waiters: list[Session]) -> Finding:
             _describe(blocker) if blocker else None,
             room_evidence(reading),
         ),
-        do=(
-            f"Have {holder} commit or roll back" + (f", or end its session, pid {pid}." if pid else "."),
-            "Ending a session rolls back its work: if it is a migration or a restore, ask its owner first.",
-        ),
+        do=steps,
         avoid=(NOT_A_POOL, "Do not restart n8n. That does not release another session's lock."),
-        commands=(LIST_BLOCKERS, end),
+        commands=commands,
     )
+
+
+def _remedy(pid: int, blocker: Session | None, holder: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The steps, and their commands."""
+    if not pid:
+        return (f"Have the owner of {holder} commit it or roll it back.",), (LIST_BLOCKERS, LIST_PREPARED)
+    if blocker and blocker.owner == "n8n" and blocker.verb in ("ALTER", "CREATE", "DROP"):
+        return ("Let it finish. This looks like n8n's own migration after an upgrade.",), (LIST_BLOCKERS,)
+    if blocker and is_backup(blocker):
+        return (f"Let {holder} finish, or have its owner stop it. Its work would be lost.",), (LIST_BLOCKERS,)
+    user = f" AND usename = {literal(blocker.user)}" if blocker and blocker.user else ""
+    steps = (
+        f"Have {holder} commit or roll back, or end its session, pid {pid}. The first command below shows "
+        "it, and the second ends it if it still blocks others.",
+        "Ending a session rolls back its work: if it is a migration or a restore, ask its owner first.",
+    )
+    return steps, end_sessions(f"pid = {pid}{user}\n  AND {STILL_BLOCKS}")
 
 
 def _describe(blocker: Session) -> Evidence:

@@ -58,6 +58,10 @@ def _finding(
             + (f". PostgreSQL can give it up to {room} connections." if room else ".")
             if wanted > size
             else "PostgreSQL has too few free connections for a larger pool. Raise max_connections first.",
+            "The line below enlarges the pool of every database and user. If PgBouncer serves others too, or "
+            "n8n's database has a pool_size of its own, set pool_size for that database instead."
+            if wanted > size
+            else None,
             "In session mode, each of n8n's connections keeps a server connection even while it is idle."
             if pooler.mode == "session"
             else None,

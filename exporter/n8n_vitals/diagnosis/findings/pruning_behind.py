@@ -3,9 +3,15 @@
 from collections.abc import Iterator
 
 from n8n_vitals.diagnosis.findings import alerts
-from n8n_vitals.diagnosis.findings.advice import NO_PARTITIONS, NO_SQLITE_EDITS, table
+from n8n_vitals.diagnosis.findings.advice import NO_PARTITIONS, NO_SQLITE_EDITS
 from n8n_vitals.diagnosis.findings.base import Detection, DiagnosisContext, FindingType, need_storage, present
-from n8n_vitals.model.deployment import Retention
+from n8n_vitals.diagnosis.findings.pruning_commands import (
+    count_executions,
+    delete_executions,
+    marked_before,
+    past_limits,
+)
+from n8n_vitals.model.deployment import RETENTION_LIMITS, Retention
 from n8n_vitals.model.readings.storage import StorageReading
 from n8n_vitals.model.report import Evidence, Finding
 from n8n_vitals.model.units import counted, duration
@@ -16,93 +22,120 @@ ONE_LARGE_DELETE = (
     "Do not delete everything in one statement. It holds its locks for minutes, and can fill the disk with "
     "its write-ahead log."
 )
-CHECK_RETENTION = (
-    "Before you delete anything, check EXECUTIONS_DATA_MAX_AGE and EXECUTIONS_DATA_PRUNE_MAX_COUNT on the "
-    "main process. n8n-vitals only assumes n8n's defaults. If yours keep more, stop here and give n8n-vitals "
-    "the same values."
-)
 
 
 def detect(context: DiagnosisContext) -> Iterator[Detection]:
     storage, retention = need_storage(context), context.deployment.retention
-    step, lag = max(storage.pruning_lags(retention).items(), key=lambda entry: entry[1])
-    if not retention.prune or lag >= PRUNING_GRACE_SECONDS:
-        yield Detection(_finding(context, storage, step if retention.prune else "off", lag), linger_seconds=0)
+    late = {
+        step: lag for step, lag in storage.pruning_lags(retention).items() if lag >= PRUNING_GRACE_SECONDS
+    }
+    if not retention.prune:
+        yield Detection(_switched_off(context, storage), linger_seconds=0)
+    elif late:
+        # A lag behind a limit that we only assume may be no lag at all.
+        step = max(late, key=lambda step: (retention.origin_of(step) == "configured", late[step]))
+        yield Detection(_behind(context, storage, step, late), linger_seconds=0)
 
 
-def _finding(context: DiagnosisContext, storage: StorageReading, step: str, lag: float) -> Finding:
+def _switched_off(context: DiagnosisContext, storage: StorageReading) -> Finding:
+    """No DELETE is offered: no limit is in force, and whoever switched it off may want every execution."""
     retention, oldest = context.deployment.retention, storage.oldest_prunable_seconds or 0.0
-    assumed = step in ("age", "count") and retention.origin == "assumed"
-    if step == "off":
-        summary, lag = "Pruning is switched off, so executions are kept forever", oldest
-        evidence = f"EXECUTIONS_DATA_PRUNE is false, and the oldest execution is {duration(oldest)} old"
-        fix = "Set EXECUTIONS_DATA_PRUNE=true on the main process, and restart it."
-    elif step == "delete":
+    evidence = f"EXECUTIONS_DATA_PRUNE is false, and the oldest execution is {duration(oldest)} old"
+    return Finding(
+        id="pruning_behind",
+        summary="Pruning is switched off, so executions are kept forever",
+        subject={"table": "execution_entity"},
+        evidence=(Evidence(evidence, "pruning_lag_seconds", oldest, "seconds"),),
+        do=(
+            "Decide how much to keep, and set EXECUTIONS_DATA_MAX_AGE and EXECUTIONS_DATA_PRUNE_MAX_COUNT on "
+            "the main process. The query below counts the "
+            f"{_in_words(retention.max_age_hours, retention.max_count)}.",
+            "Take a backup. Then set EXECUTIONS_DATA_PRUNE=true there, and restart it. n8n deletes all that "
+            "is past either limit.",
+        ),
+        avoid=_avoid(storage),
+        commands=(
+            count_executions(context, past_limits(context, retention.max_age_hours, retention.max_count)),
+        ),
+    )
+
+
+def _behind(context: DiagnosisContext, storage: StorageReading, step: str, late: dict[str, float]) -> Finding:
+    retention, lag = context.deployment.retention, late[step]
+    assumed = retention.origin_of(step) == "assumed"
+    if step == "delete":
         summary = f"n8n is {duration(lag)} late in deleting the executions that it has marked for deletion"
-        marked = counted(storage.soft_deleted, "execution is", "executions are")
-        evidence = f"At least {marked} waiting to be deleted"
         fix = (
             "Look for pruning errors in the log of the main process. n8n deletes fewer than 100 executions a "
             "second. If more than that arrive, save fewer of them."
         )
     else:
-        summary = f"Pruning is {duration(lag)} behind" + ", if n8n uses its default retention" * assumed
-        limit = "assumed limit" if assumed else "limit"
-        evidence = (
-            f"The oldest finished execution is {duration(oldest)} old, and the {limit} is "
-            f"{duration(retention.max_age_hours * 3600)}"
-            if step == "age"
-            else f"More than the {limit} of {retention.max_count:,} executions are stored, and the oldest is "
-            f"{duration(oldest)} old"
-        )
-        fix = (
-            "Check that the main process is running with EXECUTIONS_DATA_PRUNE=true, and look for pruning "
-            "errors in its log."
-        )
-    by_hand = not storage.sqlite
+        summary = f"Pruning is {duration(lag)} behind"
+        fix = "Check that the main process is running, and look for pruning errors in its log."
+    catch_up, commands = (None, ()) if assumed or storage.sqlite else _catch_up(context, step)
     return Finding(
         id="pruning_behind",
         confidence="medium" if assumed else "high",
-        summary=summary,
+        summary=summary + ", if n8n uses its default retention" * assumed,
         subject={"table": "execution_entity"},
-        evidence=(Evidence(evidence, "pruning_lag_seconds", lag, "seconds"),),
-        do=present(
-            CHECK_RETENTION if assumed else None, fix, _how_to_catch_up(retention, step) if by_hand else None
-        ),
-        avoid=(ONE_LARGE_DELETE, NO_PARTITIONS) if by_hand else (NO_SQLITE_EDITS,),
-        commands=(_batched_delete(context, step),) if by_hand else (),
+        evidence=(Evidence(_evidence(storage, retention, step), "pruning_lag_seconds", lag, "seconds"),),
+        do=present(_check_limits(retention, late) if assumed else None, fix, catch_up),
+        avoid=_avoid(storage),
+        commands=commands,
     )
 
 
-def _how_to_catch_up(retention: Retention, step: str) -> str:
-    which = f"finished executions that are older than {duration(retention.max_age_hours * 3600)}"
-    if step == "delete":
-        which = "the executions that n8n has marked"
-    elif retention.max_count:
-        which += f" or not among the newest {retention.max_count:,}"
-    return (
-        f"To catch up by hand, take a backup and repeat the DELETE below until it deletes no rows. "
-        f"It deletes {which}, but not their binary data."
-    )
-
-
-def _batched_delete(context: DiagnosisContext, step: str) -> str:
-    """The conditions are those of n8n's softDeletePrunableExecutions and findSoftDeletedExecutions."""
-    retention, entity = context.deployment.retention, table(context, "execution_entity")
-    due = f"\"deletedAt\" < now() - interval '{retention.hard_delete_buffer_hours} hours'"
-    if step != "delete":
-        annotations = table(context, "execution_annotations")
-        kept = (
-            f'"deletedAt" IS NULL AND NOT EXISTS (SELECT FROM {annotations} a WHERE a."executionId" = e.id)'
+def _evidence(storage: StorageReading, retention: Retention, step: str) -> str:
+    limit = "assumed limit" if retention.origin_of(step) == "assumed" else "limit"
+    oldest = duration(storage.oldest_prunable_seconds or 0.0)
+    if step == "age":
+        hours = duration(retention.max_age_hours * 3600)
+        return f"The oldest finished execution is {oldest} old, and the {limit} is {hours}"
+    if step == "count":
+        return (
+            f"More than the {limit} of {retention.max_count:,} executions are stored, and the oldest is "
+            f"{oldest} old"
         )
-        limits = f"\"stoppedAt\" < now() - interval '{retention.max_age_hours} hours'"
-        if retention.max_count:
-            limits += (
-                f"\n      OR id <= (SELECT id FROM {entity} e\n        WHERE {kept}"
-                f"\n        ORDER BY id DESC OFFSET {retention.max_count} LIMIT 1)"
-            )
-        due = f"{kept}\n    AND status NOT IN ('new', 'running', 'waiting')\n    AND ({limits})"
-    return f"DELETE FROM {entity} WHERE id IN (\n  SELECT id FROM {entity} e\n  WHERE {due}\n  LIMIT 1000);"
+    return f"At least {counted(storage.soft_deleted, 'execution is', 'executions are')} waiting to be deleted"
+
+
+def _check_limits(retention: Retention, late: dict[str, float]) -> str:
+    assumed = " and ".join(f"{RETENTION_LIMITS[step]}={retention.limit(step)}" for step in late)
+    return (
+        f"Before you delete anything, check the settings of the main process. n8n-vitals only assumes "
+        f"{assumed}. Give it what main has, even if that is the same. If main keeps more, nothing is wrong."
+    )
+
+
+def _catch_up(context: DiagnosisContext, step: str) -> tuple[str, tuple[str, ...]]:
+    """n8n removes what is past either limit, so one known limit is safe whatever the other is."""
+    retention = context.deployment.retention
+    if step == "delete":
+        which = "executions that n8n has marked"
+        condition = marked_before(context, retention.hard_delete_buffer_hours)
+    else:
+        hours, count = (
+            retention.limit(name) if retention.origin_of(name) == "configured" else None
+            for name in ("age", "count")
+        )
+        which, condition = _in_words(hours, count), past_limits(context, hours, count)
+    advice = (
+        f"To catch up by hand, run the first query below, which counts the {which}. If all of them may go, "
+        "take a backup and repeat the DELETE until it deletes no rows. It leaves their binary data."
+    )
+    return advice, delete_executions(context, condition)
+
+
+def _in_words(hours: int | None, count: int | None) -> str:
+    limits = present(
+        None if hours is None else f"older than {duration(hours * 3600)}",
+        f"not among the newest {count:,}" if count else None,
+    )
+    return f"finished executions that are {' or '.join(limits)}"
+
+
+def _avoid(storage: StorageReading) -> tuple[str, ...]:
+    return (NO_SQLITE_EDITS,) if storage.sqlite else (ONE_LARGE_DELETE, NO_PARTITIONS)
 
 
 FINDING = FindingType(

@@ -10,7 +10,6 @@ from n8n_vitals.diagnosis.findings.base import (
     FindingType,
     need,
     need_queue_mode,
-    present,
 )
 from n8n_vitals.model.readings.queue import RedisReading
 from n8n_vitals.model.report import Evidence, Finding, Severity
@@ -36,41 +35,55 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
     may_evict = bool(redis.max_bytes) and (
         policy.startswith("allkeys") or (policy != "noeviction" and used > 0.5)
     )
-    risks: list[tuple[Severity, Evidence, str, str | None]] = []
+    risks: list[tuple[Severity, Evidence, str]] = []
+    # In this order: without room, a Redis that may not evict refuses every job.
+    changes: dict[str, str] = {}
 
     if redis.last_save_ok is False:
         text = "Redis failed to save to disk, and by default refuses writes until it can"
         step = "Free space on Redis's volume, or mend its permissions."
-        risks.append(("critical" if refused else "warning", Evidence(text, "save_failed", 1), step, None))
+        risks.append(("critical" if refused else "warning", Evidence(text, "save_failed", 1), step))
     if redis.max_bytes and used >= (NEAR - 0.05 if context.open_finding("redis_at_risk") else NEAR):
         text = f"Redis uses {percent(used)} of its {size(redis.max_bytes)} memory limit"
         wanted = 2 * max(redis.max_bytes, redis.used_bytes or 0)
-        step = f"Raise maxmemory to {size(wanted)}, if its host has the memory."
+        step = f"Raise maxmemory to {size(wanted)}, if its host or container has the memory."
         severity: Severity = "critical" if used >= 0.98 or refused else "warning"
-        command = redis_cli(context, "CONFIG", "SET", "maxmemory", str(wanted))
-        risks.append((severity, Evidence(text, "memory_ratio", used, "ratio"), step, command))
+        changes["maxmemory"] = str(wanted)
+        risks.append((severity, Evidence(text, "memory_ratio", used, "ratio"), step))
     if may_evict:
         text = f"Redis may evict the queue's keys: its policy is {policy}"
         if evicted:
             text = f"Redis evicted {counted(evicted, 'key')} in the last minute, under the policy {policy}"
-        step = "Set maxmemory-policy to noeviction, in Redis's configuration too."
-        command = redis_cli(context, "CONFIG", "SET", "maxmemory-policy", "noeviction")
-        risks.append(
-            ("critical" if evicted else "warning", Evidence(text, "evicted_keys", evicted), step, command)
+        step = (
+            "Set maxmemory-policy to noeviction, in Redis's configuration too. If another application uses "
+            "this Redis as a cache, move it first, or it will fill the memory."
         )
+        changes["maxmemory-policy"] = "noeviction"
+        risks.append(("critical" if evicted else "warning", Evidence(text, "evicted_keys", evicted), step))
     if not risks:
         return
-    risks.sort(key=lambda risk: risk[0] != "critical")
+    severity, worst, _ = min(risks, key=lambda risk: risk[0] != "critical")
     finding = Finding(
         id="redis_at_risk",
-        severity=risks[0][0],
-        summary=risks[0][1].text,
-        evidence=tuple(risk[1] for risk in risks),
+        severity=severity,
+        summary=worst.text,
+        evidence=(worst, *(risk[1] for risk in risks if risk[1] is not worst)),
         do=tuple(risk[2] for risk in risks),
         avoid=("Do not flush Redis or let it evict keys. Waiting jobs would be lost without an error.",),
-        commands=present(*(risk[3] for risk in risks)),
+        commands=_reconfigure(context, changes),
     )
     yield Detection(finding)
+
+
+def _reconfigure(context: DiagnosisContext, changes: dict[str, str]) -> tuple[str, ...]:
+    """Each node of a cluster has its own settings, and a command would reach only one of them."""
+    if not changes or context.deployment.redis_server.clustered:
+        return ()
+    shown = "^(used_memory_human|total_system_memory_human|maxmemory_human|maxmemory_policy|db[0-9]+):"
+    return (
+        f"{redis_cli(context, 'INFO')} | grep -E '{shown}'",
+        *(redis_cli(context, "CONFIG", "SET", name, value) for name, value in changes.items()),
+    )
 
 
 def _stays_a_replica(context: DiagnosisContext) -> Finding:

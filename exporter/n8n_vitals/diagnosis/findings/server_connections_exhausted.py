@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from n8n_vitals.diagnosis.findings import alerts
-from n8n_vitals.diagnosis.findings.advice import client_subject, identifier, sessions_of, ways_to_fit, who
+from n8n_vitals.diagnosis.findings.advice import client_subject, identifier, ways_to_fit, who
 from n8n_vitals.diagnosis.findings.base import (
     CONNECTIONS,
     Detection,
@@ -13,6 +13,15 @@ from n8n_vitals.diagnosis.findings.base import (
     need,
     need_sessions,
     present,
+)
+from n8n_vitals.diagnosis.findings.session_commands import (
+    NAME_N8N_USER,
+    UNUSED,
+    end_sessions,
+    has_own_role,
+    list_role,
+    may_be_n8n,
+    sessions_of,
 )
 from n8n_vitals.diagnosis.readings.clients import n8n_clients
 from n8n_vitals.diagnosis.readings.connections import NEARLY_FULL, is_full, is_refused
@@ -27,10 +36,9 @@ LIST_HOLDERS = (
     "WHERE backend_type = 'client backend' GROUP BY 1, 2, 3, 4 ORDER BY 5 DESC;"
 )
 
-END_ABANDONED = (
-    "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {} AND state = 'idle' "
-    "AND (query LIKE 'UNLISTEN %' AND query NOT LIKE 'UNLISTEN *%' "
-    "OR query LIKE 'DROP TRIGGER IF EXISTS %n8n_trigger%');"
+ABANDONED = (
+    "state = 'idle' AND (query LIKE 'UNLISTEN %' AND query NOT LIKE 'UNLISTEN *%'\n"
+    "    OR query LIKE 'DROP TRIGGER IF EXISTS %n8n_trigger%')"
 )
 
 
@@ -41,7 +49,10 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
     reading = need_sessions(context)
     limit = need(reading.tightest_limit, "PostgreSQL's limits cannot be read")
     near = NEARLY_FULL - 0.05 if context.open_finding("server_connections_exhausted") else NEARLY_FULL
-    if limit.used < near * limit.usable and not is_refused(context):
+    if limit.used < near * limit.usable:
+        # The limit that refuses us is not one of these, so their holders are not to blame.
+        if is_refused(context):
+            yield _turned_away(context)
         return
     full = is_full(context)
     finding = _finding(context, reading, limit, full)
@@ -63,6 +74,9 @@ def _finding(context: DiagnosisContext, reading: SessionsReading, limit: Limit, 
         limit.scope, f"The role {reading.n8n_user}"
     )
     state = "is out of connections" if full else "is nearly out of connections"
+    steps, commands = (
+        (_shrink_n8n(context, own), []) if n8n_fills or top is None else _shrink_other(reading, limit, top)
+    )
     finding = Finding(
         id="server_connections_exhausted",
         severity="critical" if full else "warning",
@@ -78,31 +92,25 @@ def _finding(context: DiagnosisContext, reading: SessionsReading, limit: Limit, 
             ),
             *(_holder(client) for client in holders[:3]),
         ),
-        do=(
-            *(_shrink_n8n(context, own) if n8n_fills or top is None else _shrink_other(context, top)),
-            _raise_limit(limit),
-        ),
+        do=(*steps, _raise_limit(limit)),
         avoid=(WORSE, "Do not restart n8n now. It gives up its connections, and may not get them back."),
-        commands=present(
-            LIST_HOLDERS,
-            f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {sessions_of(top)} AND state "
-            "= 'idle';"
-            if top and not n8n_fills
-            else None,
-            f"ALTER ROLE {identifier(top.user)} CONNECTION LIMIT {max(1, limit.usable // 4)};"
-            if top and not n8n_fills and top.user != reading.n8n_user
-            else None,
-        ),
+        commands=(LIST_HOLDERS, *commands),
     )
     listeners = [client for client in holders if client.listener]
     if sum(client.sessions for client in listeners) > max(own, top.sessions - 1 if top else 0):
-        return _blame_triggers(finding, f"{place} {state}", limit, listeners)
+        return _blame_triggers(finding, f"{place} {state}", limit, listeners, processes)
     return finding
 
 
-def _blame_triggers(finding: Finding, state: str, limit: Limit, listeners: list[Client]) -> Finding:
+def _blame_triggers(
+    finding: Finding, state: str, limit: Limit, listeners: list[Client], processes: list[Client]
+) -> Finding:
     held = sum(client.sessions for client in listeners)
-    abandoned = sum(client.sessions for client in listeners if client.listener == "abandoned")
+    # Another program may have left one channel, and still listen to others.
+    names = {"", *(process.application_name for process in processes)}
+    stopped = [c for c in listeners if c.listener == "abandoned" and c.application_name in names][:5]
+    abandoned = sum(client.sessions for client in stopped)
+    whose = "\n    OR ".join(map(sessions_of, stopped))
     top = listeners[0]
     return replace(
         finding,
@@ -112,7 +120,7 @@ def _blame_triggers(finding: Finding, state: str, limit: Limit, listeners: list[
         subject=client_subject(top),
         do=present(
             f"End the {counted(abandoned, 'session')} that n8n left open after a workflow was unpublished or "
-            "tested, with the second command below. No workflow uses them."
+            "tested. No workflow uses them. The second command below lists them, and the third ends them."
             if abandoned
             else None,
             "Restart main once there is room. That closes every trigger's session, and opens again only "
@@ -124,7 +132,7 @@ def _blame_triggers(finding: Finding, state: str, limit: Limit, listeners: list[
             "Do not end the sessions that are still listening. Their workflows would stop without an error.",
             "Do not lower Maximum Number of Connections in the credential. It does not apply to triggers.",
         ),
-        commands=present(LIST_HOLDERS, END_ABANDONED.format(sessions_of(top)) if abandoned else None),
+        commands=(LIST_HOLDERS, *(end_sessions(f"({whose})\n  AND {ABANDONED}") if abandoned else ())),
         confirm=()
         if abandoned
         else ("Another program that uses LISTEN looks the same. Check their address.",),
@@ -150,16 +158,32 @@ def _holder(client: Client) -> Evidence:
     )
 
 
-def _shrink_other(context: DiagnosisContext, top: Client) -> list[str]:
-    clients = context.sessions.clients if context.sessions else ()
-    beside_n8n = top.client_address in {c.client_address for c in clients if c.owner == "n8n"}
+def _shrink_other(reading: SessionsReading, limit: Limit, top: Client) -> tuple[list[str], list[str]]:
+    """The steps, and their commands."""
+    if may_be_n8n(reading, top):
+        return [NAME_N8N_USER, f"If they are not n8n's, make the pool of {who(top)} smaller."], []
     steps = [f"Close the idle connections of {who(top)}, and limit its pool or its role."]
+    commands: list[str] = []
+    if top.user and top.states.get("idle") and not top.listener:
+        commands += end_sessions(f"{sessions_of(top)}\n  AND {UNUSED}")
+        steps.append(
+            "The second command below lists its unused sessions, and the third ends them. Both leave out "
+            "those that hold a lock or listen for notifications, as a Postgres Trigger does."
+        )
+    beside_n8n = top.client_address in {c.client_address for c in reading.clients if c.owner == "n8n"}
+    share = max(1, limit.usable // 4)
     if beside_n8n and not top.application_name:
         steps.append(
             "They come from an address of n8n's, so they may be a workflow's own Postgres node: lower "
             "Maximum Number of Connections in its credential, which applies to each worker."
         )
-    return steps
+    elif top.user and top.sessions > share and has_own_role(reading, top):
+        commands += [list_role(top.user), f"ALTER ROLE {identifier(top.user)} CONNECTION LIMIT {share};"]
+        steps.append(
+            f"The last command allows its role {counted(share, 'connection')}, unless that is a superuser. "
+            "The query before it shows who else that would bind."
+        )
+    return steps, commands
 
 
 def _shrink_n8n(context: DiagnosisContext, own: int) -> list[str]:
@@ -193,7 +217,11 @@ def _turned_away(context: DiagnosisContext) -> Detection:
                 (context.failures("sessions") or context.failures("executions"))[0].message, "refused", 1
             ),
         ),
-        do=("Connect as a superuser, who has reserved connections, and see who holds the others.",),
+        do=(
+            "Connect as a superuser, who has reserved connections, and see who holds the others.",
+            "If the server has room, the limit is that of a pooler in front of it. Raise the pooler's limit, "
+            "or lower DB_POSTGRESDB_POOL_SIZE.",
+        ),
         avoid=(WORSE,),
         commands=(LIST_HOLDERS,),
         confirm=("If the message names n8n-vitals' own role, only that role is at its limit.",),

@@ -14,6 +14,7 @@ from n8n_vitals.diagnosis.findings.base import (
     need_storage,
     present,
 )
+from n8n_vitals.diagnosis.findings.pruning_commands import count_executions, past_limits
 from n8n_vitals.model.readings.storage import StorageReading
 from n8n_vitals.model.report import Evidence, Finding, Growth
 from n8n_vitals.model.units import duration, percent, size
@@ -39,7 +40,7 @@ def _finding(
     daily, disk = size(growth.bytes_per_day), context.disk_bytes
     by_workflow = Counter(storage.last_day_bytes or {})
     top = [(workflow_id, written) for workflow_id, written in by_workflow.most_common(3) if written]
-    hours = _hours_that_fit(context, storage, growth)
+    keep_less, commands = _keep_less(context, _hours_that_fit(context, storage, growth, full_in))
     if full_in is None:
         outlook = "which is more than the retention settings explain"
     else:
@@ -87,25 +88,49 @@ def _finding(
             f"In the settings of {context.name_of(top[0][0])}, stop saving successful production executions."
             if top
             else None,
-            f"Keep executions for a shorter time: set EXECUTIONS_DATA_PRUNE=true and "
-            f"EXECUTIONS_DATA_MAX_AGE={hours} on the main process, and restart it.",
+            keep_less,
             None
             if full_in is None
             else "Enlarge the disk as well. Deleting rows makes room for new ones, but frees no disk space.",
         ),
         avoid=(NO_SQLITE_EDITS,) if storage.sqlite else (NO_VACUUM_FULL, NO_PARTITIONS),
-        commands=(f"EXECUTIONS_DATA_MAX_AGE={hours}",),
+        commands=commands,
         confirm=() if disk else ("Set VITALS_DISK_BYTES to learn when the disk will be full.",),
     )
 
 
-def _hours_that_fit(context: DiagnosisContext, storage: StorageReading, growth: Growth) -> int:
-    """At most half of today's retention, and at most what fills half of the room that the tables have."""
-    hours = context.deployment.retention.max_age_hours // 2
-    if context.disk_bytes:
+def _hours_that_fit(
+    context: DiagnosisContext, storage: StorageReading, growth: Growth, full_in: float | None
+) -> int | None:
+    """At most half of today's age limit if we know it, and at most what fills half of the tables' room if the
+    disk is filling. None with neither to go by."""
+    retention, bounds = context.deployment.retention, []
+    if retention.prune and retention.origin_of("age") == "configured":
+        bounds.append(retention.max_age_hours // 2)
+    if full_in is not None and context.disk_bytes:
         room = storage.tables_bytes + storage.room_bytes(context.disk_bytes)
-        hours = min(hours, int(0.5 * room / growth.bytes_per_day * 24))
-    return max(1, hours)
+        bounds.append(int(0.5 * room / growth.bytes_per_day * 24))
+    return max(1, min(bounds)) if bounds else None
+
+
+def _keep_less(context: DiagnosisContext, hours: int | None) -> tuple[str, tuple[str, ...]]:
+    prunes = context.deployment.retention.prune
+    if hours is None:
+        unknown = (
+            "Give n8n-vitals the EXECUTIONS_DATA_MAX_AGE and EXECUTIONS_DATA_PRUNE_MAX_COUNT of the main "
+            "process. If n8n keeps more than its defaults, that may explain the growth."
+        )
+        return unknown if prunes else "Decide how much to keep, and switch pruning on with those limits.", ()
+    settings = [f"EXECUTIONS_DATA_MAX_AGE={hours}"]
+    if not prunes:
+        # Switching it on would also bring a count limit into force.
+        settings += ["EXECUTIONS_DATA_PRUNE_MAX_COUNT=0", "EXECUTIONS_DATA_PRUNE=true"]
+    advice = (
+        f"Keep executions for no longer than {duration(hours * 3600)}. The query below counts the older "
+        f"ones, which n8n would delete. If they may go, set {' and '.join(settings)} on the main process, "
+        "and restart it."
+    )
+    return advice, (count_executions(context, past_limits(context, hours, None)), "\n".join(settings))
 
 
 FINDING = FindingType(

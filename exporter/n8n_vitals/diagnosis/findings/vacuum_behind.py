@@ -13,7 +13,7 @@ from n8n_vitals.diagnosis.findings.base import (
     need_storage,
     present,
 )
-from n8n_vitals.model.readings.storage import Table
+from n8n_vitals.model.readings.storage import StorageReading, Table
 from n8n_vitals.model.report import Evidence, Finding
 from n8n_vitals.model.units import duration, number, percent
 
@@ -58,46 +58,82 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
     # After a pruning pass most rows are dead for a moment. Autovacuum looks once a minute, and needs time.
     is_certain = holder or not behind[0].table.autovacuum
     yield Detection(
-        _finding(context, behind, holder), confirm_seconds=0 if is_certain else 600, linger_seconds=0
+        _finding(context, storage, behind, holder), confirm_seconds=0 if is_certain else 600, linger_seconds=0
     )
 
 
-def _finding(context: DiagnosisContext, behind: list[DeadRows], holder: str | None) -> Finding:
-    worst, names = behind[0], [table(context, rows.table.name) for rows in behind]
-    listed = " and ".join(rows.table.name for rows in behind)
+def _finding(
+    context: DiagnosisContext, storage: StorageReading, behind: list[DeadRows], holder: str | None
+) -> Finding:
+    worst = behind[0]
+    switch_on, for_server = (None, ()) if storage.server_autovacuum else _switch_on(storage)
+    tuned = [rows.table.name for rows in behind if not switch_on or not rows.table.own_autovacuum]
+    vacuumed = ", ".join(table(context, rows.table.name) for rows in behind)
     return Finding(
         id="vacuum_behind",
         summary=f"{percent(worst.share)} of the rows in {worst.part} are dead, "
         "and vacuum is not removing them",
         subject={"table": worst.table.name},
         evidence=present(
-            *(item for rows in behind for item in _evidence(rows, context.now)),
+            Evidence("Autovacuum is switched off for the whole server", "autovacuum", 0)
+            if switch_on
+            else None,
+            *(item for rows in behind for item in _evidence(rows, context.now, bool(switch_on))),
             Evidence(f"Vacuum is held back by {holder}", "held_back", 1) if holder else None,
         ),
         do=present(
-            f"End {holder}. Until then, vacuum cannot remove the dead rows." if holder else None,
-            f"Run the SQL below. It makes autovacuum start sooner on {listed}, and vacuums once now. "
-            "n8n can keep running.",
+            switch_on,
+            f"Find out what needs {holder}, and have its owner end it. Until then, vacuum cannot remove the "
+            "dead rows."
+            if holder
+            else None,
+            f"Run the SQL below. It makes autovacuum start sooner on {' and '.join(tuned)}, and vacuums once "
+            "now. n8n can keep running."
+            if tuned
+            else "Vacuum once now, with the last command below. n8n can keep running.",
         ),
-        avoid=(NO_VACUUM_FULL,),
+        avoid=present(
+            NO_VACUUM_FULL,
+            "Do not drop a replication slot or end a transaction unasked. A replica or a backup may need it."
+            if holder
+            else None,
+        ),
         commands=(
+            *for_server,
             *(
-                f"ALTER TABLE {name} SET (autovacuum_enabled = true, autovacuum_vacuum_scale_factor = 0.02, "
-                "toast.autovacuum_enabled = true, toast.autovacuum_vacuum_scale_factor = 0.02);"
-                for name in names
+                f"ALTER TABLE {table(context, name)} SET (autovacuum_enabled = true, "
+                "autovacuum_vacuum_scale_factor = 0.02, toast.autovacuum_enabled = true, "
+                "toast.autovacuum_vacuum_scale_factor = 0.02);"
+                for name in tuned
             ),
             # Giving empty pages back at the end would take a lock that stops n8n.
-            f"VACUUM (ANALYZE, TRUNCATE false) {', '.join(names)};",
+            f"VACUUM (ANALYZE, TRUNCATE false) {vacuumed};",
         ),
     )
 
 
-def _evidence(rows: DeadRows, now: float) -> Iterator[Evidence]:
+def _switch_on(storage: StorageReading) -> tuple[str, tuple[str, ...]]:
+    """The step, and its commands."""
+    show = "SELECT name, setting, source FROM pg_settings WHERE name = 'autovacuum';"
+    if storage.autovacuum_on_command_line:
+        step = (
+            "Remove autovacuum=off from the command that starts PostgreSQL, and restart it at a quiet time. "
+            "No SQL can override that command."
+        )
+        return step, (show,)
+    step = (
+        "Switch autovacuum on for the server, with the ALTER SYSTEM and the reload below. That needs no "
+        "restart. On a managed service, set the parameter autovacuum in its console instead."
+    )
+    return step, (show, "ALTER SYSTEM SET autovacuum = on;", "SELECT pg_reload_conf();")
+
+
+def _evidence(rows: DeadRows, now: float, is_server_off: bool) -> Iterator[Evidence]:
     at = rows.table.last_vacuum_at
     last = f"was last vacuumed {duration(now - at)} ago" if at else "has never been vacuumed"
     text = f"There are {number(rows.count)} dead (deleted or replaced) rows in {rows.part}, which {last}"
     yield Evidence(text, "dead_rows", rows.count)
-    if not rows.table.autovacuum:
+    if not (rows.table.own_autovacuum if is_server_off else rows.table.autovacuum):
         yield Evidence(f"Autovacuum is switched off for {rows.table.name}", "autovacuum", 0)
 
 

@@ -83,6 +83,8 @@ class SessionsReading:
     """Our own connection passes through a pooler, so n8n's probably do too."""
     failed_over: bool = False
     """Since the previous reading."""
+    n8n_user_guessed: bool = False
+    """No login that we were given names a role, so the owner of n8n's tables is taken for n8n."""
     kind: Literal["sessions"] = "sessions"
 
     @property

@@ -24,6 +24,8 @@ class Table:
     """Manual or automatic; None if never."""
     autovacuum: bool = True
     """False if it is off for the server or for this table."""
+    own_autovacuum: bool = True
+    """False if it is off for this table, whatever the server's setting is."""
 
     @property
     def total_bytes(self) -> int:
@@ -65,6 +67,9 @@ class StorageReading:
     wal_bytes: int | None = None
     other_databases_bytes: int | None = None
     """Both: of the PostgreSQL server, where we may read them."""
+    server_autovacuum: bool = True
+    autovacuum_on_command_line: bool = False
+    """The server was started with that setting, so no configuration file overrides it."""
     kind: Literal["storage"] = "storage"
 
     @property

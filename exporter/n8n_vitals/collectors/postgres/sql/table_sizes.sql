@@ -12,9 +12,10 @@ SELECT c.oid,
        pg_stat_get_live_tuples(nullif(c.reltoastrelid, 0)) AS toast_live_rows,
        pg_stat_get_dead_tuples(nullif(c.reltoastrelid, 0)) AS toast_dead_rows,
        extract(epoch FROM now() - vacuum.at)::float8 AS vacuum_age,
-       current_setting('autovacuum')::bool AND coalesce((
+       current_setting('autovacuum')::bool AS server_autovacuum,
+       coalesce((
            SELECT option_value::bool FROM pg_options_to_table(c.reloptions) WHERE option_name = 'autovacuum_enabled'
-       ), true) AS autovacuum
+       ), true) AS own_autovacuum
 FROM pg_class c
 CROSS JOIN LATERAL (SELECT coalesce(pg_total_relation_size(nullif(c.reltoastrelid, 0)), 0) AS bytes OFFSET 0) toast
 CROSS JOIN LATERAL (

@@ -1,6 +1,8 @@
 -- An active slot normally trails by a few transactions; only one that is far behind or unused does harm.
 SELECT pg_database_size(current_database()) AS database_bytes,
        pg_has_role('pg_monitor', 'USAGE') AS is_monitor,
+       current_setting('autovacuum')::bool AS autovacuum,
+       (SELECT source = 'command line' FROM pg_settings WHERE name = 'autovacuum') AS autovacuum_on_command_line,
        (SELECT description
         FROM (
             SELECT 'the replication slot ' || slot_name AS description, age(xmin) AS behind
