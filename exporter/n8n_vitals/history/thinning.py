@@ -2,7 +2,7 @@
 
 import sqlite3
 
-from n8n_vitals.history import totals
+from n8n_vitals.history import leaps, totals
 from n8n_vitals.history.schema import COARSE, FINE, GRADED_TABLES, TICK, Keep, used_bytes
 
 HOUR, DAY = 3600.0, 86400.0
@@ -39,16 +39,18 @@ def thin(db: sqlite3.Connection, now: float, retention_seconds: float, max_bytes
 
 
 def _expire(db: sqlite3.Connection, now: float, retention_seconds: float) -> None:
-    oldest = now - retention_seconds
+    oldest = leaps.ago(db, now, retention_seconds)
+    before = {seconds: leaps.ago(db, now, seconds) for seconds in (RECENT_SECONDS, DAY, 14 * DAY)}
     # The totals of the longest range are counted from the copy before its start.
     sql = "SELECT coalesce(max(at), ?1) FROM totals WHERE at BETWEEN ?1 - ?2 AND ?1"
     (first_copy_at,) = db.execute(sql, (oldest, retention_seconds / 4)).fetchone()
     for table in GRADED_TABLES:
         db.execute(f"DELETE FROM {table} WHERE at < ?", [first_copy_at if table == "totals" else oldest])
         for keep, seconds in ((Keep.RECENT, RECENT_SECONDS), (Keep.DAY, DAY)):
-            db.execute(f"DELETE FROM {table} WHERE keep = ? AND at < ?", (keep, now - seconds))
-    for step, seconds in ((TICK, RECENT_SECONDS), (FINE, 14 * DAY), (COARSE, retention_seconds)):
-        db.execute("DELETE FROM points WHERE step = ? AND at < ?", (step, max(oldest, now - seconds)))
+            db.execute(f"DELETE FROM {table} WHERE keep = ? AND at < ?", (keep, before[seconds]))
+    for step, seconds in ((TICK, RECENT_SECONDS), (FINE, 14 * DAY)):
+        db.execute("DELETE FROM points WHERE step = ? AND at < ?", (step, max(oldest, before[seconds])))
+    db.execute("DELETE FROM points WHERE step = ? AND at < ?", (COARSE, oldest))
     db.execute("DELETE FROM incidents WHERE started_at < :oldest AND ended_at < :oldest", {"oldest": oldest})
     db.execute("DELETE FROM changes WHERE at < ?", [oldest])
     db.execute("DELETE FROM deleted_workflows WHERE at < ?", [oldest])

@@ -7,6 +7,7 @@ import json
 import sqlite3
 import sys
 import zlib
+from collections.abc import Callable
 from dataclasses import fields
 from itertools import groupby
 from typing import Any
@@ -50,6 +51,15 @@ def unpack(blob: bytes) -> Ledger:
     ]
     accounts = dict(zip(map(sys.intern, head["ids"]), map(RunningTotals, *columns), strict=True))
     return Ledger(head["at"], head["observed_seconds"], accounts)
+
+
+def moved(blob: bytes, move: Callable[[float], float]) -> bytes:
+    ledger = unpack(blob)
+    ledger.at = move(ledger.at)
+    for account in ledger.accounts.values():
+        account.last_success_at = account.last_success_at and move(account.last_success_at)
+        account.changed_at = account.changed_at and move(account.changed_at)
+    return pack(ledger)
 
 
 def _column(name: str, line: bytes) -> Any:

@@ -7,7 +7,7 @@ import sqlite3
 import zlib
 from dataclasses import astuple, dataclass, replace
 
-from n8n_vitals.history import codec, totals
+from n8n_vitals.history import codec, moving, totals
 from n8n_vitals.history.ledger import Ledger
 from n8n_vitals.history.points import SERIES, point_of
 from n8n_vitals.history.run_log.writer import RunLogWriter
@@ -39,20 +39,25 @@ class Tick:
 class Writer:
     def __init__(self, db: sqlite3.Connection) -> None:
         self.db = db
-        self.ledger = totals.ledger_at(db, math.inf) or Ledger()
         self.workflow_lists = WorkflowLists(db)
-        self.run_log = RunLogWriter(db)
-        self._runs = RunPicker()
         self._sample_ids: dict[str, int | None] = {}
         self._deployment: tuple[Deployment, int] | None = None
+        self._onsets: set[str] = set()
+        self._take_up()
+
+    def _take_up(self) -> None:
+        """All that holds a time."""
+        self.ledger = totals.ledger_at(self.db, math.inf) or Ledger()
+        self.run_log = RunLogWriter(self.db)
+        self._runs = RunPicker()
         self._previous_at = 0.0
         self._onset_until = 0.0
         self._last_peak: tuple[float, Keep] | None = None
-        self._onsets: set[str] = set()
 
     def write(self, tick: Tick, ledger: Ledger | None = None) -> None:
         """A recording gives `ledger`, as it stood after this tick, since its samples may be thinned."""
         snapshot, at = tick.snapshot, tick.snapshot.report.sampled_at
+        self._stay_in_order(at)
         with self.db:
             self._keep_onsets(tick)
             keep = self._reason_to_keep(tick)
@@ -70,12 +75,25 @@ class Writer:
             if ledger or keep not in (Keep.RECENT, Keep.ONSET) or at // 60 != self._previous_at // 60:
                 self.write_ledger(keep, at)
             for incident in tick.incidents:
-                self.write_incident(incident)
+                self.write_incident(_no_later(incident, at))
             for change in tick.changes:
                 self.write_change(change)
             if tick.memory is not None:
                 self.write_memory(tick.memory)
         self._previous_at = at
+
+    def _stay_in_order(self, at: float) -> None:
+        (last_at,) = self.db.execute("SELECT max(at) FROM reports").fetchone()
+        with self.db:
+            if last_at is None or not (move := moving.needed(self.db, last_at, at)):
+                return
+            # A file from a release that did not keep this order may have stale copies in the future.
+            stale = "DELETE FROM totals WHERE at > (SELECT at FROM totals ORDER BY id DESC LIMIT 1)"
+            if self.db.execute(stale).rowcount:
+                self._take_up()
+            self.write_ledger(Keep.SPARSE, last_at)
+            moving.apply(self.db, move)
+        self._take_up()
 
     def write_ledger(self, keep: Keep, at: float) -> None:
         row = at, keep, totals.pack(self.ledger)
@@ -198,3 +216,14 @@ class Writer:
                 for id, runs in self._runs.pick(tick.samples, tick.snapshot)
             ],
         )
+
+
+def _no_later(incident: Incident, now: float) -> Incident:
+    """One that was open when the clock went back has times that have not come yet."""
+    return replace(
+        incident,
+        started_at=min(incident.started_at, now),
+        peak_at=min(incident.peak_at, now),
+        last_seen_at=min(incident.last_seen_at, now),
+        ended_at=incident.ended_at and min(incident.ended_at, now),
+    )

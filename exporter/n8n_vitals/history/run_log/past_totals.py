@@ -88,6 +88,10 @@ def expire(db: sqlite3.Connection, oldest: float, scale: float) -> None:
     )
 
 
+def moved(runs: bytes, move: Callable[[float], float]) -> bytes:
+    return _pack([[(move(at), *rest) for at, *rest in from_json(zlib.decompress(runs))]])
+
+
 def _pack(lines: Iterable[object]) -> bytes:
     return zlib.compress(b"\n".join(map(to_json, lines)))
 
