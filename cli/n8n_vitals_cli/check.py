@@ -10,6 +10,7 @@ from pathlib import Path
 
 import click
 
+from n8n_vitals import steady_time
 from n8n_vitals.collectors import build_collectors
 from n8n_vitals.collectors.scheduler import Sampler, close_promptly
 from n8n_vitals.diagnosis.assessor import Assessor
@@ -80,7 +81,7 @@ def _watch(settings: Settings, seconds: float) -> Snapshot:
     try:
         while True:
             samples = next(rounds)
-            snapshot, elapsed = assessor.assess(samples, time.time()), time.monotonic() - began
+            snapshot, elapsed = assessor.assess(samples, steady_time.now()), time.monotonic() - began
             heard.update(sample.source for sample in samples)
             # A source that hangs is given the time to fail, so that the report can say how.
             patient = heard < sources and elapsed < seconds + 15

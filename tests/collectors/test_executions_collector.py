@@ -224,7 +224,7 @@ def test_a_restored_database_is_followed_from_its_own_ids(database, on_postgres)
     database.execute("TRUNCATE execution_entity RESTART IDENTITY CASCADE")
     database.add("w", "running")
     reading = on_postgres.executions()
-    assert (reading.elapsed_seconds, open_counts(reading)) == (0, {("w", "running", "webhook"): 1})
+    assert (reading.created, open_counts(reading)) == (1, {("w", "running", "webhook"): 1})
     database.add("w", "success", 2)
     assert on_postgres.executions().created == 2
 

@@ -122,6 +122,30 @@ def test_postgresql_is_followed_to_its_new_primary(stack, watch):
     assert len(watch(login | {"VITALS_POSTGRES_URL": both}).executions().open) == 1
 
 
+def test_a_standby_that_lagged_shows_the_runs_whose_end_it_lacks_and_counts_on(stack, watch):
+    old, new, version = stack.enter_context(Postgres()), Postgres(), "1.123.81"
+    load_n8n_schema(old, version)
+    login, before = grant(old), Database(old, version)
+    stack.enter_context(before.connection)
+    cut_off = before.add(status="running", ago=600)
+    make_standby(new, of=old)
+    before.finish(cut_off), before.add(count=310, ago=5)
+    name = stack.enter_context(Relay(old.port))
+    url = login["VITALS_POSTGRES_URL"].replace(f":{old.port}", f":{name.port}")
+    watching = watch(login | {"VITALS_POSTGRES_URL": url})
+    assert watching.executions().open == ()
+
+    old.stop()
+    stack.enter_context(new).execute("SELECT pg_promote()")
+    name.target_port, after = new.port, Database(new, version)
+    stack.enter_context(after.connection)
+    hung = after.add(status="running", wait=0)
+    after.add(count=2, wait=0, run=0)
+    reading = watching.executions()
+    assert [run.id for run in reading.open] == cut_off + hung
+    assert (reading.ids_lost, reading.created, reading.tallies[0].succeeded) == (310, 3, 2)
+
+
 def test_a_restart_is_no_failover():
     failovers = Failovers()
     assert not failovers.happened("a", 9000)

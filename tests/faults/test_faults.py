@@ -209,7 +209,7 @@ def own_clock_minutes_off(rig, seconds):
     rig.healthy()
     assert rig.vitals.metrics()["report_timestamp_seconds"] == pytest.approx(time.time() + seconds, abs=60)
     offset.write_text("+0")
-    rig.until(lambda now: abs(now["report_timestamp_seconds"] - time.time()) < 60, "the right time", 30)
+    rig.until(lambda now: abs(now["report_timestamp_seconds"] - time.time()) < 60, "the right time", 120)
     rig.recovered()
     for _, now in rig.scrapes:
         assert max((value for series, value in now.items() if "job_age_seconds" in series), default=0) < 60

@@ -91,9 +91,9 @@ def test_detail_is_thinned_with_age_but_kept_around_an_incident(store):
     record(store, map(at_time, every(20, 0, 2 * HOUR)))
     assert stored(1000) == 1000
 
-    record(store, [at_time(T0 + 5 * HOUR)])
+    record(store, map(at_time, every(HOUR, 3 * HOUR, 6 * HOUR)))
     assert stored(1000) == 900
-    record(store, [at_time(T0 + 2 * DAY)])
+    record(store, map(at_time, every(HOUR, 6 * HOUR, 2 * DAY)))
     assert stored(1000) == 0
     assert [stored(HOUR + 340), stored(HOUR + 880), stored(HOUR + 1400)] == [
         HOUR + 340,
@@ -104,11 +104,11 @@ def test_detail_is_thinned_with_age_but_kept_around_an_incident(store):
     (incident,) = store.reader.incidents(T0, T0 + DAY)
     assert (incident.started_at, incident.ended_at) == (T0 + HOUR + 600, T0 + HOUR + 1500)
     assert store.reader.at(incident.peak_at).report.findings == (finding(),)
-    assert store.reader.workflow_totals(T0, T0 + 3 * DAY).workflows["a"].succeeded == 361
+    assert store.reader.workflow_totals(T0, T0 + 3 * DAY).workflows["a"].succeeded == 404
     assert len(store.reader.series(["waiting"], T0, T0 + 900).times) > 40
 
-    record(store, [at_time(T0 + 17 * DAY)])
-    assert store.reader.span() == (T0 + 17 * DAY, T0 + 17 * DAY)
+    record(store, map(at_time, every(HOUR, 17 * DAY, 18 * DAY + HOUR)))
+    assert store.reader.span() == (T0 + 17 * DAY, T0 + 18 * DAY)
     assert store.reader.incidents(T0, T0 + 17 * DAY) == []
 
 

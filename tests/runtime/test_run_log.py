@@ -142,6 +142,8 @@ def test_merging_rows_keeps_every_count_and_the_first_time(store, monkeypatch):
 
 def test_failures_leave_with_the_rest_of_history(store):
     store.write(finished(T0 + 5, thrown(run(1))))
+    for hour in range(24):
+        store.write(finished(T0 + 13.5 * DAY + hour * 3600))
     store.write(finished(T0 + 14.5 * DAY, thrown(run(2), "b2")))
     assert counts(store.reader) == {"b2": 1}
     assert store.reader.run_log.trace(1) is None

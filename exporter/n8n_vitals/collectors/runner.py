@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
+from n8n_vitals import steady_time
 from n8n_vitals.model.readings import (
     SLOW_INTERVALS_SECONDS,
     Failure,
@@ -77,7 +78,7 @@ class CollectorRunner:
             if lost is not None:
                 # Also for those not yet due: their readings must not outlive the connection.
                 self._due_at.pop(collector.name, None)
-                yield Sample(collector.name, self.source, time.time(), failure=lost)
+                yield Sample(collector.name, self.source, steady_time.now(), failure=lost)
             elif shut_out or began + self._interval_seconds / 2 >= self._due_at.get(collector.name, 0.0):
                 sample, disconnected = self._sample(collector)
                 if disconnected:
@@ -104,7 +105,9 @@ class CollectorRunner:
         except Exception as error:
             failure = self._unexpected(collector, error)
         seconds = round(time.monotonic() - began, 4)
-        sample = Sample(collector.name, self.source, time.time(), seconds, reading, failure, tuple(gaps))
+        sample = Sample(
+            collector.name, self.source, steady_time.now(), seconds, reading, failure, tuple(gaps)
+        )
         return sample, disconnected
 
     def _unexpected(self, collector: Collector, error: Exception) -> Failure:

@@ -2,14 +2,15 @@
 
 import logging
 import queue
+import random
 import threading
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from apscheduler.schedulers.background import BackgroundScheduler
-from apscheduler.triggers.interval import IntervalTrigger
+from apscheduler.triggers.base import BaseTrigger
 
 from n8n_vitals.collectors.runner import CollectorRunner
 from n8n_vitals.model.readings import Sample
@@ -21,10 +22,14 @@ PATIENCE = 0.4
 """The part of the interval for which a tick waits for a slow runner, and at most two seconds."""
 
 
-def rounds(interval_seconds: float) -> IntervalTrigger:
-    """APScheduler's jitter only ever delays."""
-    shortest, spread = interval_seconds * (1 - JITTER), interval_seconds * 2 * JITTER
-    return IntervalTrigger(seconds=shortest, jitter=spread, timezone=UTC)
+class Rounds(BaseTrigger):  # type: ignore[misc]
+    """Counts from now, or APScheduler would list every round that a jump of the clock has skipped."""
+
+    def __init__(self, interval_seconds: float) -> None:
+        self._interval_seconds = interval_seconds
+
+    def get_next_fire_time(self, previous_fire_time: datetime | None, now: datetime) -> datetime:
+        return now + timedelta(seconds=self._interval_seconds * random.uniform(1 - JITTER, 1 + JITTER))
 
 
 class Sampler:
@@ -39,6 +44,7 @@ class Sampler:
         self._running: dict[str, Future[None]] = {}
         self._samples = queue.SimpleQueue[Sample]()
         self._stopping = threading.Event()
+        self._began = time.monotonic()
         self._scheduler = BackgroundScheduler(timezone=UTC)
 
     def start(self) -> None:
@@ -57,7 +63,7 @@ class Sampler:
     def _schedule(self) -> None:
         self._scheduler.add_job(
             self._round,
-            rounds(self._interval_seconds),
+            Rounds(self._interval_seconds),
             next_run_time=datetime.now(UTC),
             misfire_grace_time=None,
             coalesce=True,
@@ -67,14 +73,13 @@ class Sampler:
 
     def _follow_the_clock(self) -> None:
         """APScheduler has no monotonic clock: with the wall clock set back by five minutes, it waits five."""
-        offset = time.time() - time.monotonic()
         while not self._stopping.wait(1.0):
-            before, offset = offset, time.time() - time.monotonic()
-            if offset < before - 1.0:
+            if time.monotonic() - self._began > self._interval_seconds * (1 + JITTER) + 1.0:
                 self._schedule()
 
     def _round(self) -> None:
         """A runner that is still busy sits the round out. Its samples join the first tick after them."""
+        self._began = time.monotonic()
         for runner in self._runners:
             if runner.name not in self._running or self._running[runner.name].done():
                 self._running[runner.name] = self._threads.submit(self._collect, runner)

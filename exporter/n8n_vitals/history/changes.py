@@ -5,7 +5,7 @@ from dataclasses import fields
 
 from n8n_vitals.model.history import Change
 from n8n_vitals.model.readings.connections import SessionsReading
-from n8n_vitals.model.readings.executions import Workflow
+from n8n_vitals.model.readings.executions import ExecutionsReading, Workflow
 from n8n_vitals.model.readings.queue import FleetReading, Instance, RedisReading
 from n8n_vitals.model.snapshot import Snapshot
 
@@ -71,6 +71,9 @@ class ChangeDetector:
         for name, reading in (("Redis", redis), ("PostgreSQL", sessions)):
             if reading and reading.failed_over and reading not in seen:
                 yield f"{name} failed over to another server"
+        executions = snapshot.reading(ExecutionsReading)
+        if executions and executions.ids_lost and executions not in seen:
+            yield f"Execution ids went back by {executions.ids_lost:,}, as after a restore or a failover"
         if redis and redis.uptime_seconds is not None:
             if redis.uptime_seconds < self._redis_uptime_seconds and not redis.failed_over:
                 yield "Redis restarted"

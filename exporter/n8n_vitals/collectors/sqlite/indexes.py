@@ -21,14 +21,22 @@ class MissingIndexes:
         self._tables = tables
         self._link = link
         self._inode: int | None = None
-        self._top = self._unread_up_to = self._runs = 0
+        self._restores = self._top = self._unread_up_to = self._runs = 0
 
     def update(self) -> None:
         """Rows are found by id alone: SQLite has one writer, so ids appear in order."""
         [top] = self._tables.query("index_top")
-        if self._link.file.inode != self._inode or top.id < self._top:
+        if self._link.file.inode != self._inode:
+            self._inode = self._link.file.inode
+            self._tables.restores += 1
+        if self._tables.restores != self._restores or top.id < self._top:
             self._run("index_create")
-            self._inode, self._top, self._unread_up_to, self._runs = self._link.file.inode, top.id, top.id, 0
+            self._restores, self._top, self._unread_up_to, self._runs = (
+                self._tables.restores,
+                top.id,
+                top.id,
+                0,
+            )
         deadline = time.monotonic() + BUDGET_SECONDS
         self._run("index_forget", keep=MAX_UNFINISHED)
         while self._top < top.id and time.monotonic() < deadline:

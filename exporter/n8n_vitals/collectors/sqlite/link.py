@@ -30,6 +30,9 @@ LOCK_WAIT_SECONDS = 2.0
 
 _CONVERTERS: dict[str, Callable[[Any], Any]] = {"bool": bool, "json": json.loads, "hash": hash}
 
+_AS_BYTES = '''iif(typeof("{0}") = 'text', CAST("{0}" AS blob), "{0}") AS "{0}"'''
+"""SQLite stores any bytes as text, and APSW would fail the whole query on one value that is not UTF-8."""
+
 
 class SqliteLink:
     """The database `main` is our own, in memory. n8n's file is attached as `n8n` while we read it."""
@@ -48,7 +51,9 @@ class SqliteLink:
             self._execute(connection, f"CREATE TEMP TABLE result AS {statement}")
             cursor = connection.cursor()
             try:
-                found = cursor.execute("SELECT * FROM temp.result ORDER BY rowid")
+                names = connection.execute("SELECT name FROM pragma_table_info('result', 'temp')").fetchall()
+                columns = ", ".join(_AS_BYTES.format(name) for (name,) in names)
+                found = cursor.execute(f"SELECT {columns} FROM temp.result ORDER BY rowid")
                 return [_row_maker(cursor.get_description())(values) for values in found]
             finally:
                 cursor.close(True)
@@ -166,5 +171,10 @@ def _row_maker(description: tuple[tuple[str, str], ...]) -> Callable[[tuple[Any,
     row = namedtuple("Row", names)  # type: ignore[misc]
     return lambda values: row._make(
         _CONVERTERS[kind](value) if kind and value is not None else value
-        for kind, value in zip(kinds, values, strict=True)
+        for kind, value in zip(kinds, map(_decoded, values), strict=True)
     )
+
+
+def _decoded(value: Any) -> Any:
+    """A NUL would cut short a query that has the text in it."""
+    return value.decode(errors="replace").replace("\0", "\ufffd") if type(value) is bytes else value

@@ -4,10 +4,11 @@ import time
 from dataclasses import replace
 from sys import intern
 
+from n8n_vitals import steady_time
 from n8n_vitals.collectors.clock import N8nClock
 from n8n_vitals.collectors.handover import LatestExecutions
 from n8n_vitals.collectors.runner import CollectionError
-from n8n_vitals.collectors.tables.base import NO_TIME, Tables
+from n8n_vitals.collectors.tables.base import NO_TIME, Tables, stamp_of
 from n8n_vitals.collectors.tables.payloads import Tracer
 from n8n_vitals.collectors.tables.tracker import execution_of
 from n8n_vitals.model.readings import Gap
@@ -61,8 +62,9 @@ class BackfillCollector:
             try:
                 past, size = self._past(workflow_id)
             except CollectionError as error:
-                # Asking again and again for what timed out would add to the server's trouble.
-                if error.failure.kind == "slow":
+                # Asking again for what timed out would add to the server's trouble, and a row that cannot be
+                # read would keep every later workflow waiting.
+                if error.failure.kind in ("slow", "error"):
                     self._remaining.discard(workflow_id)
                 if not pasts:
                     raise
@@ -77,13 +79,15 @@ class BackfillCollector:
         [span] = self._tables.query("past_span", workflow=workflow_id, recent=RECENT_STARTS, hours=HOURS)
         if span.oldest is None:
             return Past(workflow_id), 0
-        to_our_clock = time.time() - span.now - self._clock.offset
+        self._clock.tick(span.now)
+        to_our_clock = steady_time.now() - self._clock.now
         rows = self._tables.query(
             "past_runs",
             workflow=workflow_id,
             moments=_moments(span.oldest, span.newest),
             created=self._tables.column("execution_entity", "e", "createdAt", NO_TIME),
         )
+        rows = [row for row in rows if stamp_of(row.stopped)]
         executions = [replace(execution_of(row), age_seconds=self._clock.age(row.stopped)) for row in rows]
         outlined, fetched_bytes = {}, 0
         if self._tracer is not None and self._tracer.allowed:
@@ -95,7 +99,8 @@ class BackfillCollector:
             replace(outlined.get(execution.id) or Trace(execution), concurrency=round(row.concurrency, 3))
             for execution, row in zip(executions, rows, strict=True)
         ]
-        starts = sorted(round(min(time.time(), stamp + to_our_clock), 3) for stamp in span.recent_starts)
+        stamps = (stamp for stamp in span.recent_starts if not self._clock.is_future(stamp))
+        starts = sorted(round(min(steady_time.now(), stamp + to_our_clock), 3) for stamp in stamps)
         return Past(workflow_id, tuple(traces), tuple(starts), tuple(span.active_hours)), fetched_bytes
 
 

@@ -29,6 +29,7 @@ NAMES = (
     "project",
 )
 REFRESH_SECONDS = 20.0
+_YEAR_3000 = 32_503_680_000
 
 _EXECUTION_COLUMNS = ("id", "workflowId", "status", "mode", "startedAt", "stoppedAt", "waitTill", "deletedAt")
 
@@ -42,6 +43,11 @@ NO_TIME = Sql("CAST(NULL AS timestamptz)")
 
 def identifier(*parts: str) -> Sql:
     return Sql(".".join('"' + part.replace('"', '""') + '"' for part in parts))
+
+
+def stamp_of(seconds: float | None) -> float | None:
+    """None for what is no time at which anything ran, such as PostgreSQL's `infinity` or the year 1."""
+    return seconds if seconds is not None and 0 < seconds < _YEAR_3000 else None
 
 
 @cache
@@ -70,6 +76,8 @@ class Tables(ABC):
         self._placeholders = placeholders
         self._relations: dict[str, Relation] = {}
         self._refreshed_at: float | None = None
+        self.restores = 0
+        """Rises when ids may have come to mean other rows. Whatever is kept by id is then read anew."""
 
     @abstractmethod
     def measure(self, tables: Iterable[str]) -> StorageReading:
@@ -156,6 +164,17 @@ class Tables(ABC):
             if error.failure.kind not in ("locked", "slow"):
                 self._refreshed_at = None
             raise
+
+    def readable_rows(self, name: str, ids: set[Any] | list[Any], **values: Any) -> list[Any]:
+        """Those of `query`, without the ids whose stored value the database itself cannot read."""
+        try:
+            return self.query(name, ids=ids, **values)
+        except CollectionError as error:
+            if error.failure.kind != "error":
+                raise
+        if len(ids) == 1:
+            return []
+        return [row for id in ids for row in self.readable_rows(name, type(ids)([id]), **values)]
 
     def _sql(self, value: Any) -> Sql:
         return value if isinstance(value, Sql) else Sql(self._literal(value))

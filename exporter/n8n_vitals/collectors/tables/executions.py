@@ -9,10 +9,11 @@ from dataclasses import replace
 from operator import attrgetter
 from typing import Any
 
+from n8n_vitals import steady_time
 from n8n_vitals.collectors.clock import N8nClock
 from n8n_vitals.collectors.handover import LatestExecutions, QueuedExecutions, StoredRun
 from n8n_vitals.collectors.runner import CollectionError
-from n8n_vitals.collectors.tables.base import Tables
+from n8n_vitals.collectors.tables.base import Tables, stamp_of
 from n8n_vitals.collectors.tables.outcomes import Key, Outcomes, Statistics
 from n8n_vitals.collectors.tables.timeouts import Timeouts
 from n8n_vitals.collectors.tables.tracker import Changes, Ledger, execution_of
@@ -35,6 +36,8 @@ MAX_OVERDUE = 20
 MAX_WAITING = 5000
 OVERDUE_SECONDS = 60.0
 MAX_JOBS_WITHOUT_ROW = 50
+CLOCKS_APART_SECONDS = 120
+"""Up to this, a schedule is given the benefit of the doubt."""
 
 
 class ExecutionsCollector:
@@ -75,9 +78,11 @@ class ExecutionsCollector:
         except CollectionError as error:
             self._latest.failure = error.failure
             raise
+        if abs(self._clock.shift_seconds) > CLOCKS_APART_SECONDS:
+            gaps.append(_clock_gap(self._clock.shift_seconds))
         finished = [self._aged(execution, execution.stopped_stamp) for execution, _ in changes.finished]
         finished = self._timeouts.marked(finished)
-        outcomes = self._outcomes.count(statistics, finished, changes.paused)
+        outcomes = self._outcomes.count(statistics, changes, finished, is_restoring=self._ledger.is_restoring)
         # n8n's statistics leave these out.
         outcomes.update(
             (e.workflow_id, False) for e in finished if e.timed_out and e.mode not in UNCOUNTED_MODES
@@ -90,10 +95,15 @@ class ExecutionsCollector:
             open_counts=tuple(OpenCount(*key, count) for key, count in sorted(counts.items())),
             open_counts_capped=self._ledger.untracked is not None
             or sum(r.count for r in waiting) >= MAX_WAITING,
-            open=(*self._open(), *(self._aged(execution_of(row), row.wait_till) for row in overdue)),
+            open=(
+                *self._open(),
+                *(self._aged(execution_of(row), stamp_of(row.wait_till)) for row in overdue),
+            ),
             overdue_waits=sum(row.overdue for row in waiting),
             elapsed_seconds=changes.elapsed_seconds,
             created=changes.created,
+            ids_lost=changes.ids_lost,
+            shift_seconds=self._clock.shift_seconds,
             tallies=self._tallies(changes, outcomes if changes.elapsed_seconds else Counter(), statistics),
             outcomes_exact=self._outcomes.exact,
             finished=_even_sample(finished),
@@ -140,7 +150,7 @@ class ExecutionsCollector:
     def _tallies(
         self, changes: Changes, outcomes: Counter[Key], statistics: Statistics | None
     ) -> tuple[Tally, ...]:
-        now = round(time.time(), 3)
+        now = round(steady_time.now(), 3)
         stored = statistics.last_success_at if statistics else {}
         last_success = {} if self._announced_last_successes else dict(stored)
         last_run = {e.workflow_id: now for e in changes.paused if e.mode != "manual"}
@@ -171,6 +181,12 @@ class ExecutionsCollector:
         self._rowless_since = {i: self._rowless_since.get(i, now) for i in foreign}
         confirmed = sorted(i for i, since in self._rowless_since.items() if since < jobs_seen_at)
         return tuple(confirmed[:MAX_JOBS_WITHOUT_ROW])
+
+
+def _clock_gap(ahead_seconds: float) -> Gap:
+    side = "ahead of" if ahead_seconds > 0 else "behind"
+    message = f"The clock of n8n-vitals is {side} n8n's, so schedules are judged at the wrong times."
+    return Gap("clock", message, "Synchronise the clocks of n8n-vitals, n8n and its database, as with NTP.")
 
 
 def _since(execution: Execution) -> float:

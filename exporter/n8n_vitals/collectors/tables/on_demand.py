@@ -47,10 +47,13 @@ class ExecutionFetcher:
         self._reads_payloads = payloads
         self._fetching = threading.Lock()
         self._answers: dict[int, tuple[float, Timeline | NotFetched]] = {}
+        self._restores = tables.restores
         self._allowance, self._allowed_at = float(BURST), time.monotonic()
 
     def fetch(self, execution_id: int) -> Timeline | NotFetched:
         """Safe from any thread."""
+        if self._restores != self._tables.restores:
+            self._restores, self._answers = self._tables.restores, {}
         expires_at, answer = self._answers.get(execution_id, (0.0, None))
         if answer and time.monotonic() < expires_at:
             return answer
@@ -134,7 +137,7 @@ class ExecutionFetcher:
     def _with_nodes(self, timeline: Timeline) -> Timeline:
         ids = {timeline.execution.id}
         caps = {"max_payload": MAX_PAYLOAD_BYTES, "max_definition": MAX_DEFINITION_BYTES}
-        for row in self._tables.query("payloads", ids=ids, define=ids, **caps):
+        for row in self._tables.readable_rows("payloads", ids=ids, define=ids, **caps):
             definitions: dict[str, Node] = {}
             with suppress(UndecodableError):
                 definitions = nodes_of(parse_json(row.definition or ""))

@@ -1,12 +1,13 @@
 """Counts successes and failures by workflow from n8n's statistics, which include runs that are not saved."""
 
-import time
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from sys import intern
 
+from n8n_vitals import steady_time
 from n8n_vitals.collectors.tables.base import Sql, Tables, identifier
+from n8n_vitals.collectors.tables.tracker import Changes
 from n8n_vitals.model.readings import Gap
 from n8n_vitals.model.readings.executions import Execution
 from n8n_vitals.model.run_log import UNCOUNTED_MODES
@@ -16,6 +17,8 @@ NESTED_MODES = ("integrated", "error", "internal")
 
 SILENT_READINGS = 3
 MAX_UNFOLDED = 20_000
+LATE_SECONDS = 2.0
+"""n8n takes the time of an event before it writes it."""
 
 Key = tuple[str, bool]
 """A workflow's id, and whether the runs succeeded."""
@@ -31,6 +34,7 @@ class Statistics:
     last_ran_at: dict[str, float]
     errors: str
     """What its failures are: `exact` on 2.x; on 1.x `root_only`, or without rootCount `with_pauses`."""
+    read_at: float
 
 
 class Outcomes:
@@ -63,8 +67,8 @@ class Outcomes:
             unfolded = tables.fragment("statistics_delta", limit=MAX_UNFOLDED)
         error_count = identifier("rootCount" if errors == "root_only" else "count")
         rows = tables.query("statistics", error_count=error_count, unfolded=unfolded)
-        now = time.time()
-        read = Statistics({True: {}, False: {}}, {}, {}, {}, errors)
+        now = steady_time.now()
+        read = Statistics({True: {}, False: {}}, {}, {}, {}, errors, now)
         for row in rows:
             # Interned, since the same ids are held in many places.
             workflow_id, at = intern(row.workflow_id), round(now - row.age, 3)
@@ -77,14 +81,24 @@ class Outcomes:
         return read
 
     def count(
-        self, statistics: Statistics | None, finished: Iterable[Execution], paused: Iterable[Execution]
+        self,
+        statistics: Statistics | None,
+        changes: Changes,
+        finished: Iterable[Execution],
+        *,
+        is_restoring: bool,
     ) -> Counter[Key]:
         """Increments since the previous call. Read `statistics` before the rows: n8n writes them after."""
         previous, self._previous = self._previous, statistics
         production = [e for e in finished if e.mode not in UNCOUNTED_MODES]
         counted = [e for e in production if e.status in ("success", "error", "crashed")]
         from_rows = Counter((e.workflow_id, e.status == "success") for e in counted)
-        if statistics is None or previous is None or previous.errors != statistics.errors:
+        if (
+            statistics is None
+            or previous is None
+            or previous.errors != statistics.errors
+            or changes.is_restored
+        ):
             self._statistics_lead.clear()
             return from_rows
 
@@ -94,6 +108,10 @@ class Outcomes:
                 for succeeded, totals in statistics.counts.items()
                 for workflow_id, total in totals.items()
                 if (rise := total - previous.counts[succeeded].get(workflow_id, 0)) > 0
+                # A restore may load the statistics later than the rows. They then rise without any run.
+                and not (
+                    is_restoring and statistics.last_ran_at[workflow_id] < previous.read_at - LATE_SECONDS
+                )
             }
         )
         if from_statistics:
@@ -105,7 +123,9 @@ class Outcomes:
             from_statistics.update((e.workflow_id, False) for e in nested)
         elif statistics.errors == "with_pauses":
             canceled = [e for e in production if e.status == "canceled" and e.started_stamp]
-            self._pauses.update(e.workflow_id for e in (*paused, *canceled) if e.mode not in UNCOUNTED_MODES)
+            self._pauses.update(
+                e.workflow_id for e in (*changes.paused, *canceled) if e.mode not in UNCOUNTED_MODES
+            )
             for workflow_id, pauses in self._pauses.items():
                 explained = min(pauses, from_statistics[workflow_id, False])
                 self._pauses[workflow_id] -= explained

@@ -45,7 +45,7 @@ class Tracer:
         if not executions:
             return result
         caps = {"max_payload": MAX_PAYLOAD_BYTES, "max_definition": MAX_DEFINITION_BYTES}
-        rows = self._tables.query("payload_sizes", ids={e.id for e in executions}, **caps)
+        rows = self._tables.readable_rows("payload_sizes", ids={e.id for e in executions}, **caps)
         sizes = {row.id: row for row in rows}
         if len(self._definitions) > CACHED_DEFINITIONS:
             self._definitions.clear()
@@ -67,7 +67,8 @@ class Tracer:
                     unknown[size.digest] = execution.id
         if not chosen:
             return result
-        rows = self._tables.query("payloads", ids=set(chosen), define=set(unknown.values()), **caps)
+        rows = self._tables.readable_rows("payloads", ids=set(chosen), define=set(unknown.values()), **caps)
+        result.undecodable = len(chosen) - len(rows)
         for row in rows:
             if row.definition is not None:
                 self._definitions[sizes[row.id].digest] = _nodes(row.definition)

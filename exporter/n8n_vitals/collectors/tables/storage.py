@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from n8n_vitals.collectors.clock import N8nClock
-from n8n_vitals.collectors.tables.base import NO_TIME, Tables
+from n8n_vitals.collectors.tables.base import NO_TIME, Tables, stamp_of
 from n8n_vitals.model.deployment import Deployment
 from n8n_vitals.model.readings import Gap
 from n8n_vitals.model.readings.storage import StorageReading, Table
@@ -38,10 +38,11 @@ class StorageCollector:
             max_soft_deleted=MAX_SOFT_DELETED,
             **self._exemption(sizes.get("execution_annotations"), gaps),
         )
+        self._clock.tick(pruning.now)
         last_day_executions, last_day_bytes = self._last_day()
 
         def age(stamp: float | None) -> float | None:
-            return None if stamp is None else round(max(0.0, pruning.now + self._clock.offset - stamp), 3)
+            return None if stamp is None or not stamp_of(stamp) else self._clock.age(stamp)
 
         return replace(
             measured,
@@ -69,7 +70,7 @@ class StorageCollector:
     def _over_count(self, pruning: Any, table: Table | None) -> float | None:
         limit = self._deployment.retention.max_count
         within_limit = table is not None and (table.live_rows or 0) <= limit
-        if limit <= 0 or pruning.prunable_id is None or (limit > MAX_COUNTED and within_limit):
+        if limit <= 0 or not stamp_of(pruning.prunable_stopped) or (limit > MAX_COUNTED and within_limit):
             return None
         rows = self._tables.query(
             "over_count",

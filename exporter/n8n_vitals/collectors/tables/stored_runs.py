@@ -4,13 +4,13 @@ Both go at a bounded pace, newest first, a little in every round.
 """
 
 import math
-import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from n8n_vitals.collectors.clock import N8nClock
+from n8n_vitals import steady_time
+from n8n_vitals.collectors.clock import MAX_SKEW_SECONDS, N8nClock
 from n8n_vitals.collectors.handover import LatestExecutions, StoredRun
 from n8n_vitals.collectors.runner import CollectionError
 from n8n_vitals.collectors.tables.base import NO_TIME, Tables
@@ -107,6 +107,9 @@ class StoredRunsCollector:
 
     def _next_stretch(self) -> StoredStretch | None:
         if self._gaps is None:
+            # By a clock that is this far off, the runs that history has would seem to fall in its gaps.
+            if abs(self._clock.shift_seconds) > MAX_SKEW_SECONDS:
+                return None
             self._gaps = self._find_gaps()
         if not self._gaps:
             return None
@@ -134,7 +137,7 @@ class StoredRunsCollector:
 
     def _find_gaps(self) -> list[Interval]:
         """Before n8n's oldest run nothing is known: pruning may have taken what was there."""
-        now, self._shift_seconds = time.time(), self._clock.shift_seconds
+        now, self._shift_seconds = steady_time.now(), self._clock.shift_seconds
         [row] = self._tables.query("oldest_stopped")
         if row.stopped is None:
             return []

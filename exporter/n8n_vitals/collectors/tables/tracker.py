@@ -3,6 +3,9 @@
 Rows are found by primary key: those above the highest id seen, and those known to be open. That also
 catches unsaved runs, whose soft-deleted rows are in no useful index, and it depends on no clock. The
 `stoppedAt` index, the queue's jobs and 2.x's status index add what was resumed or was never tracked.
+
+A restore or a failover can take ids back, and give them out again. Only then does the time of creation
+decide which rows are new.
 """
 
 import random
@@ -12,8 +15,8 @@ from dataclasses import dataclass, field, replace
 from sys import intern
 from typing import Any
 
-from n8n_vitals.collectors.clock import N8nClock
-from n8n_vitals.collectors.tables.base import NO_TIME, Sql, Tables
+from n8n_vitals.collectors.clock import MAX_SKEW_SECONDS, N8nClock
+from n8n_vitals.collectors.tables.base import NO_TIME, Sql, Tables, stamp_of
 from n8n_vitals.model.readings.executions import Execution
 
 OPEN = ("new", "running")
@@ -33,6 +36,7 @@ MAX_STOPPED = 20_000
 OVERLAP_SECONDS = 5.0
 """`stoppedAt` is set before the commit."""
 
+MAX_LAST_ROWS = 100
 MAX_HOLES = 1000
 HOLE_READINGS = 3
 """A missing id may belong to an insert that has not committed yet."""
@@ -51,6 +55,10 @@ class Changes:
 
     elapsed_seconds: float = 0.0
     created: int = 0
+    ids_lost: int = 0
+    """By how many the ids have gone back."""
+    is_restored: bool = False
+    """The rows may be other ones than before, so n8n's counts cannot be compared with earlier ones."""
     finished: list[tuple[Execution, Any]] = field(default_factory=list)
     """Each with its row of sql/executions.sql."""
     paused: list[Execution] = field(default_factory=list)
@@ -63,15 +71,16 @@ class Ledger:
         self._tables = tables
         self._clock = clock
         self._read_payloads = read_payloads
-        self._reset(None)
-
-    def _reset(self, table_identity: int | None) -> None:
         self.open: dict[int, Execution] = {}
         self.seen_since: dict[int, float] = {}
         """When each open execution was first seen in its status, on the monotonic clock."""
         self.untracked: IdRange | None = None
         """Ids among which there may be more open executions."""
-        self._table_identity = table_identity
+        self._identity: tuple[int, int] | None = None
+        self._last_rows: dict[int, float | None] = {}
+        """When they were created, of the rows with the highest ids up to `_top`."""
+        self.is_restoring = False
+        """Since a restore, no new row has appeared. More old ones may yet be loaded."""
         self._read_at: float | None = None
         self._top = self._issued = 0
         self._newest_created = self._stopped_after = self._server_started = 0.0
@@ -87,7 +96,21 @@ class Ledger:
         head, changed = self._look(job_executions)
         now, first = time.monotonic(), self._read_at is None
         self._clock.tick(head.now)
-        top, untracked = self._top, self.untracked
+        self._clock.vouch()
+        top, untracked, ids_lost, is_restored = self._top, self.untracked, 0, False
+        restarted = not first and head.server_started != self._server_started
+        went_back = not first and self._went_back(head)
+        replaced = not first and self._current_identity() != self._identity
+        if went_back or replaced or (self.is_restoring and head.max_id > top):
+            top = self._known_id()
+            is_restored = went_back or replaced or top > self._top
+            ids_lost = max(0, self._issued - top) if went_back else 0
+            changed |= {i for i in self.open if i > top}
+        reopened: set[int] = set()
+        if is_restored or restarted:
+            # A run whose end was lost is open again, among the ids that we have passed.
+            untracked = (head.min_id, top) if head.min_id <= top else None
+            reopened = self._newest_open(top)
         if first or head.max_id - top > MAX_CATCH_UP:
             top = max(0, head.max_id - NEWEST_OPEN)
             if head.min_id <= top:
@@ -97,22 +120,30 @@ class Ledger:
         probed, untracked, probed_workflow = self._probe(untracked, first=first)
         walked, untracked = self._walk(untracked, unchanged)
 
-        followed = (changed | probed | walked).union(*self._holes)
+        followed = (changed | probed | walked | reopened).union(*(() if is_restored else self._holes))
         stopped = {i for i in head.stopped if i not in self._counted and i <= top}
         wanted = (followed | self._due | stopped | set(job_executions)) - unchanged
         rows = self._rows(wanted, top)
 
+        if is_restored:
+            self._forget_above(top)
+            was_untracked = self.untracked
+        # A row that enters the window at its far end was written long ago, by a clock that was ahead.
+        stopped -= {row.id for row in rows if (row.stopped or 0.0) > self._clock.now + MAX_SKEW_SECONDS / 2}
         changes = Changes(
-            workflow_by_id={i: self.open[i].workflow_id for i in job_executions if i in unchanged}
+            ids_lost=ids_lost,
+            is_restored=is_restored,
+            workflow_by_id={i: self.open[i].workflow_id for i in job_executions if i in unchanged},
         )
         previous, self._changed_count = {i: self.open.pop(i) for i in changed}, len(changed)
         for row in rows:
             changes.workflow_by_id[row.id] = row.workflow_id
             known = row.id > top or row.id in followed or _within(was_untracked, row.id)
-            before = previous.get(row.id)
+            before = previous.get(row.id) if row.id <= top else None
             # Only a pause takes a row out of the open ones and brings it back.
             resumed = not known or row.id in self._paused or (before is not None and before.resumed)
             execution = execution_of(row, resumed=resumed or (row.status in OPEN and row.stopped is not None))
+            execution = self._not_ahead(execution)
             if row.status in OPEN and not row.deleted:
                 self.open[row.id] = execution
                 if before is None or before.status != row.status:
@@ -131,12 +162,11 @@ class Ledger:
         if self._read_at is not None:
             changes.elapsed_seconds = max(0.001, round(now - self._read_at, 3))
             # A crash or a failover makes the sequence skip ids that no execution ever had.
-            restarted = head.server_started != self._server_started
-            changes.created = (
-                sum(row.id > self._issued for row in fresh) if restarted else issued - self._issued
-            )
+            skips = restarted or is_restored or self.is_restoring
+            changes.created = sum(row.id > self._issued for row in fresh) if skips else issued - self._issued
+            self.is_restoring = (is_restored or self.is_restoring) and not fresh
             if 0 < len(fresh) < MAX_FRESH:
-                newest = max(row.created or 0.0 for row in fresh)
+                newest = max(stamp_of(row.created) or 0.0 for row in fresh)
                 self._clock.saw_fresh(
                     newest, changes.elapsed_seconds, changes.elapsed_seconds / (len(fresh) + 1)
                 )
@@ -146,7 +176,8 @@ class Ledger:
 
         self._read_at, self._issued, self._due = now, issued, set(head.due)
         self._server_started = head.server_started
-        self._newest_created = max(self._newest_created, head.newest_created or 0.0)
+        self._identity = self._current_identity()
+        self._note_creations(rows, fresh, head, min(top, head.last_id or 0))
         self._probed_workflow, self.untracked = probed_workflow, untracked
         self._advance(top, rows, fresh, head, first=first)
         self._evict(changed)
@@ -175,25 +206,74 @@ class Ledger:
         return head, {i for i in ids if i in self.open and i not in still[self.open[i].status]}
 
     def _head(self, open_ids: set[int]) -> Any:
-        relation = self._tables.relation("execution_entity")
-        assert relation is not None
-        if relation.identity != self._table_identity:
-            self._reset(relation.identity)
         [head] = self._tables.query(
             "executions_head",
             created=self._created_column(),
             open_ids=open_ids,
+            top=self._top,
             stopped_after=self._stopped_after,
             max_stopped=0 if self._read_at is None else MAX_STOPPED,
             clock_offset=self._clock.offset,
         )
-        # A restore or a truncation: ids that we have passed are being given out again.
-        reissued = head.max_id < self._top and (head.newest_created or 0.0) > self._newest_created + 60
-        rewound = head.sequence is not None and max(head.sequence, head.max_id) < self._top - MAX_HOLES
-        if reissued or rewound:
-            self._reset(relation.identity)
-            return self._head(set())
         return head
+
+    def _current_identity(self) -> tuple[int, int]:
+        relation = self._tables.relation("execution_entity")
+        assert relation is not None
+        return relation.identity, self._tables.restores
+
+    def _went_back(self, head: Any) -> bool:
+        """The highest id alone does not tell: it also falls when n8n deletes a run that it does not save."""
+        if head.sequence is not None and max(head.sequence, head.max_id) < self._issued:
+            return True
+        # Ids are given out in order, so if any has been given out again, the highest up to ours has.
+        created = stamp_of(head.last_created)
+        if created is None or any(head.last_id in holes for holes in self._holes):
+            return False
+        if head.last_id in self._last_rows:
+            return created != self._last_rows[head.last_id]
+        return created > self._newest_created and not self._clock.is_future(created)
+
+    def _known_id(self) -> int:
+        [known] = self._tables.query(
+            "known_id",
+            created=self._created_column(),
+            new_after=self._newest_created + 0.0005,
+            new_until=self._clock.now + MAX_SKEW_SECONDS,
+            limit=MAX_FRESH,
+        )
+        return int(known.id)
+
+    def _newest_open(self, top: int) -> set[int]:
+        """The walk would come to these last, and they are the likeliest to have lost their end."""
+        low = max(0, top - WALK_ROWS + 1)
+        [chunk] = self._tables.query("open_in_range", low=low, high=top, rows=WALK_ROWS, limit=NEWEST_OPEN)
+        return set(chunk.ids)
+
+    def _forget_above(self, top: int) -> None:
+        self._issued, self._holes = top, []
+        self._counted = {i: stamp for i, stamp in self._counted.items() if i <= top}
+        self._paused = {i: stamp for i, stamp in self._paused.items() if i <= top}
+        self._tables.restores += 1
+
+    def _note_creations(self, rows: list[Any], fresh: list[Any], head: Any, kept_up_to: int) -> None:
+        last = {i: stamp for i, stamp in self._last_rows.items() if i <= kept_up_to}
+        if head.last_id == kept_up_to:
+            last[kept_up_to] = stamp_of(head.last_created)
+        last |= {row.id: stamp_of(row.created) for row in fresh}
+        self._last_rows = dict(sorted(last.items())[-MAX_LAST_ROWS:])
+        clock, before = self._clock, self._newest_created
+        stamps = (*last.values(), *(stamp_of(row.created) for row in rows))
+        past = [stamp for stamp in stamps if stamp and not clock.is_future(stamp)]
+        self._newest_created = max([clock.now if clock.is_future(before) else before, *past])
+
+    def _not_ahead(self, run: Execution) -> Execution:
+        """A run during which the clock jumped forward did not take that long."""
+        clock = self._clock
+        if clock.is_future(run.created_stamp) or not clock.is_future(run.stopped_stamp or run.started_stamp):
+            return run
+        started, stopped = (at and min(at, clock.now) for at in (run.started_stamp, run.stopped_stamp))
+        return replace(run, started_stamp=started, stopped_stamp=stopped)
 
     def _created_column(self) -> Sql:
         return self._tables.column("execution_entity", "e", "createdAt", NO_TIME)
@@ -262,16 +342,19 @@ class Ledger:
         )
 
     def _advance(self, top: int, rows: list[Any], fresh: list[Any], head: Any, *, first: bool) -> None:
-        self._top = max((row.id for row in fresh), default=max(top, self._top))
+        self._top = max((row.id for row in fresh), default=top)
         found = {row.id for row in rows}
         holes = set(range(max(top, self._top - MAX_HOLES) + 1, self._top))
         self._holes = [ids - found for ids in (*self._holes, holes)][-HOLE_READINGS:]
+        newest_stopped = 0.0 if self._clock.is_future(head.newest_stopped) else head.newest_stopped or 0.0
+        # It never goes back, even if the clock does: what lies before it has been counted.
         if first:
-            self._stopped_after = head.newest_stopped or 0.0
+            last = max((row for row in fresh if stamp_of(row.stopped)), key=lambda row: row.id, default=None)
+            self._stopped_after = max(newest_stopped, last.stopped if last else 0.0)
         else:
             # Runs that are not saved leave the index at once, so their stamps must move the window too.
             stamps = [row.stopped for row in rows if row.stopped and row.stopped <= self._clock.now]
-            newest = max(head.newest_stopped or 0.0, *stamps, 0.0)
+            newest = max(newest_stopped, *stamps, 0.0)
             self._stopped_after = max(self._stopped_after, newest - OVERLAP_SECONDS)
         self._counted = {
             i: stamp for i, stamp in self._counted.items() if stamp > self._stopped_after - 0.001
@@ -303,9 +386,9 @@ def execution_of(row: Any, *, resumed: bool = False) -> Execution:
         intern(row.workflow_id),
         intern(row.status),
         intern(row.mode),
-        row.created,
-        row.started,
-        row.stopped,
+        stamp_of(row.created),
+        stamp_of(row.started),
+        stamp_of(row.stopped),
     )
     if row.status in OPEN and row.stopped is not None:
         execution = replace(execution, stopped_stamp=None)  # That of its pause.

@@ -9,7 +9,7 @@ from typing import Any
 from n8n_vitals.collectors.payloads.flatted import UndecodableError, Value, parse_json
 from n8n_vitals.collectors.payloads.schedules import timezone_of
 from n8n_vitals.collectors.payloads.steps import Definition, definition_of
-from n8n_vitals.collectors.tables.base import Sql, Tables, identifier
+from n8n_vitals.collectors.tables.base import Sql, Tables, identifier, stamp_of
 from n8n_vitals.collectors.tables.labels import with_labels
 from n8n_vitals.collectors.tables.timeouts import Timeouts
 from n8n_vitals.model.readings import Gap
@@ -121,7 +121,7 @@ class WorkflowsCollector:
     def _nodes(self, table: str, key: str, workflow_by_key: Mapping[str, str]) -> list[tuple[str, str]]:
         if not workflow_by_key:
             return []
-        rows = self._tables.query(
+        rows = self._tables.readable_rows(
             "workflow_nodes",
             source=self._tables.name(table),
             key=identifier(key),
@@ -139,7 +139,9 @@ class WorkflowsCollector:
             consequence = "a schedule that was missed before n8n-vitals started is not reported"
             gaps.append(tables.gap(table, consequence, PUBLICATION_COLUMNS))
             return {}
-        return {row.id: row.published for row in tables.query("publications", ids=ids)}
+        return {
+            row.id: at for row in tables.query("publications", ids=ids) if (at := stamp_of(row.published))
+        }
 
 
 def _workflow(

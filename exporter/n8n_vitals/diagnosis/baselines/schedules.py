@@ -87,6 +87,14 @@ class ScheduleLog:
                 self._check_zone(deployment)
                 self._find_missed(reading, deployment, sample.at)
 
+    def set_back(self, now: float) -> None:
+        """After the clock has gone back: a run in the future would excuse every firing until then."""
+        for times in (self.made_up_at, self.seen.last_run_at, self.seen.last_success_at):
+            times.update({w: min(at, now) for w, at in times.items()})
+        for watched in self.seen.watched.values():
+            watched.since, watched.basis = min(watched.since, now), None
+        self.seen.missed = []
+
     def _see_workflows(self, workflows: tuple[Workflow, ...], at: float) -> None:
         before, self.seen.watched = self.seen.watched, {}
         for workflow in workflows:

@@ -16,6 +16,8 @@ class Coverage:
     totalled: tuple[Interval, ...] = ()
     """For which a release without a run log kept totals. Only their failures are missing."""
     catching_up: bool = False
+    watched_stamp: float = 0.0
+    """Up to when runs were watched, by n8n's clock."""
 
     def add(self, since: float, until: float) -> None:
         merged: list[Interval] = []

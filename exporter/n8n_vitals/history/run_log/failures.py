@@ -27,6 +27,8 @@ MAX_CAUSES = 5000
 MAX_CAUSES_OF_NODE = 12
 COUNT_LAG_SECONDS = 60
 """How far apart n8n's count of a run and our sight of its row may be."""
+SAME_RUN_SECONDS = 2 * COUNT_LAG_SECONDS
+"""What was filed under an id this long before a run ended is another run: a restore gives ids out again."""
 
 _MERGES = ((300, 3600), (3600, 86400), (300, 0), (21600, 86400), (3600, 0), (86400, 86400), (86400, 0))
 """To make room, in this order: the seconds that one row then covers, and the age at which that begins."""
@@ -62,8 +64,8 @@ class FailureWriter:
     def _move(self, execution_id: int, cause: Cause, at: float) -> None:
         own = self._db.execute(
             "SELECT cause, at, execution_id, is_read FROM failures JOIN failure_causes ON id = cause "
-            "WHERE execution_id = ? AND execution_id > 0 AND workflow_id = ?",
-            (execution_id, cause.workflow_id),
+            "WHERE execution_id = ? AND execution_id > 0 AND workflow_id = ? AND at >= ?",
+            (execution_id, cause.workflow_id, at - SAME_RUN_SECONDS),
         ).fetchone()
         if own and (own[3] or (not cause.is_read and cause.outcome == "failed")):
             return

@@ -3,6 +3,7 @@
 import sqlite3
 
 from n8n_vitals.history.codec import Codec
+from n8n_vitals.history.run_log.failures import SAME_RUN_SECONDS
 from n8n_vitals.model.readings.executions import Trace
 from n8n_vitals.model.run_log import UNCOUNTED_MODES
 
@@ -33,6 +34,11 @@ def keep(db: sqlite3.Connection, trace: Trace, at: float) -> None:
         return
     # A crashed run is stopped when n8n notices, which may be hours later.
     seconds = None if run.status == "crashed" else run.run_seconds
+    # After a restore, the id may be that of an earlier run.
+    db.execute(
+        "DELETE FROM kept_runs WHERE execution_id = ? AND (workflow_id != ? OR at < ?)",
+        (run.id, run.workflow_id, at - SAME_RUN_SECONDS),
+    )
     again = "UPDATE SET seconds = ?4, failed = ?5, data = ?6" if trace.nodes or trace.error else "NOTHING"
     db.execute(
         f"INSERT INTO kept_runs VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT DO {again}",

@@ -2,7 +2,10 @@
 
 import heapq
 import sqlite3
+from dataclasses import replace
+from itertools import compress
 
+from n8n_vitals.history import leaps
 from n8n_vitals.history.run_log import kept_runs, past_totals
 from n8n_vitals.history.run_log.coverage import COVERAGE, Coverage
 from n8n_vitals.history.run_log.failures import FailureWriter
@@ -39,13 +42,17 @@ class RunLogWriter:
         ).fetchone()
         if not stored and first is not None:
             self.coverage.totalled = ((first, last),)
+        self._last_watched = (
+            max((end for _, end in self.coverage.counted), default=0.0),
+            self.coverage.watched_stamp,
+        )
 
     def write(self, samples: tuple[Sample, ...], snapshot: Snapshot) -> None:
         now = snapshot.report.sampled_at
         for sample in samples:
             match sample.reading:
                 case ExecutionsReading() as reading:
-                    self._count(reading, sample.at, now)
+                    self._count(reading, min(sample.at, now), now)
                 case PayloadsReading(traces=traces):
                     for trace in traces:
                         self._explain(trace, now)
@@ -69,7 +76,8 @@ class RunLogWriter:
 
     def thin(self, now: float, retention_seconds: float, history_bytes: int) -> None:
         """The caps shrink with the room that the whole of history has, as when it is held in memory."""
-        oldest, self._scale = now - retention_seconds, min(1.0, history_bytes / FULL_HISTORY_BYTES)
+        oldest = leaps.ago(self._db, now, retention_seconds)
+        self._scale = min(1.0, history_bytes / FULL_HISTORY_BYTES)
         with self._db:
             self.coverage.expire(oldest)
             self.failures.expire(oldest)
@@ -82,6 +90,7 @@ class RunLogWriter:
         if self._watching_since is None or not reading.elapsed_seconds:
             self._watching_since = read_at - reading.elapsed_seconds
         self.coverage.add(min(self._watching_since, read_at), read_at)
+        self.coverage.watched_stamp = read_at - reading.shift_seconds
         for tally in reading.tallies:
             if tally.failed:
                 self.failures.count(tally.workflow_id, now, tally.failed)
@@ -98,6 +107,16 @@ class RunLogWriter:
         def stopped_at(run: Execution) -> float:
             return round((run.stopped_stamp or 0) + stretch.shift_seconds, 3)
 
+        # If our clock has gained on n8n's since the last process, runs that it counted seem to come after it.
+        watched_at, watched_stamp = self._last_watched
+        new = [
+            stopped_at(run) <= watched_at or (run.stopped_stamp or 0) > watched_stamp for run in stretch.runs
+        ]
+        stretch = replace(
+            stretch,
+            runs=tuple(compress(stretch.runs, new)),
+            stored_bytes=tuple(compress(stretch.stored_bytes, new)),
+        )
         pausing = {
             workflow.id
             for workflow in snapshot.workflows.workflows

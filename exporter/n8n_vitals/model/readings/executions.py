@@ -136,6 +136,10 @@ class ExecutionsReading:
     """Execution ids of jobs that have been in the queue for two readings with no row in this database."""
     n8n_running: bool | None = None
     """Whether n8n has its SQLite file open. None on PostgreSQL, and wherever that cannot be told."""
+    ids_lost: int = 0
+    """By how many a restore or a failover has taken execution ids back since the previous reading."""
+    shift_seconds: float = 0.0
+    """Added to a stamp, it gives the time on our own clock."""
     kind: Literal["executions"] = "executions"
 
 

@@ -2,7 +2,8 @@
 WITH runs AS NOT MATERIALIZED (
     SELECT id, status, mode, {created} AS created, "startedAt" AS started, "stoppedAt" AS stopped
     FROM {execution_entity} e
-    WHERE "workflowId" = {workflow} AND "startedAt" IS NOT NULL AND "deletedAt" IS NULL
+    WHERE "workflowId" = {workflow} AND "startedAt" > 'epoch' AND "startedAt" < '3000-01-01' AND "deletedAt" IS NULL
+      AND isfinite("stoppedAt") IS NOT FALSE
 ), chosen AS MATERIALIZED (
     SELECT DISTINCT run.*
     FROM unnest({moments}::float8[]) moment

@@ -1,7 +1,7 @@
 WITH runs AS NOT MATERIALIZED (
     SELECT "startedAt" AS started, mode
     FROM {execution_entity}
-    WHERE "workflowId" = {workflow} AND "startedAt" IS NOT NULL AND "deletedAt" IS NULL
+    WHERE "workflowId" = {workflow} AND "startedAt" > 'epoch' AND "startedAt" < '3000-01-01' AND "deletedAt" IS NULL
 ), latest AS MATERIALIZED (
     SELECT started, mode FROM runs ORDER BY started DESC LIMIT 4 * {recent}
 )

@@ -12,4 +12,4 @@ SELECT e.id, "workflowId" AS workflow_id, status, mode, unixepoch("startedAt", '
        unixepoch("stoppedAt", 'subsec') AS stopped, unixepoch("waitTill", 'subsec') AS wait_till
 FROM main.unfinished
 CROSS JOIN {execution_entity} e ON e.id = unfinished.id
-WHERE status = 'waiting' AND "waitTill" IS NOT NULL AND +"deletedAt" IS NULL
+WHERE status = 'waiting' AND unixepoch("waitTill") IS NOT NULL AND +"deletedAt" IS NULL

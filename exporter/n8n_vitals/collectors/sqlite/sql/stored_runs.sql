@@ -11,6 +11,6 @@ SELECT e.id,
        coalesce((SELECT stored_bytes FROM ({sizes})), {json_size}) AS stored_bytes
 FROM {execution_entity} e
 WHERE e."stoppedAt" BETWEEN datetime({since}, 'unixepoch', 'subsec') AND datetime({until}, 'unixepoch', 'subsec')
-  AND +e."deletedAt" IS NULL
+  AND unixepoch(e."stoppedAt") IS NOT NULL AND +e."deletedAt" IS NULL
 ORDER BY e."stoppedAt" DESC
 LIMIT {limit}
