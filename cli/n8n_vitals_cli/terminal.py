@@ -12,7 +12,7 @@ from n8n_vitals.model.catalogue import FINDING_TITLES
 from n8n_vitals.model.report import Experiment, Finding, Flow, Report
 from n8n_vitals.model.units import counted, duration, number, rate
 from n8n_vitals.outputs.event_log import SOURCE_NAMES, printable
-from n8n_vitals.outputs.silenced import PREFIX, silenced_lead
+from n8n_vitals.outputs.silenced import silenced_lead
 from n8n_vitals.outputs.status import iso
 
 COLOURS = {"critical": "red", "warning": "yellow", "unknown": "magenta", "info": "blue", "ok": "green"}
@@ -32,7 +32,7 @@ GRANT = re.compile(" (?=ACL SETUSER |GRANT )")
 def render(report: Report) -> str:
     lead = report.lead or silenced_lead(report)
     if lead and lead.muted is not None:
-        lines = [*_field("SILENCED", [report.summary.removeprefix(PREFIX)], COLOURS["unknown"])]
+        lines = [*_field("SILENCED", [lead.summary], COLOURS["unknown"])]
     else:
         lines = [*_field(report.status.upper(), [(lead or report).summary], COLOURS[report.status])]
     if not any(finding.bottleneck for finding in report.findings if finding is not lead):

@@ -4,7 +4,7 @@ import threading
 import time
 from pathlib import Path
 
-from n8n_vitals import __version__
+from n8n_vitals import __version__, steady_time
 from n8n_vitals.collectors import build_collectors
 from n8n_vitals.collectors.scheduler import Sampler, close_promptly
 from n8n_vitals.diagnosis.assessor import Assessor, unknown_report
@@ -45,7 +45,7 @@ class Monitor:
         url = settings.heartbeat_url
         self._heartbeat = Heartbeat(url, deployment.interval_seconds) if url else None
         self._publisher = Publisher(path_prefix, public_url, settings.name)
-        self._event_log = EventLog()
+        self._event_log = EventLog(receiver.tag for receiver in settings.tag_receivers)
 
         handover = self._store.handover()
         self._assessor = Assessor(deployment, handover.memory)
@@ -74,7 +74,7 @@ class Monitor:
         return self._store.reader
 
     def now(self) -> float:
-        return time.time()
+        return steady_time.now()
 
     def latest(self) -> Publication:
         if time.monotonic() - self._published_at > self._deployment.interval_seconds * 1.5 + STALL_SECONDS:

@@ -248,7 +248,7 @@ def test_a_restored_file_is_followed_from_its_own_ids(database, watching, tmp_pa
     with closing(OtherProcess(database.path)) as n8n:
         n8n.run(INSERT)
     reading = watching.executions()
-    assert ([count.status for count in reading.open_counts], reading.created) == (["new", "waiting"], 0)
+    assert ([count.status for count in reading.open_counts], reading.created) == (["new", "waiting"], 1)
 
 
 def test_a_prefix_and_a_path_with_odd_characters_are_read_as_they_are(database, watch, tmp_path):

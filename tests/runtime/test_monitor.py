@@ -41,7 +41,7 @@ def test_the_first_tick_has_the_first_samples_without_waiting_an_interval():
 
 
 def test_samples_fall_in_every_part_of_a_schedule_that_has_their_interval():
-    trigger, times = scheduler.rounds(5), [datetime.now(UTC)]
+    trigger, times = scheduler.Rounds(5), [datetime.now(UTC)]
     for _ in range(20_000):
         times.append(trigger.get_next_fire_time(times[-1], times[-1]))
     seconds = [time.timestamp() for time in times[1:]]

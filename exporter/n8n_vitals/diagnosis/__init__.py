@@ -4,6 +4,7 @@ import logging
 from dataclasses import replace
 
 from n8n_vitals.diagnosis.baselines import learning
+from n8n_vitals.diagnosis.clock_steps import ClockSteps
 from n8n_vitals.diagnosis.engine import diagnose
 from n8n_vitals.diagnosis.findings.base import DiagnosisContext
 from n8n_vitals.diagnosis.memory import Memory, dump, load
@@ -26,8 +27,10 @@ class Analyst:
         except ValueError:
             log.warning("The stored baselines cannot be read, so they are learned anew")
             self._memory = Memory()
+        self._clock_steps = ClockSteps(self._memory)
 
     def observe(self, sample: Sample) -> None:
+        self._memory = self._clock_steps.follow(sample.at, self._memory, self.window)
         self.window.add(sample)
         self._memory.processes.observe(sample, self.window)
         self._memory.runaways.note(sample)

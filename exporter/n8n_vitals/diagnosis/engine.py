@@ -16,6 +16,7 @@ from n8n_vitals.diagnosis.verdict.listing import shown_findings
 from n8n_vitals.diagnosis.verdict.mutes import mute_of
 from n8n_vitals.diagnosis.verdict.worker_advice import with_worker_advice
 from n8n_vitals.model.report import Bottleneck, Experiment, Finding, Report, Scale
+from n8n_vitals.model.silences import silenced_summary
 from n8n_vitals.model.units import counted, duration
 
 DOUBT_SECONDS = 30.0
@@ -190,7 +191,7 @@ def _with_status(context: DiagnosisContext, report: Report, doubt: str | None) -
     if silenced := next(
         (f for f, mute in mutes if mute and (mute.since is not None or context.backlogged)), None
     ):
-        summary = f"Silenced: {silenced.summary}"
+        summary = silenced_summary(silenced)
     elif context.backlogged:
         waiting = counted(sum(backlog.queue.waiting for backlog in context.backlogs), "job is", "jobs are")
         oldest = duration(max(backlog.oldest_seconds for backlog in context.backlogs))

@@ -80,7 +80,7 @@ _VOCABULARY_PLACES = {
 """The same, for keys that hold other text elsewhere."""
 
 _HARMLESS = re.compile(
-    r"|n8n|n8n-vitals|postgres|public|bull|jobs|regular|local|localhost|127\.0\.0\.1|::1"
+    r"|n8n|n8n-vitals|postgres|redis|public|bull|jobs|regular|local|localhost|127\.0\.0\.1|::1"
     r"|execution_entity|execution_data|(n8n-nodes-base|@n8n/n8n-nodes-langchain)\.\w+"
 )
 _AROUND_A_NAME = re.compile(r"“(.+)” was \w+|(.+) was changed", re.DOTALL)
@@ -120,7 +120,7 @@ class Mask:
         if kind is None:
             return text
         if kind == "prefix" and "=" in text:
-            for value in re.findall(r"PREFIX=(\S+)", text):
+            for value in re.findall(r"PREFIX=(.+)", text):
                 self._learn(kind, value)
         elif not _HARMLESS.fullmatch(text) and (
             text not in self._stand_ins or self._is_provisional(text, kind)

@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from n8n_vitals.history import schema
+from n8n_vitals.history import leaps, schema
 from n8n_vitals.history.reader import UNREADABLE, Handover, Reader
 from n8n_vitals.history.silences import StoredSilences
 from n8n_vitals.history.thinning import thin
@@ -189,7 +189,7 @@ class Store:
             writer.run_log.thin(now, retention_seconds, max_bytes)
             thin(writer.db, now, retention_seconds, max_bytes)
             if names := tick.snapshot.workflow_names():
-                writer.ledger.forget(now - retention_seconds, set(names))
+                writer.ledger.forget(leaps.ago(writer.db, now, retention_seconds), set(names))
 
     def _open_file(self, first: Tick | None) -> bool:
         """After a failure, the file counts as usable only once it has taken a tick."""

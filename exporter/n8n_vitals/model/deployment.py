@@ -9,6 +9,7 @@ from datetime import datetime
 from typing import Literal
 from zoneinfo import ZoneInfo
 
+from n8n_vitals.model.redis_server import RedisServer
 from n8n_vitals.model.schedules import Deadline
 
 Origin = Literal["observed", "configured", "assumed"]
@@ -92,6 +93,14 @@ class ModelPrice:
     output: float = 0.0
 
 
+RETENTION_LIMITS = {
+    "age": "EXECUTIONS_DATA_MAX_AGE",
+    "count": "EXECUTIONS_DATA_PRUNE_MAX_COUNT",
+    "delete": "EXECUTIONS_DATA_HARD_DELETE_BUFFER",
+}
+"""The variable that limits each step of pruning."""
+
+
 @dataclass(frozen=True, slots=True)
 class Retention:
     """n8n's pruning settings. Main applies them, and its environment may differ from ours."""
@@ -103,6 +112,17 @@ class Retention:
     soft_delete_interval_minutes: int = 60
     hard_delete_interval_minutes: int = 15
     origin: Origin = "assumed"
+    """`configured` if any of them was set. That says nothing of a single limit: see `origin_of`."""
+    given: tuple[str, ...] = ()
+    """Which of RETENTION_LIMITS were set."""
+
+    def limit(self, step: str) -> int:
+        limits = {"age": self.max_age_hours, "count": self.max_count, "delete": self.hard_delete_buffer_hours}
+        return limits[step]
+
+    def origin_of(self, step: str) -> Origin:
+        is_known = RETENTION_LIMITS[step] in self.given or self.limit(step) != Retention().limit(step)
+        return "configured" if is_known else "assumed"
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,6 +138,7 @@ class Deployment:
     table_prefix: str = ""
     queue_prefix: str = "bull"
     redis_db: int = 0
+    redis_server: RedisServer = field(default_factory=RedisServer)
     editor_url: str | None = None
     """Base URL of n8n's editor, without credentials."""
 

@@ -36,6 +36,13 @@ class Consequence:
 
 
 @dataclass(frozen=True, slots=True)
+class Harm:
+    workflow_id: str
+    """Empty for n8n as a whole, or a workflow that is not known."""
+    severity: Severity = "warning"
+
+
+@dataclass(frozen=True, slots=True)
 class Finding:
     id: str
     summary: str
@@ -57,6 +64,8 @@ class Finding:
     confirm: tuple[str, ...] = ()
     """What would raise the confidence, or the check that separates two possible causes."""
     execution_ids: tuple[int, ...] = ()
+    harms: tuple[Harm, ...] = ()
+    """The workflows that it or its consequences harm. Empty if it concerns only n8n as a whole."""
     muted: str | None = None
     """Why it counts for neither the status nor alerts: a mute's reason, or an expected backlog."""
     reason: str | None = None

@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from n8n_vitals.history.incidents import Event
+from n8n_vitals.model.deployment import has_tag
 from n8n_vitals.model.readings import Sample
+from n8n_vitals.model.readings.executions import WorkflowsReading
 from n8n_vitals.model.snapshot import Snapshot
 from n8n_vitals.model.units import duration
 
@@ -36,7 +38,8 @@ class _Outage:
 
 
 class EventLog:
-    def __init__(self) -> None:
+    def __init__(self, receiver_tags: Iterable[str] = ()) -> None:
+        self._receiver_tags, self._checked = set(receiver_tags), WorkflowsReading()
         self._failing: dict[str, dict[str, Sample]] = {}
         self._outages: dict[str, _Outage] = {}
         self._logged_at: dict[str, list[float]] = {}
@@ -77,9 +80,24 @@ class EventLog:
         windows = (name for window in deployment.backlog_windows for name in window.workflows)
         strangers = {*deployment.max_wait_by_workflow, *windows, *(d.workflow for d in deployment.deadlines)}
         strangers = strangers.difference(names, names.values())
+        is_new, self._checked = snapshot.workflows is not self._checked, snapshot.workflows
+        for rule in deployment.severity_rules if is_new else ():
+            if rule.workflow and not any(map(rule.names, (*names, *names.values()))):
+                strangers.add(rule.workflow)
         for name in sorted(strangers - self._strangers) if names else ():
             self._strangers.add(name)
             log.warning("VITALS_CONFIG names the workflow %r, but none has that name or id", name)
+        if names and is_new:
+            self._note_tags(snapshot)
+
+    def _note_tags(self, snapshot: Snapshot) -> None:
+        tags = self._receiver_tags.union(*(rule.tags for rule in snapshot.deployment.severity_rules))
+        worn = {workflow.tags for workflow in snapshot.workflows.workflows}
+        why = "tags cannot be read: run grants.sql again" if worn == {None} else "no workflow has it"
+        for tag in sorted(tags):
+            if f"tag {tag}" not in self._strangers and not any(has_tag(own, tag) for own in worn):
+                self._strangers.add(f"tag {tag}")
+                log.warning("VITALS_CONFIG names the tag %r, but %s", tag, why)
 
     def note_events(self, events: Iterable[Event]) -> None:
         for event in events:

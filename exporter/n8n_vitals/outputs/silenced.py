@@ -5,8 +5,6 @@ from n8n_vitals.model.report import Finding, Report
 from n8n_vitals.model.silences import mute_for, silenced_summary
 from n8n_vitals.model.snapshot import Snapshot
 
-PREFIX = "Silenced: "
-
 
 def silenced_lead(report: Report) -> Finding | None:
     """The muted finding that the summary is about, if it is about one."""

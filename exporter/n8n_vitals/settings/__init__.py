@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Literal
 from urllib.parse import quote
 
-from n8n_vitals.model.deployment import Deployment, Figure, Retention
+from n8n_vitals.model.deployment import RETENTION_LIMITS, Deployment, Figure, Retention
+from n8n_vitals.model.redis_server import RedisServer
 from n8n_vitals.settings.env_file import read_env_file
 from n8n_vitals.settings.errors import SettingsError
 from n8n_vitals.settings.files import expand_home
@@ -124,6 +125,7 @@ def load_settings(environment: Mapping[str, str]) -> Settings:
         table_prefix=n8n.db_table_prefix,
         queue_prefix=n8n.queue_bull_prefix,
         redis_db=redis.db if redis else 0,
+        redis_server=redis.server if redis else RedisServer(),
         editor_url=_editor_url(n8n, vitals),
         pool_size=Figure(
             n8n.db_postgresdb_pool_size, "configured" if n8n.given("DB_POSTGRESDB_POOL_SIZE") else "assumed"
@@ -159,6 +161,7 @@ def load_settings(environment: Mapping[str, str]) -> Settings:
         host_limits=policy.limits_by_host(),
         model_prices=policy.prices(),
         deadlines=policy.deadlines(),
+        severity_rules=policy.severity_rules(),
     )
     return Settings(
         deployment,
@@ -236,6 +239,7 @@ def _retention(n8n: N8nVariables) -> Retention:
         soft_delete_interval_minutes=n8n.executions_data_prune_soft_delete_interval,
         hard_delete_interval_minutes=n8n.executions_data_prune_hard_delete_interval,
         origin="configured" if configured else "assumed",
+        given=tuple(filter(n8n.given, RETENTION_LIMITS.values())),
     )
 
 

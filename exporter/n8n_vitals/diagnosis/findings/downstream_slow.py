@@ -20,6 +20,7 @@ from n8n_vitals.diagnosis.findings.base import (
     need_executions,
     present,
 )
+from n8n_vitals.diagnosis.findings.harm import harming
 from n8n_vitals.diagnosis.findings.service_wording import MORE_CALLS
 from n8n_vitals.diagnosis.findings.wording import account_evidence
 from n8n_vitals.diagnosis.stats import quantile
@@ -72,7 +73,7 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
         is_located = is_call and finding.confidence == "high" and slowdown.factor >= 2
         yield Detection(
             replace(
-                finding,
+                harming(finding, callers),
                 severity="warning" if loud else "info",
                 avoid=(MORE_CALLS,) * (holds or not context.backlogged),
             ),

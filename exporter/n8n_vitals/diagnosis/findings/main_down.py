@@ -71,7 +71,6 @@ def _finding(context: DiagnosisContext) -> Finding:
             "Run by hand the scheduled workflows that it missed, if they matter.",
         ),
         avoid=(avoid,),
-        commands=("n8n start",) * is_gone,
     )
 
 

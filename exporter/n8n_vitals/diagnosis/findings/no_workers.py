@@ -66,14 +66,13 @@ def _finding(context: DiagnosisContext, backlog: Backlog) -> Finding:
             waiting_evidence(backlog),
         ),
         do=(
-            f"Start {counted(usual or 1, 'worker')} with the command n8n worker.",
+            f"Start {counted(usual or 1, 'worker')} with the command n8n worker and main's settings.",
             "If they should be running, read their logs to see why they exit. The usual causes are a wrong "
             "Redis or database setting, an N8N_ENCRYPTION_KEY that is not main's, and too little memory.",
         ),
         avoid=(
             "Do not restart main or flush Redis. Neither starts a job, and a flush loses the waiting ones.",
         ),
-        commands=("n8n worker",),
     )
 
 

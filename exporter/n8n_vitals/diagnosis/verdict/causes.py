@@ -65,7 +65,7 @@ def _explains(context: DiagnosisContext, cause: Track, effect: Track) -> bool:
 def _would_hide(context: DiagnosisContext, cause: Track, effect: Track) -> bool:
     """A mute must not hide trouble that nobody has seen. A silence covers what was there when it was set."""
     mute = mute_of(context, cause.finding)
-    if mute is None or effect.detection.trouble in _SLOWNESS:
+    if mute is None or (effect.detection.trouble in _SLOWNESS and effect.finding.severity != "critical"):
         return False
     return mute.since is None or effect.first_seen_at > mute.since
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import reduce
 
 from n8n_vitals.diagnosis.findings import FINDINGS
 from n8n_vitals.diagnosis.findings.base import DiagnosisContext
@@ -9,16 +10,20 @@ from n8n_vitals.diagnosis.verdict.causes import SAME_TIME_SECONDS
 from n8n_vitals.diagnosis.verdict.lever import holder_of
 from n8n_vitals.diagnosis.verdict.lifecycle import Track
 from n8n_vitals.diagnosis.verdict.mutes import mute_of
+from n8n_vitals.diagnosis.verdict.severity import bearing, rated
 from n8n_vitals.model.catalogue import FINDING_TITLES
 from n8n_vitals.model.report import SEVERITY_LEVELS, Consequence, Evidence, Finding
 
 
 def shown_findings(context: DiagnosisContext, tracks: Mapping[str, Track]) -> tuple[Finding, ...]:
     """The one that is the bottleneck is first, with its backlog. The rest follow by severity."""
-    findings = {key: _as_shown(context, track) for key, track in tracks.items() if track.is_shown}
+    findings = {
+        key: rated(context, _as_shown(context, track)) for key, track in tracks.items() if track.is_shown
+    }
     for track in tracks.values():
         if track.phase == "listed" and track.cause:
-            findings[track.cause] = _with_consequence(findings[track.cause], _as_shown(context, track))
+            effect = rated(context, _as_shown(context, track))
+            findings[track.cause] = _with_consequence(findings[track.cause], effect)
     backlogs = [findings.pop(key) for key in list(findings) if findings[key].id == "backlog_growing"]
     holder = holder_of(context, tracks.values())
     key = (holder.cause if holder.phase == "listed" else holder.finding.key) if holder else None
@@ -62,10 +67,8 @@ def _as_shown(context: DiagnosisContext, track: Track) -> Finding:
 def _with_consequence(cause: Finding, effect: Finding) -> Finding:
     """A cause is as severe as the worst of what it explains."""
     listed = (*cause.consequences, Consequence(effect.id, effect.key, effect.summary, effect.severity))
-    is_worse = effect.muted is None and SEVERITY_LEVELS[effect.severity] > SEVERITY_LEVELS[cause.severity]
     return replace(
-        cause,
-        severity=effect.severity if is_worse else cause.severity,
+        bearing(cause, effect),
         consequences=tuple(sorted(listed, key=lambda it: -SEVERITY_LEVELS[it.severity])),
     )
 
@@ -73,12 +76,12 @@ def _with_consequence(cause: Finding, effect: Finding) -> Finding:
 def _as_cause(context: DiagnosisContext, finding: Finding, backlogs: list[Finding]) -> Finding:
     """A cause is as severe as its backlog, and a want of workers is expected when its backlog is."""
     loud = [backlog for backlog in backlogs if backlog.muted is None]
-    severity = "critical" if any(backlog.severity == "critical" for backlog in loud) else finding.severity
+    finding = reduce(bearing, backlogs, finding)
     muted = finding.muted
     if backlogs and not loud and FINDINGS[finding.id].short_of:
         muted = muted or backlogs[0].muted
     began = [b.since for b in backlogs if finding.since - b.since <= context.paced(SAME_TIME_SECONDS)]
-    return replace(finding, severity=severity, muted=muted, since=min([finding.since, *began]))
+    return replace(finding, muted=muted, since=min([finding.since, *began]))
 
 
 def _as_symptom(context: DiagnosisContext, backlog: Finding, cause: Finding) -> Finding:

@@ -99,7 +99,7 @@ SECTIONS: dict[str, tuple[Metric, ...]] = {
         _metric(
             "queue_wait_limit_ratio",
             "queue",
-            "Highest wait divided by its workflow's limit, leaving out jobs in an expected backlog.",
+            "Highest wait divided by its workflow's limit, without expected backlogs and lowered workflows.",
         ),
         _metric(
             "queue_backlog_expected",

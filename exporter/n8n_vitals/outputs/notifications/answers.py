@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from email.utils import parsedate_to_datetime
 from http.client import responses
 
+from n8n_vitals import steady_time
 from n8n_vitals.model.snapshot import ReceiverHealth
 
 log = logging.getLogger(__name__)
@@ -60,7 +61,7 @@ def health_after(health: ReceiverHealth, answer: Answer) -> ReceiverHealth:
         log.warning("%s %s; trying again. Check %s", health.name, answer.problem, health.setting)
     elif health.problem and not answer.problem:
         log.info("%s works again", health.name)
-    since = (health.failing_since or time.time()) if answer.problem else None
+    since = (health.failing_since or steady_time.now()) if answer.problem else None
     return replace(health, problem=answer.problem, failing_since=since, sent=health.sent + (since is None))
 
 

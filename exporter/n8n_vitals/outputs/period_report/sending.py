@@ -43,6 +43,8 @@ class ReportSender:
     def tick(self, snapshot: Snapshot) -> None:
         now = snapshot.report.sampled_at
         start, end = self._schedule.last_period(now)
+        if self._sent_until > now + 86400:  # By a clock that has since been put right.
+            self._sent_until = now
         if end <= self._sent_until:
             return
         run_log = self._history.run_log
