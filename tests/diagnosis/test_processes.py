@@ -151,10 +151,9 @@ def test_a_main_that_stays_away_is_down_and_no_longer_restarting():
 @pytest.mark.parametrize("registry", [True, False])
 def test_rolling_restarts_are_counted_and_raise_nothing(registry):
     fleet = Fleet(registry)
-    for _ in range(2):
-        for name in ("worker-a", "worker-b", *["main"] * registry) * 2:
+    for _ in range(4):
+        for name in ("worker-a", "worker-b", *["main"] * registry):
             fleet.cycle(fleet.stop, name)
-        fleet.run(0 if registry else 600)
     assert (fleet.watch.ever(), restarts(fleet.watch, "worker")) == (set(), 8)
 
 
@@ -164,7 +163,7 @@ def test_idle_workers_that_all_crash_in_turn_are_reported(workers, down, up):
     for name in workers[2:]:
         fleet.start(f"worker-{name}")
     fleet.run(30)
-    for name in workers * (3 if up < 60 else 6):
+    for name in workers * (5 if up < 60 else 6):
         report = fleet.cycle(fleet.kill, f"worker-{name}", down, up)
     assert (loud(report), report.lead.subject) == (["process_restarting"], {"role": "worker"})
 

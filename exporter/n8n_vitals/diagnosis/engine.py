@@ -57,7 +57,8 @@ def diagnose(context: DiagnosisContext, state: State) -> tuple[Report, State]:
     sign = sign if sign and abs(context.now - sign[1]) <= context.paced(DOUBT_SECONDS) else None
     needed = next((why for id, why in unjudged.items() if not FINDINGS[id].ok_without), None)
     shown = {finding.id for finding in findings}
-    absent = None if any(f.id == "main_down" and not f.muted for f in findings) else context.life.doubt
+    is_reported = any(finding.incident_key == "main_down" and not finding.muted for finding in findings)
+    absent = None if is_reported else context.life.doubt
     doubt = blind or (sign and sign[0]) or absent or needed or _too_soon(context)
     held = findings[0].bottleneck if findings else None
     is_unexplained = doubt or any(finding.id == "backlog_growing" for finding in findings)
@@ -74,7 +75,7 @@ def diagnose(context: DiagnosisContext, state: State) -> tuple[Report, State]:
     flows = tuple(figures.flow(context, backlog, findings) for backlog in context.backlogs)
     report = Report(
         status="unknown",
-        in_doubt=bool(doubt),
+        in_doubt=bool(doubt or context.life.doubt),
         bottleneck=bottleneck,
         sampled_at=context.now,
         sources=sources.source_states(context, collectors),

@@ -22,6 +22,8 @@ APART_SECONDS = 12.0
 USUAL_RESTARTS = {600.0: 2, 3600.0: 5}
 """By stretch of time: how often deploys may replace each process. An autoscaler waits five minutes before it
 removes a worker."""
+USUAL_ROUNDS = 4
+"""Of rolling restarts in a row. On 1.x, idle workers that crash in turn differ only by going on."""
 
 FAILED_STARTS = 4
 """A main that stops this often, without once being steady, is as good as down."""
@@ -89,7 +91,7 @@ def _restarts(context: DiagnosisContext, role: str, stops: list[Stop], seconds: 
     away = sum(stop.back_at is None for stop in recent)
     processes = max(1, (connected(fleet)[role] or 0) + away if fleet else 1)
     # With more stops than that, one process has had more than its share, in whatever order they stopped.
-    if len(recent) <= usual * processes:
+    if len(recent) <= (usual if processes == 1 else max(usual, USUAL_ROUNDS)) * processes:
         if role != "worker" or fleet is None or fleet.oldest_worker_seconds is None:
             return None
         # A rolling restart replaces each worker once while the oldest lives, and then that one too.
@@ -205,8 +207,8 @@ def _suspect_evidence(context: DiagnosisContext, suspect: Suspect, loop: Loop) -
 FINDING = FindingType(
     id="process_restarting",
     when="Processes of one role crashed twice in an hour or three times in a day, or one process restarted "
-    "three times in ten minutes or six times in an hour. It names a workflow that was running at the crashes "
-    "more often than chance explains.",
+    "three times in ten minutes, or each of them six times in an hour. It names a workflow that was running "
+    "at the crashes more often than chance explains.",
     detect=detect,
     alert=alerts.PROCESS_UNSTABLE,
 )
