@@ -58,6 +58,6 @@ def _permalink(moment: Moment) -> str:
     """An incident's page where there is one, since history keeps its worst moment when it thins the rest."""
     at, lead = moment.report.sampled_at, words.subject(moment.report)
     for incident in source().history.incidents(at, at) if lead else ():
-        if lead and incident.finding.key == lead.key:
+        if lead and incident.finding.incident_key == lead.incident_key:
             return url_for("incidents.one", incident_id=incident.id)
     return url_for("now.page", at=at_parameter(at))

@@ -74,5 +74,6 @@ FINDING = FindingType(
     when="The pools of all n8n processes, the connections of other clients and those kept free add up to more"
     " than the limit.",
     detect=detect,
+    ok_without="no_harm_yet",
     alert=alerts.CONNECTION_BUDGET_EXCEEDED,
 )

@@ -112,6 +112,7 @@ THROTTLING = FindingType(
     id="downstream_throttling",
     when="More calls to a service than usual get HTTP 429, 420, 509 or 529, also under continue-on-error.",
     detect=lambda context: _detect(context, "downstream_throttling"),
+    ok_without="harm_shows_elsewhere",
     alert=alerts.DOWNSTREAM_TROUBLE,
     bottleneck="`downstream`",
 )
@@ -121,6 +122,7 @@ FAILING = FindingType(
     when="More calls to a service than usual get a 5xx, a 408 or a network error. The service can be an API, "
     "a model provider, a database or a mail server.",
     detect=lambda context: _detect(context, "downstream_failing"),
+    ok_without="harm_shows_elsewhere",
     alert=alerts.DOWNSTREAM_TROUBLE,
     bottleneck="`downstream`",
 )

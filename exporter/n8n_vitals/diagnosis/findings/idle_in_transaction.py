@@ -141,6 +141,7 @@ FINDING = FindingType(
     when="Three transactions have been idle for 60 s, or one has and holds back vacuum. When the server "
     "is nearly out of connections, 15 s is enough.",
     detect=detect,
+    ok_without="harm_shows_elsewhere",
     alert=alerts.DATABASE_LOCK_OR_LEAK,
     bottleneck="`database`, if it fills the server",
 )

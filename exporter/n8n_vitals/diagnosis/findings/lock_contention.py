@@ -149,6 +149,7 @@ FINDING = FindingType(
     id="lock_contention",
     when="In two samples in a row, sessions of n8n had waited at least 1.5 s for a lock.",
     detect=detect,
+    ok_without="harm_shows_elsewhere",
     alert=alerts.DATABASE_LOCK_OR_LEAK,
     bottleneck="`database`",
 )

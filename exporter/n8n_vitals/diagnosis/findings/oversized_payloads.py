@@ -53,5 +53,6 @@ FINDING = FindingType(
     id="oversized_payloads",
     when="A workflow repeatedly stores 1 MB or more for one execution.",
     detect=detect,
+    ok_without="no_harm_yet",
     alert=alerts.STORAGE_RUNNING_OUT,
 )

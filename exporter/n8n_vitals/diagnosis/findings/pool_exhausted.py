@@ -251,9 +251,7 @@ def _pool_advice(context: DiagnosisContext, use: PoolUse | None) -> tuple[str, .
 
 
 def _pool_checks(context: DiagnosisContext) -> tuple[str, ...]:
-    gauges = (
-        "" if context.is_1x else ", with N8N_METRICS=true and N8N_METRICS_INCLUDE_DB_POOL_METRICS=true on n8n"
-    )
+    gauges = "" if context.is_1x else ", and VITALS_READ_N8N_METRICS=true for n8n's pool gauges"
     return present(
         "A pool that is only just large enough, or a process short of CPU, can look the same. Look in n8n's "
         "log for 'timeout exceeded when trying to connect' or 'Database connection timed out'.",
@@ -266,6 +264,7 @@ FINDING = FindingType(
     when="A process never leaves a connection free, or its executions take 1.5 s to be queued, or n8n's "
     "metrics show requests waiting for a connection.",
     detect=detect,
+    ok_without="harm_shows_elsewhere",
     alert=alerts.POOL_EXHAUSTED,
     bottleneck="`database`",
 )

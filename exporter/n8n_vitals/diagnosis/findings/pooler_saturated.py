@@ -75,6 +75,7 @@ FINDING = FindingType(
     id="pooler_saturated",
     when="n8n's clients waited in PgBouncer in most samples of the last 20 s.",
     detect=detect,
+    ok_without="harm_shows_elsewhere",
     alert=alerts.POOL_EXHAUSTED,
     bottleneck="`database`",
 )

@@ -142,5 +142,6 @@ FINDING = FindingType(
     id="pruning_behind",
     when="Pruning is switched off, or is 30 minutes behind its own schedule.",
     detect=detect,
+    ok_without="no_harm_yet",
     alert=alerts.CLEANUP_BEHIND,
 )

@@ -105,5 +105,6 @@ FINDING = FindingType(
     when="Redis is at 85% of its memory limit, may evict the queue, cannot save, "
     "or has been a replica for a minute.",
     detect=detect,
+    ok_without="no_harm_yet",
     alert=alerts.REDIS_AT_RISK,
 )

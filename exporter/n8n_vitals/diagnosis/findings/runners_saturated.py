@@ -158,6 +158,7 @@ FINDING = FindingType(
     when="A Code node failed because no task runner took its task, or for half a minute more Code nodes are "
     "under way than the runners take at once.",
     detect=detect,
+    ok_without="harm_shows_elsewhere",
     alert=alerts.WORKERS_SATURATED,
     bottleneck="`self`",
 )

@@ -92,5 +92,6 @@ FINDING = FindingType(
     when="Half of the SQLite file, and at least 500 MB, is free pages; or its WAL is over 200 MB. It is "
     "`info` unless the disk has under 1 GB free or the WAL keeps growing.",
     detect=detect,
+    ok_without="no_harm_yet",
     alert=alerts.STORAGE_RUNNING_OUT,
 )

@@ -138,5 +138,6 @@ FINDING = FindingType(
     when="The disk will be full within 14 days, or the tables keep growing although they are more than twice"
     " as large as the retention settings explain.",
     detect=detect,
+    ok_without="no_harm_yet",
     alert=alerts.STORAGE_RUNNING_OUT,
 )

@@ -142,5 +142,6 @@ FINDING = FindingType(
     when="At least 5,000 rows, and 30% of all rows, of a table or its TOAST table stay dead for ten minutes."
     " If autovacuum is off or held back, it opens at once.",
     detect=detect,
+    ok_without="no_harm_yet",
     alert=alerts.CLEANUP_BEHIND,
 )

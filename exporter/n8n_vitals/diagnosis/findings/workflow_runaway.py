@@ -322,6 +322,7 @@ FINDING = FindingType(
     f"a loop lasts ten times its longest; or its runs, or one hour, use {TOKEN_FACTOR} times the "
     "usual tokens.",
     detect=detect,
+    ok_without="harm_shows_elsewhere",
     alert=alerts.WORKFLOW_RUNAWAY,
     bottleneck="`self`",
 )

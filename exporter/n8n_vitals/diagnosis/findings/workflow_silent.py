@@ -12,6 +12,7 @@ from n8n_vitals.diagnosis.findings.base import (
     CannotJudge,
     Detection,
     DiagnosisContext,
+    Doubt,
     FindingType,
     need,
     need_executions,
@@ -87,6 +88,8 @@ def _silence(
 
 def detect(context: DiagnosisContext) -> Iterator[Detection]:
     need_executions(context)
+    if not context.workflows and context.failures("workflows"):
+        raise Doubt("n8n's workflows cannot be read, so a missed schedule would go unnoticed")
     need(context.workflows or None, "No workflow is known")
     backfill = context.window.last_known(BackfillReading)
     caught_up = context.watched_seconds > 600 or (backfill is not None and backfill.done)
@@ -166,5 +169,6 @@ FINDING = FindingType(
     when="A [Schedule Trigger did not fire, or a deadline has passed](schedules.md). Or another active "
     "workflow has missed several of its usual runs, in hours in which it ran on earlier days or weeks.",
     detect=detect,
+    ok_without="found_later",
     alert=alerts.WORKFLOW_TROUBLE,
 )
