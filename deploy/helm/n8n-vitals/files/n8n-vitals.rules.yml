@@ -492,3 +492,15 @@ groups:
             Check that its data directory is writable and has room.
           runbook_url: *setup
           dashboard_url: *dashboard
+
+      - alert: N8nVitalsReceiverFailing
+        expr: min without (instance, pod, receiver) (n8n_vitals_receiver_up) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: n8n-vitals cannot deliver its messages or its heartbeat
+          description: >-
+            A receiver of job {{ $labels.job }} keeps failing, so somebody may not have heard of an incident.
+            The messages are kept and tried again. The Setup page names the receiver, its answer and what to do.
+          runbook_url: *setup
+          dashboard_url: *dashboard
