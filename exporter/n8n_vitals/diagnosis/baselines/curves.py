@@ -44,8 +44,13 @@ class Stretch:
 
     @property
     def load_error(self) -> float:
-        """As a part of the load."""
-        return 1.2 * math.sqrt(self.usual_squares) / self.usual_seconds if self.usual_seconds else 1.0
+        """As a part of the load. A run counts when it ends, which may be in a later stretch."""
+        if not (self.usual_seconds and self.seconds):
+            return 1.0
+        delay = self.usual_squares / self.usual_seconds * math.expm1(max(0.0, self.rise))
+        return math.hypot(
+            1.2 * math.sqrt(self.usual_squares) / self.usual_seconds, min(0.5, delay / self.seconds / 4)
+        )
 
     @property
     def rise(self) -> float:

@@ -1,5 +1,6 @@
 """Feeds each new reading to the baselines and their tests, before the tick is judged."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ from n8n_vitals.diagnosis.baselines.queue_log import QueueLog
 from n8n_vitals.diagnosis.baselines.usual import Baselines
 from n8n_vitals.diagnosis.baselines.view import BaselineView
 from n8n_vitals.diagnosis.readings.queues import queue_series
+from n8n_vitals.diagnosis.stats import ratio
 from n8n_vitals.model.readings import Sample
 from n8n_vitals.model.readings.executions import (
     BackfillReading,
@@ -98,6 +100,7 @@ def _log(view: BaselineView, queue: Queue, at: float) -> None:
             departed=departed,
         ),
         progress,
+        _open_seconds(view, queue),
     )
 
 
@@ -107,6 +110,26 @@ def _note_rules(view: BaselineView, reading: WorkflowsReading) -> None:
     view.baselines.severity_rules = {
         w.id: rule for w in workflows if (rule := rule_for(w.id, w.name, w.tags))
     }
+
+
+def _open_seconds(view: BaselineView, queue: Queue) -> float | None:
+    """Only the ends of the queue are read, so the rows of new executions stand for the jobs that wait."""
+    counts = view.executions.open_counts if view.executions and len(view.queues) == 1 else ()
+    waiting: Counter[str | None] = Counter()
+    for entry in counts:
+        waiting[entry.workflow_id] += entry.count * (entry.status == "new")
+    if len(queue.waiting_jobs) >= queue.waiting or not waiting.total():
+        waiting = Counter(map(view.workflow_of, queue.waiting_jobs))
+    seconds = 0.0
+    for jobs, mix in (
+        (queue.waiting, waiting),
+        (queue.active, Counter(map(view.workflow_of, queue.active_jobs))),
+    ):
+        known = [(usual, n) for key, n in mix.items() if n and (usual := view.baselines.of(key).slot_seconds)]
+        if jobs and 2 * sum(n for _, n in known) <= mix.total():
+            return None
+        seconds += jobs * ratio(sum(usual * n for usual, n in known), sum(n for _, n in known))
+    return seconds
 
 
 def _note_storage(baselines: Baselines, reading: StorageReading, at: float) -> None:

@@ -16,7 +16,7 @@ KEEPING_UP_SECONDS = 45.0
 
 @dataclass(frozen=True, slots=True)
 class Totals:
-    """Since the log began. The last four describe the moment."""
+    """Since the log began. The last five describe the moment."""
 
     seconds: float = 0.0
     arrived: int = 0
@@ -39,6 +39,8 @@ class Totals:
     oldest_seconds: float = 0.0
     age_seconds: float = 0.0
     """The sum of the ages of the running jobs."""
+    open_seconds: float | None = None
+    """The usual slot time of all jobs that wait or run, if it is known for most of them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +85,15 @@ class Rates:
         known = self.last.known_runs - self.first.known_runs
         usual = ratio(self.last.usual_seconds - self.first.usual_seconds, known)
         return usual if known and known >= self.departed / 2 else None
+
+    @property
+    def arriving_seconds(self) -> float | None:
+        """The usual slot time of a job that arrived. Each has either left, or is still there."""
+        first, last, usual = self.first.open_seconds, self.last.open_seconds, self.usual_seconds
+        if first is None or last is None or not self.arrived or (self.departed and usual is None):
+            return None
+        seconds = (self.departed * (usual or 0.0) + last - first) / self.arrived
+        return seconds if seconds > 0 else None
 
     @property
     def pace(self) -> float | None:
@@ -165,7 +176,7 @@ class QueueLog:
     def steady_since(self) -> float:
         return max(self.waiting_since or 0.0, self.fleet_since)
 
-    def add(self, at: float, queue: Queue, progress: dict[int, float]) -> None:
+    def add(self, at: float, queue: Queue, progress: dict[int, float], open_seconds: float | None) -> None:
         elapsed, oldest = queue.elapsed_seconds, queue.oldest_wait_seconds or 0.0
         if elapsed <= 0 or (self.points and at < self.points[-1].at):
             self.points, self.waiting_since, elapsed = [], None, 0.0
@@ -192,6 +203,7 @@ class QueueLog:
                 waiting=queue.waiting,
                 oldest_seconds=oldest,
                 age_seconds=ages,
+                open_seconds=open_seconds,
             )
         )
         if len(self.points) > MAX_POINTS:

@@ -98,9 +98,17 @@ class Backlog(QueueSeries):
     def rates(self) -> Rates | None:
         """Over half a minute, or as long as it takes for enough jobs, but from neither before the backlog
         nor before the last change of the fleet."""
+        return self._rates_within(self.seconds, self.at - self.log.fleet_since)
+
+    @cached_property
+    def inflow(self) -> Rates | None:
+        """The same for what arrives, which a change of the fleet does not disturb."""
+        return self._rates_within(self.seconds)
+
+    def _rates_within(self, *spans: float) -> Rates | None:
         least = max(self._view.paced(RATE_SECONDS), 2 * self._turnover_seconds)
         most = max(least, self._view.paced(CALM_RATE_SECONDS))
-        for seconds in (self.seconds, self.at - self.log.fleet_since):
+        for seconds in spans:
             most = min(most, seconds) if seconds >= self._view.paced(9) else most
         return self.log.rates(
             lambda rates: (
@@ -118,12 +126,12 @@ class Backlog(QueueSeries):
     @cached_property
     def arrivals(self) -> float:
         """Jobs a second, without a single burst, which is in the queue already and will not come again."""
-        if self.rates is None:
+        if (rates := self.inflow) is None:
             return 0.0
-        points = [point for point in self.log.points if point.seconds >= self.rates.first.seconds]
+        points = [point for point in self.log.points if point.seconds >= rates.first.seconds]
         burst = max(after.arrived - before.arrived for before, after in pairwise(points))
-        is_burst = len(points) > 4 and burst >= max(5, self.rates.arrived / 2)
-        return (self.rates.arrived - burst * is_burst) / self.rates.seconds
+        is_burst = len(points) > 4 and burst >= max(5, rates.arrived / 2)
+        return (rates.arrived - burst * is_burst) / rates.seconds
 
     @cached_property
     def pace(self) -> float | None:
@@ -136,15 +144,13 @@ class Backlog(QueueSeries):
     @cached_property
     def usual_seconds(self) -> float | None:
         """The usual slot time of the jobs that arrive. Those that finish lag behind a change in the mix."""
-        rates, usual = self.rates, self._view.baselines.of
-        counts = self._view.executions.open_counts if self._view.executions and self.queue.waiting else ()
-        new = [(c.count, s) for c in counts if c.status == "new" and (s := usual(c.workflow_id).slot_seconds)]
-        if rates is None or not new or len(self._view.queues) > 1:
-            return rates.usual_seconds if rates else None
-        waiting = fmean([seconds for _, seconds in new], weights=[count for count, _ in new])
-        young = min(self.queue.waiting, max(1, rates.arrived))
-        share = young / max(young, rates.arrived)
-        return share * waiting + (1 - share) * (rates.usual_seconds or waiting)
+        rates = self.inflow
+        if rates is None:
+            return None
+        # While a backlog drains, the little that arrives is the small difference of two large sums.
+        return (
+            rates.arriving_seconds if rates.arrived >= rates.departed / 2 else None
+        ) or rates.usual_seconds
 
     @cached_property
     def slot_seconds(self) -> float | None:

@@ -31,6 +31,7 @@ def follow(view: BaselineView, backlog: Backlog, notes: Notes) -> None:
         if view.workers_are_starting and view.loop_shares.total() < 0.5:
             done.settled_at, done.after = max(done.settled_at, backlog.at), None
         done.after = throughput(backlog.log.between(done.settled_at, backlog.at)) or done.after
+        done.has_helped = done.after is not None and outcome(done) == "helped"
         done.drained = done.backlogged and not backlog.queue.waiting and not _fills_new_slots(backlog, done)
         done.ended = done.drained or (done.after is not None and done.after.runs >= 10 * DECISIVE_RUNS)
     for kind, old, new, workflow_id, since in _changes(view, backlog, notes):
@@ -42,13 +43,25 @@ def follow(view: BaselineView, backlog: Backlog, notes: Notes) -> None:
         ):
             done = last
         else:
-            start = max(backlog.log.waiting_since or since - view.paced(120), since - view.paced(900))
+            # New workers may take the whole backlog before the next sample.
+            waited = backlog.series[-2:][0][1].oldest_wait_seconds or 0.0
+            began = backlog.log.waiting_since or since - max(
+                waited, view.paced(120) * (waited < view.paced(10))
+            )
+            start = max(began, since - view.paced(900))
             settled = backlog.log.between(max(start, last.settled_at if last else 0.0), since)
             before = throughput(settled or backlog.log.between(start, since), least=0)
             if before is None:
                 continue
             done = Intervention(
-                backlog.name, kind, backlog.at, before, backlog.present, old, new, workflow_id
+                backlog.name,
+                kind,
+                backlog.at,
+                before,
+                backlog.present or waited >= view.paced(10),
+                old,
+                new,
+                workflow_id,
             )
             for earlier in own:
                 earlier.ended |= outcome(earlier) != "pending" or earlier.at < backlog.at
@@ -57,7 +70,7 @@ def follow(view: BaselineView, backlog: Backlog, notes: Notes) -> None:
         # The runs that were in the slots must leave first, and a process that starts slows the others.
         turn = (backlog.slot_seconds or 0.0) * max(1.0, new / max(1, done.old))
         done.new, done.after, done.settled_at = new, None, backlog.at + max(view.paced(4), turn)
-        done.ended = done.drained = False
+        done.ended = done.drained = done.has_helped = False
 
 
 def _goes_on(view: BaselineView, backlog: Backlog, last: Intervention, new: int) -> bool:
@@ -133,7 +146,7 @@ def outcome(done: Intervention) -> Outcome:
     before, after = done.before, done.after
     if done.drained and (after is None or is_step_up(done)):
         return "helped"
-    if after is None or after.runs < min(after.slots, DECISIVE_RUNS / 2):
+    if after is None or after.runs < min(after.slots, DECISIVE_RUNS):
         return "pending"
     gained, error = gain(before, after), math.hypot(before.chance, after.chance)
     is_clear, is_final = abs(gained) > max(0.1, 2.5 * error), after.runs >= DECISIVE_RUNS
@@ -145,12 +158,14 @@ def outcome(done: Intervention) -> Outcome:
     if _arrivals_followed(before, after):
         return "nothing"
     if gained >= ENOUGH * expected or gained + 2.5 * error > expected:
-        if gained - 1.5 * error > expected / 2:
+        if gained - 1.5 * error * (not done.has_helped) > expected / 2:
             return "helped"
         # Chance hides the answer. Unless it looks like nothing, a larger step will have to show it.
         if not is_final or gained > expected / 4:
             return "pending"
-    return "partly" if gained > max(NOTHING * expected, 1.5 * error) else "nothing"
+    # Runs that took their usual time before the step were short of any knee, so it has bought something.
+    was_usual = before.per_second * (before.usual_seconds or 0.0) >= 0.97 * before.slots
+    return "partly" if gained > max(NOTHING * expected, 1.5 * error * (not was_usual)) else "nothing"
 
 
 def is_measured(done: Intervention) -> bool:
@@ -181,7 +196,7 @@ def enough(done: Intervention) -> int:
     if done.after is None or outcome(done) != "partly":
         return done.old
     # A knee is rounded, and too few workers cost more than one too many.
-    gained = gain(done.before, done.after) + math.hypot(done.before.chance, done.after.chance)
+    gained = gain(done.before, done.after) + math.hypot(done.before.chance, done.after.chance, 0.15)
     return min(done.new, math.ceil(done.old * math.exp(gained)))
 
 

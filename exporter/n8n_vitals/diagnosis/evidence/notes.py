@@ -39,6 +39,8 @@ class Intervention:
     ended: bool = False
     """Another change followed, or the backlog drained, so `after` is final."""
     drained: bool = False
+    has_helped: bool = False
+    """It was seen to help. Only a clear shortfall takes that back, and chance does not."""
 
 
 @dataclass(frozen=True, slots=True)

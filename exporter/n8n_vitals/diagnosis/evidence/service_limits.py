@@ -13,9 +13,25 @@ NEAR = 0.15
 """A load within this part of a limit is at that limit."""
 
 
+def _is_lighter(stretch: Stretch, load: float) -> bool:
+    return stretch.load * (1 + 2 * stretch.load_error) < 0.8 * load
+
+
 def lighter(curve: Curve, now: Stretch, before: float = math.inf) -> Stretch | None:
-    light = (s for s in reversed(curve.stretches) if s.load * (1 + 2 * s.load_error) < 0.8 * now.load)
+    light = (s for s in reversed(curve.stretches) if _is_lighter(s, now.load))
     return next((s for s in light if s.calls >= STRETCH_CALLS / 2 and s.since < before), None)
+
+
+def was_as_slow_for_less(curve: Curve, now: Stretch, known: ServiceLimit | None) -> bool:
+    """A service that is slow only because of its limit is quick again well below that limit."""
+    load = 0.7 * min(now.load, known.calls_at_once) if known else now.load  # Giving up a limit takes more.
+    return any(
+        s.rise > now.rise * 2 / 3
+        and s.calls >= STRETCH_CALLS
+        and s.since < now.since
+        and _is_lighter(s, load)
+        for s in curve.stretches
+    )
 
 
 def rise_with_load(curve: Curve, now: Stretch, before: float = math.inf) -> tuple[float, float]:
@@ -38,15 +54,15 @@ def is_overrun(curve: Curve, now: Stretch, slow_since: float, backlog: Backlog |
         for s in curve.stretches
         if s.since < min(slow_since, now.since) and (not s.is_slow(1.5) or s.rise < now.rise / 3)
     ]
-    if not earlier or not now.load:
-        return False
+    earlier = earlier or [s for s in curve.stretches[:1] if s.rise < now.rise - 1]
+    if not earlier:
+        return backlog is not None and _has_surged(backlog)
     before = max(earlier[-3:], key=lambda stretch: stretch.runs)
     waiting_since = (backlog and backlog.log.waiting_since) or 0.0
     for s in curve.stretches:
-        is_lighter = s.load * (1 + 2 * s.load_error) < 0.8 * now.load and s.calls >= STRETCH_CALLS
         kept_up = s.since < min(waiting_since, now.since) and s.calls >= 3 * STRETCH_CALLS
-        if s.rise > now.rise * 2 / 3 and (is_lighter or (kept_up and s.load < before.load * (1 + NEAR))):
-            return False  # It was about as slow when it was asked for less.
+        if s.rise > now.rise * 2 / 3 and kept_up and s.load < before.load * (1 + NEAR):
+            return False  # It was about as slow when it was asked for no more than before.
     error, asked = math.hypot(before.load_error, now.load_error), now.load
     if (
         backlog
@@ -62,6 +78,14 @@ def is_overrun(curve: Curve, now: Stretch, slow_since: float, backlog: Backlog |
         error = math.hypot(error, math.sqrt(1 / rates.arrived + rates.chance**2))
     is_asked_more = asked > before.load * max(1 + NEAR, math.exp(2.2 * error))
     return is_asked_more and now.load > before.load * (1 - NEAR - error)
+
+
+def _has_surged(backlog: Backlog) -> bool:
+    """For a service that was hardly called before: the load as a whole has at least doubled."""
+    rates, usual = backlog.inflow, backlog.log.usual_slots(backlog.at)
+    if rates is None or usual is None or not rates.arrived:
+        return False
+    return backlog.arrivals * (backlog.usual_seconds or 0.0) * (1 - 2 / math.sqrt(rates.arrived)) > 2 * usual
 
 
 def measured(service: str, now: Stretch, at: float) -> ServiceLimit:

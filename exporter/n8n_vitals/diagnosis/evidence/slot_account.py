@@ -198,7 +198,7 @@ class SlotUse:
     @property
     def is_outnumbered(self) -> bool:
         """The arrivals would fill the slots even at their usual pace, and beyond chance."""
-        backlog, rates = self._backlog, self._backlog.rates
+        backlog, rates = self._backlog, self._backlog.inflow
         sure = (
             1 - 2 * math.hypot(1 / math.sqrt(rates.arrived), rates.chance) if rates and rates.arrived else 0.0
         )
@@ -258,6 +258,14 @@ class SlotUse:
             rise, variance = rise + share * own, variance + (share * min(error, 0.5)) ** 2
             earlier += share * (now.rise - own)
         return [(rise, math.sqrt(variance)), (-math.log(self.pace) - earlier, self._pace_error)]
+
+    @property
+    def rare_runs(self) -> float:
+        """Rare, very long runs take a part of all slot time that a baseline of few runs has not seen."""
+        baselines = ((share, self._view.baselines.of(key)) for key, share in self._backlog.holders.items())
+        return sum(
+            share * min(0.1, 2 * math.sqrt(b.spread / max(1.0, b.usual.count))) for share, b in baselines
+        )
 
     @property
     def may_hold_retries(self) -> bool:

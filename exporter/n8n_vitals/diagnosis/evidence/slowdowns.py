@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from n8n_vitals.diagnosis.baselines.changes import MOST_FROM_ONE_RUN, Change, Example
@@ -15,8 +16,15 @@ from n8n_vitals.diagnosis.baselines.services import COMPUTE, service_of, time_by
 from n8n_vitals.diagnosis.baselines.usual import name_and_type, node_key
 from n8n_vitals.diagnosis.baselines.view import BaselineView
 from n8n_vitals.diagnosis.evidence.backlog import Backlog
-from n8n_vitals.diagnosis.evidence.notes import Notes
-from n8n_vitals.diagnosis.evidence.service_limits import is_at, is_overrun, lighter, measured
+from n8n_vitals.diagnosis.evidence.experiments import outcome
+from n8n_vitals.diagnosis.evidence.notes import Intervention, Notes
+from n8n_vitals.diagnosis.evidence.service_limits import (
+    is_at,
+    is_overrun,
+    lighter,
+    measured,
+    was_as_slow_for_less,
+)
 from n8n_vitals.diagnosis.stats import quantile, ratio
 from n8n_vitals.model.readings.executions import RUNNER_TYPES
 from n8n_vitals.model.report import ServiceLimit
@@ -49,6 +57,8 @@ class Slowdown:
     """Set if it is slow because it is at this limit."""
     proven: bool = False
     """That limit has held the slots before, or a step up has met it."""
+    served_more: bool = False
+    """It has served more calls without slowing further, so it is at no limit."""
 
     @property
     def factor(self) -> float:
@@ -101,13 +111,13 @@ def code_node(view: BaselineView, run: Example) -> str | None:
 
 
 def measure_slowdowns(
-    view: BaselineView, backlog: Backlog | None, notes: Notes, *, capped: bool
+    view: BaselineView, backlog: Backlog | None, notes: Notes, steps: Sequence[Intervention]
 ) -> list[Slowdown]:
-    """Suspected ones too. `capped` says that a step up in slots did not buy what it should have."""
+    """Suspected ones too. `steps` are the latest steps up in slots."""
     found = _by_the_tests(view)
     for name, service in view.baselines.services.items():
         is_suspect = name in found or (backlog and service.curve.slower)
-        if is_suspect and (it := _on_its_curve(view, name, found.get(name), backlog, notes, capped=capped)):
+        if is_suspect and (it := _on_its_curve(view, name, found.get(name), backlog, notes, steps)):
             found[name] = it
     return _one_for_each_run(view, _beside_busy_workers(view, found, notes), notes)
 
@@ -118,9 +128,10 @@ def _on_its_curve(
     tested: Slowdown | None,
     backlog: Backlog | None,
     notes: Notes,
-    *,
-    capped: bool,
+    steps: Sequence[Intervention],
 ) -> Slowdown | None:
+    last = next((step for step in reversed(steps) if outcome(step) != "pending"), None)
+    capped = last is not None and outcome(last) != "helped"
     curve, known = view.baselines.service(name).curve, notes.limits.get(name)
     since = backlog.log.waiting_since or 0.0 if backlog else 0.0
     now = curve.since(since)
@@ -145,7 +156,12 @@ def _on_its_curve(
         return slowdown
     if slowdown.is_faint:
         return replace(slowdown, limit=known, proven=proven)
-    if not (known or capped or is_overrun(curve, now, slowdown.change.since, backlog)):
+    slow_since = slowdown.change.since
+    has_helped = last and not capped and last is steps[-1] and slow_since < last.at and not last.drained
+    if has_helped or was_as_slow_for_less(curve, now, known):
+        return replace(slowdown, served_more=True)
+    came_with_a_step = any(step.at - view.paced(10) <= slow_since for step in steps)
+    if not (known or capped or came_with_a_step or is_overrun(curve, now, slow_since, backlog)):
         return slowdown
     return replace(slowdown, limit=measured(name, now, view.now), proven=proven or capped)
 

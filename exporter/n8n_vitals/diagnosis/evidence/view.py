@@ -47,6 +47,9 @@ class EvidenceView(BaselineView):
         limiting = {name for use in self.slot_use.values() for name in use.limiting}
         sure = (s for s in slowdowns if not s.held_up and (s.service in limiting or s.factor >= 2))
         notes.limits |= {s.service: s.limit for s in sure if s.limit}
+        for slowdown in slowdowns:
+            if slowdown.served_more:
+                notes.limits.pop(slowdown.service, None)
         notes.circles = {
             name: circle for name, circle in self.circles.items() if circle.errors >= SURE_ERRORS
         }
@@ -79,9 +82,7 @@ class EvidenceView(BaselineView):
     def slowdowns(self) -> list[Slowdown]:
         backlog = max((b for b in self.backlogs if b.present), key=lambda b: b.queue.waiting, default=None)
         steps = self.steps_up(backlog)[-2:] if backlog else ()
-        results = [result for step in steps if (result := experiments.outcome(step)) != "pending"]
-        capped = bool(results) and results[-1] != "helped"
-        return measure_slowdowns(self, backlog, self.notes, capped=capped)
+        return measure_slowdowns(self, backlog, self.notes, steps)
 
     @cached_property
     def computing(self) -> Computing:

@@ -93,8 +93,9 @@ def decide(
         return Decision("no", "Most slot time goes to n8n's own queries, and PostgreSQL is busy with them.")
     if context.executions is None:
         return Decision("unknown", "The database cannot be read, so the time of the runs is not known.")
+    errors = 3.5 if before and before.answer == "yes" else 2.5
     is_slower = any(
-        rise > max(SMALLEST_RISE, 2.5 * error) for rise, error in context.slot_use[backlog.name].rises[:1]
+        rise > max(SMALLEST_RISE, errors * error) for rise, error in context.slot_use[backlog.name].rises[:1]
     )
     if step and result == "helped" and _as_then(backlog, step) and (lacks_cores or not is_slower):
         told = experiments.described(context, step)
@@ -129,8 +130,17 @@ def _held(context: DiagnosisContext, backlog: Backlog, holder: Track, before: De
     step = context.last_step_up(backlog)
     result = experiments.outcome(step) if step else None
     tried_at = max(holder.since, backlog.log.waiting_since or context.now, backlog.log.fleet_since)
-    is_on_trial = result == "pending" and before is not None and before.may_try
-    is_due = _has_lapsed(context, backlog, tried_at, LESSON_SECONDS) or (
+    is_on_trial = (
+        step and result == "pending" and not experiments.is_measured(step) and before and before.may_try
+    )
+    # Where the arrivals alone would fill the slots, only a trial can tell a slow service from a full one.
+    is_open = context.slot_use[backlog.name].is_outnumbered and (
+        holder.finding.reason is None
+        or holder.finding.confidence == "low"
+        or holder.detection.share < 2 * MATTERS
+    )
+    seconds = context.paced(UNEXPLAINED_SECONDS) if is_open else LESSON_SECONDS
+    is_due = _has_lapsed(context, backlog, tried_at, seconds) or (
         result == "helped" and holder.finding.reason is None
     )
     is_slow = holder.finding.id == "downstream_slow" and holder.phase == "open"
@@ -141,7 +151,11 @@ def _held(context: DiagnosisContext, backlog: Backlog, holder: Track, before: De
 
 def _has_lapsed(context: DiagnosisContext, backlog: Backlog, since: float, seconds: float) -> bool:
     rates = backlog.log.between(since, context.now)
-    return context.now - since >= seconds and rates is not None and rates.departed >= 5 * ENOUGH_JOBS
+    return (
+        context.now - since >= seconds
+        and rates is not None
+        and rates.departed >= ENOUGH_JOBS * min(5, seconds / 80)
+    )
 
 
 def _as_then(backlog: Backlog, step: Intervention) -> bool:
@@ -191,12 +205,14 @@ def _by_the_time_of_runs(context: DiagnosisContext, backlog: Backlog, before: De
         if (backlog.slots or 0) < usual <= (backlog.slots or 0) + use.lost_slots:
             text = f"The usual load keeps {usual:.1f} slots busy, and the lost workers had room for it."
             return Decision("yes", text, True)
-        return Decision("unknown", "Too few runs have finished to tell.", goes_on)
+        is_short = use.is_outnumbered and added < MATTERS and pace >= 1 - EXPLAINS
+        return Decision("unknown", "Too few runs have finished to tell.", goes_on or is_short)
     is_due = backlog.seconds >= context.paced(UNEXPLAINED_SECONDS) and not use.may_hold_retries
     if not use.rises or not backlog.usual_seconds:
         return Decision("unknown", "The usual time of the runs in the slots is not known.", goes_on, is_due)
     times = f"A job holds its slot for {duration(held)}, against {duration(backlog.usual_seconds)} usually"
-    (by_calls, calls_error), (by_work, work_error) = use.rises
+    (by_calls, calls_error), (at_most, work_error) = use.rises
+    by_work = at_most - use.rare_runs
     is_longer = by_calls > max(SMALLEST_RISE, 2 * calls_error) or by_work > min(
         0.5, max(0.1, 2.5 * work_error)
     )
@@ -210,7 +226,7 @@ def _by_the_time_of_runs(context: DiagnosisContext, backlog: Backlog, before: De
         text = "Some calls take longer than usual, and it is not known why."
         return Decision("unknown", text, goes_on, is_due or goes_on, is_slower=agree)
     is_sure = by_calls + 1.5 * calls_error < UNSEEN_RISE or (
-        by_work + 2 * work_error < UNSEEN_RISE and by_calls < calls_error / 2
+        at_most + 2 * work_error < UNSEEN_RISE and by_calls < calls_error / 2
     )
     is_sure = is_sure and by_work < max(0.1, 1.8 * work_error)
     if is_sure or (goes_on and before and before.answer == "yes" and by_calls < UNSEEN_RISE):
@@ -229,7 +245,7 @@ def _at_a_limit(context: DiagnosisContext, backlog: Backlog) -> int | None:
     room = min((limit.calls_at_once / load for limit, load in loads if load), default=None)
     if room is None or backlog.rates is None:
         return None
-    return math.ceil(room * backlog.rates.mean_active / max(1, backlog.concurrency.value))
+    return round(room * backlog.rates.mean_active / max(1, backlog.concurrency.value))
 
 
 def as_reported(context: DiagnosisContext, backlog: Backlog, decision: Decision) -> Lever:

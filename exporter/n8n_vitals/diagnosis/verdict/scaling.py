@@ -157,12 +157,17 @@ def _wanted(
     return Aim(before.workers - 1, context.now), reason
 
 
+def _restored(backlog: Backlog, before: Aim, current: int) -> int:
+    """With the workers that are restarting or were lost. One that was asked for as a trial is neither."""
+    return max(current, min(before.workers, backlog.log.workers_before) * (not before.trial))
+
+
 def _held(
     context: DiagnosisContext, backlog: Backlog, decision: Decision, before: Aim, current: int
 ) -> tuple[Aim, str]:
     """At the count from before any restart, or at the one that a step up has shown to be enough."""
     step = context.last_step_up(backlog)
-    workers = max(current, min(before.workers, backlog.log.workers_before))
+    workers = _restored(backlog, before, current)
     if before.holding and not (step and experiments.outcome(step) == "helped"):
         workers = before.workers
     elif before.trial and step and experiments.outcome(step) == "pending":
@@ -179,7 +184,7 @@ def _tried(
 ) -> tuple[Aim, str] | None:
     """One small step at a time. The next waits until it is known what the last one bought."""
     step, reason = context.last_step_up(backlog), decision.text.removesuffix(".")
-    restored = max(current, min(before.workers, backlog.log.workers_before))
+    restored = _restored(backlog, before, current)
     is_pending = (
         step is not None and not experiments.is_measured(step) and experiments.outcome(step) == "pending"
     )
@@ -191,9 +196,7 @@ def _tried(
             before, workers=max(before.workers, current) if decision.blames_slots else restored
         ), reason
     if decision.may_try and restored == current and not _drains_in_time(backlog):
-        return Aim(
-            min(trial_size(current), max(current, decision.most_workers or 2 * current + 1)), trial=True
-        ), reason
+        return Aim(trial_size(current), trial=True), reason
     is_named = decision.blames_slots or decision.may_try or before.holding or before.workers > current
     return (Aim(restored), reason) if is_named else None
 
@@ -209,14 +212,22 @@ def _raised(
     rates would ask for ever more, so a step is seen through first, unless the load has far outgrown it."""
     asked, workers, reason = max(before.workers, 1), need.workers, need.text
     if decision.most_workers is not None and workers > max(current, decision.most_workers):
-        workers = max(current, decision.most_workers)
+        if decision.most_workers <= current:
+            text = "A service is near the limit that was measured for it, but its calls are not slower yet."
+            tried = _tried(context, backlog, Decision("unknown", text, True, True), before, current)
+            return tried or (before, text)
+        workers = decision.most_workers
         reason += f". With more than {workers}, a service would be past the limit that was measured for it"
     if _drains_in_time(backlog) and current >= asked:
         return Aim(current), "The backlog is draining with the workers that there are"
-    if backlog.rates and backlog.rates.arrived < ENOUGH_JOBS and workers > 2 * current:
+    if backlog.inflow and backlog.inflow.arrived < ENOUGH_JOBS and workers > 2 * current:
         workers, reason = 2 * current, f"{reason}. That rests on few jobs, so the count only doubles for now"
     step = context.last_step_up(backlog)
-    if step and experiments.outcome(step) != "helped" and not experiments.is_measured(step):
+    if (
+        step
+        and experiments.outcome(step) != "helped"
+        and not (experiments.is_measured(step) or (backlog.turned_over and step.after))
+    ):
         least_rise = 1.5 if current < asked else math.inf
     else:
         is_awaited = context.now - before.asked_at < START_SECONDS or context.workers_are_starting
@@ -231,7 +242,7 @@ def _is_outgrown(context: DiagnosisContext, backlog: Backlog) -> bool:
     """A backlog that is too young to be a finding, and that arrivals keep feeding."""
     wait = context.waits[backlog.name].tightest
     grows = wait is not None and is_growing(context, backlog, wait, context.paced(EARLY_SECONDS))
-    return grows and _surely_busy(backlog.rates, backlog.arrivals) > (backlog.slots or math.inf)
+    return grows and _surely_busy(backlog.inflow, backlog.arrivals) > (backlog.slots or math.inf)
 
 
 def _is_steadily_full(context: DiagnosisContext, backlog: Backlog) -> bool:
