@@ -1,6 +1,7 @@
 """The diagnosis on simulated incidents: the named ones, and the same incident at another pace or size."""
 
 from dataclasses import replace
+from statistics import median
 
 import pytest
 
@@ -47,10 +48,33 @@ def test_a_named_scenario_meets_every_target(name):
         pytest.param("pool", 517, id="connections-look-idle-over-a-very-slow-link"),
         pytest.param("healthy-week", 130, id="an-expected-backlog-ends-between-two-samples"),
         pytest.param("overload", 1196, id="a-few-long-runs-in-an-overload"),
+        pytest.param("limit-anywhere", 526, id="a-service-that-was-hardly-called-before"),
+        pytest.param("slow-then-timeout", 651, id="as-slow-at-a-lighter-load-is-no-limit"),
     ],
 )
 def test_a_generated_case_that_is_easy_to_get_wrong_meets_every_target(kind, seed):
     assert judge(*pinned(kind, seed)).misses() == []
+
+
+def test_the_load_is_sized_by_the_jobs_that_arrive_and_not_by_those_that_priority_leaves_waiting():
+    case, played = load("782")
+    parts = [
+        report.slot_accounts[0].needed_slots / round_.load.slots
+        for round_, report in reports_of(case, played)
+        if round_.load and round_.waiting > 500
+    ]
+    assert 0.85 < median(parts) < 1.15
+
+
+def test_a_step_that_empties_the_queue_into_a_saturated_service_is_taken_back():
+    case, played = load("702")
+    workers = [round_.workers for round_ in played.rounds if round_.load]
+    assert workers[-1] < 0.7 * max(workers)
+    assert judge(case, played).useless_workers is None
+
+
+def test_a_slow_service_is_at_no_limit_once_a_step_up_has_helped():
+    assert judge(*load("629")).misses() == []
 
 
 def test_a_service_that_answers_ever_later_is_not_hung():

@@ -46,9 +46,11 @@ def is_at(limit: ServiceLimit, now: Stretch) -> bool:
     return now.runs >= 5 and abs(now.load / limit.calls_at_once - 1) < NEAR + now.load_error
 
 
-def is_overrun(curve: Curve, now: Stretch, slow_since: float, backlog: Backlog | None) -> bool:
-    """Whether it became slow because it is asked for more. Slow calls overlap more, so overlap says nothing
-    of which came first. But a service that has itself slowed is asked for no more, and serves less."""
+def is_overrun(curve: Curve, now: Stretch, slow_since: float, backlog: Backlog | None) -> bool | None:
+    """Whether it became slow because it is asked for more; None if that is not clear.
+
+    Slow calls overlap more, so overlap says nothing of which came first. But a service that has itself slowed
+    is asked for no more, and serves less."""
     earlier = [
         s
         for s in curve.stretches
@@ -56,13 +58,13 @@ def is_overrun(curve: Curve, now: Stretch, slow_since: float, backlog: Backlog |
     ]
     earlier = earlier or [s for s in curve.stretches[:1] if s.rise < now.rise - 1]
     if not earlier:
-        return backlog is not None and _has_surged(backlog)
+        return (backlog is not None and _has_surged(backlog)) or None
     before = max(earlier[-3:], key=lambda stretch: stretch.runs)
     waiting_since = (backlog and backlog.log.waiting_since) or 0.0
     for s in curve.stretches:
         kept_up = s.since < min(waiting_since, now.since) and s.calls >= 3 * STRETCH_CALLS
         if s.rise > now.rise * 2 / 3 and kept_up and s.load < before.load * (1 + NEAR):
-            return False  # It was about as slow when it was asked for no more than before.
+            return None  # It was about as slow when it was asked for no more than before.
     error, asked = math.hypot(before.load_error, now.load_error), now.load
     if (
         backlog
@@ -75,9 +77,15 @@ def is_overrun(curve: Curve, now: Stretch, slow_since: float, backlog: Backlog |
         and backlog.arrivals > rates.departures
     ):
         asked *= backlog.arrivals / rates.departures
+        if backlog.usual_seconds and rates.usual_seconds:
+            # Its callers may have priority, and then what is left waiting is not for this service.
+            undone = backlog.arrivals * backlog.usual_seconds - rates.departures * rates.usual_seconds
+            asked = min(asked, now.load + max(0.0, undone))
         error = math.hypot(error, math.sqrt(1 / rates.arrived + rates.chance**2))
+        if asked < before.load and now.load < before.load * (1 - NEAR):
+            return False
     is_asked_more = asked > before.load * max(1 + NEAR, math.exp(2.2 * error))
-    return is_asked_more and now.load > before.load * (1 - NEAR - error)
+    return (is_asked_more and now.load > before.load * (1 - NEAR - error)) or None
 
 
 def _has_surged(backlog: Backlog) -> bool:

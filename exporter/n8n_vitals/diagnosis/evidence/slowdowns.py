@@ -57,8 +57,8 @@ class Slowdown:
     """Set if it is slow because it is at this limit."""
     proven: bool = False
     """That limit has held the slots before, or a step up has met it."""
-    served_more: bool = False
-    """It has served more calls without slowing further, so it is at no limit."""
+    at_no_limit: bool = False
+    """It is asked for no more than before, or has served more without slowing further."""
 
     @property
     def factor(self) -> float:
@@ -158,10 +158,11 @@ def _on_its_curve(
         return replace(slowdown, limit=known, proven=proven)
     slow_since = slowdown.change.since
     has_helped = last and not capped and last is steps[-1] and slow_since < last.at and not last.drained
-    if has_helped or was_as_slow_for_less(curve, now, known):
-        return replace(slowdown, served_more=True)
-    came_with_a_step = any(step.at - view.paced(10) <= slow_since for step in steps)
-    if not (known or capped or came_with_a_step or is_overrun(curve, now, slow_since, backlog)):
+    is_met = capped or any(step.at - view.paced(10) <= slow_since for step in steps)
+    overrun = is_met or is_overrun(curve, now, slow_since, backlog)
+    if has_helped or was_as_slow_for_less(curve, now, known) or (overrun is False and not proven):
+        return replace(slowdown, at_no_limit=True)
+    if not (known or overrun):
         return slowdown
     return replace(slowdown, limit=measured(name, now, view.now), proven=proven or capped)
 

@@ -48,7 +48,7 @@ class EvidenceView(BaselineView):
         sure = (s for s in slowdowns if not s.held_up and (s.service in limiting or s.factor >= 2))
         notes.limits |= {s.service: s.limit for s in sure if s.limit}
         for slowdown in slowdowns:
-            if slowdown.served_more:
+            if slowdown.at_no_limit:
                 notes.limits.pop(slowdown.service, None)
         notes.circles = {
             name: circle for name, circle in self.circles.items() if circle.errors >= SURE_ERRORS
