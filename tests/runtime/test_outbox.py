@@ -387,3 +387,32 @@ def test_through_random_faults_kills_and_storms_every_incident_is_announced_and_
         label, in_digest = news[-1]
         assert label == "Resolved" or (in_digest and label.endswith("now over")), number
         assert len(news) - len({label for label, _ in news}) <= doubts[world.chat], number
+
+
+UNJUDGED = {"unjudged": {"workflow_failing": "It cannot be read"}}
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize(("seconds", "fields"), [(120, {}), (HOUR + 1200, UNJUDGED)])
+def test_an_alert_is_closed_in_time_after_a_clock_that_was_ahead_is_put_right(
+    world, restarts, seconds, fields
+):
+    world.at += 30 * 24 * HOUR
+    process = world.start(PAGERDUTY)
+    world.show(failing(1))
+    world.show(**UNJUDGED)
+    world.at = T0
+    if restarts:
+        world.stop(process)
+        world.start(PAGERDUTY)
+    world.show(seconds=seconds, step=seconds // 6, **fields)
+    assert [action for action, _, _ in world.pagerduty.events()] == ["open", "close"]
+
+
+def test_a_pause_or_a_step_forward_does_not_count_as_time_without_sight(world):
+    world.start()
+    world.show(failing(1))
+    world.at += 3 * HOUR
+    world.show(**UNJUDGED)
+    world.show(failing(1))
+    assert labels(world.chat) == ["Warning"]

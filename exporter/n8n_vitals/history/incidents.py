@@ -29,7 +29,7 @@ class Event:
 
 class IncidentTracker:
     def __init__(self, now: float, still_open: Iterable[Incident] = ()) -> None:
-        self._started_at = now
+        self._started_at = self._last_at = now
         self._open: dict[str, Incident] = {}
         self._unseen: dict[str, float] = {}
         """For open incidents that could not be judged: the last time that this was so."""
@@ -55,6 +55,7 @@ class IncidentTracker:
 
     def update(self, report: Report) -> tuple[tuple[Incident, ...], list[Event]]:
         """The incidents that are open or have changed, and the news of those that are worth a message."""
+        self._follow_clock(report.sampled_at)
         present: dict[str, Finding] = {}
         for finding in report.findings:
             key = finding.incident_key
@@ -82,6 +83,13 @@ class IncidentTracker:
                 if incident.alert_level > 1:
                     events.append(Event(kind, incident))
         return (*self._open.values(), *ended, *self._with_later_outcomes(ended, report)), events
+
+    def _follow_clock(self, now: float) -> None:
+        """No wait begins in the future, and a long pause or a step forward counts as a new start."""
+        self._started_at = now if now - self._last_at >= LOST_SECONDS else min(self._started_at, now)
+        self._last_at = now
+        self._unseen = {key: min(at, now) for key, at in self._unseen.items()}
+        self._open |= {key: no_later(it, now) for key, it in self._open.items() if it.last_seen_at > now}
 
     def _with_later_outcomes(self, just_ended: list[Incident], report: Report) -> list[Incident]:
         """The change that cures an incident is often judged only after the incident has ended."""
@@ -141,6 +149,17 @@ class IncidentTracker:
             ends = [at for k, at in report.recovered_at.items() if k in (key, incident.finding.key)]
             return "resolved", max(incident.started_at, max(ends, default=last_at))
         return ("resolved", incident.last_seen_at) if now - self._unseen[key] >= SETTLE_SECONDS else None
+
+
+def no_later(incident: Incident, now: float) -> Incident:
+    """One that was open when the clock went back has times that have not come yet."""
+    return replace(
+        incident,
+        started_at=min(incident.started_at, now),
+        peak_at=min(incident.peak_at, now),
+        last_seen_at=min(incident.last_seen_at, now),
+        ended_at=incident.ended_at and min(incident.ended_at, now),
+    )
 
 
 def _identity(experiment: Experiment) -> tuple[float, str, str]:

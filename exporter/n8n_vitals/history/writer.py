@@ -8,6 +8,7 @@ import zlib
 from dataclasses import astuple, dataclass, replace
 
 from n8n_vitals.history import codec, moving, totals
+from n8n_vitals.history.incidents import no_later
 from n8n_vitals.history.ledger import Ledger
 from n8n_vitals.history.points import SERIES, point_of
 from n8n_vitals.history.run_log.writer import RunLogWriter
@@ -75,7 +76,7 @@ class Writer:
             if ledger or keep not in (Keep.RECENT, Keep.ONSET) or at // 60 != self._previous_at // 60:
                 self.write_ledger(keep, at)
             for incident in tick.incidents:
-                self.write_incident(_no_later(incident, at))
+                self.write_incident(no_later(incident, at))
             for change in tick.changes:
                 self.write_change(change)
             if tick.memory is not None:
@@ -216,14 +217,3 @@ class Writer:
                 for id, runs in self._runs.pick(tick.samples, tick.snapshot)
             ],
         )
-
-
-def _no_later(incident: Incident, now: float) -> Incident:
-    """One that was open when the clock went back has times that have not come yet."""
-    return replace(
-        incident,
-        started_at=min(incident.started_at, now),
-        peak_at=min(incident.peak_at, now),
-        last_seen_at=min(incident.last_seen_at, now),
-        ended_at=incident.ended_at and min(incident.ended_at, now),
-    )
