@@ -47,7 +47,8 @@ class Monitor:
         self._publisher = Publisher(path_prefix, public_url, settings.name)
         self._event_log = EventLog(receiver.tag for receiver in settings.tag_receivers)
 
-        handover = self._store.handover()
+        # Another n8n's findings would be announced as ours. The reader has only what this process has seen.
+        handover = (self._store.reader if self._notifier.is_beside_stranger() else self._store).handover()
         self._assessor = Assessor(deployment, handover.memory)
         self._incidents = IncidentTracker(self.now(), handover.open_incidents)
         self._changes = ChangeDetector(handover.last)

@@ -416,3 +416,13 @@ def test_a_pause_or_a_step_forward_does_not_count_as_time_without_sight(world):
     world.show(**UNJUDGED)
     world.show(failing(1))
     assert labels(world.chat) == ["Warning"]
+
+
+def test_the_incidents_of_another_n8n_in_the_same_directory_are_not_taken_over(world):
+    stranger = world.start("", VITALS_POSTGRES_URL="postgresql://127.0.0.2/unused")
+    world.show(failing(1, "critical"))
+    world.running.remove(stranger)
+    process = world.start()
+    world.show()
+    stranger.stop()
+    assert process.history.handover().open_incidents == []

@@ -61,7 +61,7 @@ class Notifier:
             for it in receivers
         ]
         sender = Sender(_digest(settings.database_place), tuple(receiver.id for receiver in receivers))
-        self._writer = OutboxWriter(sender)
+        self._writer, self._watched = OutboxWriter(sender), sender.watched
         self._succession = Succession(
             [line.outbox for line in self._lines],
             sender.watched,
@@ -86,6 +86,11 @@ class Notifier:
             line.wake.set()
         for thread in self._threads:
             thread.join(max(0.0, deadline - time.monotonic()))
+
+    def is_beside_stranger(self) -> bool:
+        """The history is being written by a process that watches another n8n."""
+        stored = self._store.read(read_outbox) if self._store.health.state == "in_use" else None
+        return bool(stored and stored.sender and stored.sender.watched != self._watched)
 
     def inherit(self) -> list[Incident]:
         """Call it before every tick. It gives the open incidents of the process before this one."""
