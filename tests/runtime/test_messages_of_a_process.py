@@ -3,6 +3,8 @@
 import base64
 import re
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from click.testing import CliRunner
@@ -104,3 +106,17 @@ def test_notify_test_leaves_no_alert_open_and_needs_a_receiver(nowhere, world):
 
     result = CliRunner().invoke(main, ["notify-test"], env=nowhere)
     assert result.exit_code == 2 and re.search("set VITALS_NOTIFY_URLS", result.output)
+
+
+def test_an_answer_with_a_malformed_header_does_not_put_the_url_in_the_log(nowhere, caplog):
+    class Sloppy(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: 0\r\nno colon here\r\n\r\n")
+
+    with HTTPServer(("127.0.0.1", 0), Sloppy) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        url = f"json://127.0.0.1:{server.server_port}/s3cr3t"
+        result = CliRunner().invoke(main, ["notify-test"], env=nowhere | {"VITALS_NOTIFY_URLS": url})
+    assert result.exit_code == 0
+    assert "s3cr3t" not in caplog.text + result.output

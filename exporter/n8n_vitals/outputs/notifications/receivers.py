@@ -92,8 +92,9 @@ def _plugins(urls: str, setting: str) -> list[tuple[str, Any]]:
             f"{setting} needs Apprise: install n8n-vitals with its notify extra, "
             'as in pip install ".[notify]"'
         ) from None
-    # Its log lines quote URLs and receivers' answers.
+    # Their log lines quote URLs and receivers' answers.
     logging.getLogger("apprise").disabled = True
+    logging.getLogger("urllib3").setLevel(logging.CRITICAL)
     _listen_to_requests()
     asset = apprise.AppriseAsset(app_id="n8n-vitals", app_desc="n8n-vitals", async_mode=False)
     plugins = []
