@@ -96,7 +96,7 @@ def test_a_prefix_outside_the_acl_names_the_prefix_and_the_rule(redis_server, wa
     watching = watch(allow(redis_server) | {"QUEUE_BULL_PREFIX": "prod"})
     refusal = watching.samples("redis")["queue"].failure
     assert (refusal.kind, "QUEUE_BULL_PREFIX" in refusal.message) == ("denied", True)
-    redis_server.client().execute_command(*refusal.message.partition("run: ")[2].split())
+    redis_server.client().execute_command(*refusal.message.partition("Run: ")[2].split())
     assert watching.queue().waiting == 1
 
 

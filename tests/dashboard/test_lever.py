@@ -110,7 +110,7 @@ def test_an_ended_incident_keeps_its_experiments_and_knee_after_history_is_thinn
             tick(END + 10, findings=milder, experiments=(cure,), levers=(saturated.UNDECIDED,)),
             tick(END + 15, experiments=(cure,)),
             tick(END + 20, experiments=(cured,)),
-            tick(END + 3 * DAY),
+            *(tick(END + 1800 * n) for n in range(1, 3 * 48 + 1)),
         ]
     )
     thinning.thin(source.history.writer.db, END + 3 * DAY, 14 * DAY, 10**9)

@@ -196,7 +196,7 @@ def enough(done: Intervention) -> int:
     if done.after is None or outcome(done) != "partly":
         return done.old
     # A knee is rounded, and too few workers cost more than one too many.
-    gained = gain(done.before, done.after) + math.hypot(done.before.chance, done.after.chance, 0.15)
+    gained = gain(done.before, done.after) + math.hypot(done.before.chance, done.after.chance, 0.05)
     return min(done.new, math.ceil(done.old * math.exp(gained)))
 
 

@@ -261,11 +261,11 @@ class SlotUse:
 
     @property
     def rare_runs(self) -> float:
-        """Rare, very long runs take a part of all slot time that a baseline of few runs has not seen."""
-        baselines = ((share, self._view.baselines.of(key)) for key, share in self._backlog.holders.items())
-        return sum(
-            share * min(0.1, 2 * math.sqrt(b.spread / max(1.0, b.usual.count))) for share, b in baselines
+        """Where times vary widely, rare and very long runs take slot time that a baseline has not seen."""
+        spreads = (
+            (share, self._view.baselines.of(key).spread) for key, share in self._backlog.holders.items()
         )
+        return sum(share * min(0.1, max(0.0, spread - 0.05)) for share, spread in spreads)
 
     @property
     def may_hold_retries(self) -> bool:
