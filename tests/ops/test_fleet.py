@@ -29,6 +29,7 @@ def test_each_has_one_row_with_the_worst_first_and_pages_for_itself(n8n_postgres
         # While this connection is open, the file looks like that of a running n8n.
         sqlite = SqliteDatabase(tmp_path, DEFAULT_N8N)
         stack.callback(sqlite.connection.close)
+        sqlite.execute("PRAGMA journal_mode = WAL")
         sqlite.add()
 
         quick = {"VITALS_INTERVAL_SECONDS": "0.5"}
