@@ -12,6 +12,7 @@ from n8n_vitals.diagnosis.readings.window import Window
 from n8n_vitals.model.deployment import Deployment
 from n8n_vitals.model.readings import Sample
 from n8n_vitals.model.report import Report
+from n8n_vitals.model.triggers import TriggerState
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +22,8 @@ class Analyst:
 
     def __init__(self, deployment: Deployment, memory: str | None = None) -> None:
         self.window = Window(deployment)
+        self.triggers: tuple[TriggerState, ...] = ()
+        """As of the last tick. They are too many to be part of its report."""
         self._unlearned: list[Sample] = []
         try:
             self._memory = load(memory or "{}")
@@ -45,6 +48,7 @@ class Analyst:
         learning.learn(context, samples)
         context.take_notes()
         report, memory.state = diagnose(context, memory.state)
+        self.triggers = context.triggers
         return replace(report, restarts=self._memory.processes.restarts.take_new_restarts())
 
     def memory(self) -> str:

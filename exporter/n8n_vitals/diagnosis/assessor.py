@@ -36,7 +36,8 @@ class Assessor:
                 now, "The diagnosis failed because of a bug in n8n-vitals; its log has the details."
             )
         workflows = self._analyst.window.last_known(WorkflowsReading) or WorkflowsReading()
-        return Snapshot(report, deployment, self._fresh_readings(now), workflows)
+        triggers = self._analyst.triggers if report.triggers else None
+        return Snapshot(report, deployment, self._fresh_readings(now), workflows, triggers)
 
     def memory(self) -> str | None:
         try:

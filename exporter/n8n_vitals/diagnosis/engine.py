@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from n8n_vitals.diagnosis import figures
 from n8n_vitals.diagnosis.bugs import log_bug
-from n8n_vitals.diagnosis.evidence import experiments
+from n8n_vitals.diagnosis.evidence import experiments, triggers
 from n8n_vitals.diagnosis.evidence.backlog import RATE_SECONDS
 from n8n_vitals.diagnosis.findings import FINDINGS
 from n8n_vitals.diagnosis.findings.base import CannotJudge, Detection, DiagnosisContext, Doubt, NotApplicable
@@ -99,6 +99,7 @@ def diagnose(context: DiagnosisContext, state: State) -> tuple[Report, State]:
             for b in context.backlogs
             if b.present or context.slot_use[b.name].is_tight
         ),
+        triggers=triggers.summarise(context, context.triggers),
         service_limits=tuple(context.notes.limits.values()),
         experiments=_experiments(
             context, [t for t in (*tracks.values(), *state.tracks.values()) if t.is_shown]

@@ -58,7 +58,16 @@ _KEYED_BY_NAME = ("max_wait_by_workflow", "host_limits", "models", "model_prices
 _VOCABULARY = {
     *("kind", "id", "name", "source", "sources", "collector", "fresh", "finding", "setting", "timezone"),
     *("status", "mode", "state", "severity", "confidence", "bottleneck", "unit", "origin", "owner", "scope"),
-    *("role", "workflow_id", "target_workflow_id", "version", "n8n_version", "code", "verb"),
+    *(
+        "role",
+        "workflow_id",
+        "target_workflow_id",
+        "error_workflow_id",
+        "version",
+        "n8n_version",
+        "code",
+        "verb",
+    ),
     *(
         "removed_ids",
         "eviction_policy",
@@ -75,7 +84,7 @@ _VOCABULARY = {
 
 _VOCABULARY_PLACES = {
     *(("traces", "error"), ("failures", "error")),
-    *(("finding", "reason"), ("findings", "reason")),
+    *(("finding", "reason"), ("findings", "reason"), ("broken", "reason"), ("faults", "reason")),
 }
 """The same, for keys that hold other text elsewhere."""
 

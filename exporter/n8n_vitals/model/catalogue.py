@@ -153,7 +153,7 @@ KINDS = {
             "fleet_mismatch",
             "An n8n process does not match the others",
             "workers",
-            reasons=("database", "encryption_key", "extra_mains"),
+            reasons=("database", "encryption_key", "extra_mains", "missing_node", "binary_storage"),
         ),
         Kind(
             "process_restarting",
@@ -168,6 +168,21 @@ KINDS = {
             reasons=("growing", "nearly_full"),
         ),
         Kind("main_down", "Main is down or does not answer", "intake", reasons=("absent", "unresponsive")),
+        Kind(
+            "trigger_failing",
+            "A trigger is failing",
+            "intake",
+            "Do not add or restart workers: they do not run triggers.",
+            reasons=(
+                "not_started",
+                "poll_errors",
+                "listener_lost",
+                "webhook_unregistered",
+                "webhook_errors",
+                "switched_off",
+                "duplicate_runs",
+            ),
+        ),
         Kind("enqueue_failing", "Executions cannot be queued", "queue"),
         Kind(
             "connection_budget_exceeded", "n8n can need more connections than PostgreSQL allows", "database"
@@ -188,7 +203,20 @@ KINDS = {
             "intake",
             reasons=("schedule_missed", "deadline_missed"),
         ),
+        Kind(
+            "workflow_ineffective",
+            "A workflow succeeds without doing its work",
+            "workers",
+            reasons=("no_items", "stops_early"),
+        ),
+        Kind(
+            "error_workflow_broken",
+            "A workflow's failures reach nobody",
+            "workers",
+            reasons=("missing", "unpublished", "not_running"),
+        ),
         Kind("storage_growing", "Execution storage keeps growing", "database"),
+        Kind("data_tables_full", "n8n's data tables are running out of room", "database"),
         Kind("oversized_payloads", "A workflow stores very large payloads", "database"),
         Kind("pruning_behind", "Pruning is behind", "database"),
         Kind("vacuum_behind", "Vacuum is behind", "database"),

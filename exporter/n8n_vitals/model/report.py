@@ -5,6 +5,7 @@ from typing import Literal
 
 from n8n_vitals.model.deployment import Figure
 from n8n_vitals.model.readings import Gap
+from n8n_vitals.model.triggers import TriggerSummary
 
 Status = Literal["critical", "warning", "unknown", "ok"]
 Severity = Literal["critical", "warning", "info"]
@@ -325,6 +326,8 @@ class Report:
     """Of the present backlog, or of one that has just drained. The oldest is first."""
     in_doubt: bool = False
     """Without its findings, the status would be `unknown`."""
+    triggers: TriggerSummary | None = None
+    """None while no workflow is known."""
 
     @property
     def lead(self) -> Finding | None:

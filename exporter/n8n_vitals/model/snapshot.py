@@ -7,6 +7,7 @@ from n8n_vitals.model.deployment import Deployment
 from n8n_vitals.model.readings import Reading
 from n8n_vitals.model.readings.executions import Workflow, WorkflowsReading
 from n8n_vitals.model.report import Report
+from n8n_vitals.model.triggers import TriggerState
 
 R = TypeVar("R", bound=Reading)
 
@@ -23,6 +24,9 @@ class Snapshot:
     """By kind. Stale ones are left out, and so are `workflows` and `backfill`."""
     workflows: WorkflowsReading = field(default_factory=WorkflowsReading)
     """The last that was read, however old: for names and definitions."""
+    triggers: tuple[TriggerState, ...] | None = None
+    """Every published trigger, the worst first. They are not stored, so for a past moment this is None,
+    and there is only the report's summary."""
 
     def reading(self, kind: type[R]) -> R | None:
         return next((reading for reading in self.readings.values() if isinstance(reading, kind)), None)

@@ -58,6 +58,10 @@ class Value:
         except RecursionError:
             return b""
 
+    def in_a_list(self) -> "Value":
+        """For a part of plain JSON."""
+        return Value([self._raw])
+
     def elements(self, limit: int) -> Iterator["Value"]:
         return map(self._follow, islice(self._raw, limit) if isinstance(self._raw, list) else ())
 

@@ -1,5 +1,6 @@
 """Workflows' names and settings, and the outline of their definitions."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -63,8 +64,7 @@ class WorkflowsCollector:
             if row.active and row.id in definitions
             for path in definitions[row.id].webhook_paths
         }
-        scheduled = [row.id for row in rows if row.active and row.id in definitions]
-        published = self._publications([w for w in scheduled if definitions[w].schedules], gaps)
+        published = self._publications([row.id for row in rows if row.active], gaps)
         read = (
             _workflow(row, definitions.get(row.id), workflow_by_path, published.get(row.id)) for row in rows
         )
@@ -91,7 +91,7 @@ class WorkflowsCollector:
         for w, (version, definition) in self._definitions.items():
             # The schedule of any other version says nothing about when the workflow is due.
             if definition and version != edited.get(w, versions[w]):
-                definitions[w] = replace(definition, schedules=())
+                definitions[w] = replace(definition, schedules=(), triggers=None)
             elif definition:
                 definitions[w] = definition
         if edited and not from_history:
@@ -164,4 +164,13 @@ def _workflow(
         schedules=definition.schedules if definition and row.active else (),
         timezone=timezone_of(settings),
         published_stamp=published,
+        triggers=(definition and definition.triggers) if row.active else (),
+        error_workflow_id=_error_workflow_id(settings),
     )
+
+
+def _error_workflow_id(settings: Value) -> str | None:
+    """The editor stores `DEFAULT` for none, and early releases stored a number."""
+    named = settings["errorWorkflow"]
+    text = named.text if named.number is None else str(int(named.number))
+    return intern(text) if text != "DEFAULT" and re.fullmatch(r"[\w-]{1,36}", text, re.ASCII) else None

@@ -27,6 +27,7 @@ from n8n_vitals.model.readings.executions import (
 from n8n_vitals.model.readings.queue import FleetReading, QueueReading, RedisReading
 from n8n_vitals.model.readings.storage import StorageReading
 from n8n_vitals.model.readings.stored_runs import StoredRunsReading
+from n8n_vitals.model.readings.triggers import TriggersReading
 
 Reading = (
     QueueReading
@@ -38,6 +39,7 @@ Reading = (
     | BackfillReading
     | StoredRunsReading
     | WorkflowsReading
+    | TriggersReading
     | StorageReading
     | ProbesReading
     | PoolerReading

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from n8n_vitals.model.schedules import Schedule
+from n8n_vitals.model.triggers import Trigger
 
 BUCKETS_SECONDS = (0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 900.0, 1800.0)
 """Upper bounds of the wait and run histograms. Stored tallies depend on them."""
@@ -289,10 +290,14 @@ class Workflow:
     timezone: str | None = None
     """None: the deployment's applies."""
     published_stamp: float | None = None
-    """When it was last activated or published. Read only for a workflow with `schedules`."""
+    """When it was last activated or published. None if it is not published, or n8n has no record."""
     tags: tuple[str, ...] | None = None
     project: str | None = None
     """Both: None where their tables cannot be read."""
+    triggers: tuple[Trigger, ...] | None = None
+    """Of its published version, and empty if it has none. None: that definition has not been read."""
+    error_workflow_id: str | None = None
+    """The workflow that its settings name to be run when it fails. That one may no longer exist."""
 
 
 @dataclass(frozen=True, slots=True)
