@@ -25,7 +25,9 @@ from n8n_vitals.collectors.tables.payloads import PayloadsCollector, Tracer
 from n8n_vitals.collectors.tables.storage import StorageCollector
 from n8n_vitals.collectors.tables.stored_runs import StoredRunsCollector
 from n8n_vitals.collectors.tables.timeouts import Timeouts
+from n8n_vitals.collectors.tables.triggers import TriggersCollector
 from n8n_vitals.collectors.tables.workflows import WorkflowsCollector
+from n8n_vitals.collectors.webhook_calls import Routes
 from n8n_vitals.model.run_log import Interval
 from n8n_vitals.settings import Settings, SqliteTarget
 
@@ -47,7 +49,7 @@ def build_collectors(settings: Settings, counted: Sequence[Interval] | None = No
     """Given the times whose runs history has `counted`, the other times are read from n8n's stored runs."""
     deployment = settings.deployment
     interval = deployment.interval_seconds
-    queued = QueuedExecutions()
+    queued, routes = QueuedExecutions(), Routes()
     runners = []
     if settings.redis is not None:
         redis = RedisLink(settings.redis)
@@ -70,7 +72,7 @@ def build_collectors(settings: Settings, counted: Sequence[Interval] | None = No
     else:
         assert settings.sqlite is not None
         tables, on_tables = _sqlite_tables(settings.sqlite, interval)
-    fetcher = _read_tables(tables, on_tables, settings, queued, counted)
+    fetcher = _read_tables(tables, on_tables, settings, queued, routes, counted)
     runners.append(on_tables)
     if settings.redis is not None and settings.postgres is not None:
         pairing = Pairing(settings.redis, settings.postgres)
@@ -79,7 +81,7 @@ def build_collectors(settings: Settings, counted: Sequence[Interval] | None = No
 
     if settings.n8n_urls:
         probes = ProbesCollector(
-            settings.n8n_urls, settings.n8n_health_path, read_metrics=settings.read_n8n_metrics
+            settings.n8n_urls, settings.n8n_health_path, routes, read_metrics=settings.read_n8n_metrics
         )
         runners.append(CollectorRunner("n8n", "n8n", [probes], interval))
     if settings.pgbouncer is not None and settings.postgres is not None:
@@ -105,15 +107,18 @@ def _read_tables(
     runner: CollectorRunner,
     settings: Settings,
     queued: QueuedExecutions,
+    routes: Routes,
     counted: Sequence[Interval] | None,
 ) -> ExecutionFetcher:
     """Gives the runner its collectors. The fetcher shares their connection."""
     deployment, clock, latest = settings.deployment, N8nClock(), LatestExecutions()
     tracer = Tracer(tables) if deployment.read_payloads else None
     timeouts = Timeouts(deployment.execution_timeout_seconds, tracer)
+    workflows = WorkflowsCollector(tables, timeouts, routes)
     runner.collectors += [
-        WorkflowsCollector(tables, timeouts),
+        workflows,
         ExecutionsCollector(tables, clock, queued, latest, timeouts, read_payloads=deployment.read_payloads),
+        TriggersCollector(tables, workflows, tracer, latest),
         *([PayloadsCollector(tables, tracer, latest)] if tracer else []),
         BackfillCollector(tables, tracer, clock, latest),
         StoredRunsCollector(tables, tracer, clock, latest, timeouts, counted, settings.history_days * 86400),

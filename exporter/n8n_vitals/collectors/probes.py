@@ -1,4 +1,4 @@
-"""Asks n8n's processes whether they are alive and ready, and if told to, for their pool, memory and CPU."""
+"""Asks n8n's processes whether they are alive and ready, and if told to, for their metrics."""
 
 import http.client
 import math
@@ -8,12 +8,14 @@ import ssl
 import threading
 import time
 from base64 import b64encode
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from n8n_vitals.collectors.runner import CollectionError
+from n8n_vitals.collectors.webhook_calls import CallReporter, Counts, Routes, counts_in
 from n8n_vitals.model.readings import Gap
 from n8n_vitals.model.readings.connections import Probe, ProbesReading
 
@@ -30,13 +32,17 @@ ONLY_ON_MAIN = "/rest/settings"
 class _Routes:
     health: str
     read_metrics: bool
+    webhooks: Routes
 
 
 class ProbesCollector:
     name = "probes"
 
-    def __init__(self, urls: Sequence[str], health_path: str, *, read_metrics: bool) -> None:
-        self._routes = _Routes(health_path, read_metrics)
+    def __init__(
+        self, urls: Sequence[str], health_path: str, webhooks: Routes, *, read_metrics: bool
+    ) -> None:
+        self._routes = _Routes(health_path, read_metrics, webhooks)
+        self._calls = CallReporter()
         self._targets = [_Target(urlsplit(url), self._routes) for url in urls]
 
     def collect(self, gaps: list[Gap]) -> ProbesReading:
@@ -60,7 +66,13 @@ class ProbesCollector:
         if bare := [probe.address for probe in ready if probe.heap_bytes is None]:
             message = f"No memory or CPU figures from {', '.join(bare[:5])}."
             gaps.append(Gap("n8n_process_metrics", message, "Set N8N_METRICS=true on that n8n process."))
-        return ProbesReading(probes)
+        processes = {process.address: process for target in self._targets for process in target.processes}
+        if cut := [address for address, process in processes.items() if process.is_cut_off]:
+            message = f"The metrics of {', '.join(cut[:5])} are too long to be read whole."
+            remedy = "Restart that n8n process. It keeps a series for every path that was ever called."
+            gaps.append(Gap("n8n_metrics_size", message, remedy))
+        counted = [calls for process in processes.values() if (calls := process.take_calls()) is not None]
+        return ProbesReading(probes, self._calls.report(sum(counted, Counter())) if counted else None)
 
 
 class _Target:
@@ -72,6 +84,10 @@ class _Target:
         self._host = url.hostname or ""
         self._processes = {self._host: _Process(url, self._host, routes)}
         self._thread: threading.Thread | None = None
+
+    @property
+    def processes(self) -> list["_Process"]:
+        return list(self._processes.values())
 
     def start(self) -> None:
         for process in self._processes.values():
@@ -124,8 +140,20 @@ class _Process:
         """Since it last failed to answer."""
         self._cpu: tuple[float | None, float, float] | None = None
         """Its start, its CPU time, and when that was read."""
+        self._totals: tuple[float | None, Counts] | None = None
+        """Its start, and the calls that it had answered by the last time that it was asked."""
+        self._new_calls: Counts | None = None
+        self.is_cut_off = False
         self._thread: threading.Thread | None = None
         self._socket: socket.socket | None = None
+
+    @property
+    def address(self) -> str:
+        return self._probe.address
+
+    def take_calls(self) -> Counts | None:
+        calls, self._new_calls = self._new_calls, None
+        return calls
 
     def forget_answer(self) -> None:
         self._serves_editor &= self._probe.alive
@@ -154,7 +182,11 @@ class _Process:
             if self._routes.read_metrics:
                 status, text, _ = self._get("/metrics", MAX_METRICS_BYTES)
                 if status == 200:
-                    self._read_gauges(text)
+                    self.is_cut_off = len(text.encode()) >= MAX_METRICS_BYTES
+                    text = text.rpartition("\n")[0] if self.is_cut_off else text
+                    # A caller chooses what a path says, and could make it look like any gauge.
+                    self._read_gauges("\n".join(line for line in text.split("\n") if '_path="' not in line))
+                    self._read_calls(text)
 
     def _ask_readiness(self) -> None:
         ready = {200: True, 503: False}.get(self._get(f"{self._routes.health}/readiness", 1000)[0])
@@ -207,6 +239,12 @@ class _Process:
                 probe = replace(probe, cpu_ratio=round(ratio, 3))
             self._cpu = (probe.started_stamp, cpu_seconds, now)
         self._probe = probe
+
+    def _read_calls(self, text: str) -> None:
+        totals, started = counts_in(text, self._routes.webhooks), self._probe.started_stamp
+        before, self._totals = self._totals, None if totals is None else (started, totals)
+        if totals is not None:
+            self._new_calls = totals - before[1] if before and before[0] == started else Counter()
 
 
 def _gauge(text: str, name: str) -> float | None:

@@ -6,8 +6,10 @@ from dataclasses import replace
 from n8n_vitals.diagnosis.baselines import learning
 from n8n_vitals.diagnosis.clock_steps import ClockSteps
 from n8n_vitals.diagnosis.engine import diagnose
+from n8n_vitals.diagnosis.evidence.triggers import TriggerTable
 from n8n_vitals.diagnosis.findings.base import DiagnosisContext
 from n8n_vitals.diagnosis.memory import Memory, dump, load
+from n8n_vitals.diagnosis.readings.failed_polls import without_failed_polls
 from n8n_vitals.diagnosis.readings.window import Window
 from n8n_vitals.model.deployment import Deployment
 from n8n_vitals.model.readings import Sample
@@ -24,6 +26,7 @@ class Analyst:
         self.window = Window(deployment)
         self.triggers: tuple[TriggerState, ...] = ()
         """As of the last tick. They are too many to be part of its report."""
+        self._table = TriggerTable()
         self._unlearned: list[Sample] = []
         try:
             self._memory = load(memory or "{}")
@@ -34,6 +37,7 @@ class Analyst:
 
     def observe(self, sample: Sample) -> None:
         self._memory = self._clock_steps.follow(sample.at, self._memory, self.window)
+        sample = without_failed_polls(sample, self.window.workflows)
         self.window.add(sample)
         self._memory.processes.observe(sample, self.window)
         self._memory.runaways.note(sample)
@@ -47,8 +51,8 @@ class Analyst:
         context.life = memory.processes.follow_main(context)
         learning.learn(context, samples)
         context.take_notes()
+        context.triggers = self.triggers = self._table.update(context, context.trigger_faults, context.life)
         report, memory.state = diagnose(context, memory.state)
-        self.triggers = context.triggers
         return replace(report, restarts=self._memory.processes.restarts.take_new_restarts())
 
     def memory(self) -> str:

@@ -78,7 +78,18 @@ _VOCABULARY = {
         "outcome",
         "category",
     ),
-    *("cron", "listener", "timezone_origin", "database_type", "worker", "digest", "answer"),
+    *(
+        "failed_starts",
+        "read",
+        "unread",
+        "cron",
+        "listener",
+        "timezone_origin",
+        "database_type",
+        "worker",
+        "digest",
+        "answer",
+    ),
 }
 """Keys that hold our own words or an id. Every other text is searched for names."""
 

@@ -7,7 +7,7 @@ from n8n_vitals.model.schedules import Schedule
 
 TriggerKind = Literal["poller", "listener", "webhook", "form", "chat", "schedule"]
 CALLED_KINDS: frozenset[TriggerKind] = frozenset({"webhook", "form", "chat"})
-"""A caller starts these, and their runs have the mode `webhook`. The runs of the others have `trigger`."""
+"""A caller starts these."""
 
 Health = Literal[
     "failing",  # work cannot get in, or gets in twice
@@ -31,6 +31,11 @@ class Trigger:
     """The name of the credential that it uses."""
     schedules: tuple[Schedule, ...] = ()
     """When a schedule fires, or a poller polls. Empty if its rules cannot be read."""
+
+    @property
+    def mode(self) -> str:
+        """Of the executions that it starts."""
+        return "webhook" if self.kind in CALLED_KINDS else "trigger"
 
 
 @dataclass(frozen=True, slots=True)

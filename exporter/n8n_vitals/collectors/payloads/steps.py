@@ -10,10 +10,9 @@ from sys import intern
 from n8n_vitals.collectors.payloads.flatted import Value, label
 from n8n_vitals.collectors.payloads.nodes import AI, CODE_TYPES, CORE, MAX_NODES, Node, describe, url_of
 from n8n_vitals.collectors.payloads.schedules import schedules_of
-from n8n_vitals.collectors.payloads.triggers import triggers_of
+from n8n_vitals.collectors.payloads.triggers import Entrance, entrances_of
 from n8n_vitals.model.readings.executions import Step
 from n8n_vitals.model.schedules import Schedule
-from n8n_vitals.model.triggers import Trigger
 
 MAX_STEPS = 30
 
@@ -32,7 +31,7 @@ class Definition:
     called_paths: tuple[str | None, ...] = ()
     """For each step, the webhook path that its URL names. Empty if none does."""
     schedules: tuple[Schedule, ...] = ()
-    triggers: tuple[Trigger, ...] | None = ()
+    entrances: tuple[Entrance, ...] | None = ()
 
     def linked_steps(self, workflow_by_path: Mapping[str, str]) -> tuple[Step, ...]:
         if not self.called_paths:
@@ -82,7 +81,7 @@ def definition_of(nodes: Value) -> Definition:
         _shared(tuple(steps)),
         tuple(called_paths) if any(called_paths) else (),
         schedules_of(nodes),
-        triggers_of(nodes),
+        entrances_of(nodes),
     )
 
 

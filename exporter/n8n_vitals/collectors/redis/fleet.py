@@ -6,11 +6,12 @@ from dataclasses import replace
 from n8n_vitals.collectors.payloads.flatted import UndecodableError, label, parse_json
 from n8n_vitals.collectors.redis.link import RedisLink
 from n8n_vitals.collectors.redis.presence import Survey
-from n8n_vitals.collectors.redis.rights import key_rule
+from n8n_vitals.collectors.redis.rights import failed_starts_key, key_rule
 from n8n_vitals.model.readings import Gap
 from n8n_vitals.model.readings.queue import FleetReading, Instance
 
 MAX_INSTANCES = 500
+MAX_FAILED_STARTS = 1000
 
 
 class FleetCollector:
@@ -28,7 +29,18 @@ class FleetCollector:
             oldest_worker_seconds=max(ages, default=None),
             newest_worker_seconds=min(ages, default=None),
             leaders=self._leaders(reading, gaps),
+            failed_starts=None if reading.instances else self._failed_starts(gaps),
         )
+
+    def _failed_starts(self, gaps: list[Gap]) -> tuple[str, ...] | None:
+        """The releases that have a registry keep this in their database."""
+        key = failed_starts_key(self._link.target)
+        [ids] = self._link.attempt([("HKEYS", key)], key)
+        if isinstance(ids, Exception):
+            message = "Redis denied n8n 1.x's list of the workflows whose triggers did not start."
+            gaps.append(self._link.gap("redis_failed_starts", message, key_rule(key), "+hkeys"))
+            return None
+        return tuple(sorted(label(id) for id in ids)[:MAX_FAILED_STARTS])
 
     def _leaders(self, reading: FleetReading, gaps: list[Gap]) -> int | None:
         if reading.mains is None or reading.mains < 2:

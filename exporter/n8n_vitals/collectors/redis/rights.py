@@ -12,7 +12,7 @@ Exchange = Callable[[Sequence[tuple[str | int, ...]]], list[Any]]
 
 # Each command of deploy/redis-acl.txt, in a form that costs nothing. Those of the first kind take a key.
 ON_A_KEY = (
-    *("EXISTS", "GET", "MGET", "PTTL", "LLEN", "SMEMBERS"),
+    *("EXISTS", "GET", "MGET", "PTTL", "LLEN", "SMEMBERS", "HKEYS"),
     *("LRANGE 0 0", "ZCOUNT 0 0", "HMGET data", "HSTRLEN data"),
 )
 WITHOUT_A_KEY = {
@@ -32,6 +32,16 @@ def key_rule(key: str) -> str:
     return "~" + re.sub(r"[ \t]", "[^!-~]", re.sub(r"[*?[\]\\]", r"\\\g<0>", key))
 
 
+def failed_starts_key(target: RedisTarget) -> str:
+    """A hash of n8n's cache, with the error of each workflow whose triggers it could not start."""
+    prefix = f"{target.key_prefix}:cache"
+    return (
+        f"{{{prefix}}}:workflow-activation-errors"
+        if target.cluster_nodes
+        else f"{prefix}:workflow-activation-errors"
+    )
+
+
 def quoted(word: str) -> str:
     """As it is typed into redis-cli."""
     escaped = word.replace("\\", "\\\\").replace('"', '\\"')
@@ -45,6 +55,7 @@ def missing_rules(exchange: Exchange, target: RedisTarget, queue_prefix: str) ->
     keys = {
         **{key_rule(start) + "*": start + "jobs:n8n-vitals" for start in (queue, registry)},
         key_rule(f"{leader}:main_instance_leader"): f"{leader}:main_instance_leader",
+        key_rule(failed_starts_key(target)): failed_starts_key(target),
     }
     trials: dict[str, tuple[str | int, ...]] = {
         **{

@@ -4,20 +4,25 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from sys import intern
 from typing import Any
 
 from n8n_vitals.collectors.payloads.flatted import UndecodableError, Value, parse_json
 from n8n_vitals.collectors.payloads.schedules import timezone_of
 from n8n_vitals.collectors.payloads.steps import Definition, definition_of
+from n8n_vitals.collectors.payloads.triggers import Entrance
 from n8n_vitals.collectors.tables.base import Sql, Tables, identifier, stamp_of
 from n8n_vitals.collectors.tables.labels import with_labels
 from n8n_vitals.collectors.tables.timeouts import Timeouts
+from n8n_vitals.collectors.webhook_calls import Routes
 from n8n_vitals.model.readings import Gap
 from n8n_vitals.model.readings.executions import Workflow, WorkflowsReading
+from n8n_vitals.model.triggers import Trigger
 
 MAX_WORKFLOWS = 20_000
 DEFINITIONS_A_READING = 500
+"""In each sample, until all have been read."""
 DEFINITIONS_A_QUERY = 50
 MAX_DEFINITION_BYTES = 1_000_000
 BUDGET_BYTES = 8_000_000
@@ -30,12 +35,18 @@ PUBLICATION_COLUMNS = ("workflowId", "createdAt")
 class WorkflowsCollector:
     name = "workflows"
 
-    def __init__(self, tables: Tables, timeouts: Timeouts) -> None:
+    def __init__(self, tables: Tables, timeouts: Timeouts, routes: Routes) -> None:
         self._tables = tables
         self._timeouts = timeouts
         self._definitions: dict[str, tuple[str | None, Definition | None]] = {}
         """By workflow id, with the version that was read."""
         self._last = WorkflowsReading()
+        self._routes = routes
+        self._running: dict[str, Definition] = {}
+        """Those that the last reading was made from."""
+        self._unread: dict[str, None] = {}
+        """The workflows whose definitions are new or edited, active ones first."""
+        self._from_history: Mapping[str, str] = {}
 
     def collect(self, gaps: list[Gap]) -> WorkflowsReading:
         tables, table = self._tables, "workflow_entity"
@@ -46,18 +57,14 @@ class WorkflowsCollector:
         if hidden := [c for c in COLUMNS if tables.has(table, c) and not tables.can_read(table, c)]:
             message = f"Some columns of {table} cannot be read, so workflows' settings or nodes are unknown."
             gaps.append(Gap(table, message, tables.grant(table, hidden)))
-        active = tables.column(table, "w", "active", False)
-        if tables.n8n_major > 1 and tables.can_read(table, "activeVersionId"):
-            active = Sql(f'{active} OR w."activeVersionId" IS NOT NULL')
         rows = tables.query(
             "workflows",
-            active=active,
-            version=tables.column(table, "w", "versionId"),
-            published=tables.column(table, "w", "activeVersionId"),
+            **self._publication_columns(),
+            archived=tables.column(table, "w", "isArchived", False),
             settings=tables.column(table, "w", "settings"),
             limit=MAX_WORKFLOWS,
         )
-        definitions = self._running_definitions(rows, gaps)
+        definitions = self._running = self._running_definitions(rows, gaps)
         workflow_by_path = {
             path: row.id
             for row in rows
@@ -76,7 +83,41 @@ class WorkflowsCollector:
         self._timeouts.note(workflows)
         if workflows != self._last.workflows:
             self._last = WorkflowsReading(workflows)
+            self._routes.publish({w.id: self.entrances(w.id) for w in workflows}, set(self.published()))
         return self._last
+
+    def entrances(self, workflow_id: str) -> tuple[Entrance, ...]:
+        """Of its published version, or if it has none, of its draft. Empty while that is not known."""
+        definition = self._running.get(workflow_id)
+        return (definition and definition.entrances) or ()
+
+    @property
+    def can_tell_what_is_published(self) -> bool:
+        return self._tables.can_read("workflow_entity", "id", "name", "active")
+
+    def published(self) -> dict[str, str | None]:
+        """The version of each, as of the last reading."""
+        return {workflow.id: workflow.version for workflow in self._last.workflows if workflow.active}
+
+    def published_now(self, ids: list[str]) -> dict[str, str | None]:
+        rows = self._tables.query("published_versions", ids=ids, **self._publication_columns()) if ids else []
+        return {row.id: row.version for row in rows}
+
+    def unpublished(self) -> list[str]:
+        return [
+            workflow.id for workflow in self._last.workflows if not (workflow.active or workflow.archived)
+        ]
+
+    def _publication_columns(self) -> dict[str, Sql]:
+        tables, table = self._tables, "workflow_entity"
+        active = tables.column(table, "w", "active", False)
+        if tables.n8n_major > 1 and tables.can_read(table, "activeVersionId"):
+            active = Sql(f'{active} OR w."activeVersionId" IS NOT NULL')
+        return {
+            "active": active,
+            "version": tables.column(table, "w", "versionId"),
+            "published": tables.column(table, "w", "activeVersionId"),
+        }
 
     def _running_definitions(self, rows: list[Any], gaps: list[Gap]) -> dict[str, Definition]:
         """What runs is the published version. workflow_entity holds the draft, which may be newer."""
@@ -85,13 +126,16 @@ class WorkflowsCollector:
         from_history = edited if tables.can_read("workflow_history", *HISTORY_COLUMNS) else {}
         versions = {intern(row.id): from_history.get(row.id, row.version) for row in rows}
         self._definitions = {w: known for w, known in self._definitions.items() if w in versions}
-        if tables.can_read("workflow_entity", "nodes"):
-            self._read_definitions(versions, from_history)
+        known, self._from_history = self._definitions, from_history
+        self._unread = {
+            w: None for w, version in versions.items() if w not in known or known[w][0] != version
+        }
+        self.read_more_definitions()
         definitions = {}
         for w, (version, definition) in self._definitions.items():
             # The schedule of any other version says nothing about when the workflow is due.
             if definition and version != edited.get(w, versions[w]):
-                definitions[w] = replace(definition, schedules=(), triggers=None)
+                definitions[w] = replace(definition, schedules=(), entrances=None)
             elif definition:
                 definitions[w] = definition
         if edited and not from_history:
@@ -99,37 +143,44 @@ class WorkflowsCollector:
             gaps.append(tables.gap("workflow_history", consequence, HISTORY_COLUMNS))
         return definitions
 
-    def _read_definitions(self, versions: Mapping[str, str | None], from_history: Mapping[str, str]) -> None:
-        """Those that are new or edited, active workflows first."""
-        known = self._definitions
-        stale = [w for w, version in versions.items() if w not in known or known[w][0] != version]
-        stale, budget = stale[:DEFINITIONS_A_READING], BUDGET_BYTES
+    def read_more_definitions(self) -> None:
+        """They become part of the next reading."""
+        if not self._tables.can_read("workflow_entity", "nodes"):
+            return
+        known, from_history = self._definitions, self._from_history
+        stale, budget = list(islice(self._unread, DEFINITIONS_A_READING)), BUDGET_BYTES
         while stale and budget > 0:
             batch, stale = stale[:DEFINITIONS_A_QUERY], stale[DEFINITIONS_A_QUERY:]
             drafts = {w: w for w in batch if w not in from_history}
             published = {from_history[w]: w for w in batch if w in from_history}
-            for w, nodes in (
+            for w, text, nodes in (
                 *self._nodes("workflow_entity", "id", drafts),
                 *self._nodes("workflow_history", "versionId", published),
             ):
                 budget -= len(nodes)
-                version = (text := versions[w]) and intern(text)
+                # It may have been saved again since the list was read.
+                version = text and intern(text)
+                del self._unread[w]
                 known[w] = (version, None)
                 with suppress(UndecodableError):
                     known[w] = (version, definition_of(parse_json(nodes)))
 
-    def _nodes(self, table: str, key: str, workflow_by_key: Mapping[str, str]) -> list[tuple[str, str]]:
+    def _nodes(
+        self, table: str, key: str, workflow_by_key: Mapping[str, str]
+    ) -> list[tuple[str, str | None, str]]:
+        """Each with its workflow's id and its version."""
         if not workflow_by_key:
             return []
         rows = self._tables.readable_rows(
             "workflow_nodes",
             source=self._tables.name(table),
             key=identifier(key),
+            version=self._tables.column(table, "w", "versionId"),
             ids=list(workflow_by_key),
             max_bytes=MAX_DEFINITION_BYTES,
             budget=BUDGET_BYTES // 2,
         )
-        return [(workflow_by_key[row.id], row.nodes or "") for row in rows]
+        return [(workflow_by_key[row.id], row.version, row.nodes or "") for row in rows]
 
     def _publications(self, ids: list[str], gaps: list[Gap]) -> dict[str, float]:
         tables, table = self._tables, "workflow_publish_history"
@@ -164,9 +215,17 @@ def _workflow(
         schedules=definition.schedules if definition and row.active else (),
         timezone=timezone_of(settings),
         published_stamp=published,
-        triggers=(definition and definition.triggers) if row.active else (),
+        triggers=_triggers(definition) if row.active else (),
         error_workflow_id=_error_workflow_id(settings),
+        saves_trigger_errors=settings["saveDataErrorExecution"].text != "none",
+        archived=row.archived,
     )
+
+
+def _triggers(definition: Definition | None) -> tuple[Trigger, ...] | None:
+    if definition is None or definition.entrances is None:
+        return None
+    return tuple(entrance.trigger for entrance in definition.entrances)
 
 
 def _error_workflow_id(settings: Value) -> str | None:

@@ -7,6 +7,7 @@ from n8n_vitals.diagnosis.baselines.life import Life, LifeLog
 from n8n_vitals.diagnosis.baselines.memory_growth import MemoryLog
 from n8n_vitals.diagnosis.baselines.restarts import RestartLog
 from n8n_vitals.diagnosis.baselines.schedules import ScheduleLog
+from n8n_vitals.diagnosis.baselines.trigger_log import TriggerLog
 from n8n_vitals.diagnosis.readings.view import View
 from n8n_vitals.diagnosis.readings.window import Window
 from n8n_vitals.model.readings import Sample
@@ -15,6 +16,7 @@ from n8n_vitals.model.readings.queue import FleetReading
 
 @dataclass(slots=True)
 class ProcessLogs:
+    triggers: TriggerLog = field(default_factory=TriggerLog)
     restarts: RestartLog = field(default_factory=RestartLog)
     memory_growth: MemoryLog = field(default_factory=MemoryLog)
     foreign_workers: ForeignWorkerLog = field(default_factory=ForeignWorkerLog)
@@ -24,6 +26,7 @@ class ProcessLogs:
     def observe(self, sample: Sample, window: Window) -> None:
         """Call it after the window has the sample."""
         fleet = window.last_known(FleetReading)
+        self.triggers.observe(sample, window)
         self.restarts.observe(sample, window)
         self.memory_growth.observe(sample)
         self.foreign_workers.observe(sample, fleet.workers or 0 if fleet else 0)

@@ -15,12 +15,11 @@ from n8n_vitals.diagnosis.evidence.notes import Circle, Intervention, Notes
 from n8n_vitals.diagnosis.evidence.self_made import SURE_ERRORS, find_circle
 from n8n_vitals.diagnosis.evidence.slot_account import SlotUse
 from n8n_vitals.diagnosis.evidence.slowdowns import Slowdown, measure_slowdowns
-from n8n_vitals.diagnosis.evidence.triggers import trigger_states
+from n8n_vitals.diagnosis.evidence.trigger_faults import Fault, find_faults
 from n8n_vitals.diagnosis.evidence.waits import Waits, measure_waits
 from n8n_vitals.diagnosis.readings import connections, sources
 from n8n_vitals.diagnosis.readings.window import Window
 from n8n_vitals.model.report import Budget, Growth
-from n8n_vitals.model.triggers import TriggerState
 
 
 class EvidenceView(BaselineView):
@@ -68,8 +67,8 @@ class EvidenceView(BaselineView):
         return measure_failures(self)
 
     @cached_property
-    def triggers(self) -> tuple[TriggerState, ...]:
-        return trigger_states(self)
+    def trigger_faults(self) -> list[Fault]:
+        return find_faults(self)
 
     def steps_up(self, backlog: Backlog) -> list[Intervention]:
         """In the present backlog, or in one that has only just moved into the new slots."""

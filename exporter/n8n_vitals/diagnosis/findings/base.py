@@ -15,6 +15,7 @@ from n8n_vitals.model.readings.connections import SessionsReading
 from n8n_vitals.model.readings.executions import Execution, ExecutionsReading
 from n8n_vitals.model.readings.storage import StorageReading
 from n8n_vitals.model.report import Bottleneck, Finding
+from n8n_vitals.model.triggers import TriggerState
 
 T = TypeVar("T")
 
@@ -51,6 +52,8 @@ def through_the_database(finding: Finding) -> frozenset[Trouble]:
 class DiagnosisContext(EvidenceView):
     life: Life
     """Of n8n's main process."""
+    triggers: tuple[TriggerState, ...] = ()
+    """Every published trigger, the worst first."""
     open_findings: Mapping[str, Finding] = MappingProxyType({})
     """By key. A check holds an open finding to a lower threshold than a new one, so that it does not flap."""
     detected: Container[str] = frozenset()

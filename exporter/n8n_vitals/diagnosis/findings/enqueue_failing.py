@@ -27,10 +27,11 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
     readings = context.recent(ExecutionsReading, 20)
     known = {trace.execution.id for trace in context.traces_within(20) if trace.error == "enqueue"}
     # A failed row that never started is also what a worker's database error leaves; but that one had a job.
-    unstarted = [
+    failed = [
         r for reading in readings for r in reading.finished if r.status == "error" and not r.started_stamp
     ]
-    created = sum(reading.created for reading in readings)
+    unstarted = [run for run in failed if not run.is_trigger_error]
+    created = sum(reading.created for reading in readings) - len(failed) + len(unstarted)
     arrived = sum(rates.arrived for backlog in context.backlogs if (rates := backlog.rates_over(20)))
     refused = sum(reading.refused_writes or 0 for reading in context.recent(RedisReading, 20))
     short = bool(context.backlogs) and created - arrived >= 3

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable, Iterator
 
 from n8n_vitals.diagnosis.findings import alerts
 from n8n_vitals.diagnosis.findings.base import CannotJudge, Detection, DiagnosisContext, FindingType
+from n8n_vitals.diagnosis.findings.recorded_trigger_faults import recorded_faults
 
-CASES: tuple[Callable[[DiagnosisContext], Iterable[Detection]], ...] = ()
+CASES: tuple[Callable[[DiagnosisContext], Iterable[Detection]], ...] = (recorded_faults,)
 """Each gives its detections keys of the form `trigger_failing:REASON:SUBJECT`."""
 
 

@@ -18,6 +18,7 @@ from n8n_vitals.model.readings.executions import (
 )
 from n8n_vitals.model.readings.queue import FleetReading, Job, QueueReading, RedisReading
 from n8n_vitals.model.readings.storage import StorageReading
+from n8n_vitals.model.readings.triggers import TriggersReading
 
 Outcomes = tuple[Counter[str], Counter[str], float]
 """Successes and failures by workflow, and the seconds that they cover."""
@@ -36,6 +37,7 @@ class View:
         self.sessions = window.latest(SessionsReading, now)
         self.executions = window.latest(ExecutionsReading, now)
         self.storage = window.latest(StorageReading, now)
+        self.trigger_records = window.latest(TriggersReading, now)
         self.probes = window.latest(ProbesReading, now)
         self.pooler = window.latest(PoolerReading, now)
         self._outcomes: dict[float, Outcomes] = {}

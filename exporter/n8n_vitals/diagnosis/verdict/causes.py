@@ -75,6 +75,7 @@ def _covers(cause: Track, effect: Track) -> bool:
     if not (outer.hosts or outer.workflow_ids):
         queues = {track.finding.subject.get("queue") for track in (cause, effect)}
         return len(queues - {None}) <= 1
-    return bool(outer.hosts & inner.hosts) or (
-        bool(inner.workflow_ids) and inner.workflow_ids <= outer.workflow_ids
-    )
+    workflow_ids = inner.workflow_ids
+    if effect.detection.trouble == "silence":
+        workflow_ids |= {harm.workflow_id for harm in effect.finding.harms}
+    return bool(outer.hosts & inner.hosts) or (bool(workflow_ids) and workflow_ids <= outer.workflow_ids)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from n8n_vitals.model.readings.triggers import WebhookCalls
+
 Listener = Literal["listening", "abandoned"]
 """An idle session whose last statement was LISTEN, or the one with which a Postgres Trigger node ends."""
 
@@ -121,6 +123,9 @@ class Probe:
 @dataclass(frozen=True, slots=True)
 class ProbesReading:
     probes: tuple[Probe, ...] = ()
+    calls: tuple[WebhookCalls, ...] | None = None
+    """Of all processes, for the triggers that have lately answered with an error. None: no process counts
+    its calls."""
     kind: Literal["probes"] = "probes"
 
 

@@ -67,6 +67,14 @@ class Execution:
         return self.timed_out or self.status in ("error", "crashed")
 
     @property
+    def is_trigger_error(self) -> bool:
+        """It is no run: n8n stores a failed poll this way. It takes the time of the end before that of the
+        creation, whereas a run that got no job, or no worker, ends after it."""
+        created, stopped = self.created_stamp, self.stopped_stamp
+        never_began = self.status == "error" and self.mode == "trigger" and self.started_stamp is None
+        return never_began and created is not None and stopped is not None and stopped <= created
+
+    @property
     def wait_seconds(self) -> float | None:
         return self._between(self.created_stamp, self.started_stamp)
 
@@ -112,6 +120,8 @@ class Tally:
     """The first reading has a tally with only this for every workflow that ever succeeded."""
     last_run_at: float | None = None
     """For runs that the counts leave out: one that paused, and in the first reading the last of all."""
+    trigger_errors: int = 0
+    """Those of `failed` that are errors of a trigger, such as failed polls."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -298,6 +308,9 @@ class Workflow:
     """Of its published version, and empty if it has none. None: that definition has not been read."""
     error_workflow_id: str | None = None
     """The workflow that its settings name to be run when it fails. That one may no longer exist."""
+    saves_trigger_errors: bool = True
+    """For a failed poll, only the workflow's own setting counts."""
+    archived: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -87,6 +87,8 @@ class FleetReading:
     """Both: the age of a connection on which a worker takes jobs."""
     leaders: int | None = None
     """Mains that run the schedules. Without multi-main, every main does."""
+    failed_starts: tuple[str, ...] | None = None
+    """On 1.x: the ids of the workflows whose triggers n8n last failed to start, published or not."""
     kind: Literal["fleet"] = "fleet"
 
 

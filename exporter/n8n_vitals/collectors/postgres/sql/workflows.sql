@@ -1,6 +1,7 @@
 SELECT w.id,
        w.name,
        {active} AS active,
+       {archived} AS archived,
        rtrim({version}::text) AS version,
        rtrim({published}::text) AS published,
        left({settings}::text, 10000) AS settings
