@@ -3,7 +3,7 @@
 import json
 import subprocess
 from datetime import datetime
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 
 import pytest
@@ -14,32 +14,46 @@ from n8n_vitals.collectors.payloads.flatted import Value
 from n8n_vitals.collectors.payloads.schedules import schedules_of
 from tests.collectors.staging import NODES, on_both_databases
 
-RULES = [
-    {},
-    {"triggerAtHour": 2, "triggerAtMinute": 30},
-    {"triggerAtHour": 1, "triggerAtMinute": 30},
-    {"daysInterval": 3, "triggerAtHour": 6},
+FREQUENT = [
     {"field": "seconds", "secondsInterval": 45},
     {"field": "minutes"},
     {"field": "minutes", "minutesInterval": 7},
+    {"field": "minutes", "minutesInterval": 30},
+    {"field": "minutes", "minutesInterval": 45},
     {"field": "hours"},
+    {"field": "hours", "hoursInterval": 2},
+    {"field": "hours", "hoursInterval": 5, "triggerAtMinute": 40},
     {"field": "hours", "hoursInterval": 6, "triggerAtMinute": 15},
+    {"field": "hours", "triggerAtMinute": None},
+    {"field": "cronExpression", "expression": "*/5 * * * * *"},
+    {"triggerAtHour": 2},
+    {"triggerAtHour": 2, "triggerAtMinute": None},
+    {"triggerAtHour": 1, "triggerAtMinute": 30},
+]
+RARE = [
+    {},
+    {"triggerAtHour": None, "triggerAtMinute": None},
+    {"daysInterval": 3, "triggerAtHour": 6},
     {"field": "weeks", "triggerAtDay": [1, 5], "triggerAtHour": 9},
+    {"field": "weeks", "triggerAtDay": [], "triggerAtHour": 9},
     {"field": "weeks", "weeksInterval": 2, "triggerAtDay": [2, 4]},
     {"field": "months", "triggerAtDayOfMonth": 31, "triggerAtHour": 23},
+    {"field": "months", "triggerAtDayOfMonth": None},
     {"field": "months", "monthsInterval": 3},
     {"field": "cronExpression", "expression": "*/20 8-17 * * MON-FRI"},
     {"field": "cronExpression", "expression": "30 0 9 1,15 * 1"},
     {"field": "cronExpression", "expression": "0 9 15 * 1-7"},
     {"field": "cronExpression", "expression": "0 9 1-31 JAN,JUL,DEC 7"},
 ]
-"""As n8n's editor saves them: without the values that are defaults."""
+"""Both as n8n's editor saves them: without the values that are defaults, and with null for an empty field."""
 
-STARTS = [
-    ("Europe/Berlin", "2027-03-26T23:40:00Z"),  # The clock skips 02:00 to 03:00 in the next night.
-    ("America/New_York", "2027-11-06T04:10:00Z"),  # It repeats 01:00 to 02:00.
-    ("Asia/Kolkata", "2028-12-20T11:00:00Z"),  # A leap year ends.
+CLOCK_CHANGES = [
+    ("Europe/Berlin", "2027-03-27T22:17:31Z"),  # The clock skips 02:00 to 03:00 in this night.
+    ("America/New_York", "2027-03-14T06:59:42Z"),  # It does so at once.
+    ("America/New_York", "2027-11-07T04:47:00Z"),  # It repeats 01:00 to 02:00.
+    ("America/Santiago", "2027-09-05T01:17:00Z"),  # It skips midnight.
 ]
+YEAR_ENDS = [("America/New_York", "2027-11-06T04:10:00Z"), ("Asia/Kolkata", "2028-12-20T11:00:00Z")]
 
 
 def trigger(*rules, **fields):
@@ -52,30 +66,35 @@ def read(*nodes):
 
 
 @pytest.mark.n8n
-def test_n8n_fires_by_each_due_time_and_mostly_within_it(n8n_version):
+def test_each_of_n8ns_schedulers_fires_by_each_due_time_and_mostly_within_it(n8n_version):
+    is_1x = n8n_version.startswith("1.")
     cases = [
-        {"node": trigger(rule), "zone": zone, "from": datetime.fromisoformat(start).timestamp(), "count": 8}
-        for rule in RULES
-        for zone, start in STARTS
+        {"node": trigger(rule), "zone": zone, "from": datetime.fromisoformat(start).timestamp(), "count": 5}
+        | {"scheduler": scheduler}
+        for rule, (zone, start) in (*product(FREQUENT, CLOCK_CHANGES), *product(RARE, YEAR_ENDS))
+        for scheduler in ("memory", "legacy", "new")
+        if scheduler == "memory" or not (is_1x or (scheduler == "new" and rule not in FREQUENT[:5]))
     ]
     script = Path(__file__).with_name("n8n_schedules.js")
     output = subprocess.check_output(
         [install.node(), script], input=json.dumps(cases).encode(), cwd=install.n8n(n8n_version).parent
     )
     within = total = 0
+    late, strays = [], []
     for case, fired in zip(cases, json.loads(output), strict=True):
-        [schedule] = read(case["node"])
-        assert len(fired) >= 2, case
+        [schedule], zone = read(case["node"]), case["zone"]
+        about = (case["node"]["parameters"], zone, case["scheduler"])
+        assert fired, case
         for last, actual in pairwise([None, *fired]):
-            due = next(schedule.dues(case["zone"], last or case["from"], last))
-            # n8n 1.x waits for week 0 when an interval of weeks ends in week 52, and so misses a year.
-            stalled = (
-                n8n_version.startswith("1.") and schedule.unit == "weeks" and actual > due.latest_at + 3e7
-            )
-            assert actual <= due.latest_at or stalled, (case, last, actual, due)
+            due = next(schedule.dues(zone, last or case["from"], last))
+            # n8n 1.x waits for the exact hour or week, and so stalls when a change of clock or year skips it.
+            stalled = is_1x and schedule.unit in ("hours", "weeks") and actual > due.latest_at + 3600
+            late += [] if actual <= due.latest_at or stalled else [(*about, last, actual, due)]
+            strays += [] if schedule.on_any_day().fits(zone, actual, 1) else [(*about, actual)]
             within, total = within + (due.earliest_at <= actual), total + 1
-    # The rest come early: around a change of the clock or the year, and where 1.x steps unevenly.
-    assert within / total > 0.93
+    assert (late, strays) == ([], [])
+    # The rest come early: around a change of the clock or the year, and where cron steps unevenly.
+    assert within / total > 0.9
 
 
 @pytest.mark.parametrize(
@@ -88,6 +107,7 @@ def test_n8n_fires_by_each_due_time_and_mostly_within_it(n8n_version):
         trigger({"field": "cronExpression", "expression": "0 0 L * *"}),
         trigger({"field": "minutes", "minutesInterval": 0}),
         trigger({"triggerAtHour": 25}),
+        trigger({"triggerAtMinute": ""}),
     ],
 )
 def test_nothing_is_expected_of_a_rule_that_cannot_be_read_or_never_fires(node):

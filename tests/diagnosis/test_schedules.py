@@ -15,6 +15,7 @@ from n8n_vitals.model.readings.executions import (
     ExecutionsReading,
     OpenCount,
     Past,
+    PayloadsReading,
     Tally,
     Trace,
     Workflow,
@@ -165,6 +166,9 @@ def test_a_real_n8ns_schedules_raise_nothing_until_the_runs_of_one_are_taken_out
     stopped_at = rounds[0][0] + 15
 
     def without_its_runs(sample):
+        if isinstance(sample.reading, PayloadsReading) and sample.at >= stopped_at:
+            traces = [t for t in sample.reading.traces if t.execution.workflow_id != ids["heartbeat"]]
+            return replace(sample, reading=replace(sample.reading, traces=tuple(traces)))
         if not isinstance(sample.reading, ExecutionsReading) or sample.at < stopped_at:
             return sample
         kept = {

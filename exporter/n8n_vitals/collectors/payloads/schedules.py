@@ -6,6 +6,7 @@ that n8n itself would refuse, is left out, so nothing is expected of it.
 
 import re
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from functools import lru_cache
 from zoneinfo import ZoneInfo
@@ -18,6 +19,15 @@ from n8n_vitals.model.schedules import IntervalUnit, Schedule
 
 MAX_RULES = 10
 MAX_CRON_CHARACTERS = 200
+USUAL_MISFIRE_GRACE_SECONDS = 60
+
+# For a field that was emptied in the editor, n8n picks a value: the first that it may pick, and by how many
+# seconds the last is later.
+_PICKED = {
+    "triggerAtMinute": (0, 59 * 60),
+    "triggerAtHour": (0, 23 * 3600),
+    "triggerAtDayOfMonth": (1, 29 * 86400),
+}
 
 
 class _UnreadableRule(ValueError):
@@ -31,7 +41,7 @@ def schedules_of(nodes: Value) -> tuple[Schedule, ...]:
             rule = node["parameters"]["rule"]
             for interval in rule["interval"].elements(MAX_RULES) if rule.is_object else [Value({})]:
                 with suppress(_UnreadableRule):
-                    found.append(_schedule(interval))
+                    found.append(replace(_schedule(interval), makes_up=_makes_up(node)))
     return tuple(schedule for schedule in found[:MAX_RULES] if _is_valid(schedule.cron))
 
 
@@ -41,54 +51,69 @@ def timezone_of(settings: Value) -> str | None:
     return name if _is_zone(name) else None
 
 
+def _makes_up(node: Value) -> bool:
+    parameters = node["parameters"]
+    return (node["typeVersion"].number or 0) >= 1.4 and (
+        parameters["misfirePolicy"].text in ("coalesce", "coalesce_owner")
+        or (parameters["misfireGraceSeconds"].number or 0) > USUAL_MISFIRE_GRACE_SECONDS
+    )
+
+
 def _schedule(interval: Value) -> Schedule:
+    given = dict(interval.members(50))
+    spreads = [59]
+
     def whole(name: str, default: int) -> int:
-        return _whole(interval[name], default)
+        if name not in given or (given[name].canonical() == b"null" and name not in _PICKED):
+            return default
+        if given[name].canonical() != b"null":
+            return _whole(given[name])
+        spreads.append(_PICKED[name][1])
+        return _PICKED[name][0]
 
-    def recurring(cron: str, every: int, unit: IntervalUnit) -> Schedule:
-        if every < 1:
+    def size(unit: str, default: int) -> int:
+        if (every := whole(f"{unit}Interval", default)) < 1:
             raise _UnreadableRule
-        return Schedule(f"0 {cron}", 59, every, unit) if every > 1 else Schedule(f"0 {cron}", 59)
+        return every
 
-    def stepped(cron: str, unit: IntervalUnit, default: int, cycle: int) -> Schedule:
+    def recurring(cron: str, unit: IntervalUnit, cycle: int = 1) -> Schedule:
         """Cron can step only through a cycle that the interval divides."""
-        every = whole(f"{unit}Interval", default)
-        if every > 0 and cycle % every == 0:
-            return recurring(cron.format(f"*/{every}"), 1, unit)
-        return recurring(cron.format("*"), every, unit)
+        every = size(unit, 1)
+        cron = "0 " + cron.format("*" if cycle % every else f"*/{every}")
+        return Schedule(cron, sum(spreads), every, unit) if every > 1 else Schedule(cron, sum(spreads))
 
     field = interval["field"].text or "days"
     if field == "cronExpression":
         return Schedule(_six_fields(interval["expression"].text))
     if field == "seconds":
-        return Schedule(f"*/{whole('secondsInterval', 30)} * * * * *")
+        every = size("seconds", 30)
+        return Schedule(f"*/{every} * * * * *", interval_seconds=every)
     if field == "minutes":
-        return stepped("{} * * * *", "minutes", 5, 60)
+        every = size("minutes", 5)
+        return Schedule(f"0 */{min(every, 60)} * * * *", 59, interval_seconds=60 * every)
     minute = whole("triggerAtMinute", 0)
     if field == "hours":
-        return stepped(f"{minute} {{}} * * *", "hours", 1, 24)
+        return recurring(f"{minute} {{}} * * *", "hours", 24)
     clock = f"{minute} {whole('triggerAtHour', 0)}"
     if field == "days":
-        return recurring(f"{clock} * * *", whole("daysInterval", 1), "days")
+        return recurring(f"{clock} * * *", "days")
     if field == "weeks":
         chosen = interval["triggerAtDay"]
         if chosen.text:
             raise _UnreadableRule
-        days = ",".join(str(_whole(day, 0)) for day in chosen.elements(7))
-        return recurring(f"{clock} * * {days or 0}", whole("weeksInterval", 1), "weeks")
+        days = ",".join(str(_whole(day)) for day in chosen.elements(7))
+        return recurring(f"{clock} * * {'*' if chosen.canonical() == b'[]' else days or 0}", "weeks")
     if field == "months":
-        return stepped(f"{clock} {whole('triggerAtDayOfMonth', 1)} {{}} *", "months", 1, 12)
+        return recurring(f"{clock} {whole('triggerAtDayOfMonth', 1)} {{}} *", "months", 12)
     raise _UnreadableRule
 
 
-def _whole(value: Value, default: int) -> int:
+def _whole(value: Value) -> int:
     if value.number is not None and value.number.is_integer():
         return int(value.number)
     if re.fullmatch("[0-9]{1,4}", value.text):
         return int(value.text)
-    if value:
-        raise _UnreadableRule
-    return default
+    raise _UnreadableRule
 
 
 def _six_fields(expression: str) -> str:

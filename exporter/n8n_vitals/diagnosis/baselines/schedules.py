@@ -6,18 +6,21 @@ cover the time in which we were not running, almost nothing here needs to be sto
 
 import heapq
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Annotated
 
 from pydantic import Field
 
+from n8n_vitals.diagnosis.baselines.time_zone import ZoneEvidence, only_rules_start_it
 from n8n_vitals.model.deployment import Deployment
 from n8n_vitals.model.readings import Sample
 from n8n_vitals.model.readings.executions import (
     BackfillReading,
     Execution,
     ExecutionsReading,
+    PayloadsReading,
+    Trace,
     Workflow,
     WorkflowsReading,
 )
@@ -32,14 +35,16 @@ LEAST_SILENCE_SECONDS = 45.0
 """A restart of main skips a firing. A rule that fires again this soon must miss twice, and for this long."""
 
 DAY_SECONDS = 24 * 3600
+MAX_STARTS = 24
 MAX_RENEWALS = 300
 """Due times that are worked out for one reading. The rest wait for the next."""
 
 
 @dataclass(frozen=True, slots=True)
 class Expectation:
+    rule: Schedule
     due_at: float
-    """The first firing after the workflow's last run."""
+    """The first firing after its last. Where n8n may pick among many times, the last of them."""
     missed_at: float
     """From when its absence is reported."""
 
@@ -50,9 +55,11 @@ class Watched:
     since: float
     """It has been published with these rules at least since then."""
     expectation: Expectation | None = None
-    basis: tuple[float | None, float, bool] | None = None
+    basis: object = None
     """What the expectation was worked out from."""
-    zone_confirmed: bool = False
+    fired_at: dict[Schedule, float] = field(default_factory=dict)
+    """By rule: the last start that may have been its firing."""
+    zone: ZoneEvidence = field(default_factory=ZoneEvidence)
 
 
 @dataclass(slots=True)
@@ -60,12 +67,26 @@ class _Relearned:
     watched: dict[str, Watched] = field(default_factory=dict)
     last_run_at: dict[str, float] = field(default_factory=dict)
     last_success_at: dict[str, float] = field(default_factory=dict)
-    unchecked_starts: dict[str, list[float]] = field(default_factory=dict)
-    """Of triggered runs, until they have been compared with the workflow's rules."""
+    unplaced_at: dict[str, float] = field(default_factory=dict)
+    """The last run whose start is not known. It may have been the firing of any rule."""
+    unchecked_starts: dict[str, dict[float, bool]] = field(default_factory=dict)
+    """Stamps of triggered runs, until they have been compared with the workflow's rules. True where a
+    payload shows that a Schedule Trigger started the run."""
     open_counts: Counter[str] = field(default_factory=Counter)
+    open_ids: set[int] = field(default_factory=set)
     missed: list[Watched] = field(default_factory=list)
-    zone_is_wrong: bool = False
-    """The deployment's zone is assumed, and runs have started at times that do not fit it."""
+    zone_lead: int = 0
+    """By how many the workflows whose runs prove the assumed zone outnumber those that contradict it."""
+
+    @property
+    def zone_is_wrong(self) -> bool:
+        return self.zone_lead < 0
+
+    def is_zone_known(self, watched: Watched, deployment: Deployment) -> bool:
+        if watched.workflow.timezone or deployment.timezone_origin != "assumed":
+            return True
+        own = watched.zone
+        return not (self.zone_is_wrong or own.contradicts) and (own.confirms or self.zone_lead > 0)
 
 
 @dataclass(slots=True)
@@ -81,18 +102,22 @@ class ScheduleLog:
             case BackfillReading(workflows=stored):
                 for past in stored:
                     self._ran(past.workflow_id, max(past.recent_starts_at, default=0.0))
-                    self._note_starts([trace.execution for trace in past.traces])
+                    self._see_traces(past.traces)
+            case PayloadsReading(traces=traces):
+                self._see_traces(traces)
             case ExecutionsReading() as reading:
                 self._see_runs(reading, sample.at)
-                self._check_zone(deployment)
+                self._check_starts(reading.shift_seconds, deployment, sample.at)
                 self._find_missed(reading, deployment, sample.at)
 
     def set_back(self, now: float) -> None:
         """After the clock has gone back: a run in the future would excuse every firing until then."""
-        for times in (self.made_up_at, self.seen.last_run_at, self.seen.last_success_at):
+        seen = self.seen
+        for times in (self.made_up_at, seen.last_run_at, seen.last_success_at, seen.unplaced_at):
             times.update({w: min(at, now) for w, at in times.items()})
         for watched in self.seen.watched.values():
             watched.since, watched.basis = min(watched.since, now), None
+            watched.fired_at = {rule: min(at, now) for rule, at in watched.fired_at.items()}
         self.seen.missed = []
 
     def _see_workflows(self, workflows: tuple[Workflow, ...], at: float) -> None:
@@ -106,30 +131,43 @@ class ScheduleLog:
             else:
                 # Its zone can be changed without publishing it again.
                 known = Watched(workflow, at if known else min(at, workflow.published_stamp or at))
+                self._ran(workflow.id, self.seen.last_run_at.get(workflow.id))
             self.seen.watched[workflow.id] = known
         unread = {workflow.id for workflow in workflows if workflow.steps is None}
         relevant = unread | self.seen.watched.keys()
         self.made_up_at = {w: when for w, when in self.made_up_at.items() if w in relevant}
         self.seen.unchecked_starts = {w: at for w, at in self.seen.unchecked_starts.items() if w in relevant}
+        self._weigh_zone()
 
-    def _ran(self, workflow_id: str, at: float | None) -> None:
-        if at and at > self.seen.last_run_at.get(workflow_id, 0.0):
-            self.seen.last_run_at[workflow_id] = at
+    def _ran(self, workflow_id: str, at: float | None, *, placed: bool = False) -> None:
+        seen = self.seen
+        for times in (seen.last_run_at,) if placed else (seen.last_run_at, seen.unplaced_at):
+            if at and at > times.get(workflow_id, 0.0):
+                times[workflow_id] = at
 
-    def _note_starts(self, runs: list[Execution]) -> None:
-        for run in runs:
-            if run.mode == "trigger" and run.created_stamp:
-                starts = self.seen.unchecked_starts.setdefault(run.workflow_id, [])
-                starts[:] = [*starts[-23:], run.created_stamp]
+    def _see_traces(self, traces: tuple[Trace, ...]) -> None:
+        for trace in traces:
+            is_scheduled = any(node.type == "n8n-nodes-base.scheduleTrigger" for node in trace.nodes)
+            self._note_start(trace.execution, is_scheduled=is_scheduled)
+
+    def _note_start(self, run: Execution, *, is_scheduled: bool = False) -> bool:
+        """Whether it will be compared with the workflow's rules."""
+        if run.mode != "trigger" or not run.created_stamp:
+            return False
+        starts = self.seen.unchecked_starts.setdefault(run.workflow_id, {})
+        starts[run.created_stamp] = is_scheduled or starts.get(run.created_stamp, False)
+        if is_full := len(starts) > MAX_STARTS:
+            del starts[min(starts)]
+        return not is_full and run.workflow_id in self.seen.watched
 
     def _see_runs(self, reading: ExecutionsReading, at: float) -> None:
         seen = self.seen
-        # A workflow may have a webhook beside its schedule. Where rows show such runs, they do not count.
-        others = Counter(run.workflow_id for run in reading.finished if run.mode not in ("trigger", "manual"))
+        # A workflow may have other triggers beside its schedule. Rows show which runs were theirs.
+        with_row = Counter(run.workflow_id for run in reading.finished if run.mode != "manual")
         for tally in reading.tallies:
             w = tally.workflow_id
             self._ran(w, tally.last_run_at)
-            if tally.succeeded + tally.failed + tally.canceled > others[w]:
+            if tally.succeeded + tally.failed + tally.canceled > with_row[w]:
                 self._ran(w, at)
             if tally.last_success_at:
                 seen.last_success_at[w] = tally.last_success_at
@@ -137,45 +175,98 @@ class ScheduleLog:
         for entry in reading.open_counts:
             if entry.mode == "trigger" and entry.status != "waiting":
                 open_counts[entry.workflow_id] += entry.count
+        listed = [run for run in reading.open if run.mode == "trigger" and run.status != "waiting"]
+        unlisted = open_counts - Counter(run.workflow_id for run in listed)
         for w in open_counts - seen.open_counts:
-            self._ran(w, at)
-        seen.open_counts = open_counts
+            self._ran(w, at, placed=w not in unlisted)
+        for run in listed:
+            if run.id not in seen.open_ids and not self._note_start(run):
+                self._ran(run.workflow_id, at)
+        seen.open_counts, seen.open_ids = open_counts, {run.id for run in listed}
         missed = {watched.workflow.id for watched in seen.missed}
         for run in reading.finished:
+            w = run.workflow_id
             if run.mode == "trigger":
-                self._ran(run.workflow_id, at)
-            elif run.mode == "manual" and run.status == "success" and run.workflow_id in missed:
-                self.made_up_at[run.workflow_id] = at
-        self._note_starts(list(reading.finished))
+                # A new run may have taken its place among the open ones that have no row here.
+                all_listed = w not in unlisted and not reading.open_counts_capped
+                self._ran(w, at, placed=self._note_start(run) and all_listed)
+            elif run.mode == "manual" and run.status == "success" and w in missed:
+                self.made_up_at[w] = at
 
-    def _check_zone(self, deployment: Deployment) -> None:
+    def _check_starts(self, shift_seconds: float, deployment: Deployment, now: float) -> None:
         """Only main needs GENERIC_TIMEZONE, so the variables that we were given may lack it."""
         seen = self.seen
-        if deployment.timezone_origin != "assumed" or seen.zone_is_wrong:
-            seen.unchecked_starts.clear()
-        for w in seen.unchecked_starts.keys() & seen.watched.keys():
-            watched = seen.watched[w]
-            starts = [start for start in seen.unchecked_starts.pop(w) if start > watched.since]
-            if starts and watched.workflow.timezone is None:
-                watched.zone_confirmed = all(
-                    _fits(watched.workflow, deployment.timezone, start, GRACE_SECONDS) for start in starts
-                )
-                seen.zone_is_wrong |= not watched.zone_confirmed
+        zone_has_news = False
+        for w in list(islice((w for w in seen.unchecked_starts if w in seen.watched), MAX_RENEWALS)):
+            watched, starts = seen.watched[w], seen.unchecked_starts.pop(w)
+            workflow, before = watched.workflow, _verdict(watched.zone)
+            zone, is_alone = workflow.timezone or deployment.timezone, only_rules_start_it(workflow)
+            if workflow.timezone is None and deployment.timezone_origin == "assumed":
+                for start in sorted(starts):
+                    if start > watched.since and (is_alone or starts[start]):
+                        watched.zone.see(workflow, zone, start)
+            if before != _verdict(watched.zone):
+                zone_has_news, watched.basis = True, None
+            is_shared = len(workflow.schedules) > 1 or not is_alone
+            tells_apart = is_shared and seen.is_zone_known(watched, deployment)
+            for rule in workflow.schedules:
+                for start in sorted(starts, reverse=True):
+                    if not tells_apart or rule.makes_up or rule.fits(zone, start, GRACE_SECONDS):
+                        fired_at = min(now, start + shift_seconds)
+                        watched.fired_at[rule] = max(fired_at, watched.fired_at.get(rule, 0.0))
+                        break
+        if zone_has_news:
+            self._weigh_zone()
+
+    def _weigh_zone(self) -> None:
+        seen = self.seen
+        lead = sum(-1 if w.zone.contradicts else w.zone.pinned for w in seen.watched.values())
+        if (lead < 0, lead > 0) != (seen.zone_lead < 0, seen.zone_lead > 0):
+            for watched in seen.watched.values():
+                watched.basis = None
+        seen.zone_lead = lead
 
     def _find_missed(self, reading: ExecutionsReading, deployment: Deployment, at: float) -> None:
         seen = self.seen
         # Runs only ever move a due time later, so one that has not come yet needs no second look.
-        overdue = [w for w in seen.watched.values() if w.basis is None or at >= _missed_at(w)]
+        overdue = [w for w in seen.watched.values() if not (w.basis and w.expectation) or at >= _missed_at(w)]
         stale = [w for w in overdue if w.basis != self._basis(w)]
         for watched in heapq.nsmallest(MAX_RENEWALS, stale, key=lambda w: _missed_at(w) if w.basis else 0):
             watched.basis = self._basis(watched)
-            watched.expectation = _expect(watched, *watched.basis, deployment)
-        seen.missed = [w for w in overdue if w.basis == self._basis(w) and at >= _missed_at(w)]
+            watched.expectation = self._expect(watched, deployment, reading.n8n_major)
+        seen.missed = [
+            w
+            for w in overdue
+            if w.basis == self._basis(w)
+            and at >= _missed_at(w)
+            and w.workflow.id not in seen.unchecked_starts
+        ]
 
-    def _basis(self, watched: Watched) -> tuple[float | None, float, bool]:
-        w = watched.workflow.id
-        since = max(watched.since, self.made_up_at.get(w, 0.0))
-        return self.seen.last_run_at.get(w), since, self.seen.zone_is_wrong
+    def _basis(self, watched: Watched) -> tuple[float, tuple[float | None, ...]]:
+        """Since when it is due, and when each rule may last have fired."""
+        w, unplaced_at = watched.workflow.id, self.seen.unplaced_at.get(watched.workflow.id, 0.0)
+        fired = (max(unplaced_at, watched.fired_at.get(rule, 0.0)) for rule in watched.workflow.schedules)
+        return max(watched.since, self.made_up_at.get(w, 0.0)), tuple(at or None for at in fired)
+
+    def _expect(self, watched: Watched, deployment: Deployment, n8n_major: int | None) -> Expectation | None:
+        workflow, (since, last_firings) = watched.workflow, self._basis(watched)
+        zone = workflow.timezone or deployment.timezone
+        is_in_doubt = not self.seen.is_zone_known(watched, deployment)
+        is_wrong = self.seen.zone_is_wrong or watched.zone.contradicts
+        found, by_the_clock = [], [rule for rule in workflow.schedules if not rule.interval_seconds]
+        for rule, last_at in zip(workflow.schedules, last_firings, strict=True):
+            # Where no row was kept, the time at which its last run ended is all that can confirm the zone.
+            any_zone = is_in_doubt and is_wrong
+            if is_in_doubt and last_at and last_at > watched.since:
+                any_zone |= not any(other.fits(zone, last_at, 900) for other in by_the_clock)
+            as_it_fires = replace(rule, interval_seconds=0) if n8n_major == 1 else rule
+            if times := _next_firing(as_it_fires, zone, max(since, last_at or 0.0), last_at, any_zone):
+                found.append(Expectation(rule, *times))
+        return min(found, key=lambda expectation: expectation.missed_at, default=None)
+
+
+def _verdict(evidence: ZoneEvidence) -> object:
+    return evidence.confirms, evidence.contradicts, evidence.pinned
 
 
 def _rules(workflow: Workflow) -> object:
@@ -186,40 +277,23 @@ def _missed_at(watched: Watched) -> float:
     return watched.expectation.missed_at if watched.expectation else float("inf")
 
 
-def _fits(workflow: Workflow, zone: str, at: float, tolerance_seconds: float) -> bool:
-    # Without its interval, because we do not know from which run n8n counts that.
-    rules = [Schedule(rule.cron, rule.spread_seconds) for rule in workflow.schedules]
-    return any(rule.fits(zone, at, tolerance_seconds) for rule in rules)
-
-
-def _expect(
-    watched: Watched, last_run_at: float | None, since: float, zone_is_wrong: bool, deployment: Deployment
-) -> Expectation | None:
-    workflow = watched.workflow
-    zone = workflow.timezone or deployment.timezone
-    any_zone = False
-    if workflow.timezone is None and deployment.timezone_origin == "assumed":
-        # Where no row was kept, the time at which its last run ended is all that can confirm the zone.
-        unconfirmed = not watched.zone_confirmed and last_run_at is not None and last_run_at > watched.since
-        any_zone = zone_is_wrong or (unconfirmed and not _fits(workflow, zone, last_run_at or 0.0, 900))
-    after = max(since, last_run_at or 0.0)
-    found = [_next_firing(rule, zone, after, last_run_at, any_zone) for rule in workflow.schedules]
-    return min(filter(None, found), key=lambda expectation: expectation.missed_at, default=None)
-
-
 def _next_firing(
     rule: Schedule, zone: str, after: float, last_run_at: float | None, any_zone: bool
-) -> Expectation | None:
-    """With `any_zone`, one that is missed whichever zone n8n has."""
+) -> tuple[float, float] | None:
+    """When it is due, and when it has been missed. With `any_zone`, whichever zone n8n has."""
     _, minute, *coarser = rule.cron.split()
-    slack = 0 if not any_zone else DAY_SECONDS if set(coarser) != {"*"} else 0 if minute == "*" else 3600
+    slack = 0
+    if any_zone and not rule.interval_seconds:
+        slack = DAY_SECONDS if not set(coarser) <= {"*", "*/1"} else 0 if minute == "*" else 3600
     dues = list(islice(rule.dues(zone, after + (slack if slack == DAY_SECONDS else 0), last_run_at), 2))
     if len(dues) < 2:
         return None
     due, following = dues
-    if following.earliest_at - due.earliest_at <= FREQUENT_SECONDS:
+    if (rule.interval_seconds or following.earliest_at - due.earliest_at) <= FREQUENT_SECONDS:
         missed_at = max(following.latest_at + FREQUENT_GRACE_SECONDS, after + LEAST_SILENCE_SECONDS)
-        return Expectation(due.earliest_at, missed_at + slack)
-    if due.earliest_at - after < GRACE_SECONDS:  # That run was this firing, on a clock that is ahead.
-        due = following
-    return Expectation(due.earliest_at, due.latest_at + GRACE_SECONDS + slack)
+    else:
+        if due.earliest_at - after < GRACE_SECONDS:  # That run was this firing, on a clock that is ahead.
+            due = following
+        missed_at = due.latest_at + GRACE_SECONDS
+    is_exact = due.latest_at - due.earliest_at <= GRACE_SECONDS
+    return due.earliest_at if is_exact else due.latest_at, missed_at + slack

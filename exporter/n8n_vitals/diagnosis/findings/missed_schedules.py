@@ -16,6 +16,8 @@ MAX_SINGLY = 5
 """More missed schedules than this have one cause, and are one finding."""
 
 _NOT_WORKERS = "Do not add or restart workers. Main fires schedules, and nothing has reached the queue."
+_MADE_UP = "make up a missed run. n8n does that when main is back, if its durable scheduler is on."
+_NOT_TWICE = "Do not run a workflow by hand while n8n may still make up its run. It would run twice."
 
 
 def missed_schedules(context: DiagnosisContext, *, stored_runs_read: bool) -> Iterator[Detection]:
@@ -37,8 +39,9 @@ def missed_schedules(context: DiagnosisContext, *, stored_runs_read: bool) -> It
 
 
 def _is_zone_assumed(context: DiagnosisContext, watched: Watched) -> bool:
-    is_given = watched.workflow.timezone or context.deployment.timezone_origin != "assumed"
-    return not is_given and not watched.zone_confirmed
+    assert watched.expectation is not None
+    is_known = context.logs.schedules.seen.is_zone_known(watched, context.deployment)
+    return not (is_known or watched.expectation.rule.interval_seconds)
 
 
 def _may_run_in_another_zone(context: DiagnosisContext, watched: Watched) -> bool:
@@ -72,6 +75,10 @@ def _due_at(watched: Watched) -> float:
     return watched.expectation.due_at
 
 
+def _is_made_up(context: DiagnosisContext, watched: Watched) -> bool:
+    return watched.expectation is not None and watched.expectation.rule.makes_up and not context.is_1x
+
+
 def _clock(at: float, zone: str) -> str:
     return f"{datetime.fromtimestamp(at, ZoneInfo(zone)):%H:%M on %-d %b} ({zone})"
 
@@ -80,7 +87,7 @@ def _one_missed(context: DiagnosisContext, watched: Watched) -> Finding:
     workflow, due_at, deployment = watched.workflow, _due_at(watched), context.deployment
     last_at = context.logs.schedules.seen.last_run_at.get(workflow.id)
     zone = workflow.timezone or deployment.timezone
-    assumed = _is_zone_assumed(context, watched)
+    assumed, is_made_up = _is_zone_assumed(context, watched), _is_made_up(context, watched)
     return Finding(
         id="workflow_silent",
         key=f"workflow_silent:{workflow.id}",
@@ -105,12 +112,14 @@ def _one_missed(context: DiagnosisContext, watched: Watched) -> Finding:
             ),
         ),
         do=(
-            "If main was down at that time, nothing else is wrong: n8n does not make up a missed run.",
+            "If main was down at that time, nothing else is wrong. "
+            + (f"This trigger is set to {_MADE_UP}" if is_made_up else "This trigger skips a missed run."),
             "Otherwise read main's log for an activation error, then unpublish the workflow and publish it "
             "again. That registers its trigger anew.",
-            "Run it by hand if the missed run matters.",
+            "Run it by hand if the missed run matters"
+            + (", and has not started two minutes after main is back." if is_made_up else "."),
         ),
-        avoid=(_NOT_WORKERS,),
+        avoid=present(_NOT_WORKERS, _NOT_TWICE if is_made_up else None),
         confirm=present(
             f"The time zone is n8n's default, {zone}. If main has another GENERIC_TIMEZONE, give it to "
             "n8n-vitals too."
@@ -122,7 +131,7 @@ def _one_missed(context: DiagnosisContext, watched: Watched) -> Finding:
 
 def _many_missed(context: DiagnosisContext, missed: list[Watched]) -> Finding:
     missed = sorted(missed, key=_due_at)
-    first_at = _due_at(missed[0])
+    first_at, made_up = _due_at(missed[0]), sum(_is_made_up(context, watched) for watched in missed)
     return Finding(
         id="workflow_silent",
         key="workflow_silent:schedules",
@@ -141,12 +150,17 @@ def _many_missed(context: DiagnosisContext, missed: list[Watched]) -> Finding:
             for watched in missed[:MAX_SINGLY]
         ),
         do=(
-            "If main was down at those times, nothing else is wrong: n8n does not make up missed runs.",
+            "If main was down at those times, nothing else is wrong. "
+            + (
+                f"For {made_up:,} of them, the trigger is set to {_MADE_UP}"
+                if made_up
+                else "These triggers skip missed runs."
+            ),
             "Otherwise read main's log for activation errors, and restart main. That registers every "
             "trigger anew.",
             "Run by hand the workflows whose missed runs matter.",
         ),
-        avoid=(_NOT_WORKERS,),
+        avoid=present(_NOT_WORKERS, _NOT_TWICE if made_up else None),
     )
 
 

@@ -8,6 +8,7 @@ from n8n_vitals.model.readings.connections import ProbesReading
 from n8n_vitals.model.readings.executions import ExecutionsReading
 from n8n_vitals.model.readings.queue import FleetReading
 from n8n_vitals.model.running_totals import RunningTotals
+from n8n_vitals.model.schedules import next_due_at
 from n8n_vitals.model.snapshot import Snapshot
 from n8n_vitals.outputs.metrics.exposition import Exposition
 
@@ -73,7 +74,6 @@ class ProcessMetrics:
             basis = (workflow.schedules, zone, last_at)
             old_basis, due_at = known.get(workflow.id, (None, None))
             if old_basis != basis or (due_at is not None and due_at <= now):
-                dues = [next(rule.dues(zone, now, last_at), None) for rule in workflow.schedules]
-                due_at = min((due.earliest_at for due in dues if due), default=None)
+                due_at = next_due_at(workflow.schedules, zone, now, last_at)
             self._next_due[workflow.id] = (basis, due_at)
             out.set("workflow_next_due_timestamp_seconds", due_at, workflow.id)
