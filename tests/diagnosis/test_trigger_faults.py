@@ -252,21 +252,19 @@ def test_a_workflow_that_n8n_unpublished_stays_critical_through_pruning_and_our_
 @pytest.mark.parametrize(
     ("subject", "lasts", "status"),
     [
-        ("trigger_failing:switched_off:a", 70, "ok"),
-        ("a", 70, "ok"),
+        ("trigger_failing:switched_off:a", 200, "ok"),
+        ("a", 200, "ok"),
         ("a", 20, "critical"),
-        (None, 70, "critical"),
+        (None, 200, "critical"),
     ],
 )
 def test_a_silence_that_names_it_and_runs_its_course_acknowledges_it(subject, lasts, status):
     watch = switched_off()
-    silence = Mute("trigger_failing", subject, "Retired", watch.now + 60, watch.now)
+    silence = Mute("trigger_failing", subject, "Retired", watch.now + 201, watch.now)
     watch.analyst.window.deployment = replace(watch.deployment, mutes=(silence,))
-    watch.see(seconds=min(lasts, 55))
-    watch.now += 10 * (lasts > 60)
+    assert watch.see(seconds=lasts).status == "ok"
     watch.analyst.window.deployment = watch.deployment
-    watch.see()
-    assert {report.status for report in [watch.see() for _ in range(12)]} == {status}
+    assert {watch.see().status for _ in range(12)} == {status}
 
 
 def called(*workflows, has_run=True):
@@ -294,7 +292,7 @@ def test_refused_calls_are_named_at_any_pace_and_end_with_calls_that_get_in(seco
         "critical",
         "Hook",
     )
-    assert "credential" in advice(finding)
+    assert "secret" in advice(finding)
     assert states(watch) == {("a", "Hook"): "failing", ("a", "Form"): "working"}
     assert answer(watch, 35, accepted=1).status == "ok"
 
@@ -324,6 +322,14 @@ def test_an_error_that_a_run_answered_with_is_no_refusal(code, outcome):
     watch = called(workflow("a", HOOK, caller_waits=True))
     answer(watch, 90, lambda: ran(watch, "a", HOOK, outcome, runs=3), errors={code: 3})
     assert "trigger_failing" not in watch.ever()
+
+
+def test_the_runs_of_a_workflows_other_webhook_do_not_hide_refused_calls():
+    watch = called(workflow("a", HOOK, FORM, caller_waits=True))
+    calls = WebhookCalls("a", HOOK, errors={403: 1}), WebhookCalls("a", FORM, accepted=9)
+    for _ in range(12):
+        report = watch.see(replace(watch.usual["probes"], calls=calls), *ran(watch, "a", FORM, runs=9))
+    assert only(report).subject["node"] == "Hook"
 
 
 def test_a_persons_unpublishing_is_critical_only_while_callers_keep_coming():

@@ -8,7 +8,6 @@ import re
 import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from itertools import islice
 
 from n8n_vitals.collectors.payloads.triggers import METHODS, Entrance
 from n8n_vitals.model.readings.triggers import WebhookCalls
@@ -17,7 +16,7 @@ from n8n_vitals.model.triggers import Trigger
 MAX_TRIGGERS = 200
 """In one reading."""
 FOLLOWED_SECONDS = 86400.0
-"""A trigger's accepted calls are reported only for this long after an error."""
+"""A workflow's accepted calls are reported only for this long after an error."""
 NOT_FOUND = 0
 """In place of a status: 404 from n8n itself, which found no workflow."""
 
@@ -83,10 +82,10 @@ def counts_in(text: str, routes: Routes) -> Counts | None:
 
 
 class CallReporter:
-    """Keeps a reading small: nearly all triggers only ever accept their calls."""
+    """Keeps a reading small: nearly all workflows only ever accept their calls."""
 
     def __init__(self) -> None:
-        self._erred_at: dict[Target, float] = {}
+        self._erred_at: dict[str, float] = {}
 
     def report(self, increments: Counts) -> tuple[WebhookCalls, ...]:
         now = time.monotonic()
@@ -94,10 +93,11 @@ class CallReporter:
         for (target, status), count in increments.items():
             by_target.setdefault(target, {})[status] = count
             if status == NOT_FOUND or status >= 400:
-                self._erred_at[target] = now
-        self._erred_at = {target: at for target, at in self._erred_at.items() if now - at < FOLLOWED_SECONDS}
-        followed = sorted(by_target.keys() & self._erred_at.keys(), key=lambda t: (-self._erred_at[t], t[0]))
-        return tuple(_calls(target, by_target[target]) for target in islice(followed, MAX_TRIGGERS))
+                self._erred_at[target[0]] = now
+        self._erred_at = {w: at for w, at in self._erred_at.items() if now - at < FOLLOWED_SECONDS}
+        followed = [target for target in by_target if target[0] in self._erred_at]
+        followed.sort(key=lambda target: -self._erred_at[target[0]])
+        return tuple(_calls(target, by_target[target]) for target in followed[:MAX_TRIGGERS])
 
 
 def _calls(target: Target, by_status: dict[int, int]) -> WebhookCalls:

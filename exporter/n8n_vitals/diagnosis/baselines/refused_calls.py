@@ -18,7 +18,7 @@ class _Entry:
     at: float
     calls: WebhookCalls
     runs: int = 0
-    """That the workflow has finished between this reading and the next."""
+    """That the workflow has finished between this reading and the next, less those of its other triggers."""
 
     @property
     def has_errors(self) -> bool:
@@ -77,6 +77,12 @@ class CallLog:
             if log := self.by_trigger.get(key):
                 log.runs_before = log.entries[0].runs if len(log.entries) == READINGS else log.runs_before
                 log.entries.append(entry)
+        accepted = Counter[str]()
+        for calls in reported:
+            accepted[calls.workflow_id] += calls.accepted
+        for (workflow_id, _), log in self.by_trigger.items():
+            last = log.entries[-1]
+            last.runs -= accepted[workflow_id] - last.calls.accepted * (last.at == at)
         self.by_trigger = {
             key: log
             for key, log in self.by_trigger.items()

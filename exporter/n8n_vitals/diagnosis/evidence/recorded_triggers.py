@@ -59,27 +59,32 @@ def judge_faults(view: BaselineView, faults: list[Fault]) -> Iterator[Judgement]
             basis = "One of this workflow's triggers is failing, and n8n does not show which."
             kinds = {"poller"} if fault.streak else CALLED_KINDS
             yield from (
-                Judgement(workflow.id, trigger.node, "unjudged", basis)
+                Judgement(workflow.id, trigger.node, "unjudged", basis, has_doubt=True)
                 for trigger in workflow.triggers or ()
                 if trigger.kind in kinds
             )
     basis = f"Its last poll failed. It counts as failing after {IN_A_ROW} in a row."
     for workflow_id, streaks in view.logs.triggers.polls.streaks.items():
-        yield from (Judgement(workflow_id, node, "unjudged", basis) for node in streaks)
+        yield from (Judgement(workflow_id, node, "unjudged", basis, has_doubt=True) for node in streaks)
 
 
 def judge_schedules(view: BaselineView) -> Iterator[Judgement]:
-    """A run of the workflow stands for all its schedules, so a miss is put down to each that was due."""
+    is_exact = view.executions is not None and view.executions.outcomes_exact
     for watched in view.logs.schedules.seen.missed:
-        workflow = watched.workflow
-        since = watched.expectation.due_at if watched.expectation else None
-        scheduled = [trigger for trigger in workflow.triggers or () if trigger.kind == "schedule"]
-        for trigger in scheduled:
-            zone = workflow.timezone or view.deployment.timezone
-            was_due = since and any(rule.fits(zone, since, 60) for rule in trigger.schedules)
-            if was_due or len(scheduled) == 1:
+        workflow, due = watched.workflow, watched.expectation
+        if due is None:
+            continue
+        # Without n8n's statistics, a run is seen only while we watch, and only if it is saved.
+        was_watched = view.saves_successes(workflow.id) and view.now - due.due_at < view.watched_seconds
+        for trigger in workflow.triggers or ():
+            if trigger.kind != "schedule" or due.rule not in trigger.schedules:
+                continue
+            if is_exact or was_watched:
                 basis = "It was due, and no run started."
-                yield Judgement(workflow.id, trigger.node, "silent", basis, "schedule_missed", since)
+                yield Judgement(workflow.id, trigger.node, "silent", basis, "schedule_missed", due.due_at)
+            else:
+                basis = "Without n8n's statistics, it is not known whether it ran when it was due."
+                yield Judgement(workflow.id, trigger.node, "unjudged", basis, has_doubt=True)
 
 
 def _basis(fault: Fault) -> str:

@@ -17,6 +17,9 @@ RETRY_SECONDS = 10.0
 FIRED_SINCE_SECONDS = 10.0
 """A run that began this long after a fault shows that its trigger works after all."""
 
+CLOSING_SECONDS = 120.0
+"""An acknowledged finding must have closed before its silence runs out."""
+
 SHARED_POLLERS = 3
 """So many pollers of one service, and most of them, do not fail at once by chance."""
 
@@ -130,7 +133,7 @@ def _unregistered(view: BaselineView) -> Iterator[Fault]:
 
 def _switched_off(view: BaselineView) -> Iterator[Fault]:
     for workflow_id, entry in view.logs.triggers.switched_off.items():
-        if entry.silenced_until is None or view.now < entry.silenced_until:
+        if entry.silenced_until is None or view.now < entry.silenced_until - CLOSING_SECONDS:
             yield Fault(workflow_id, "switched_off", entry.triggers, entry.at)
 
 
@@ -166,7 +169,7 @@ def _refused(view: BaselineView) -> Iterator[Fault]:
         return
     open_runs = Counter[str]()
     for entry in view.executions.open_counts if view.executions else ():
-        open_runs[entry.workflow_id] += entry.count * (entry.mode == "webhook")
+        open_runs[entry.workflow_id] += entry.count * (entry.mode == "webhook" and entry.status != "waiting")
     for (workflow_id, trigger), calls in seen.calls.by_trigger.items():
         if (workflow := view.workflows.get(workflow_id)) is None:
             continue

@@ -14,18 +14,16 @@ from n8n_vitals.diagnosis.evidence.judgements import Judgement
 from n8n_vitals.diagnosis.evidence.recorded_triggers import Witnesses
 from n8n_vitals.diagnosis.evidence.trigger_faults import Fault
 from n8n_vitals.model.readings.executions import Workflow
-from n8n_vitals.model.schedules import Schedule
+from n8n_vitals.model.schedules import Schedule, next_due_at
 from n8n_vitals.model.triggers import Health, Trigger, TriggerCount, TriggerState, TriggerSummary
 
 JUDGES: tuple[Callable[[BaselineView], Iterable[Judgement]], ...] = (recorded_triggers.judge_schedules,)
-"""Each speaks of the triggers that it has evidence on. Trouble outweighs `working`, and `working` outweighs
-`unjudged`. Of two that say the same, the earlier is shown, and n8n's own record of a fault is first."""
+"""Each speaks of the triggers that it has evidence on. The weightiest judgement is shown. Of two that weigh
+the same it is the earlier, and n8n's own record of a fault is first."""
 
 MAX_BROKEN = 10
 MAX_SEARCHES = 500
 """For due times, in one tick. The other triggers have none until a later tick."""
-
-_WEIGHT: tuple[Health, ...] = ("failing", "silent", "working", "unjudged")
 
 
 @dataclass(slots=True)
@@ -92,7 +90,7 @@ class TriggerTable:
     ) -> TriggerState:
         known, blindness = self._setting
         state, basis = recorded_triggers.without_a_fault(workflow, trigger, known)
-        if said:
+        if said and (said.weight or state == "unjudged"):
             state, basis = said.state, said.basis
         if blindness and state == "working":
             state, basis = "unjudged", blindness
@@ -117,10 +115,9 @@ class TriggerTable:
     ) -> float | None:
         """Many triggers have the same rule, and few rules count from their last firing."""
         rules, zone = trigger.schedules, workflow.timezone or view.deployment.timezone
-        key = rules, zone, last_at if any(rule.unit for rule in rules) else None
+        key = rules, zone, last_at if any(rule.unit or rule.interval_seconds for rule in rules) else None
         if key not in self._dues and len(self._dues) < MAX_SEARCHES:
-            dues = (next(rule.dues(zone, view.now, key[2]), None) for rule in rules)
-            self._dues[key] = min((due.earliest_at for due in dues if due), default=None)
+            self._dues[key] = next_due_at(rules, zone, view.now, key[2])
         return self._dues.get(key)
 
 
@@ -129,7 +126,7 @@ def _judgements(view: BaselineView, faults: list[Fault]) -> dict[str, dict[str, 
     judged = defaultdict[str, dict[str, Judgement]](dict)
     for one in chain(recorded_triggers.judge_faults(view, faults), *(judge(view) for judge in JUDGES)):
         known = judged[one.workflow_id].setdefault(one.node, one)
-        if _WEIGHT.index(one.state) < _WEIGHT.index(known.state):
+        if one.weight > known.weight:
             judged[one.workflow_id][one.node] = one
     return judged
 

@@ -124,7 +124,7 @@ class Probe:
 class ProbesReading:
     probes: tuple[Probe, ...] = ()
     calls: tuple[WebhookCalls, ...] | None = None
-    """Of all processes, for the triggers that have lately answered with an error. None: no process counts
+    """Of all processes, for the workflows that have lately answered with an error. None: no process counts
     its calls."""
     kind: Literal["probes"] = "probes"
 
