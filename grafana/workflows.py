@@ -6,16 +6,25 @@ from grafana_foundation_sdk.models import units
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from grafana.frame import choice, dashboard
-from grafana.panels import Column, Line, Panel, chart, figures
+from grafana.panels import NEUTRAL, Column, Line, Panel, chart, colour_column, figures
 from grafana.promql import gauge, rate, raw, summed, total
+from n8n_vitals.model.triggers import Health
+from n8n_vitals.outputs.triggers import STATE_NAMES
 
 SHOWN = 10
 _ERRORS = 'status="error"'
+_TRIGGER_COLOURS: dict[Health, str] = {
+    "working": "green",
+    "unjudged": NEUTRAL,
+    "silent": "orange",
+    "failing": "red",
+}
 
 
 def build() -> Dashboard:
     rows = {
         "All workflows": [_table()],
+        "Triggers": [*_trigger_charts(), _trigger_table()],
         f"The top {SHOWN} of each chart": _charts(),
         "Language models": [_model_table(), *_model_charts()],
     }
@@ -60,6 +69,57 @@ def _table() -> Panel:
         Column("Since last success", _named(f"time() - {last_success}"), units.Seconds),
         height=10,
     )
+
+
+def _trigger_charts() -> list[Panel]:
+    return [
+        chart(
+            "Is work still getting in?",
+            "Published triggers that are failing, or have not fired when they should have. Of all workflows.",
+            units.Short,
+            Line("{{state}}", summed("kind", gauge("triggers", 'state=~"failing|silent"'))),
+            width=12,
+            stacked=True,
+        ),
+        chart(
+            "How many triggers can be judged?",
+            "If an unjudged trigger stops, nothing shows it. The Triggers page of n8n-vitals says why.",
+            units.Short,
+            Line("{{state}}", summed("kind", gauge("triggers"))),
+            width=12,
+            stacked=True,
+        ),
+    ]
+
+
+def _trigger_table() -> Panel:
+    chosen = 'workflow_name=~"$workflow"'
+    ranked = (
+        "{} * {}".format(gauge("trigger_info", chosen, f'state="{state}"'), rank)
+        for rank, state in enumerate(_TRIGGER_COLOURS, 1)
+    )
+    quiet = f"(time() - {gauge('trigger_last_fired_timestamp_seconds')})"
+    labels = "workflow_name, kind, state, reason"
+    panel = figures(
+        "Which triggers are broken?",
+        "At most 100 triggers, the broken ones first. The Triggers page of n8n-vitals has them all.",
+        {
+            "job": "Job",
+            "workflow_name": "Workflow",
+            "node_name": "Trigger",
+            "kind": "Kind",
+            "reason": "Reason",
+        },
+        Column("State", " or ".join(ranked), units.NoUnit),
+        Column(
+            "Since last fired",
+            f"{quiet} * ignoring ({labels}) group_right () {gauge('trigger_info', chosen)}",
+            units.Seconds,
+        ),
+        height=8,
+    )
+    words = ((STATE_NAMES[state], colour) for state, colour in _TRIGGER_COLOURS.items())
+    return colour_column(panel, "State", dict(enumerate(words, 1)))
 
 
 def _charts() -> list[Panel]:

@@ -17,6 +17,7 @@ from n8n_vitals_dashboard.pages import (
     runbooks,
     setup,
     storage,
+    triggers,
     workflows,
 )
 
@@ -33,6 +34,7 @@ def create_app(source: DataSource, access: Access) -> Flask:
         assets,
         silences,
         now,
+        triggers,
         queue,
         workflows,
         failures,

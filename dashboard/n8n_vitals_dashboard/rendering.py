@@ -16,6 +16,7 @@ from n8n_vitals.model import units
 from n8n_vitals.model.catalogue import FINDING_TITLES
 from n8n_vitals.outputs.silenced import mute_of
 from n8n_vitals.outputs.status import iso
+from n8n_vitals.outputs.triggers import STATE_NAMES
 from n8n_vitals_dashboard import access, context, words
 
 MAX_QUERY_BYTES = 8000
@@ -40,6 +41,7 @@ def install(app: Flask) -> None:
         source=context.source,
         stale_after_seconds=context.stale_after_seconds,
         titles=FINDING_TITLES,
+        trigger_states=STATE_NAMES,
         version=__version__,
         why_read_only=access.why_read_only,
         words=words,

@@ -41,6 +41,8 @@ LIMITS = {
 HEADINGS = ("How we know", "What to do", "What not to do")
 PAST_HEADINGS = ("The evidence at that time", "The advice at that time", "The warnings at that time")
 
+TRIGGER_TONES = {"failing": "critical", "silent": "warning", "unjudged": "unknown", "working": "ok"}
+
 SCOPES = {"server": "the server", "database": "n8n's database", "role": "n8n's role"}
 
 SLOT_TERMS = {

@@ -131,7 +131,17 @@ def pages_of(source):
     report = source.latest().snapshot.report
     incidents = sorted(source.history.incidents(0, source.now()), key=lambda it: not it.finding.bottleneck)
     return [
-        *("/", "/queue", "/workflows", "/connections", "/storage", "/incidents", "/plan", "/setup"),
+        *(
+            "/",
+            "/triggers",
+            "/queue",
+            "/workflows",
+            "/connections",
+            "/storage",
+            "/incidents",
+            "/plan",
+            "/setup",
+        ),
         *("/failures", "/report", "/executions"),
         *(f"/executions/{run.id}" for run in _slowest_runs(source)[:1]),
         *("/runbooks/", "/runbooks/server_connections_exhausted"),

@@ -50,6 +50,7 @@ from n8n_vitals.model.report import (
     WorkflowLoad,
 )
 from n8n_vitals.model.schedules import Schedule
+from n8n_vitals.model.triggers import Trigger, TriggerCount, TriggerState, TriggerSummary
 from tests.runtime.builders import DAY, T0, finding, tick
 
 NAME, NODE, HOST = 'acme "sync" \\ <b>\n', "Call acme", "api.acme.example"
@@ -81,6 +82,9 @@ WORKFLOWS = WorkflowsReading(
             "v1",
             steps=(Step(NODE, "n8n-nodes-acme.call", host=HOST),),
             schedules=(Schedule("0 0 2 * * *", 59),),
+            triggers=(
+                Trigger("Poll acme", "n8n-nodes-acme.poll", "poller", "feed.acme.example", "acme login"),
+            ),
         ),
     )
 )
@@ -182,6 +186,11 @@ MUTED = finding(
     "oversized_payloads", since=T0 - 30, subject={"workflow": "acme archive"}, muted="acme accepts this"
 )
 
+POLLER = TriggerState(
+    *("w1", NAME, "Poll acme", "n8n-nodes-acme.poll", "poller", "failing"),
+    *("Its polls of feed.acme.example end in HTTP 503.", "poll_errors", T0 - 120, T0 - 600, T0 + 60),
+)
+
 
 def everything(at=T0):
     one = tick(
@@ -226,6 +235,7 @@ def everything(at=T0):
         loads=(WorkflowLoad("w1", NAME, 1.0, 2.0, 0.8, nodes=(NodeLoad(NODE, "call", HOST, 2.0, 0.2),)),),
         growth=Growth(864_000.0, True, seconds_until_full=1e6),
         pruning_lag_seconds=0.0,
+        triggers=TriggerSummary((TriggerCount("poller", "failing", 1),), (POLLER,)),
     )
     failed = Sample("pooler", "pgbouncer", at, failure=FAILURE, gaps=(GAP,))
     deleted = Change(at, "workflow", "“acme old” was deleted", "w0")

@@ -196,4 +196,5 @@ def test_the_most_that_can_be_shown_is_at_most_5000_series():
     assert series(publication, "service_limit_concurrent_calls") == {(id,): 9 for id in ids[-20:]}
     assert len(series(publication, "desired_workers_trial")) == 10
     assert sum(series(publication, "pg_client_connections").values()) == 1000
-    assert len([line for line in publication.metrics.splitlines() if not line.startswith(b"#")]) <= 4960
+    uncounted = (b"#", b"n8n_vitals_trigger")  # test_trigger_outputs.py has the limit of those.
+    assert len([line for line in publication.metrics.splitlines() if not line.startswith(uncounted)]) <= 4960

@@ -8,6 +8,7 @@ from n8n_vitals.model.readings.connections import SessionsReading
 from n8n_vitals.model.readings.queue import FleetReading
 from n8n_vitals.model.readings.storage import StorageReading
 from n8n_vitals.outputs.silenced import mute_of, silenced_lead
+from n8n_vitals.outputs.triggers import by_state
 from n8n_vitals_dashboard import words
 from n8n_vitals_dashboard.charts import Plotter
 from n8n_vitals_dashboard.context import Moment, at_parameter, look, source
@@ -42,6 +43,7 @@ def overview(moment: Moment) -> dict[str, Any]:
         "called": parents_by_workflow(moment.snapshot),
         "marks": job_path.marks(moment.snapshot),
         "storage_concerns": storage.CONCERNS,
+        "triggers": by_state(report.triggers.counts) if report.triggers else None,
         "traffic": job_path.traffic(report.flows),
         "refusals": job_path.refusals(report),
         "service": job_path.busiest_service(report),

@@ -6,8 +6,9 @@ from operator import itemgetter
 from flask import Blueprint, abort, render_template, request
 
 from n8n_vitals.model.readings.executions import Execution, Trace
+from n8n_vitals.outputs.triggers import every_trigger, intake_findings, workflows_of
 from n8n_vitals_dashboard.context import look, source
-from n8n_vitals_dashboard.pages import runs
+from n8n_vitals_dashboard.pages import runs, triggers
 from n8n_vitals_dashboard.pages.model_use import model_rows
 from n8n_vitals_dashboard.pages.totals import (
     BUCKET_LABELS,
@@ -17,10 +18,9 @@ from n8n_vitals_dashboard.pages.totals import (
     workflow_rows,
 )
 from n8n_vitals_dashboard.paging import page_of
+from n8n_vitals_dashboard.search import asked_search
 
 routes = Blueprint("workflows", __name__)
-
-MAX_SEARCH_LENGTH = 200
 
 SORTS: dict[str, Callable[[Row], str | float | None]] = {
     "name": lambda row: row.name.casefold(),
@@ -38,35 +38,26 @@ SORTS: dict[str, Callable[[Row], str | float | None]] = {
 
 @routes.get("/workflows")
 def page() -> str:
-    search, sort = request.args.get("q", ""), request.args.get("sort", "-slot_time")
-    if len(search) > MAX_SEARCH_LENGTH:
-        abort(400, f"q should be at most {MAX_SEARCH_LENGTH} characters.")
+    search, sort = asked_search(), request.args.get("sort", "-slot_time")
     if sort.removeprefix("-") not in SORTS:
         abort(400, f"sort should be one of {', '.join(SORTS)}, with a minus before it for highest first.")
 
     moment = look(reaches_back=True)
     totals = source().history.workflow_totals(moment.start, moment.end)
     everything = workflow_rows(moment, totals)
-    terms = search.casefold().split()
-    rows = [row for row in everything if _matches(row, terms)] if terms else everything
+    rows = [row for row in everything if search.finds(row.id, row.name)] if search.terms else everything
     return render_template(
         "workflows.html",
         page=page_of(_sorted(rows, sort)),
         count=len(everything),
         totals=totals,
         called=parents_by_workflow(moment.snapshot),
-        search=search,
+        search=search.text,
+        max_search_length=search.MAX_LENGTH,
         models=model_rows(rows, moment.deployment),
-        max_search_length=MAX_SEARCH_LENGTH,
         sort=sort,
         buckets=BUCKET_LABELS,
     )
-
-
-def _matches(row: Row, terms: list[str]) -> bool:
-    """An id is random letters, so it matches only from its start."""
-    name, id = row.name.casefold(), row.id.casefold()
-    return all(term in name or (len(term) >= 4 and id.startswith(term)) or term == id for term in terms)
 
 
 def _sorted(rows: list[Row], sort: str) -> list[Row]:
@@ -89,6 +80,8 @@ def one(workflow_id: str) -> str:
     load = next((load for load in moment.report.workflows if load.workflow_id == workflow_id), None)
     changes = source().history.changes(moment.start, moment.end)
     steps = (row.workflow and row.workflow.steps) or ()
+    shared = [f for f in intake_findings(moment.report) if workflow_id in workflows_of(f)]
+    own_triggers = [it for it in every_trigger(moment.snapshot) if it.workflow_id == workflow_id]
     return render_template(
         "workflow.html",
         row=row,
@@ -101,7 +94,11 @@ def one(workflow_id: str) -> str:
         load=load,
         usual={node.name: node.baseline_seconds for node in load.nodes} if load else {},
         buckets=BUCKET_LABELS,
-        concerns=[f for f in moment.report.findings if f.subject.get("workflow_id") == workflow_id],
+        concerns=[
+            f for f in moment.report.findings if f.subject.get("workflow_id") == workflow_id or f in shared
+        ],
+        triggers=own_triggers,
+        sources=triggers.sources_of([row.workflow] if row.workflow else []),
         traced=sum(bool(trace.nodes or trace.error) for trace in sample.traces),
         nodes=runs.time_by_node(sample.traces),
         errors=runs.errors(sample.traces, sample.executions),

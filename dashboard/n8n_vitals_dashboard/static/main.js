@@ -48,6 +48,7 @@ function carryInto(query) {
 }
 
 document.addEventListener("click", ({ target }) => {
+  if (!target.closest("#more")) document.getElementById("more").open = false;
   const link = target.closest(".ranges a");
   if (link) {
     const url = new URL(link.href);
@@ -68,7 +69,7 @@ document.addEventListener("formdata", ({ target, formData }) => {
 });
 
 document.addEventListener("keydown", ({ key }) => {
-  const menu = key === "Escape" && document.querySelector("#choose-time[open]");
+  const menu = key === "Escape" && document.querySelector("#more[open], #choose-time[open]");
   if (!menu) return;
   menu.open = false;
   menu.querySelector("summary").focus();

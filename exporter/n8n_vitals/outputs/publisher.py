@@ -9,6 +9,7 @@ from n8n_vitals.model.snapshot import HistoryHealth, Publication, ReceiverHealth
 from n8n_vitals.outputs.metrics.counters import Counters
 from n8n_vitals.outputs.metrics.exposition import Exposition, Written
 from n8n_vitals.outputs.metrics.measurements import add_measurements
+from n8n_vitals.outputs.metrics.triggers import add_triggers
 from n8n_vitals.outputs.metrics.verdict import add_figures, add_sources, add_verdict
 from n8n_vitals.outputs.status import status_json
 
@@ -28,6 +29,7 @@ class Publisher:
         add_verdict(out, snapshot.report)
         add_figures(out, snapshot)
         add_measurements(out, snapshot, self.counters)
+        add_triggers(out, snapshot, self.counters.workflows)
         add_sources(out, snapshot.report)
         out.set("build_info", 1, __version__)
         out.set("history_up", history.state == "ok")

@@ -184,6 +184,23 @@ SECTIONS: dict[str, tuple[Metric, ...]] = {
         ),
         _metric("workflows", "active", "Workflows that exist, active or not."),
     ),
+    "Triggers": (
+        _metric(
+            "triggers",
+            "kind state",
+            "Published triggers that are failing, silent, unjudged or working. A kind is poller, listener, "
+            "webhook, form, chat or schedule.",
+        ),
+        _metric(
+            "trigger_unread_workflows", "", "Published workflows whose triggers could not be read or counted."
+        ),
+        _metric(
+            "trigger_info",
+            "workflow_id workflow_name node_name kind state reason",
+            "1 for each trigger that is shown. `reason` is set when it is failing or silent.",
+        ),
+        _metric("trigger_last_fired_timestamp_seconds", "workflow_id node_name", "When it last fired."),
+    ),
     "Language models": (
         _metric(
             "llm_tokens_total",

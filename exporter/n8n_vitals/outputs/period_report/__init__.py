@@ -13,6 +13,12 @@ from n8n_vitals.outputs.period_report.figures import Figures, WorkflowRow, summe
 from n8n_vitals.outputs.period_report.limits import NearestLimit, nearest_limit
 from n8n_vitals.outputs.period_report.selection import EVERYTHING, Selection
 from n8n_vitals.outputs.period_report.shifts import Shift, largest_shifts
+from n8n_vitals.outputs.period_report.triggers import (
+    TriggerReview,
+    concerns,
+    is_about_triggers,
+    review_triggers,
+)
 
 LISTED_INCIDENTS = 10
 LISTED_FAILURES = 5
@@ -59,6 +65,8 @@ class PeriodReport:
     """With at least one open."""
     incidents: tuple[IncidentRow, ...]
     """The worst and longest, in order of time."""
+    triggers: TriggerReview | None
+    """None where nothing is known of them."""
     failures: tuple[FailureRow, ...]
     shifts: tuple[Shift, ...]
     limit: NearestLimit | None
@@ -81,11 +89,13 @@ def build_report(
         before = summed(earlier_rows, earlier)
         shifts = largest_shifts(rows, earlier_rows, totals.observed_seconds / earlier.observed_seconds)
 
-    incidents = [
-        _incident_row(incident, end)
+    alerted = [
+        incident
         for incident in history.incidents(start, end, MAX_INCIDENTS)
         if incident.alert_level > 1 and _concerns(incident, chosen)
     ]
+    incidents = [_incident_row(incident, end) for incident in alerted]
+    of_triggers = [row for row, it in zip(incidents, alerted, strict=True) if is_about_triggers(it.finding)]
     worst = sorted(incidents, key=lambda it: (it.severity != "critical", -it.seconds))[:LISTED_INCIDENTS]
     failures = history.run_log.most_frequent_failures(start, end, chosen, LISTED_FAILURES)
     return PeriodReport(
@@ -99,6 +109,7 @@ def build_report(
         len(incidents),
         _open_seconds(incidents, start, end),
         tuple(sorted(worst, key=lambda it: it.started_at)),
+        review_triggers(snapshot, chosen, len(of_triggers), _open_seconds(of_triggers, start, end)),
         tuple(_failure_row(group, names) for group in failures),
         tuple(shifts),
         nearest_limit(history, snapshot, start, end),
@@ -109,6 +120,8 @@ def build_report(
 
 def _concerns(incident: Incident, chosen: frozenset[str] | None) -> bool:
     """One that names no workflow, such as a full database, concerns them all."""
+    if is_about_triggers(incident.finding):
+        return concerns(incident.finding, chosen)
     named = incident.finding.subject.get("workflow_id")
     return chosen is None or named is None or named in chosen
 

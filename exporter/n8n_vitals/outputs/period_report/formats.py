@@ -15,6 +15,7 @@ from n8n_vitals.outputs.markdown import plain
 from n8n_vitals.outputs.period_report import FailureRow, PeriodReport
 from n8n_vitals.outputs.period_report.figures import WorkflowRow
 from n8n_vitals.outputs.status import iso
+from n8n_vitals.outputs.triggers import state_as_json
 
 _NOT_TEXT = re.compile(
     r"[\W\d]|(true|false)$|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W*\d", re.IGNORECASE
@@ -97,6 +98,9 @@ def _sections(report: PeriodReport, zone: tzinfo) -> Iterator[tuple[str, list[st
         ]
         + ([f"And {counted(more, 'shorter one')}."] if more else []),
     )
+    if triggers := report.triggers:
+        broken = (f"{it.workflow}, trigger {it.node}, is {it.state}: {it.basis}" for it in triggers.broken)
+        yield "Triggers", [f"{when(triggers.sampled_at)}: {triggers.summary}.", *broken, *triggers.notes]
     yield "Most frequent failures", [_failure(row) for row in report.failures]
     yield (
         "Workflows that changed most",
@@ -165,6 +169,8 @@ def as_json(report: PeriodReport, name: str = "") -> bytes:
     """docs/report.md lists the keys."""
     whole = {field.name: getattr(report, field.name) for field in fields(report)}
     whole["workflows"] = [dict(zip(_COLUMNS, _cells(row), strict=True)) for row in report.workflows]
+    if triggers := report.triggers:
+        whole["triggers"] = with_iso_times(triggers) | {"broken": list(map(state_as_json, triggers.broken))}
     whole |= {"name": name or None, "start": iso(report.start), "end": iso(report.end)}
     return json.dumps(whole, default=with_iso_times).encode()
 
