@@ -7,7 +7,7 @@ from uuid import uuid4
 from lab import builders
 from lab.builders import Json
 from lab.deployment import OTHER_PASSWORD, OTHER_USER
-from lab.incidents.scene import Expectation, Incident, Scene
+from lab.incidents.scene import Expectation, Incident, Lever, Scene
 from lab.processes import wait_for
 from lab.relay import Relay
 from lab.servers import MARKER
@@ -15,7 +15,7 @@ from lab.vitals import Vitals
 
 _FEEDS = 10
 _FEED = b'<?xml version="1.0"?><rss version="2.0"><channel><title>News</title></channel></rss>'
-_NOT_THE_WORKERS = ("add_workers", "raise_pool")
+_NOT_THE_WORKERS: tuple[Lever, ...] = ("add_workers", "raise_pool")
 
 
 def _publish(scene: Scene, workflow: Json) -> None:

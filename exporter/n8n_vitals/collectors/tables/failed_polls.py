@@ -15,7 +15,7 @@ from n8n_vitals.model.readings.triggers import FailedPoll, TriggerError
 MAX_POLLS = 1000
 MAX_TRACES = 60
 BUDGET_BYTES = 2_000_000
-STORED_ROWS = 20_000
+STORED_ROWS = 5000
 STORED_A_WORKFLOW = 10
 """Both: how far the first reading looks back."""
 
