@@ -1,6 +1,7 @@
 """Workflows' names and settings, and the outline of their definitions."""
 
 import re
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -26,6 +27,7 @@ DEFINITIONS_A_READING = 500
 DEFINITIONS_A_QUERY = 50
 MAX_DEFINITION_BYTES = 1_000_000
 BUDGET_BYTES = 8_000_000
+BUDGET_SECONDS = 2.0
 
 COLUMNS = ("id", "name", "active", "activeVersionId", "versionId", "settings", "nodes")
 HISTORY_COLUMNS = ("versionId", "nodes")
@@ -149,7 +151,8 @@ class WorkflowsCollector:
             return
         known, from_history = self._definitions, self._from_history
         stale, budget = list(islice(self._unread, DEFINITIONS_A_READING)), BUDGET_BYTES
-        while stale and budget > 0:
+        deadline = time.monotonic() + BUDGET_SECONDS
+        while stale and budget > 0 and time.monotonic() < deadline:
             batch, stale = stale[:DEFINITIONS_A_QUERY], stale[DEFINITIONS_A_QUERY:]
             drafts = {w: w for w in batch if w not in from_history}
             published = {from_history[w]: w for w in batch if w in from_history}
