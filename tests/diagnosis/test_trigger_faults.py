@@ -1,10 +1,14 @@
 """The triggers that n8n's own records show to be failing, and the state of every trigger."""
 
 from dataclasses import replace
-from itertools import count
+from itertools import count, pairwise
+from pathlib import Path
 
 import pytest
 
+from lab.rejudge import reports_of, rounds_of
+from n8n_vitals.diagnosis import Analyst
+from n8n_vitals.history.recording import read_recording
 from n8n_vitals.model.deployment import Mute
 from n8n_vitals.model.readings.connections import Probe, ProbesReading
 from n8n_vitals.model.readings.executions import (
@@ -396,3 +400,23 @@ def test_a_missing_grant_leaves_its_check_unjudged_and_the_status_ok():
     assert "webhooks" in report.unjudged["trigger_failing"]
     report = watch.see(seconds=30, triggers="slow")
     assert (report.status, set(states(watch).values())) == ("ok", {"unjudged"})
+
+
+def test_a_real_n8n_that_came_back_from_a_crash_with_faults_of_several_kinds():
+    """n8n 2.40.7 was killed. Five of its ten feeds failed before their triggers had started again."""
+    recording = read_recording(
+        Path(__file__).parents[1] / "recordings/unscripted/triggers-fail-together.jsonl.gz"
+    )
+    reports = list(reports_of(rounds_of(recording), Analyst(recording.deployment)))
+    shown = [{f.key: f for f in report.findings if f.id == "trigger_failing"} for report in reports]
+    assert {(f.reason, f.subject["workflow"].rstrip("0123456789")) for f in shown[-1].values()} == {
+        ("not_started", "stock-events"),
+        ("not_started", "news-"),
+        ("webhook_unregistered", "order-intake"),
+        ("webhook_errors", "payments"),
+        ("switched_off", "bulk-export"),
+        ("switched_off", "credit-check"),
+    }
+    assert all(before.keys() <= after.keys() for before, after in pairwise(shown))
+    failing = {f.subject.get("workflow") for r in reports for f in r.findings if f.id == "workflow_failing"}
+    assert failing == {"bulk-export"}

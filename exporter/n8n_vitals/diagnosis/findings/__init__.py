@@ -84,9 +84,9 @@ TIERS: dict[Tier, tuple[FindingType, ...]] = {
     "harms": (
         backlog_growing.FINDING,
         enqueue_failing.FINDING,
+        trigger_failing.FINDING,
         executions_lost.FINDING,
         waits_overdue.FINDING,
-        trigger_failing.FINDING,
         workflow_failing.FINDING,
         workflow_silent.FINDING,
     ),

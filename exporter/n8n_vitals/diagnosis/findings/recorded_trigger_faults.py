@@ -6,7 +6,14 @@ from dataclasses import dataclass, replace
 
 from n8n_vitals.diagnosis.baselines.polls import IN_A_ROW
 from n8n_vitals.diagnosis.evidence.trigger_faults import Fault, Reason, service_of
-from n8n_vitals.diagnosis.findings.base import CannotJudge, Detection, DiagnosisContext, Scope, present
+from n8n_vitals.diagnosis.findings.base import (
+    CannotJudge,
+    Detection,
+    DiagnosisContext,
+    Scope,
+    need_executions,
+    present,
+)
 from n8n_vitals.diagnosis.findings.harm import NAMES_SHOWN, harming
 from n8n_vitals.model.readings.triggers import Record, TriggerError
 from n8n_vitals.model.report import Evidence, Finding
@@ -66,9 +73,10 @@ class _Group:
 
     @property
     def cause(self) -> TriggerError | None:
-        """That of most of those whose error was read."""
-        causes = Counter(fault.cause for fault in self.faults if fault.cause)
-        return next((cause for cause, count in causes.most_common(1) if 2 * count > causes.total()), None)
+        """What the errors that were read have in common."""
+        causes = {fault.cause for fault in self.faults if fault.cause}
+        kinds = {replace(cause, code=None) for cause in causes}
+        return causes.pop() if len(causes) == 1 else kinds.pop() if len(kinds) == 1 else None
 
     def shared(self, name: str) -> str | None:
         """The `host` or the `credential` that all its triggers have."""
@@ -104,11 +112,14 @@ def recorded_faults(context: DiagnosisContext) -> Iterator[Detection]:
         kind = f"trigger_failing:{fault.reason}{':callers' * fault.by_person}"
         kinds[kind][f"{kind}:{_subject_of(fault)}"].append(fault)
     for kind, groups in kinds.items():
-        if len(groups) > MAX_SINGLY or context.open_finding(kind):
+        are_many = len(groups) > MAX_SINGLY or context.open_finding(kind) is not None
+        # One that is already shown stays as it is. Otherwise it would be announced as resolved.
+        singly = [key for key in groups if not are_many or context.open_finding(key)]
+        yield from (_detection(key, _Group(context, groups.pop(key))) for key in singly)
+        if groups:
             yield _detection(kind, _Group(context, [fault for group in groups.values() for fault in group]))
-        else:
-            yield from (_detection(key, _Group(context, faults)) for key, faults in groups.items())
 
+    need_executions(context)
     records = context.trigger_records
     if records is None and context.window.samples("triggers"):
         raise CannotJudge("n8n's records of its triggers cannot be read")
