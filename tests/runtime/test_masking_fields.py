@@ -18,7 +18,7 @@ NAME = "acme orders"
 
 SENTENCES = {
     *("summary", "text", "do", "avoid", "commands", "confirm", "muted", "scales.reason", "unjudged.*"),
-    *("experiments.change", "experiments.result"),
+    *("experiments.change", "experiments.result", "basis"),
 }
 WITH_A_SUBJECT = {"key", "limit", "recovered_at{}"}
 """Our own word, a colon and a name."""
@@ -28,11 +28,12 @@ FINDING_SUBJECTS = {"subject.*"}
 IDS = {
     *("workflow_id", "target_workflow_id", "removed_ids", "workflows.id", "incident.id", "version"),
     *("accounts{}", "sizes{}", "weights{}", "last_day_bytes{}", "worker", "error_digest", "steps.digest"),
+    *("error_workflow_id", "failed_starts"),
 }
 OUR_WORDS = {
     *("finding.id", "findings.id", "finding.reason", "findings.reason", "finding", "subject{}", "unjudged{}"),
     *("evidence.name", "gaps.name", "tables.name", "values{}", "collectors{}", "sources{}", "given", "fresh"),
-    *("sources", "restarts{}", "consequences.id"),
+    *("sources", "restarts{}", "consequences.id", "broken.reason"),
     *("kind", "source", "collector", "unit", "scope", "role", "listener", "states{}", "longest_seconds{}"),
     *("pool_size_by_role{}", "heap_limit_by_role{}", "memory_limit_by_role{}", "pool_sizes{}", "processes{}"),
 }
@@ -60,7 +61,7 @@ def values_of(schema, parent="", key=""):
         count = max(map(len, fields.values()))
         return [{name: values[n % len(values)] for name, values in fields.items()} for n in range(count)]
     if schema["type"] == "object":
-        name = "1" if key.endswith(("_buckets", "_by_priority")) else text_for(parent, key + "{}")
+        name = "1" if key.endswith(("_buckets", "_by_priority", "errors")) else text_for(parent, key + "{}")
         return [{name: value} for value in values_of(schema["additionalProperties"], key, "*")]
     if "prefixItems" in schema:
         return [[values_of(item, parent, key)[0] for item in schema["prefixItems"]]]

@@ -54,7 +54,7 @@ def classify(error: StoredError, node: Node) -> Classified:
         return Classified("execution_timeout")
     if node.type in CODE_TYPES:
         return Classified(_first_match(wordings.FROM_RUNNER, [error.message]) or "own")
-    if node.kind != "call":
+    if node.kind not in ("call", "trigger"):
         return Classified("own")
     messages = error.messages
     code = _code_in_fields(error.value) or _code_in_words(messages)

@@ -41,7 +41,7 @@ LEADING_NETWORK_CODE = re.compile(rf"(?:connect|read|write|getaddrinfo) ({'|'.jo
 
 # OpenAI's and Anthropic's clients start with the status, Google's has it in brackets, and axios ends on it.
 LEADING_STATUS = re.compile(
-    r"(?:Request failed with status code |\[GoogleGenerativeAI Error\][^\[]*\[)?([45][0-9][0-9])(?: |$)"
+    r"(?:(?:Request failed with s|S)tatus code |\[GoogleGenerativeAI Error\][^\[]*\[)?([45][0-9][0-9])(?: |$)"
 )
 
 # STATUS_CODE_MESSAGES and COMMON_ERRORS of n8n-workflow, and the database nodes' own.
@@ -60,7 +60,14 @@ CODES: Table[str] = (
     ("502", _starts("Bad gateway - the service")),
     ("503", _starts("Service unavailable - try again")),
     ("504", _starts("Gateway timed out - perhaps")),
-    ("ECONNREFUSED", _starts("The service refused the connection", "Connection refused$")),
+    (
+        "ECONNREFUSED",
+        _starts(
+            "The service refused the connection",
+            "Connection refused$",
+            "It was not possible to connect to the URL",
+        ),
+    ),
     ("ECONNRESET", _starts("The connection to the server was closed unexpectedly", "socket hang up")),
     ("ENOTFOUND", _starts("The connection cannot be established", "Host not found$")),
     (

@@ -82,8 +82,10 @@ class ExecutionsCollector:
             gaps.append(_clock_gap(self._clock.shift_seconds))
         finished = [self._aged(execution, execution.stopped_stamp) for execution, _ in changes.finished]
         finished = self._timeouts.marked(finished)
-        outcomes = self._outcomes.count(statistics, changes, finished, is_restoring=self._ledger.is_restoring)
+        ran = [e for e in finished if not e.is_trigger_error]
+        outcomes = self._outcomes.count(statistics, changes, ran, is_restoring=self._ledger.is_restoring)
         # n8n's statistics leave these out.
+        outcomes.update((e.workflow_id, False) for e in finished if e.is_trigger_error)
         outcomes.update(
             (e.workflow_id, False) for e in finished if e.timed_out and e.mode not in UNCOUNTED_MODES
         )
@@ -218,6 +220,7 @@ def _tally(
         workflow_id,
         succeeded=outcomes[workflow_id, True],
         failed=outcomes[workflow_id, False],
+        trigger_errors=sum(e.is_trigger_error for e in production),
         crashed=sum(e.status == "crashed" for e in production),
         canceled=sum(e.status == "canceled" for e in production),
         wait_buckets=wait_buckets,
