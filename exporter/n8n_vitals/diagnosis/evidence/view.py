@@ -15,6 +15,7 @@ from n8n_vitals.diagnosis.evidence.notes import Circle, Intervention, Notes
 from n8n_vitals.diagnosis.evidence.self_made import SURE_ERRORS, find_circle
 from n8n_vitals.diagnosis.evidence.slot_account import SlotUse
 from n8n_vitals.diagnosis.evidence.slowdowns import Slowdown, measure_slowdowns
+from n8n_vitals.diagnosis.evidence.trigger_faults import Fault, find_faults
 from n8n_vitals.diagnosis.evidence.waits import Waits, measure_waits
 from n8n_vitals.diagnosis.readings import connections, sources
 from n8n_vitals.diagnosis.readings.window import Window
@@ -67,6 +68,10 @@ class EvidenceView(BaselineView):
     @cached_property
     def rising_failures(self) -> list[Failures]:
         return measure_failures(self)
+
+    @cached_property
+    def trigger_faults(self) -> list[Fault]:
+        return find_faults(self)
 
     def steps_up(self, backlog: Backlog) -> list[Intervention]:
         """In the present backlog, or in one that has only just moved into the new slots."""

@@ -33,6 +33,7 @@ from n8n_vitals.diagnosis.findings import (
     sqlite_bloated,
     sqlite_overloaded,
     storage_growing,
+    trigger_failing,
     unreachable,
     vacuum_behind,
     waits_overdue,
@@ -83,6 +84,7 @@ TIERS: dict[Tier, tuple[FindingType, ...]] = {
     "harms": (
         backlog_growing.FINDING,
         enqueue_failing.FINDING,
+        trigger_failing.FINDING,
         executions_lost.FINDING,
         waits_overdue.FINDING,
         workflow_failing.FINDING,

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from n8n_vitals.model.schedules import Schedule
+from n8n_vitals.model.triggers import Trigger
 
 BUCKETS_SECONDS = (0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 900.0, 1800.0)
 """Upper bounds of the wait and run histograms. Stored tallies depend on them."""
@@ -66,6 +67,14 @@ class Execution:
         return self.timed_out or self.status in ("error", "crashed")
 
     @property
+    def is_trigger_error(self) -> bool:
+        """It is no run: n8n stores a failed poll this way. It takes the time of the end before that of the
+        creation, whereas a run that got no job, or no worker, ends after it."""
+        created, stopped = self.created_stamp, self.stopped_stamp
+        never_began = self.status == "error" and self.mode == "trigger" and self.started_stamp is None
+        return never_began and created is not None and stopped is not None and stopped <= created
+
+    @property
     def wait_seconds(self) -> float | None:
         return self._between(self.created_stamp, self.started_stamp)
 
@@ -111,6 +120,8 @@ class Tally:
     """The first reading has a tally with only this for every workflow that ever succeeded."""
     last_run_at: float | None = None
     """For runs that the counts leave out: one that paused, and in the first reading the last of all."""
+    trigger_errors: int = 0
+    """Those of `failed` that are errors of a trigger, such as failed polls."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -289,10 +300,17 @@ class Workflow:
     timezone: str | None = None
     """None: the deployment's applies."""
     published_stamp: float | None = None
-    """When it was last activated or published. Read only for a workflow with `schedules`."""
+    """When it was last activated or published. None if it is not published, or n8n has no record."""
     tags: tuple[str, ...] | None = None
     project: str | None = None
     """Both: None where their tables cannot be read."""
+    triggers: tuple[Trigger, ...] | None = None
+    """Of its published version, and empty if it has none. None: that definition has not been read."""
+    error_workflow_id: str | None = None
+    """The workflow that its settings name to be run when it fails. That one may no longer exist."""
+    saves_trigger_errors: bool = True
+    """For a failed poll, only the workflow's own setting counts."""
+    archived: bool = False
 
 
 @dataclass(frozen=True, slots=True)
