@@ -31,16 +31,15 @@ class ClockSteps:
         if self._before_leap and now < self._before_leap[0]:
             learned, self._before_leap = load(self._before_leap[1]), None
         for baseline in learned.baselines.workflows.values():
-            rhythm, ahead = baseline.rhythm, max(0, baseline.rhythm.last_hour - int(now // 3600))
-            rhythm.starts_at = [at for at in rhythm.starts_at if at <= now]
-            rhythm.hours, rhythm.last_hour = rhythm.hours >> ahead, rhythm.last_hour - ahead
+            baseline.rhythm.starts_at = [at for at in baseline.rhythm.starts_at if at <= now]
+        learned.processes.rhythms.set_back(now)
         learned.baselines.disturbed_at = min(learned.baselines.disturbed_at, now)
         memory.processes.schedules.set_back(now)
         window.started_at = None
         for key, track in memory.state.tracks.items():
             finding = replace(track.finding, since=min(track.finding.since, now))
             memory.state.tracks[key] = replace(track, detection=replace(track.detection, finding=finding))
-        processes = ProcessLogs(schedules=memory.processes.schedules)
+        processes = ProcessLogs(schedules=memory.processes.schedules, rhythms=learned.processes.rhythms)
         return replace(
             memory, baselines=learned.baselines, runaways=learned.runaways, processes=processes, notes=Notes()
         )

@@ -8,10 +8,13 @@ from typing import Any
 from pydantic import ConfigDict, TypeAdapter, with_config
 
 from n8n_vitals.diagnosis.baselines.processes import ProcessLogs
+from n8n_vitals.diagnosis.baselines.rhythm import Rhythm
+from n8n_vitals.diagnosis.baselines.rhythm_log import Rhythms
 from n8n_vitals.diagnosis.baselines.runaways import Runaways
 from n8n_vitals.diagnosis.baselines.usual import UNSEEN_RUNS, Baselines
 from n8n_vitals.diagnosis.engine import State
 from n8n_vitals.diagnosis.evidence.notes import Notes
+from n8n_vitals.diagnosis.readings.window import DEFAULT_INTERVAL_SECONDS
 from n8n_vitals.diagnosis.stats import FLOOR_SECONDS
 
 
@@ -35,14 +38,30 @@ def dump(memory: Memory) -> str:
 
 def load(text: str) -> Memory:
     """Raises ValueError for what is not a stored memory."""
-    if '"notes":' in text:
+    if '"notes":' in text and '"last_hour":' not in text:
         return _MEMORY.validate_json(text)
     stored = json.loads(text)
     try:
-        stored = _with_phases(_with_tests(stored) if '"learned_until":' in text else stored)
+        if '"notes":' not in text:
+            stored = _with_phases(_with_tests(stored) if '"learned_until":' in text else stored)
+        rhythms = _rhythms_from_hours(stored)
     except (AttributeError, KeyError, TypeError) as error:
         raise ValueError("It does not have the shape of any release's memory") from error
-    return _MEMORY.validate_python(stored)
+    memory = _MEMORY.validate_python(stored)
+    memory.processes.rhythms.workflows |= rhythms
+    return memory
+
+
+def _rhythms_from_hours(stored: Any) -> dict[str, Rhythms]:
+    """From the releases that kept a bit for each hour in which a workflow ran."""
+    rhythms = {}
+    for workflow_id, workflow in stored.get("baselines", {}).get("workflows", {}).items():
+        old = workflow.get("rhythm", {})
+        if (bits := old.get("hours")) and old.get("starts_at") and not workflow.get("nested"):
+            hours = [old["last_hour"] - back for back in range(bits.bit_length()) if bits >> back & 1]
+            whole = Rhythm.of_stored(old["starts_at"], hours, (), DEFAULT_INTERVAL_SECONDS)
+            rhythms[workflow_id] = Rhythms(whole)
+    return rhythms
 
 
 def _with_phases(stored: Any) -> Any:

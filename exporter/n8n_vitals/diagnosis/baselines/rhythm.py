@@ -1,0 +1,284 @@
+"""How often one trigger fires, and from when its silence means that events are being missed.
+
+A silence counts only at the times at which the trigger usually fires. It is too long after three missed
+events if a timer sends them, and otherwise when chance no longer explains it.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Annotated
+
+from pydantic import Field
+
+from n8n_vitals.diagnosis.baselines.changes import threshold
+from n8n_vitals.diagnosis.baselines.pauses import DAY, HOUR, KEPT_SECONDS, WEEK, Habits, Pause, Span
+
+GAPS_KEPT = 24
+FEWEST_GAPS = 8
+MAX_PAUSES = 40
+MISSED_EVENTS = 3
+EMPTY_READINGS = 9
+"""However often it fires, so many readings in a row must find nothing."""
+TRIGGERS = 1000
+"""The false alarms are shared among so many."""
+UNEVEN_SHARE = 0.02
+ROUND_SECONDS = 1800
+"""Working hours end on the hour or the half hour."""
+
+
+@dataclass(frozen=True, slots=True)
+class Outlook:
+    """What it means if the trigger does not fire again."""
+
+    missed_at: float | None = None
+    """None: nothing, because it might rest for any time."""
+    expected: tuple[Span, ...] = ()
+    is_sure: bool = False
+    """It broke off in full flow, which it has not done before."""
+    is_usual_time: bool = False
+    """It has fired at this time on earlier days."""
+    is_explained: bool = False
+    """It has paused like this before. Otherwise it is only not known whether it does."""
+
+
+@dataclass(slots=True)
+class Rhythm:
+    """It is stored, so a new field needs a default. A sighting is a reading in which it had fired."""
+
+    since: float = 0.0
+    """Its first sighting. Until then, when we began to look."""
+    exact_since: float = 0.0
+    """Before this, only the hours in which it fired are known."""
+    quiet_before_seconds: float = 0.0
+    last_at: float | None = None
+    held_at: float = 0.0
+    """It could not fire until then, or may have fired unseen. So its silence counts from there."""
+    gaps: list[int] = field(default_factory=list)
+    """Between its latest sightings. A pause is cut short."""
+    sightings: int = 0
+    in_a_row: int = 0
+    """Sightings since its last pause."""
+    events: tuple[int, int] = (0, 0)
+    """In its last two sightings."""
+    mean_events: float = 1.0
+    uneven_gaps: float = 0.0
+    uneven_events: float = 0.0
+    """Both: the share of its sightings that no timer would give."""
+    pauses: list[Pause] = field(default_factory=list)
+    _limit_seconds: Annotated[float | None, Field(exclude=True)] = field(default=None, compare=False)
+    _habits: Annotated[Habits | None, Field(exclude=True)] = field(default=None, compare=False)
+    _outlook: Annotated[Outlook | None, Field(exclude=True)] = field(default=None, compare=False)
+
+    @classmethod
+    def of_stored(
+        cls, starts_at: Sequence[float], hours: Iterable[int], quiet: Iterable[Span], grain: float
+    ) -> "Rhythm":
+        """From its latest starts, the hours in which it ran, and some stretches in which it did not."""
+        first_at = starts_at[0]
+        rhythm = cls(first_at)
+        for at in starts_at:
+            # As readings would have seen them.
+            rhythm.fire(starts_at[-1] - (starts_at[-1] - at) // grain * grain, 1, grain)
+        if earlier := sorted(hour * HOUR for hour in hours if (hour + 1) * HOUR <= first_at):
+            rhythm.since = earlier[0] + HOUR
+        empty = [(start, end) for start, end in pairwise([*earlier, first_at]) if end - start >= 2 * HOUR]
+        inside = {
+            start: end
+            for start, end in sorted(quiet)
+            if end <= first_at and not any(low <= start and end <= high + HOUR for low, high in empty)
+        }
+        shortest = rhythm._pause_seconds(grain)
+        for start, end in (*empty, *inside.items()):
+            if end - start > (shortest if start in inside else HOUR + shortest / 2):
+                rhythm.add_pause(Pause(round(start), round(end), "stored"))
+        return rhythm
+
+    def fire(self, at: float, events: int, grain: float, *, is_unsure: bool = False) -> None:
+        """`grain` is the time between readings. If it `is_unsure`, the gap says nothing of the sender."""
+        last_at, self._outlook = self.last_at, None
+        if last_at is None:
+            self.quiet_before_seconds = max(0.0, at - max(self.since, self.held_at))
+            self.since = self.exact_since = self.last_at = at
+            return
+        gap = at - last_at
+        if gap < 0.8 * grain:
+            self.events = self.events[0], self.events[1] and self.events[1] + events
+            return
+        self.last_at, longest = at, self._pause_seconds(grain)
+        is_pause = gap > longest
+        # It came back as soon as it could.
+        is_unsure |= self.held_at > last_at and at - self.held_at <= longest + 2 * grain
+        if not is_unsure:
+            self._learn(gap, longest, grain)
+        if gap > max(600, longest) if is_unsure else is_pause:
+            self.add_pause(Pause(round(last_at), round(at), "unsure" if is_unsure else "seen"))
+        if self.sightings == FEWEST_GAPS and not is_unsure:
+            self._settle(grain)
+        if self.pauses and at // HOUR != last_at // HOUR:
+            self.pauses, self._habits = [p for p in self.pauses if p.end > at - KEPT_SECONDS], None
+        self.in_a_row = 0 if is_pause and self.sightings > FEWEST_GAPS else self.in_a_row + 1
+        self.events = (0, 0) if is_unsure or self.in_a_row == 0 else (self.events[1], events)
+
+    def hold(self, at: float) -> None:
+        if at > self.held_at:
+            self.held_at, self._outlook = at, None
+
+    def add_pause(self, pause: Pause) -> None:
+        self.pauses.append(pause)
+        if len(self.pauses) > MAX_PAUSES:
+            self.pauses.remove(min(self.pauses, key=lambda it: it.seconds))
+        self._habits = self._outlook = None
+
+    def set_back(self, now: float) -> None:
+        self.since, self.exact_since = min(self.since, now), min(self.exact_since, now)
+        self.last_at, self.held_at = self.last_at and min(self.last_at, now), min(self.held_at, now)
+        self.pauses = [pause for pause in self.pauses if pause.end <= now]
+        self._habits = self._outlook = None
+
+    @property
+    def is_steady(self) -> bool:
+        """A timer sends its events, or they are so many that nearly every reading has some."""
+        return self.sightings >= FEWEST_GAPS and self.uneven_gaps < UNEVEN_SHARE
+
+    @property
+    def is_timer(self) -> bool:
+        return self.is_steady and self.uneven_events < 2 * UNEVEN_SHARE
+
+    @property
+    def has_rested(self) -> bool:
+        return any(pause.source != "unsure" for pause in self.pauses)
+
+    @property
+    def event_seconds(self) -> float:
+        """The usual time from one event to the next."""
+        return (self._median_gap if self.is_steady else sum(self.gaps) / len(self.gaps)) / self.mean_events
+
+    @property
+    def _median_gap(self) -> int:
+        return sorted(self.gaps)[len(self.gaps) // 2]
+
+    def _pause_seconds(self, grain: float) -> float:
+        """A longer gap is a pause."""
+        if self.sightings < FEWEST_GAPS:
+            return 6 * grain
+        if self.is_steady:
+            return max(6 * grain, 2.5 * self._median_gap)
+        mean = max(grain, sum(self.gaps) / len(self.gaps))
+        return min(10 * mean, max(3 * HOUR, 4 * mean))  # Among slow events, a night stands out less.
+
+    def _learn(self, gap: float, longest: float, grain: float) -> None:
+        if self.sightings >= FEWEST_GAPS and not (gap > longest and gap > HOUR and self.in_a_row >= 4):
+            share = 1 / min(self.sightings + 1, 500)
+            self.uneven_gaps += share * (_is_uneven(gap, self._median_gap, grain) - self.uneven_gaps)
+        self._limit_seconds = None
+        self.gaps.append(round(gap if self.sightings < FEWEST_GAPS else min(gap, longest)))
+        del self.gaps[:-GAPS_KEPT]
+        self.sightings += 1
+        before, events = self.events
+        if before and gap <= longest:  # The first and the last of a spell are cut short.
+            is_uneven = abs(events - before) > 1 + events // 10
+            self.uneven_events += (is_uneven - self.uneven_events) / min(self.sightings, 500)
+        if events:
+            self.mean_events += (events - self.mean_events) / min(max(1, self.sightings - 1), GAPS_KEPT)
+
+    def _settle(self, grain: float) -> None:
+        """Only now can its first gaps be told from pauses."""
+        usual = self._median_gap
+        kept = [gap for gap in self.gaps if gap <= max(HOUR, 3 * usual)]
+        self.uneven_gaps = sum(_is_uneven(gap, usual, grain) for gap in kept) / len(kept)
+        self.gaps = [min(gap, 15 * usual) for gap in self.gaps]
+        self.pauses = [pause for pause in self.pauses if pause.seconds > self._pause_seconds(grain)]
+        self._habits = None
+
+    def is_overdue(self, now: float, grain: float) -> bool:
+        """By its pace alone, whatever the time of day."""
+        seconds = now - (self.last_at or now)
+        if self.sightings < FEWEST_GAPS or seconds < EMPTY_READINGS * grain:
+            return False
+        return seconds >= self._pace_limit(grain)
+
+    def _pace_limit(self, grain: float) -> float:
+        self._limit_seconds = self._limit_seconds or self._longest_gap(grain)
+        return self._limit_seconds
+
+    def _longest_gap(self, grain: float) -> float:
+        """The longest silence that its pace explains. After n random gaps, the next is over k times their
+        mean with a chance of (1 + k/n)^-n."""
+        if self.is_timer:
+            return max(EMPTY_READINGS * grain, (MISSED_EVENTS + 0.2) * self._median_gap)
+        count, seconds = len(self.gaps), sum(self.gaps)
+        empty_share = max(0.0, seconds - count * grain) / seconds
+        mean = grain / -math.log(max(empty_share, 1 / (count + 1)))
+        chance = mean * count * math.expm1(threshold(WEEK / mean, TRIGGERS) / count)
+        return max(EMPTY_READINGS * grain, chance)
+
+    def outlook(self, grain: float, *, young_seconds: float) -> Outlook:
+        """Until a day is known, it must have fired steadily for `young_seconds`."""
+        if self._outlook is None:
+            self._outlook = self._look_ahead(grain, young_seconds)
+        return self._outlook
+
+    def can_miss(self, grain: float, *, young_seconds: float) -> bool:
+        """Whether a silence would be noticed at some time. It costs less than the outlook."""
+        if self.last_at is None or self.sightings < FEWEST_GAPS:
+            return False
+        if self.last_at - self.since >= DAY:
+            patience = self._known_habits(grain).patience_seconds
+            return self.is_timer or max(self._pace_limit(grain), patience) < WEEK
+        return self._is_in_full_flow(grain, young_seconds)
+
+    def _known_habits(self, grain: float) -> Habits:
+        if self._habits is None:
+            known = min(KEPT_SECONDS, (self.last_at or 0.0) - self.since)
+            self._habits = Habits.of(self.pauses, known, self._pause_seconds(grain))
+        return self._habits
+
+    def _is_brisk(self, grain: float) -> bool:
+        return self.is_timer or (sum(self.gaps) <= len(self.gaps) * (grain + 2.5) and self.event_seconds <= 4)
+
+    def _is_in_full_flow(self, grain: float, young_seconds: float) -> bool:
+        """It gives no reason to think that it stops by itself."""
+        known = (self.last_at or 0.0) - self.since
+        # What we have seen begin may be a batch or a working day.
+        has_begun = known < DAY and self.quiet_before_seconds > (900 if self.is_timer else 120)
+        return (
+            self._is_brisk(grain)
+            and self.in_a_row >= FEWEST_GAPS
+            and (self.is_timer or not young_seconds)
+            and self.in_a_row * self._median_gap >= (HOUR if self.has_rested else young_seconds)
+            and (self.is_timer or known >= 100)
+            and not has_begun
+            and not self._known_habits(grain).patience_seconds
+        )
+
+    def _look_ahead(self, grain: float, young_seconds: float) -> Outlook:
+        if self.last_at is None or self.sightings < FEWEST_GAPS:
+            return Outlook()
+        last_at, habits, known = self.last_at, self._known_habits(grain), (self.since, self.last_at)
+        lead = self._median_gap + grain if self.is_timer else self._longest_gap(grain) / 4
+        may_be_closing = not self._is_brisk(grain) or (last_at + lead) % ROUND_SECONDS <= lead + 3 * grain
+        limit = max(self._longest_gap(grain), habits.patience_seconds)
+        if may_be_closing and self.since < self.exact_since > last_at - DAY:
+            limit = max(limit, 2 * HOUR)  # A shorter rest does not show in the stored hours.
+        after = max(last_at, self.held_at)
+        # When the clocks go forward, its rest begins an hour early.
+        early = HOUR if may_be_closing else 0
+        expected = habits.expected(known, after, anyhow=False, early_seconds=early)
+        is_usual_time = bool(expected) and expected[0][0] <= after and expected[0][1] >= after + limit
+        is_sure = is_usual_time and self._is_brisk(grain) and self.in_a_row >= FEWEST_GAPS
+        if not is_usual_time and not may_be_closing and self._is_in_full_flow(grain, young_seconds):
+            expected = habits.expected(known, after, anyhow=True, early_seconds=early)
+            is_sure = self.is_timer and not self.has_rested
+        for start, end in expected:
+            if end - start >= limit:
+                is_sure &= not habits.patience_seconds
+                is_explained = is_usual_time or self.has_rested
+                return Outlook(start + limit, tuple(expected), is_sure, is_usual_time, is_explained)
+            limit -= end - start
+        return Outlook()
+
+
+def _is_uneven(gap: float, usual: float, grain: float) -> bool:
+    return abs(gap - usual) > 0.25 * usual + 1.2 * grain
