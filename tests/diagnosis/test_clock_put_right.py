@@ -38,8 +38,9 @@ def test_a_rhythm_from_the_future_does_not_outlast_a_restart_with_the_right_cloc
     watch = seasoned()
     watch.restart(after_seconds=-365 * DAY)
     watch.traffic(seconds=10)
-    rhythm = load(watch.analyst.memory()).baselines.workflows["w1"].rhythm
-    assert max(rhythm.starts_at) <= watch.now and rhythm.ran_in(int(watch.now // HOUR))
+    memory = load(watch.analyst.memory())
+    assert max(memory.baselines.workflows["w1"].rhythm.starts_at) <= watch.now
+    assert memory.processes.rhythms.workflows["w1"].whole.last_at == watch.now
 
 
 def test_a_finding_that_is_open_stays_open_and_does_not_begin_in_the_future():

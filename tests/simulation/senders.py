@@ -107,7 +107,9 @@ def shift(random, start, end):
 
 def conversations(random, start, end):
     events = []
-    for at in shop(Random(random.random()), start, end) if random.random() < 0.5 else office(random, start, end):
+    for at in (
+        shop(Random(random.random()), start, end) if random.random() < 0.5 else office(random, start, end)
+    ):
         if random.random() < 0.1:
             events.append(at)
             while random.random() < 0.8:

@@ -76,7 +76,9 @@ class Week:
         self.restart_at = random.uniform(self.start, self.end)
         self.ids = count(1)
         while len(self.sources) < self.triggers:
-            self._add_workflow(min(self.triggers - len(self.sources), random.choices((1, 2, 3), (17, 2, 1))[0]))
+            self._add_workflow(
+                min(self.triggers - len(self.sources), random.choices((1, 2, 3), (17, 2, 1))[0])
+            )
         self.edits.sort(key=lambda edit: edit[0], reverse=True)
 
     def _add_workflow(self, triggers):
@@ -157,7 +159,10 @@ class Week:
             readings = {"workflows": None} | usual | self._runs(runs, now)
             if is_new:
                 tallies = tuple(Tally(workflow_id, last_run_at=at) for workflow_id, at in ran_at.items())
-                readings |= {"executions": ExecutionsReading(2, tallies=tallies), "payloads": PayloadsReading()}
+                readings |= {
+                    "executions": ExecutionsReading(2, tallies=tallies),
+                    "payloads": PayloadsReading(),
+                }
                 readings["backfill"], is_new = self._stored(now), False
             else:
                 del readings["backfill"]

@@ -27,5 +27,7 @@ def event_digest(task: Value) -> str | None:
         values += [*value.members(MAX_VALUES), *(("", it) for it in value.elements(MAX_VALUES))]
         if len(values) > MAX_VALUES:
             return None
-        digest.update(f"{key} {len(values)} {value.number} {bool(value)} {value.text}\0".encode(errors="replace"))
+        digest.update(
+            f"{key} {len(values)} {value.number} {bool(value)} {value.text}\0".encode(errors="replace")
+        )
     return digest.hexdigest() if items else None

@@ -73,7 +73,10 @@ class ParentsCollector:
         """Each has one try: asking again for what timed out would add to the server's trouble."""
         if not waits:
             return
-        by_id, caps = {wait[0]: wait for wait in waits}, {"max_payload": MAX_PAYLOAD_BYTES, "max_definition": 0}
+        by_id, caps = (
+            {wait[0]: wait for wait in waits},
+            {"max_payload": MAX_PAYLOAD_BYTES, "max_definition": 0},
+        )
         self._awaited |= dict.fromkeys(waits)
         chosen, size = set(), 0
         for row in self._tables.readable_rows("payload_sizes", ids=set(by_id), **caps):

@@ -50,7 +50,9 @@ class Habits:
         days = int(known_seconds // DAY)
         rests, daily, odd = [], [], []
         for pause in pauses:
-            twins = [(other, offset) for other in pauses if (offset := _twin_offset(pause, other)) is not None]
+            twins = [
+                (other, offset) for other in pauses if (offset := _twin_offset(pause, other)) is not None
+            ]
             spread = max((offset for other, offset in twins if other.source == pause.source), default=0)
             margin = min(pause.seconds, 600 + 1.5 * spread + EDGE_SECONDS / (1 + len(twins)) ** 2)
             is_daily = pause.seconds < DAY and len(twins) >= max(1, days // 4)
@@ -72,7 +74,18 @@ class Habits:
         kept = (rest for rest in rests if rest[0] not in odd or rest[0].seconds > max(strays))
         return cls(tuple(kept), max(strays) * (2.5 + 10 / len(strays)))
 
-    def expected(self, known: Span, after: float, *, anyhow: bool, early_seconds: float) -> list[Span]:
+    def resting(self, after: float, early_seconds: float, back_at: float) -> list[Span]:
+        """The rests to come. It has been firing again since `back_at`, so one that ended then is over."""
+        # People start late, and so does everything when the clocks go back.
+        return [
+            (start - early_seconds, end)
+            for pause, margin, shifts in self.rests
+            for shift in shifts
+            if (end := pause.end + shift + margin + min(HOUR, pause.seconds)) > after
+            and not ((start := pause.start + shift - margin) < back_at and pause.end + shift <= after)
+        ]
+
+    def expected(self, known: Span, after: float, resting: list[Span], *, anyhow: bool) -> list[Span]:
         """The times at which it should fire, given that it was watched in the time `known`.
 
         Without `anyhow`, only those at which it has fired on a day of the same kind."""
@@ -86,13 +99,6 @@ class Habits:
                 [(start + shift, end + shift) for start, end in on for shift in _DAILY[:6]],
                 [(week + WEEKEND[0], week + WEEKEND[1]) for week in weeks],
             )
-        # People start late, and so does everything when the clocks go back.
-        resting = [
-            (pause.start + shift - margin - early_seconds, end)
-            for pause, margin, shifts in self.rests
-            for shift in shifts
-            if (end := pause.end + shift + margin + min(HOUR, pause.seconds)) > after
-        ]
         return _without(usual, [(0.0, after), *resting])
 
 

@@ -260,16 +260,17 @@ class Rhythm:
         lead = self._median_gap + grain if self.is_timer else self._longest_gap(grain) / 4
         may_be_closing = not self._is_brisk(grain) or (last_at + lead) % ROUND_SECONDS <= lead + 3 * grain
         limit = max(self._longest_gap(grain), habits.patience_seconds)
-        if may_be_closing and self.since < self.exact_since > last_at - DAY:
-            limit = max(limit, 2 * HOUR)  # A shorter rest does not show in the stored hours.
         after = max(last_at, self.held_at)
+        back_at = max(p.end for p in self.pauses) if self.pauses and self.in_a_row >= FEWEST_GAPS else 0
         # When the clocks go forward, its rest begins an hour early.
-        early = HOUR if may_be_closing else 0
-        expected = habits.expected(known, after, anyhow=False, early_seconds=early)
+        resting = habits.resting(after, HOUR if may_be_closing else 0, back_at)
+        if may_be_closing and self.since < self.exact_since > last_at - DAY:
+            resting.append((last_at, last_at + 2 * HOUR))  # A shorter rest does not show in the stored hours.
+        expected = habits.expected(known, after, resting, anyhow=False)
         is_usual_time = bool(expected) and expected[0][0] <= after and expected[0][1] >= after + limit
         is_sure = is_usual_time and self._is_brisk(grain) and self.in_a_row >= FEWEST_GAPS
         if not is_usual_time and not may_be_closing and self._is_in_full_flow(grain, young_seconds):
-            expected = habits.expected(known, after, anyhow=True, early_seconds=early)
+            expected = habits.expected(known, after, resting, anyhow=True)
             is_sure = self.is_timer and not self.has_rested
         for start, end in expected:
             if end - start >= limit:

@@ -243,7 +243,7 @@ class RhythmLog:
         for workflow_id, mode in unclaimed:
             rhythms, workflow = self.workflows.get(workflow_id), window.workflows.get(workflow_id)
             for trigger in workflow.triggers or () if workflow else ():
-                if rhythms and mode in (None(trigger)) and trigger.node in rhythms.by_node:
+                if rhythms and mode in (None, trigger.mode) and trigger.node in rhythms.by_node:
                     rhythms.by_node[trigger.node].hold(self._lately.read_at)
 
     def _note_event(

@@ -168,7 +168,11 @@ def _one_silent(context: DiagnosisContext, silence: Silence) -> Finding:
     return Finding(
         id="workflow_silent",
         key=f"workflow_silent:{_subject_key(silence)}",
-        confidence="high" if silence.outlook.is_sure else "medium" if silence.outlook.is_usual_time else "low",
+        confidence="high"
+        if silence.outlook.is_sure
+        else "medium"
+        if silence.outlook.is_usual_time
+        else "low",
         summary=f"{_name(context, silence)} is published, but has not fired for {quiet}",
         subject=context.subject(silence.workflow.id, node=_node(silence)),
         evidence=_evidence(context, silence),
