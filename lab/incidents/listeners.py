@@ -95,7 +95,7 @@ INCIDENTS = (
     ),
     Incident(
         "parent-stranded",
-        "Three executions wait for a sub-workflow. Someone stops one of those, and its parent goes on waiting.",
+        "Three executions each wait for a sub-workflow. One of those is stopped, and its parent waits on.",
         Expectation(
             "waits_overdue",
             reason="child_ended",

@@ -53,7 +53,7 @@ def at_random(mean_seconds, seed=1):
 
 
 class Events(Watch):
-    """Workflows with the same triggers. `kept` is what n8n leaves of a run: its data, its row or its count."""
+    """Workflows with the same triggers. `kept` is what n8n leaves of a run: data, a row or a count."""
 
     def __init__(self, *triggers, now=START, kept="data", workflows=1, **deployment):
         super().__init__(now, **deployment)
@@ -217,6 +217,32 @@ def test_publishing_again_ends_it_and_the_outage_does_not_become_usual():
     assert watch.seconds_until_loud() <= 60
 
 
+def test_a_publication_that_is_read_after_its_first_events_still_explains_the_pause():
+    watch = Events(ORDERS)
+    watch.send(90, {ORDERS: every(2)})
+    watch.send(200, {})
+    watch.send(25, {ORDERS: every(2)})
+    watch.edit(published_stamp=watch.now - 26).send(45, {ORDERS: every(2)})
+    assert watch.seconds_until_loud() <= 60
+
+
+def test_one_short_pause_does_not_blind_it():
+    watch = Events(ORDERS)
+    for seconds, senders in ((90, {ORDERS: every(2)}), (35, {}), (90, {ORDERS: every(2)})):
+        watch.send(seconds, senders)
+    assert watch.ever() == set() and watch.seconds_until_loud() <= 120
+
+
+def test_runs_that_take_a_while_are_counted_when_they_begin():
+    watch, running = Events(ORDERS), (OpenCount("w0", "running", "trigger", 1),)
+    for _ in range(11):
+        watch.see(ExecutionsReading(2, running, elapsed_seconds=5), seconds=20)
+        watch.see()  # Its row has gone, and n8n counts it a moment later.
+        watch.see(ExecutionsReading(2, elapsed_seconds=5, tallies=(Tally("w0", 1),)))
+        watch.see(seconds=30)
+    assert watch.seconds_until_loud() <= 170 and watch.reports[-1].lead.evidence[0].value == 60
+
+
 def test_a_renamed_trigger_keeps_its_rhythm_and_one_of_another_type_does_not():
     for trigger, is_lost in ((replace(ORDERS, node="Orders"), True), (REFUNDS, False)):
         watch = Events(ORDERS)
@@ -266,7 +292,9 @@ def test_nothing_is_said_while_executions_cannot_be_read():
 
 def stored(times, **fields):
     hours = tuple({int(at // HOUR) for at in times})
-    past = Past("w0", recent_starts_at=tuple(times[-50:]), active_hours=hours, **fields)
+    past = Past(
+        "w0", recent_starts_at=tuple(times[-50:]), active_hours=hours, first_start_at=times[0], **fields
+    )
     return BackfillReading((past,), done=True)
 
 

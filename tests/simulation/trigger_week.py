@@ -197,9 +197,7 @@ class Week:
     def _runs(self, runs, now):
         """The collectors' caps are for five seconds, and grow with the interval."""
         scale = self.interval_seconds / 5
-        counts, rows, saved = Counter(), [], defaultdict(list)
-        for at, source in runs:
-            counts[source.workflow_id] += 1
+        counts, rows, saved = Counter(source.workflow_id for _, source in runs), [], defaultdict(list)
         kept = round(MAX_FINISHED * scale)
         for at, source in runs if len(runs) <= kept else self.random.sample(runs, kept):
             rows.append(self._execution(at, source))
@@ -239,6 +237,7 @@ class Week:
                 recent_starts_at=tuple(starts[-backfill.RECENT_STARTS :]),
                 active_hours=tuple({int(at // HOUR) for at in starts}),
                 quiet_at=tuple((starts[bisect(starts, moment + 0.001) - 1], moment) for moment in moments),
+                first_start_at=min(starts, default=None),
                 stored_since_at=oldest,
             )
             pasts.append(past)

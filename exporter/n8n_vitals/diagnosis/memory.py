@@ -16,6 +16,7 @@ from n8n_vitals.diagnosis.engine import State
 from n8n_vitals.diagnosis.evidence.notes import Notes
 from n8n_vitals.diagnosis.readings.window import DEFAULT_INTERVAL_SECONDS
 from n8n_vitals.diagnosis.stats import FLOOR_SECONDS
+from n8n_vitals.model.readings.executions import Past
 
 
 # By default an infinite figure is written as null, and then none of the memory can be read again.
@@ -59,8 +60,8 @@ def _rhythms_from_hours(stored: Any) -> dict[str, Rhythms]:
         old = workflow.get("rhythm", {})
         if (bits := old.get("hours")) and old.get("starts_at") and not workflow.get("nested"):
             hours = [old["last_hour"] - back for back in range(bits.bit_length()) if bits >> back & 1]
-            whole = Rhythm.of_stored(old["starts_at"], hours, (), DEFAULT_INTERVAL_SECONDS)
-            rhythms[workflow_id] = Rhythms(whole)
+            past = Past(workflow_id, recent_starts_at=tuple(old["starts_at"]), active_hours=tuple(hours))
+            rhythms[workflow_id] = Rhythms(Rhythm.of_stored(past, DEFAULT_INTERVAL_SECONDS))
     return rhythms
 
 

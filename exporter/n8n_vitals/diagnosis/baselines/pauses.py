@@ -13,6 +13,8 @@ KEPT_SECONDS = 15 * DAY
 
 NIGHT_SECONDS = 6 * HOUR
 """A pause of this length is taken for a rest from the first time."""
+HICCUP_SECONDS = 120
+"""A pause of up to this length is no sign that its sender ever stops for long."""
 MOST_DAYS_OFF = 4
 """So many long pauses without a daily pattern are two weekends and a holiday or two. More are strays."""
 WEEKEND = (24 * HOUR, 108 * HOUR)
@@ -30,7 +32,7 @@ class Pause(NamedTuple):
     start: int
     end: int
     source: Literal["seen", "stored", "unsure"] = "seen"
-    """Of a `stored` one only the hours are known. In an `unsure` one we did not watch, or n8n was at fault."""
+    """Of a `stored` one only the hours are known. In an `unsure` one we were away, or n8n was."""
 
     @property
     def seconds(self) -> int:
@@ -72,7 +74,8 @@ class Habits:
         if not strays or (len(strays) == 1 and days >= 3):  # That was an outage of its sender.
             return cls(tuple(rests))
         kept = (rest for rest in rests if rest[0] not in odd or rest[0].seconds > max(strays))
-        return cls(tuple(kept), max(strays) * (2.5 + 10 / len(strays)))
+        longest = max(strays)
+        return cls(tuple(kept), longest * (2.5 + (10 / len(strays) if longest > HICCUP_SECONDS else 0)))
 
     def resting(self, after: float, early_seconds: float, back_at: float) -> list[Span]:
         """The rests to come. It has been firing again since `back_at`, so one that ended then is over."""

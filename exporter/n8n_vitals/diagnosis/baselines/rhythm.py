@@ -5,7 +5,6 @@ events if a timer sends them, and otherwise when chance no longer explains it.
 """
 
 import math
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Annotated
@@ -13,7 +12,17 @@ from typing import Annotated
 from pydantic import Field
 
 from n8n_vitals.diagnosis.baselines.changes import threshold
-from n8n_vitals.diagnosis.baselines.pauses import DAY, HOUR, KEPT_SECONDS, WEEK, Habits, Pause, Span
+from n8n_vitals.diagnosis.baselines.pauses import (
+    DAY,
+    HICCUP_SECONDS,
+    HOUR,
+    KEPT_SECONDS,
+    WEEK,
+    Habits,
+    Pause,
+    Span,
+)
+from n8n_vitals.model.readings.executions import Past
 
 GAPS_KEPT = 24
 FEWEST_GAPS = 8
@@ -24,6 +33,10 @@ EMPTY_READINGS = 9
 TRIGGERS = 1000
 """The false alarms are shared among so many."""
 UNEVEN_SHARE = 0.02
+MEMORY = 500
+"""Of so many sightings."""
+NOTED_SECONDS = 600
+"""An unsure gap is kept from this length, since it may hide a rest."""
 ROUND_SECONDS = 1800
 """Working hours end on the hour or the half hour."""
 
@@ -55,13 +68,15 @@ class Rhythm:
     last_at: float | None = None
     held_at: float = 0.0
     """It could not fire until then, or may have fired unseen. So its silence counts from there."""
+    ran_until: float = 0.0
+    """Likewise for the end of its last run. Some listeners take the next event only then."""
     gaps: list[int] = field(default_factory=list)
     """Between its latest sightings. A pause is cut short."""
     sightings: int = 0
     in_a_row: int = 0
     """Sightings since its last pause."""
-    events: tuple[int, int] = (0, 0)
-    """In its last two sightings."""
+    events: int = 0
+    """In its last sighting, or 0 if that began a spell."""
     mean_events: float = 1.0
     uneven_gaps: float = 0.0
     uneven_events: float = 0.0
@@ -72,10 +87,8 @@ class Rhythm:
     _outlook: Annotated[Outlook | None, Field(exclude=True)] = field(default=None, compare=False)
 
     @classmethod
-    def of_stored(
-        cls, starts_at: Sequence[float], hours: Iterable[int], quiet: Iterable[Span], grain: float
-    ) -> "Rhythm":
-        """From its latest starts, the hours in which it ran, and some stretches in which it did not."""
+    def of_stored(cls, past: Past, grain: float) -> "Rhythm":
+        starts_at, hours, quiet = past.recent_starts_at, past.active_hours, past.quiet_at
         first_at = starts_at[0]
         rhythm = cls(first_at)
         for at in starts_at:
@@ -83,6 +96,8 @@ class Rhythm:
             rhythm.fire(starts_at[-1] - (starts_at[-1] - at) // grain * grain, 1, grain)
         if earlier := sorted(hour * HOUR for hour in hours if (hour + 1) * HOUR <= first_at):
             rhythm.since = earlier[0] + HOUR
+        if past.first_start_at and past.first_start_at > first_at - 14 * DAY:
+            rhythm.since = min(rhythm.since, past.first_start_at)
         empty = [(start, end) for start, end in pairwise([*earlier, first_at]) if end - start >= 2 * HOUR]
         inside = {
             start: end
@@ -104,26 +119,38 @@ class Rhythm:
             return
         gap = at - last_at
         if gap < 0.8 * grain:
-            self.events = self.events[0], self.events[1] and self.events[1] + events
+            self.events = self.events and self.events + events
             return
         self.last_at, longest = at, self._pause_seconds(grain)
         is_pause = gap > longest
         # It came back as soon as it could.
-        is_unsure |= self.held_at > last_at and at - self.held_at <= longest + 2 * grain
+        is_unsure |= is_pause and self.held_at > last_at and at - self.held_at <= longest + 2 * grain
         if not is_unsure:
             self._learn(gap, longest, grain)
-        if gap > max(600, longest) if is_unsure else is_pause:
+        if gap > max(NOTED_SECONDS, longest) if is_unsure else is_pause:
             self.add_pause(Pause(round(last_at), round(at), "unsure" if is_unsure else "seen"))
         if self.sightings == FEWEST_GAPS and not is_unsure:
             self._settle(grain)
         if self.pauses and at // HOUR != last_at // HOUR:
             self.pauses, self._habits = [p for p in self.pauses if p.end > at - KEPT_SECONDS], None
-        self.in_a_row = 0 if is_pause and self.sightings > FEWEST_GAPS else self.in_a_row + 1
-        self.events = (0, 0) if is_unsure or self.in_a_row == 0 else (self.events[1], events)
+        is_new_spell = is_pause and gap > HICCUP_SECONDS and self.sightings > FEWEST_GAPS
+        self.in_a_row = 0 if is_new_spell else self.in_a_row + 1
+        self.events = 0 if is_unsure or (is_pause and self.sightings > FEWEST_GAPS) else events
 
     def hold(self, at: float) -> None:
         if at > self.held_at:
             self.held_at, self._outlook = at, None
+
+    def note_end_of_run(self, at: float) -> None:
+        self.ran_until, self._outlook = at, None
+
+    def note_publication(self, at: float) -> None:
+        """We learn of it later than of the events that follow. A pause that it ended was n8n's fault."""
+        self.hold(at)
+        if self.pauses and (pause := self.pauses[-1]).start < at and abs(pause.end - at) <= 60:
+            self.pauses[-1:] = [pause._replace(source="unsure")] * (pause.seconds > NOTED_SECONDS)
+            self.uneven_gaps = max(0.0, self.uneven_gaps - 1 / min(max(1, self.sightings), MEMORY))
+            self._habits = self._outlook = None
 
     def add_pause(self, pause: Pause) -> None:
         self.pauses.append(pause)
@@ -134,6 +161,7 @@ class Rhythm:
     def set_back(self, now: float) -> None:
         self.since, self.exact_since = min(self.since, now), min(self.exact_since, now)
         self.last_at, self.held_at = self.last_at and min(self.last_at, now), min(self.held_at, now)
+        self.ran_until = min(self.ran_until, now)
         self.pauses = [pause for pause in self.pauses if pause.end <= now]
         self._habits = self._outlook = None
 
@@ -148,7 +176,7 @@ class Rhythm:
 
     @property
     def has_rested(self) -> bool:
-        return any(pause.source != "unsure" for pause in self.pauses)
+        return any(pause.source != "unsure" and pause.seconds > HICCUP_SECONDS for pause in self.pauses)
 
     @property
     def event_seconds(self) -> float:
@@ -170,18 +198,16 @@ class Rhythm:
 
     def _learn(self, gap: float, longest: float, grain: float) -> None:
         if self.sightings >= FEWEST_GAPS and not (gap > longest and gap > HOUR and self.in_a_row >= 4):
-            share = 1 / min(self.sightings + 1, 500)
+            share = 1 / min(self.sightings + 1, MEMORY)
             self.uneven_gaps += share * (_is_uneven(gap, self._median_gap, grain) - self.uneven_gaps)
         self._limit_seconds = None
         self.gaps.append(round(gap if self.sightings < FEWEST_GAPS else min(gap, longest)))
         del self.gaps[:-GAPS_KEPT]
         self.sightings += 1
-        before, events = self.events
-        if before and gap <= longest:  # The first and the last of a spell are cut short.
-            is_uneven = abs(events - before) > 1 + events // 10
-            self.uneven_events += (is_uneven - self.uneven_events) / min(self.sightings, 500)
-        if events:
-            self.mean_events += (events - self.mean_events) / min(max(1, self.sightings - 1), GAPS_KEPT)
+        if self.events and gap <= longest:  # The first and the last sighting of a spell are cut short.
+            self.mean_events += (self.events - self.mean_events) / min(max(1, self.sightings - 1), GAPS_KEPT)
+            is_uneven = abs(self.events - self.mean_events) > 1.5 + self.mean_events / 10
+            self.uneven_events += (is_uneven - self.uneven_events) / min(self.sightings, MEMORY)
 
     def _settle(self, grain: float) -> None:
         """Only now can its first gaps be told from pauses."""
@@ -250,7 +276,7 @@ class Rhythm:
             and self.in_a_row * self._median_gap >= (HOUR if self.has_rested else young_seconds)
             and (self.is_timer or known >= 100)
             and not has_begun
-            and not self._known_habits(grain).patience_seconds
+            and self._known_habits(grain).patience_seconds <= 2.5 * HICCUP_SECONDS
         )
 
     def _look_ahead(self, grain: float, young_seconds: float) -> Outlook:
@@ -260,7 +286,7 @@ class Rhythm:
         lead = self._median_gap + grain if self.is_timer else self._longest_gap(grain) / 4
         may_be_closing = not self._is_brisk(grain) or (last_at + lead) % ROUND_SECONDS <= lead + 3 * grain
         limit = max(self._longest_gap(grain), habits.patience_seconds)
-        after = max(last_at, self.held_at)
+        after = max(last_at, self.held_at, self.ran_until)
         back_at = max(p.end for p in self.pauses) if self.pauses and self.in_a_row >= FEWEST_GAPS else 0
         # When the clocks go forward, its rest begins an hour early.
         resting = habits.resting(after, HOUR if may_be_closing else 0, back_at)

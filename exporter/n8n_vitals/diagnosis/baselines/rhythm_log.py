@@ -31,7 +31,7 @@ from n8n_vitals.model.triggers import Trigger
 FIRED_MODES = ("trigger", "webhook")
 UNPUBLISHED_SECONDS = 15 * 86400
 """For how long the rhythm of a workflow that is no longer published is kept."""
-COPIES_WITHIN_SECONDS = {"listener": 1.0, "schedule": 1.0, "poller": 90.0}
+COPIES_WITHIN_SECONDS = {"listener": 1.0, "poller": 90.0}
 """How far apart two runs for one event begin. Two pollers each have their own time. For callers it is 2 s."""
 
 
@@ -46,6 +46,8 @@ class Rhythms:
     whole: Rhythm = field(default_factory=Rhythm)
     by_node: dict[str, Rhythm] = field(default_factory=dict)
     """Only where it has several triggers."""
+    shared: set[str] = field(default_factory=set)
+    """The nodes that may have started its latest runs, whose data was not read."""
     duplicates: dict[str, Duplicates] = field(default_factory=dict)
     version: str | None = None
     published_stamp: float | None = None
@@ -57,11 +59,20 @@ class Rhythms:
     def hold(self, at: float) -> None:
         for rhythm in (self.whole, *self.by_node.values()):
             rhythm.hold(at)
+        for test in self.duplicates.values():
+            test.end()
+
+    def note_publication(self, at: float) -> None:
+        for rhythm in (self.whole, *self.by_node.values()):
+            rhythm.note_publication(at)
+        self.hold(at)
 
 
 @dataclass(slots=True)
 class _Lately:
     open_runs: Counter[str] | None = None
+    overdrawn: Counter[str] = field(default_factory=Counter)
+    """Runs that are no longer open. n8n may count an unsaved one a moment after its row has gone."""
     unclaimed: Counter[tuple[str, str | None]] = field(default_factory=Counter)
     """By workflow and mode, if that is known: the runs that any of several triggers may have started."""
     read_at: float = 0.0
@@ -127,11 +138,11 @@ class RhythmLog:
                 live.since = min(live.since, last_ran_at)
             return
         grain = grain_of(window.deployment)
-        stored = Rhythm.of_stored(past.recent_starts_at, past.active_hours, past.quiet_at, grain)
+        stored = Rhythm.of_stored(past, grain)
         if live.last_at is not None and live.since <= stored.since:
             return
-        if past.stored_since_at and stored.since - past.stored_since_at > 0:
-            stored.quiet_before_seconds = stored.since - max(past.stored_since_at, live.held_at)
+        if past.stored_since_at and past.first_start_at:
+            stored.quiet_before_seconds = past.first_start_at - max(past.stored_since_at, live.held_at)
         for pause in live.pauses:
             if pause.end <= stored.exact_since:
                 stored.add_pause(pause)
@@ -166,19 +177,24 @@ class RhythmLog:
         for run in reading.finished:
             rows[run.workflow_id].append(run)
         counted = {t.workflow_id: t.succeeded + t.failed + t.canceled for t in reading.tallies}
-        for workflow_id in counted.keys() | open_runs.keys():
+        # Past the cap, a run that pauses is counted nowhere.
+        paused = {t.workflow_id for t in reading.tallies if t.last_run_at and reading.open_counts_capped}
+        overdrawn, lately.overdrawn = lately.overdrawn, Counter()
+        for workflow_id in counted.keys() | open_runs.keys() | before.keys():
             rhythms, workflow = self.workflows.get(workflow_id), window.workflows.get(workflow_id)
             if rhythms is None or workflow is None:
                 continue
             runs = [run for run in rows.get(workflow_id, ()) if run.mode not in UNCOUNTED_MODES]
             fired = [run for run in runs if run.mode in FIRED_MODES]
-            ended = counted.get(workflow_id, 0)
-            ended = round(ended * len(fired) / len(runs)) if runs else ended
-            if (created := ended + open_runs[workflow_id] - before[workflow_id]) > 0:
+            # One that timed out is among both the failed and the canceled.
+            ended = counted.get(workflow_id, 0) - (len(runs) - len(fired)) - sum(r.timed_out for r in runs)
+            created = ended + open_runs[workflow_id] - before[workflow_id]
+            lately.overdrawn[workflow_id] = max(0, -created)
+            if created := max(created - overdrawn[workflow_id], workflow_id in paused):
                 rhythms.whole.fire(at, created, grain, is_unsure=lately.was_blind)
-            elif ended and any(trigger.kind == "listener" for trigger in workflow.triggers or ()):
-                rhythms.whole.hold(at)  # Some listeners take the next event only when a run has ended.
-            if ended:
+            elif ended > 0 and any(trigger.kind == "listener" for trigger in workflow.triggers or ()):
+                rhythms.whole.note_end_of_run(at)
+            if ended > 0:
                 self._share_out(workflow, fired, ended, at, grain)
         for workflow_id in list(lately.unsettled):
             tests = self.workflows[workflow_id].duplicates.values() if workflow_id in self.workflows else ()
@@ -211,8 +227,7 @@ class RhythmLog:
             if own and len(triggers) > 1:
                 lately.unclaimed[workflow.id, mode] += len(own)
             elif own and triggers:
-                if rhythm := by_node.get(triggers[0].node):
-                    rhythm.fire(at, len(own), grain, is_unsure=lately.was_blind)
+                self._claim(workflow.id, triggers[0].node, len(own), grain)
                 for run in own if triggers[0].kind == "schedule" else ():
                     self._note_event(triggers[0], run, None, at, grain)
         if by_node and ended > len(runs):
@@ -234,8 +249,13 @@ class RhythmLog:
             if trigger and (len(triggers) > 1 if trigger.kind == "schedule" else trace.event):
                 self._note_event(trigger, run, trace.event, at, grain, reading.weights.get(workflow.id, 1.0))
         for (workflow_id, node), runs in claimed.items():
-            if rhythm := self.workflows[workflow_id].by_node.get(node):
-                rhythm.fire(lately.read_at, runs, grain, is_unsure=lately.was_blind)
+            self._claim(workflow_id, node, runs, grain)
+
+    def _claim(self, workflow_id: str, node: str, runs: int, grain: float) -> None:
+        rhythms = self.workflows[workflow_id]
+        if rhythm := rhythms.by_node.get(node):
+            rhythm.fire(self._lately.read_at, runs, grain, is_unsure=self._lately.was_blind)
+            rhythms.shared.discard(node)
 
     def _give_up_on_unclaimed(self, window: Window) -> None:
         """No data came for these runs, so none of the triggers that could have started them is silent."""
@@ -245,6 +265,7 @@ class RhythmLog:
             for trigger in workflow.triggers or () if workflow else ():
                 if rhythms and mode in (None, trigger.mode) and trigger.node in rhythms.by_node:
                     rhythms.by_node[trigger.node].hold(self._lately.read_at)
+                    rhythms.shared.add(trigger.node)
 
     def _note_event(
         self, trigger: Trigger, run: Execution, digest: str | None, at: float, grain: float, weight: float = 1
@@ -256,8 +277,8 @@ class RhythmLog:
         if trigger.kind == "schedule":
             # Each process picks its own second for a rule in minutes. Other rules may fire every second.
             is_by_minute = min((rule.spread_seconds for rule in trigger.schedules), default=0) >= 59
-            within = 60.0 if is_by_minute else within
-            digest = str(run.created_stamp // within)
+            within = 55.0 if is_by_minute else 1.0
+            digest = str(run.created_stamp // (60 if is_by_minute else 1))
         tests = self.workflows[run.workflow_id].duplicates
         test = tests.get(trigger.node) or tests.setdefault(trigger.node, Duplicates())
         settles_at = at + within + 2 * grain + (run.run_seconds or 0.0)
@@ -273,13 +294,10 @@ def _saves_successes(workflow: Workflow, window: Window) -> bool:
 def _follow_edits(rhythms: Rhythms, workflow: Workflow, at: float, shift_seconds: float) -> None:
     """Publishing starts every trigger anew. One that now listens to something else has a new rhythm."""
     is_edited = rhythms.version not in (None, workflow.version)
-    if is_edited or rhythms.unpublished_at or rhythms.published_stamp != workflow.published_stamp:
-        if workflow.published_stamp and rhythms.published_stamp != workflow.published_stamp:
-            rhythms.hold(min(at, workflow.published_stamp + shift_seconds))
-        elif is_edited or rhythms.unpublished_at:
-            rhythms.hold(at)
-        for test in rhythms.duplicates.values():
-            test.end()
+    if workflow.published_stamp and rhythms.published_stamp != workflow.published_stamp:
+        rhythms.note_publication(min(at, workflow.published_stamp + shift_seconds))
+    elif is_edited or rhythms.unpublished_at:
+        rhythms.note_publication(at)
     rhythms.version, rhythms.published_stamp = workflow.version, workflow.published_stamp
     rhythms.unpublished_at = None
     if (triggers := workflow.triggers) is None:
@@ -291,6 +309,7 @@ def _follow_edits(rhythms: Rhythms, workflow: Workflow, at: float, shift_seconds
         rhythms.whole, rhythms.by_node, rhythms.is_seeded = Rhythm(at), {}, True
     rhythms.sources, nodes = sources, [trigger.node for trigger in triggers]
     rhythms.by_node = {node: rhythms.by_node.get(node) or Rhythm(at) for node in nodes if len(nodes) > 1}
+    rhythms.shared &= rhythms.by_node.keys()
     rhythms.duplicates = {node: test for node, test in rhythms.duplicates.items() if node in nodes}
 
 

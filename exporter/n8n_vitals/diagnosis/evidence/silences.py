@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from n8n_vitals.diagnosis.baselines.duplicates import Duplicates
-from n8n_vitals.diagnosis.baselines.rhythm import EMPTY_READINGS, FEWEST_GAPS, Outlook, Rhythm
-from n8n_vitals.diagnosis.baselines.rhythm_log import FIRED_MODES, grain_of
+from n8n_vitals.diagnosis.baselines.rhythm import FEWEST_GAPS, Outlook, Rhythm
+from n8n_vitals.diagnosis.baselines.rhythm_log import FIRED_MODES, Rhythms, grain_of
 from n8n_vitals.diagnosis.baselines.view import BaselineView
 from n8n_vitals.diagnosis.evidence.judgements import Judgement
 from n8n_vitals.model.readings.executions import BackfillReading, Execution, Workflow
@@ -95,7 +95,7 @@ def measure_rhythms(view: BaselineView) -> RhythmEvidence:
         found.silences += silences
         found.judgements += (said for silence in silences for said in _silent(silence))
         found.judgements += (
-            judge.state(workflow, trigger, rhythms.by_node.get(trigger.node, rhythms.whole))
+            judge.state(workflow, trigger, rhythms)
             for trigger in unruled
             if trigger.kind in ("listener", "schedule")  # Of the others, n8n's own records speak.
         )
@@ -142,14 +142,12 @@ class _Judge:
         missed = sum(max(0.0, min(end, self._read_at) - start) for start, end in outlook.expected)
         return Silence(workflow, triggers, rhythm, outlook, missed / rhythm.event_seconds)
 
-    def state(self, workflow: Workflow, trigger: Trigger, rhythm: Rhythm) -> Judgement:
+    def state(self, workflow: Workflow, trigger: Trigger, rhythms: Rhythms) -> Judgement:
         """Unless it is silent."""
+        rhythm, is_shared = rhythms.by_node.get(trigger.node, rhythms.whole), trigger.node in rhythms.shared
         is_judged, basis = rhythm.can_miss(self._grain, young_seconds=0), _WORKING
         if is_judged and (outlook := self._outlook(workflow, (trigger,), rhythm)):
             is_judged, basis = outlook.missed_at is not None and outlook.is_explained, _RESTING
-        is_shared = len(workflow.triggers or ()) > 1 and rhythm.held_at > max(
-            rhythm.last_at or 0.0, self._read_at - EMPTY_READINGS * self._grain
-        )
         if is_judged and not is_shared:
             return Judgement(workflow.id, trigger.node, "working", basis)
         is_young = rhythm.sightings >= FEWEST_GAPS and (rhythm.last_at or 0.0) - rhythm.since < 7 * 86400

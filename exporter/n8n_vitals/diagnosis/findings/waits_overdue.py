@@ -75,8 +75,8 @@ def _child_ended(context: DiagnosisContext, reading: ParentsReading) -> Detectio
         key="waits_overdue:child_ended",
         reason="child_ended",
         since=context.now - min(parent.age_seconds for parent in parents),
-        summary=f"{counted(reading.count, 'execution')}{whose} {waits} for a sub-workflow that has ended, and "
-        "will not go on",
+        summary=f"{counted(reading.count, 'execution')}{whose} {waits} for a sub-workflow that has ended, "
+        "and will not go on",
         subject=context.subject(first.workflow_id, node=first.node) if whose else {},
         evidence=tuple(
             Evidence(
