@@ -1,6 +1,6 @@
 """A healthy week of mixed triggers, played through the real diagnosis. It prints each finding that opens.
 
-python -m tests.simulation.trigger_week [--triggers 500] [--days 7] [--interval 30] SEED...
+python -m tests.simulation.trigger_week [--triggers 500] [--days 7] [--interval 60] SEED...
 """
 
 import argparse
@@ -63,7 +63,7 @@ class Week:
     seed: int
     triggers: int = 500
     days: float = 7
-    interval_seconds: float = 30
+    interval_seconds: float = 60
     sources: list[Source] = field(default_factory=list)
     workflows: dict[str, Workflow] = field(default_factory=dict)
     edits: list = field(default_factory=list)
@@ -86,12 +86,14 @@ class Week:
         sources = [self._source(workflow_id, number) for number in range(triggers)]
         published = {"active": True, "triggers": tuple(source.trigger for source in sources)}
         published["schedules"] = tuple(rule for source in sources for rule in source.trigger.schedules)
+        # As scaling guides advise, a busy workflow saves no successes. Its runs then leave only a count.
+        is_busy = sum(len(source.events) for source in sources) > (self.end - self.stored_from) / 60
         unpublished = {"active": False, "triggers": (), "schedules": (), "published_stamp": None}
         workflow = Workflow(
             workflow_id,
             workflow_id,
             version="0",
-            saves_successes=random.random() > 0.15,
+            saves_successes=random.random() > 0.15 and not is_busy,
             scheduled=any(source.trigger.kind == "schedule" for source in sources),
             steps=(),
             timezone="UTC",
@@ -198,11 +200,11 @@ class Week:
         """The collectors' caps are for five seconds, and grow with the interval."""
         scale = self.interval_seconds / 5
         counts, rows, saved = Counter(source.workflow_id for _, source in runs), [], defaultdict(list)
-        kept = round(MAX_FINISHED * scale)
+        kept, created = round(MAX_FINISHED * scale), len(runs)
+        runs = [run for run in runs if self.workflows[run[1].workflow_id].saves_successes]
         for at, source in runs if len(runs) <= kept else self.random.sample(runs, kept):
             rows.append(self._execution(at, source))
-            if self.workflows[source.workflow_id].saves_successes:
-                saved[source.workflow_id].append((rows[-1], source))
+            saved[source.workflow_id].append((rows[-1], source))
         traces, weights = [], {}
         each = max(1, round(MAX_TRACES * scale / max(1, sum(len(own) > 2 for own in saved.values()))))
         for workflow_id, own in saved.items():
@@ -213,7 +215,7 @@ class Week:
                 traces.append(Trace(run, 0.01, (node,), event=str(source.has_own_data and run.created_stamp)))
         tallies = tuple(Tally(workflow_id, runs) for workflow_id, runs in counts.items())
         executions = ExecutionsReading(
-            2, elapsed_seconds=self.interval_seconds, created=len(runs), tallies=tallies, finished=tuple(rows)
+            2, elapsed_seconds=self.interval_seconds, created=created, tallies=tallies, finished=tuple(rows)
         )
         return {"executions": executions, "payloads": PayloadsReading(tuple(traces), weights=weights)}
 
@@ -253,7 +255,7 @@ def main():
     parser.add_argument("seeds", type=int, nargs="+", metavar="SEED")
     parser.add_argument("--triggers", type=int, default=500)
     parser.add_argument("--days", type=float, default=7)
-    parser.add_argument("--interval", type=float, default=30, help="seconds between readings")
+    parser.add_argument("--interval", type=float, default=60, help="seconds between readings")
     options = parser.parse_args()
     for seed in options.seeds:
         week = Week(seed, options.triggers, options.days, options.interval)

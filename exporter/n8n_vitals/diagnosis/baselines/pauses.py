@@ -45,6 +45,7 @@ class Habits:
     """Each with how much earlier it may begin, and after how many seconds it may come back."""
     patience_seconds: float = 0.0
     """For how long a stray may last."""
+    has_working_hours: bool = False
 
     @classmethod
     def of(cls, pauses: Sequence[Pause], known_seconds: float, shortest_seconds: float) -> "Habits":
@@ -72,10 +73,11 @@ class Habits:
         short = [seconds for seconds in lengths if seconds < NIGHT_SECONDS]
         strays = short if len(lengths) - len(short) <= min(MOST_DAYS_OFF, 1 + days // 3) else lengths
         if not strays or (len(strays) == 1 and days >= 3):  # That was an outage of its sender.
-            return cls(tuple(rests))
+            return cls(tuple(rests), 0.0, bool(daily))
         kept = (rest for rest in rests if rest[0] not in odd or rest[0].seconds > max(strays))
         longest = max(strays)
-        return cls(tuple(kept), longest * (2.5 + (10 / len(strays) if longest > HICCUP_SECONDS else 0)))
+        factor = 2.5 + (10 / len(strays) if longest > HICCUP_SECONDS else 0)
+        return cls(tuple(kept), longest * factor, bool(daily))
 
     def resting(self, after: float, early_seconds: float, back_at: float) -> list[Span]:
         """The rests to come. It has been firing again since `back_at`, so one that ended then is over."""

@@ -33,6 +33,8 @@ EMPTY_READINGS = 9
 TRIGGERS = 1000
 """The false alarms are shared among so many."""
 UNEVEN_SHARE = 0.02
+BRISK_SECONDS = 7.5
+"""Between sightings. At this pace, people who go home slow it down before it stops."""
 MEMORY = 500
 """Of so many sightings."""
 NOTED_SECONDS = 600
@@ -194,7 +196,7 @@ class Rhythm:
         if self.is_steady:
             return max(6 * grain, 2.5 * self._median_gap)
         mean = max(grain, sum(self.gaps) / len(self.gaps))
-        return min(10 * mean, max(3 * HOUR, 4 * mean))  # Among slow events, a night stands out less.
+        return min(10 * mean, max(3 * HOUR, 2.5 * mean))  # Among slow events, a night stands out less.
 
     def _learn(self, gap: float, longest: float, grain: float) -> None:
         if self.sightings >= FEWEST_GAPS and not (gap > longest and gap > HOUR and self.in_a_row >= 4):
@@ -261,8 +263,9 @@ class Rhythm:
             self._habits = Habits.of(self.pauses, known, self._pause_seconds(grain))
         return self._habits
 
-    def _is_brisk(self, grain: float) -> bool:
-        return self.is_timer or (sum(self.gaps) <= len(self.gaps) * (grain + 2.5) and self.event_seconds <= 4)
+    @property
+    def _is_brisk(self) -> bool:
+        return self.is_timer or sum(self.gaps) <= len(self.gaps) * BRISK_SECONDS
 
     def _is_in_full_flow(self, grain: float, young_seconds: float) -> bool:
         """It gives no reason to think that it stops by itself."""
@@ -270,10 +273,11 @@ class Rhythm:
         # What we have seen begin may be a batch or a working day.
         has_begun = known < DAY and self.quiet_before_seconds > (900 if self.is_timer else 120)
         return (
-            self._is_brisk(grain)
+            self._is_brisk
             and self.in_a_row >= FEWEST_GAPS
             and (self.is_timer or not young_seconds)
-            and self.in_a_row * self._median_gap >= (HOUR if self.has_rested else young_seconds)
+            and self.in_a_row * self._median_gap >= young_seconds
+            and (not self.has_rested or self._known_habits(grain).has_working_hours)
             and (self.is_timer or known >= 100)
             and not has_begun
             and self._known_habits(grain).patience_seconds <= 2.5 * HICCUP_SECONDS
@@ -284,20 +288,23 @@ class Rhythm:
             return Outlook()
         last_at, habits, known = self.last_at, self._known_habits(grain), (self.since, self.last_at)
         lead = self._median_gap + grain if self.is_timer else self._longest_gap(grain) / 4
-        may_be_closing = not self._is_brisk(grain) or (last_at + lead) % ROUND_SECONDS <= lead + 3 * grain
+        may_be_closing = not self._is_brisk or (last_at + lead) % ROUND_SECONDS <= lead + 3 * grain
         limit = max(self._longest_gap(grain), habits.patience_seconds)
         after = max(last_at, self.held_at, self.ran_until)
         back_at = max(p.end for p in self.pauses) if self.pauses and self.in_a_row >= FEWEST_GAPS else 0
         # When the clocks go forward, its rest begins an hour early.
         resting = habits.resting(after, HOUR if may_be_closing else 0, back_at)
-        if may_be_closing and self.since < self.exact_since > last_at - DAY:
-            resting.append((last_at, last_at + 2 * HOUR))  # A shorter rest does not show in the stored hours.
+        is_stored = self.since < self.exact_since
+        if may_be_closing and last_at - self.exact_since < WEEK and (is_stored or self.has_rested):
+            # It may have a break that is not known yet. A short one does not show in the stored hours.
+            resting.append((last_at, last_at + 2 * HOUR))
         expected = habits.expected(known, after, resting, anyhow=False)
-        is_usual_time = bool(expected) and expected[0][0] <= after and expected[0][1] >= after + limit
-        is_sure = is_usual_time and self._is_brisk(grain) and self.in_a_row >= FEWEST_GAPS
+        is_usual_time = _covers(expected, after, limit)
+        is_sure = is_usual_time and self._is_brisk and self.in_a_row >= FEWEST_GAPS
         if not is_usual_time and not may_be_closing and self._is_in_full_flow(grain, young_seconds):
-            expected = habits.expected(known, after, resting, anyhow=True)
-            is_sure = self.is_timer and not self.has_rested
+            anyhow = habits.expected(known, after, resting, anyhow=True)
+            if _covers(anyhow, after, limit):
+                expected, is_sure = anyhow, self.is_timer and not self.has_rested
         for start, end in expected:
             if end - start >= limit:
                 is_sure &= not habits.patience_seconds
@@ -305,6 +312,10 @@ class Rhythm:
                 return Outlook(start + limit, tuple(expected), is_sure, is_usual_time, is_explained)
             limit -= end - start
         return Outlook()
+
+
+def _covers(spans: list[Span], start: float, seconds: float) -> bool:
+    return bool(spans) and spans[0][0] <= start and spans[0][1] >= start + seconds
 
 
 def _is_uneven(gap: float, usual: float, grain: float) -> bool:

@@ -15,6 +15,8 @@ from n8n_vitals.model.triggers import Trigger
 
 CALLER_SECONDS = 900.0
 """Callers come and go, as in a load test. One must have kept its pace for this long to be missed."""
+POLLER_SECONDS = 2 * 3600.0
+"""A poller that has paused before may only look like a timer, for as long as each poll finds something."""
 OPEN_RUN_SECONDS = 3600.0
 """A run that is open for longer no longer excuses a silence."""
 DUPLICATES_SECONDS = 8 * 86400
@@ -140,6 +142,8 @@ class _Judge:
             ):
                 return None
         missed = sum(max(0.0, min(end, self._read_at) - start) for start, end in outlook.expected)
+        if rhythm.pauses and missed < POLLER_SECONDS and any(t.kind == "poller" for t in triggers):
+            return None
         return Silence(workflow, triggers, rhythm, outlook, missed / rhythm.event_seconds)
 
     def state(self, workflow: Workflow, trigger: Trigger, rhythms: Rhythms) -> Judgement:
