@@ -18,7 +18,7 @@ def _listener(name: str) -> Json:
     return builders.node(name, "postgresTrigger", 1, parameters, credentials=login)
 
 
-_SHOP_EVENTS = builders.chain(
+_SHOP_EVENTS: Json = builders.chain(
     "shop-events", *map(_listener, _CHANNELS), builders.set_field("Note it", "noted", "=1")
 ) | {"connections": {name: builders.link("Note it") for name in _CHANNELS}}
 
@@ -35,7 +35,7 @@ _APPROVAL = (
 def notify_every_two_seconds(scene: Scene) -> None:
     """Unpublished afterwards, since the incidents that follow would find it silent."""
     database = scene.lab.shop_database.server
-    scene.undo.callback(lambda: scene.lab.editor.deactivate(_SHOP_EVENTS["name"]))
+    scene.undo.callback(lambda: scene.lab.editor.deactivate("shop-events"))
 
     def notify() -> None:
         with database.connect() as connection:

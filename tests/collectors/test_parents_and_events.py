@@ -8,7 +8,13 @@ from lab.servers import MARKER
 from n8n_vitals.collectors.payloads.events import event_digest
 from n8n_vitals.collectors.payloads.flatted import parse_flatted
 from n8n_vitals.collectors.tables import parents
+from n8n_vitals.model.readings import SLOW_INTERVALS_SECONDS
 from tests.collectors.staging import flatted, on_both_databases, payload, task
+
+
+@pytest.fixture(autouse=True)
+def in_each_round(monkeypatch):
+    monkeypatch.setitem(SLOW_INTERVALS_SECONDS, "parents", 0.0)
 
 
 def link(child):

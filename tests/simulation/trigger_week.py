@@ -127,7 +127,10 @@ class Week:
         if kind == "schedule":
             cron, second = random.choice(CRONS), random.uniform(0, 59)
             times = CronSim(cron, datetime.fromtimestamp(self.stored_from, UTC))
-            sender, events = cron, list(takewhile(self.end.__gt__, (at.timestamp() + second for at in times)))
+            sender, events = (
+                cron,
+                list(takewhile(lambda at: at < self.end, (at.timestamp() + second for at in times))),
+            )
             if random.random() > 0.15:  # The others are Cron nodes, whose rules are not read.
                 trigger = replace(trigger, schedules=(Schedule(f"0 {cron}", 59),))
         else:

@@ -169,9 +169,9 @@ class RhythmLog:
         if reading.open_counts_capped and any(entry.status == "new" for entry in reading.open_counts):
             self.hold(at)
         elif not reading.outcomes_exact:
-            for workflow in window.workflows.values():
-                if workflow.id in self.workflows and not _saves_successes(workflow, window):
-                    self.workflows[workflow.id].hold(at)
+            for listed in window.workflows.values():
+                if listed.id in self.workflows and not _saves_successes(listed, window):
+                    self.workflows[listed.id].hold(at)
 
         rows = defaultdict(list)
         for run in reading.finished:

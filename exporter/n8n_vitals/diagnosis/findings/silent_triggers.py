@@ -124,8 +124,8 @@ def _one_lost(context: DiagnosisContext, silence: Silence) -> Finding:
         subject=context.subject(
             silence.workflow.id,
             node=_node(silence),
-            host=first and first.host,
-            credential=first and first.credential,
+            host=first.host if first else None,
+            credential=first.credential if first else None,
         ),
         evidence=_evidence(context, silence),
         do=(
