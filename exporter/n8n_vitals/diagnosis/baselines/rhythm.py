@@ -275,7 +275,7 @@ class Rhythm:
         return (
             self._is_brisk
             and self.in_a_row >= FEWEST_GAPS
-            and (self.is_timer or not young_seconds)
+            and (not young_seconds or (self.is_timer and self.in_a_row >= GAPS_KEPT))
             and self.in_a_row * self._median_gap >= young_seconds
             and (not self.has_rested or self._known_habits(grain).has_working_hours)
             and (self.is_timer or known >= 100)
