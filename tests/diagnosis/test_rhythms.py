@@ -160,6 +160,17 @@ def test_one_trigger_does_not_hide_the_silence_of_another(other, kept):
     assert watch.states()[other.node][0] != "failing"
 
 
+def test_one_of_several_triggers_is_a_clock_even_if_its_runs_end_in_bunches():
+    watch = Events(ORDERS, REFUNDS)
+
+    def bunched(_, end):
+        return every(2)(end - 15, end) if end % 15 == 0 else []
+
+    watch.send(75, {ORDERS: bunched, REFUNDS: every(2)})
+    assert watch.seconds_until_loud({REFUNDS: every(2)}) <= 60
+    assert watch.reports[-1].status == "critical"
+
+
 @pytest.mark.parametrize("kept", ["row", "count"])
 def test_triggers_whose_runs_cannot_be_told_apart_are_judged_together(kept):
     watch = Events(ORDERS, REFUNDS)

@@ -4,6 +4,7 @@ A workflow's firings are counted when their runs are created. Which trigger star
 mode or, once it has ended, in its data.
 """
 
+import math
 import zlib
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -76,6 +77,7 @@ class _Lately:
     unclaimed: Counter[tuple[str, str | None]] = field(default_factory=Counter)
     """By workflow and mode, if that is known: the runs that any of several triggers may have started."""
     read_at: float = 0.0
+    shift_seconds: float = 0.0
     was_blind: bool = False
     last_ran_at: dict[str, float] = field(default_factory=dict)
     """By n8n's statistics, when we started."""
@@ -163,6 +165,7 @@ class RhythmLog:
                 open_runs[entry.workflow_id] += entry.count
         before, lately.open_runs = open_runs if lately.open_runs is None else lately.open_runs, open_runs
         lately.read_at, lately.was_blind = at, reading.elapsed_seconds > 3 * grain
+        lately.shift_seconds = reading.shift_seconds
         if not reading.elapsed_seconds:
             self._catch_up(reading, at, grain)
             return
@@ -227,7 +230,7 @@ class RhythmLog:
             if own and len(triggers) > 1:
                 lately.unclaimed[workflow.id, mode] += len(own)
             elif own and triggers:
-                self._claim(workflow.id, triggers[0].node, len(own), grain)
+                self._claim(workflow.id, triggers[0].node, own, grain)
                 for run in own if triggers[0].kind == "schedule" else ():
                     self._note_event(triggers[0], run, None, at, grain)
         if by_node and ended > len(runs):
@@ -235,7 +238,7 @@ class RhythmLog:
 
     def _see_traces(self, reading: PayloadsReading, window: Window, at: float) -> None:
         lately, grain = self._lately, grain_of(window.deployment)
-        claimed = Counter[tuple[str, str]]()
+        claimed = defaultdict(list)
         for trace in reading.traces:
             run = trace.execution
             workflow = window.workflows.get(run.workflow_id)
@@ -245,16 +248,21 @@ class RhythmLog:
             trigger = next((triggers[node.name] for node in trace.nodes if node.name in triggers), None)
             if trigger and lately.unclaimed[workflow.id, run.mode] > 0:
                 lately.unclaimed[workflow.id, run.mode] -= 1
-                claimed[workflow.id, trigger.node] += 1
+                claimed[workflow.id, trigger.node].append(run)
             if trigger and (len(triggers) > 1 if trigger.kind == "schedule" else trace.event):
                 self._note_event(trigger, run, trace.event, at, grain, reading.weights.get(workflow.id, 1.0))
         for (workflow_id, node), runs in claimed.items():
             self._claim(workflow_id, node, runs, grain)
 
-    def _claim(self, workflow_id: str, node: str, runs: int, grain: float) -> None:
-        rhythms = self.workflows[workflow_id]
+    def _claim(self, workflow_id: str, node: str, runs: list[Execution], grain: float) -> None:
+        """Each counts from its creation, since runs end less evenly than they begin."""
+        rhythms, lately = self.workflows[workflow_id], self._lately
         if rhythm := rhythms.by_node.get(node):
-            rhythm.fire(self._lately.read_at, runs, grain, is_unsure=self._lately.was_blind)
+            stamps = (run.created_stamp and run.created_stamp + lately.shift_seconds for run in runs)
+            times = Counter(math.ceil(min(at or math.inf, lately.read_at) / grain) * grain for at in stamps)
+            for at, events in sorted(times.items()):
+                rhythm.fire(at, events, grain, is_unsure=lately.was_blind)
+            rhythm.note_end_of_run(lately.read_at)
             rhythms.shared.discard(node)
 
     def _give_up_on_unclaimed(self, window: Window) -> None:
