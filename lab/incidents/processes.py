@@ -92,7 +92,7 @@ def throttle_main(scene: Scene) -> None:
     scene.meanwhile(loop)
 
 
-def _start_another(scene: Scene, role: Role, settings: Mapping[str, str]) -> None:
+def start_another(scene: Scene, role: Role, settings: Mapping[str, str]) -> None:
     process = N8nProcess(scene.lab.version, role, scene.lab.fleet.env(role) | dict(settings))
     scene.undo.callback(process.close)
     process.start()
@@ -156,7 +156,7 @@ INCIDENTS = (
         "other-database",
         "A worker of the staging system is started on this queue.",
         Expectation("fleet_mismatch", reason="database", never=_ANY_LEVER),
-        lambda scene: _start_another(scene, "worker", {"DB_POSTGRESDB_DATABASE": "staging"}),
+        lambda scene: start_another(scene, "worker", {"DB_POSTGRESDB_DATABASE": "staging"}),
         copy_the_database,
         normal_seconds=15,
         begins_after_cause=True,
@@ -165,7 +165,7 @@ INCIDENTS = (
         "other-key",
         "A worker is started with another encryption key.",
         Expectation("fleet_mismatch", reason="encryption_key", never=_ANY_LEVER),
-        lambda scene: _start_another(scene, "worker", {"N8N_ENCRYPTION_KEY": f"other-{MARKER}"}),
+        lambda scene: start_another(scene, "worker", {"N8N_ENCRYPTION_KEY": f"other-{MARKER}"}),
         use_a_credential,
         normal_seconds=15,
         begins_after_cause=True,
@@ -175,7 +175,7 @@ INCIDENTS = (
         "extra-main",
         "A container that was meant to be a worker is started without the worker command.",
         Expectation("fleet_mismatch", reason="extra_mains", never=_ANY_LEVER),
-        lambda scene: _start_another(scene, "main", {}),
+        lambda scene: start_another(scene, "main", {}),
         normal_seconds=15,
         begins_after_cause=True,
     ),

@@ -16,6 +16,10 @@ def fan_out(scene: Scene) -> None:
 
 def stage_silence(scene: Scene) -> None:
     past_runs(scene, "partner-feed", 3700, 13 * DAY, scene.vary(4, 6) * HOUR)
+    # A silence counts only from the publication.
+    backdate = """UPDATE workflow_publish_history SET "createdAt" = "createdAt" - interval '14 days'
+                  WHERE "workflowId" = %s"""
+    scene.lab.postgres.execute(backdate, [scene.lab.workflow_id("partner-feed")])
 
 
 def stage_overdue_waits(scene: Scene) -> None:

@@ -36,9 +36,19 @@ OUR_WORDS = {
     *("kind", "source", "collector", "unit", "scope", "role", "listener", "states{}", "longest_seconds{}"),
     *("pool_size_by_role{}", "heap_limit_by_role{}", "memory_limit_by_role{}", "pool_sizes{}", "processes{}"),
 }
-FIXED_BY_N8N_OR_A_SERVER = {"status", "mode", "state", "code", "verb", "n8n_version", "eviction_policy"}
+FIXED_BY_N8N_OR_A_SERVER = {
+    "status",
+    "child_status",
+    "mode",
+    "state",
+    "code",
+    "verb",
+    "n8n_version",
+    "eviction_policy",
+}
+KEYED_HASHES = {"event"}
 SETTINGS = {"cron", "timezone"}
-UNMASKED = IDS | OUR_WORDS | FIXED_BY_N8N_OR_A_SERVER | SETTINGS
+UNMASKED = IDS | KEYED_HASHES | OUR_WORDS | FIXED_BY_N8N_OR_A_SERVER | SETTINGS
 
 
 def text_for(parent, key):

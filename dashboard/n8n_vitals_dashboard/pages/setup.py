@@ -24,6 +24,7 @@ COLLECTORS = {
     "executions": ("postgres", "Executions", "Their status, wait and run time"),
     "workflows": ("postgres", "Workflows", "Names, edits and the hosts they call"),
     "payloads": ("postgres", "Execution data", "The time, host and error code of each node"),
+    "parents": ("postgres", "Waiting parents", "Executions that wait for a sub-workflow which has ended"),
     "backfill": ("postgres", "Past executions", "The usual run times, from before n8n-vitals started"),
     "stored_runs": (
         "postgres",

@@ -21,6 +21,7 @@ from n8n_vitals.collectors.tables.backfill import BackfillCollector
 from n8n_vitals.collectors.tables.base import Tables
 from n8n_vitals.collectors.tables.executions import ExecutionsCollector
 from n8n_vitals.collectors.tables.on_demand import ExecutionFetcher
+from n8n_vitals.collectors.tables.parents import ParentsCollector
 from n8n_vitals.collectors.tables.payloads import PayloadsCollector, Tracer
 from n8n_vitals.collectors.tables.storage import StorageCollector
 from n8n_vitals.collectors.tables.stored_runs import StoredRunsCollector
@@ -120,6 +121,7 @@ def _read_tables(
         ExecutionsCollector(tables, clock, queued, latest, timeouts, read_payloads=deployment.read_payloads),
         TriggersCollector(tables, workflows, tracer, latest),
         *([PayloadsCollector(tables, tracer, latest)] if tracer else []),
+        *([ParentsCollector(tables, clock)] if tracer else []),
         BackfillCollector(tables, tracer, clock, latest),
         StoredRunsCollector(tables, tracer, clock, latest, timeouts, counted, settings.history_days * 86400),
         StorageCollector(tables, clock, deployment),

@@ -75,6 +75,8 @@ _VOCABULARY = {
         "table",
         "error_kind",
         "error_digest",
+        "event",
+        "child_status",
         "outcome",
         "category",
     ),

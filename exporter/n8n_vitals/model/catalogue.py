@@ -189,7 +189,7 @@ KINDS = {
         ),
         Kind("jobs_stalled", "Jobs have lost their worker", "workers"),
         Kind("executions_lost", "Executions are being lost", "queue"),
-        Kind("waits_overdue", "Waiting executions are overdue", "intake"),
+        Kind("waits_overdue", "Waiting executions are overdue", "intake", reasons=("child_ended",)),
         Kind("fanout_unbounded", "Sub-workflows fan out without limit", "workers"),
         Kind(
             "workflow_failing",

@@ -15,6 +15,7 @@ from n8n_vitals.collectors.payloads.errors import (
     is_timeout,
     requested_host,
 )
+from n8n_vitals.collectors.payloads.events import event_digest
 from n8n_vitals.collectors.payloads.flatted import UndecodableError, Value, label, parse_flatted
 from n8n_vitals.collectors.payloads.model_calls import model_call
 from n8n_vitals.collectors.payloads.nodes import Node, describe
@@ -78,8 +79,11 @@ def trace_of(execution: Execution, payload: str, definitions: Mapping[str, Node]
     ]
     if _has_paused(execution, runs, nodes):
         execution = replace(execution, resumed=True)
+    event = next(
+        (event_digest(runs[n][0].task) for n in runs if nodes[n].kind == "trigger" and runs[n]), None
+    )
     category = _category(execution, error, failure)
-    return Trace(execution, _startup_seconds(execution, runs), _most_telling(traces), category)
+    return Trace(execution, _startup_seconds(execution, runs), _most_telling(traces), category, event=event)
 
 
 def _category(execution: Execution, error: StoredError, failure: _Failure | None) -> ErrorCategory | None:
@@ -225,7 +229,14 @@ def _most_telling(traces: list[NodeTrace]) -> tuple[NodeTrace, ...]:
     """In their order of execution."""
     ranked = sorted(
         traces,
-        key=lambda t: (t.failed, bool(t.error_kind), bool(t.model), t.kind == "call", t.seconds),
+        key=lambda t: (
+            t.failed,
+            t.kind == "trigger",
+            bool(t.error_kind),
+            bool(t.model),
+            t.kind == "call",
+            t.seconds,
+        ),
         reverse=True,
     )
     kept = {id(trace) for trace in ranked[:MAX_TRACED_NODES]}

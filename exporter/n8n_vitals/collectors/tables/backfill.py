@@ -18,6 +18,7 @@ TRACES = 24
 STEPS_BACK_SECONDS = (20, 40, 60, 120, 240, 480, 960, 1920, 3600, 4 * 3600, 86_400, 3 * 86_400, 7 * 86_400)
 RECENT_STARTS = 50
 HOURS = 14 * 24
+QUIET_SECONDS = 30
 
 WORKFLOWS_A_READING = 10
 MAX_WORKFLOWS = 10_000
@@ -38,12 +39,14 @@ class BackfillCollector:
         self._clock = clock
         self._latest = latest
         self._remaining: set[str] | None = None
+        self._oldest_stamp: float | None = None
 
     def collect(self, gaps: list[Gap]) -> BackfillReading:
         latest = self._latest
         if latest.failure:
             raise CollectionError(latest.failure.kind, latest.failure.message)
         if self._remaining is None:
+            self._oldest_stamp = stamp_of(self._tables.query("oldest_stopped")[0].stopped)
             rows = self._tables.query("stored_workflows", limit=MAX_WORKFLOWS)
             self._remaining = {intern(row.id) for row in rows}
             # One that saves no run still has its statistics.
@@ -84,7 +87,7 @@ class BackfillCollector:
         rows = self._tables.query(
             "past_runs",
             workflow=workflow_id,
-            moments=_moments(span.oldest, span.newest),
+            moments=(probed := moments(span.oldest, span.newest)),
             created=self._tables.column("execution_entity", "e", "createdAt", NO_TIME),
         )
         rows = [row for row in rows if stamp_of(row.stopped)]
@@ -101,10 +104,22 @@ class BackfillCollector:
         ]
         stamps = (stamp for stamp in span.recent_starts if not self._clock.is_future(stamp))
         starts = sorted(round(min(steady_time.now(), stamp + to_our_clock), 3) for stamp in stamps)
-        return Past(workflow_id, tuple(traces), tuple(starts), tuple(span.active_hours)), fetched_bytes
+        # For each moment, the query gave the last run that had started by then.
+        began = [max((row.started for row in rows if row.started <= at + 0.001), default=at) for at in probed]
+        quiet = (pair for pair in zip(began, probed, strict=True) if pair[1] - pair[0] > QUIET_SECONDS)
+        past = Past(
+            workflow_id,
+            tuple(traces),
+            recent_starts_at=tuple(starts),
+            active_hours=tuple(span.active_hours),
+            quiet_at=tuple((round(a + to_our_clock), round(b + to_our_clock)) for a, b in quiet),
+            first_start_at=round(span.oldest + to_our_clock),
+            stored_since_at=self._oldest_stamp and round(self._oldest_stamp + to_our_clock),
+        )
+        return past, fetched_bytes
 
 
-def _moments(oldest: float, newest: float) -> list[float]:
+def moments(oldest: float, newest: float) -> list[float]:
     """Ever further back from the newest run, and evenly from the oldest to the newest."""
     back = [newest - seconds for seconds in STEPS_BACK_SECONDS if newest - seconds > oldest]
     even = TRACES - len(back)

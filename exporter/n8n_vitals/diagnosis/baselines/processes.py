@@ -6,6 +6,7 @@ from n8n_vitals.diagnosis.baselines.foreign_workers import ForeignWorkerLog
 from n8n_vitals.diagnosis.baselines.life import Life, LifeLog
 from n8n_vitals.diagnosis.baselines.memory_growth import MemoryLog
 from n8n_vitals.diagnosis.baselines.restarts import RestartLog
+from n8n_vitals.diagnosis.baselines.rhythm_log import RhythmLog
 from n8n_vitals.diagnosis.baselines.schedules import ScheduleLog
 from n8n_vitals.diagnosis.baselines.trigger_log import TriggerLog
 from n8n_vitals.diagnosis.readings.view import View
@@ -21,12 +22,14 @@ class ProcessLogs:
     memory_growth: MemoryLog = field(default_factory=MemoryLog)
     foreign_workers: ForeignWorkerLog = field(default_factory=ForeignWorkerLog)
     schedules: ScheduleLog = field(default_factory=ScheduleLog)
+    rhythms: RhythmLog = field(default_factory=RhythmLog)
     life: LifeLog = field(default_factory=LifeLog)
 
     def observe(self, sample: Sample, window: Window) -> None:
         """Call it after the window has the sample."""
         fleet = window.last_known(FleetReading)
         self.triggers.observe(sample, window)
+        self.rhythms.observe(sample, window)
         self.restarts.observe(sample, window)
         self.memory_growth.observe(sample)
         self.foreign_workers.observe(sample, fleet.workers or 0 if fleet else 0)
@@ -38,4 +41,6 @@ class ProcessLogs:
         if view.regular and life.state != "unknown":
             is_there = None if life.state == "unreadable" else life.state != "gone"
             self.restarts.see_only_process(is_there, view.now)
+        if life.state in ("gone", "unready", "just_back"):
+            self.rhythms.hold(view.now)
         return life

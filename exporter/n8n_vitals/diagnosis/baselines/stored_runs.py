@@ -24,8 +24,6 @@ INCIDENT_SECONDS = 86400
 def seed(view: BaselineView, past: Past) -> None:
     baseline = view.baselines.entry(past.workflow_id)
     rhythm = baseline.rhythm
-    for hour in past.active_hours:
-        rhythm.mark_hour(hour)
     if past.recent_starts_at:
         later = [at for at in rhythm.starts_at if at > past.recent_starts_at[-1] + 10]
         rhythm.starts_at = [*past.recent_starts_at, *later][-STARTS_KEPT:]

@@ -14,7 +14,6 @@ from n8n_vitals.diagnosis.stats import PRIOR_VARIANCE, Durations, log_seconds
 from n8n_vitals.model.deployment import SeverityRule
 from n8n_vitals.model.readings.executions import NodeKind, NodeTrace, Step
 
-HOURS_KEPT = 15 * 24
 STARTS_KEPT = 30
 
 
@@ -48,32 +47,12 @@ class NodeBaseline(Timing):
 
 
 @dataclass(slots=True)
-class Rhythm:
-    """When a workflow runs."""
-
+class LatestRuns:
     starts_at: list[float] = field(default_factory=list)
     """Its latest sightings, oldest first. Runs within one reading count once."""
-    last_hour: int = 0
-    hours: int = 0
-    """Bit n is set if it ran n hours before `last_hour`."""
 
     def mark(self, at: float) -> None:
         self.starts_at = [*self.starts_at, at][-STARTS_KEPT:]
-        self.mark_hour(int(at // 3600))
-
-    def mark_hour(self, hour: int) -> None:
-        if hour > self.last_hour:
-            self.hours = (self.hours << min(hour - self.last_hour, HOURS_KEPT)) & ((1 << HOURS_KEPT) - 1)
-            self.last_hour = hour
-        if self.last_hour - hour < HOURS_KEPT:
-            self.hours |= 1 << (self.last_hour - hour)
-
-    def ran_in(self, hour: int) -> bool:
-        return hour <= self.last_hour and bool(self.hours >> (self.last_hour - hour) & 1)
-
-    @property
-    def first_hour(self) -> int:
-        return self.last_hour - self.hours.bit_length() + 1
 
 
 @dataclass(slots=True)
@@ -116,7 +95,7 @@ class WorkflowBaseline:
     large_payloads_running: int = 0
     """Readings in a row in which it stored a large payload."""
     payload_bytes: int = 0
-    rhythm: Rhythm = field(default_factory=Rhythm)
+    rhythm: LatestRuns = field(default_factory=LatestRuns)
 
     @property
     def has_rows(self) -> bool:

@@ -8,16 +8,19 @@ from itertools import chain
 from typing import get_args
 
 from n8n_vitals.diagnosis.baselines.life import Life
-from n8n_vitals.diagnosis.baselines.view import BaselineView
 from n8n_vitals.diagnosis.evidence import recorded_triggers
 from n8n_vitals.diagnosis.evidence.judgements import Judgement
 from n8n_vitals.diagnosis.evidence.recorded_triggers import Witnesses
 from n8n_vitals.diagnosis.evidence.trigger_faults import Fault
+from n8n_vitals.diagnosis.evidence.view import EvidenceView
 from n8n_vitals.model.readings.executions import Workflow
 from n8n_vitals.model.schedules import Schedule, next_due_at
 from n8n_vitals.model.triggers import Health, Trigger, TriggerCount, TriggerState, TriggerSummary
 
-JUDGES: tuple[Callable[[BaselineView], Iterable[Judgement]], ...] = (recorded_triggers.judge_schedules,)
+JUDGES: tuple[Callable[[EvidenceView], Iterable[Judgement]], ...] = (
+    recorded_triggers.judge_schedules,
+    lambda view: view.rhythms.judgements,
+)
 """Each speaks of the triggers that it has evidence on. The weightiest judgement is shown. Of two that weigh
 the same it is the earlier, and n8n's own record of a fault is first."""
 
@@ -46,7 +49,7 @@ class TriggerTable:
         self._dues: dict[tuple[tuple[Schedule, ...], str, float | None], float | None] = {}
         self._updated_at = 0.0
 
-    def update(self, view: BaselineView, faults: list[Fault], life: Life) -> tuple[TriggerState, ...]:
+    def update(self, view: EvidenceView, faults: list[Fault], life: Life) -> tuple[TriggerState, ...]:
         """The worst first, and then by workflow."""
         setting = recorded_triggers.witnesses(view), _blindness(view, life)
         if setting != self._setting or view.now < self._updated_at:
@@ -78,7 +81,7 @@ class TriggerTable:
         fired.clear()
         return tuple(chain.from_iterable(by_state.values()))
 
-    def _entry(self, view: BaselineView, workflow: Workflow, said: dict[str, Judgement] | None) -> _Entry:
+    def _entry(self, view: EvidenceView, workflow: Workflow, said: dict[str, Judgement] | None) -> _Entry:
         triggers = workflow.triggers or ()
         states = [self._state(view, workflow, t, said.get(t.node) if said else None) for t in triggers]
         renew_at = min((state.next_due_at or math.inf for state in states), default=math.inf)
@@ -86,7 +89,7 @@ class TriggerTable:
         return _Entry(workflow, said, states, view.now if is_put_off and renew_at == math.inf else renew_at)
 
     def _state(
-        self, view: BaselineView, workflow: Workflow, trigger: Trigger, said: Judgement | None
+        self, view: EvidenceView, workflow: Workflow, trigger: Trigger, said: Judgement | None
     ) -> TriggerState:
         known, blindness = self._setting
         state, basis = recorded_triggers.without_a_fault(workflow, trigger, known)
@@ -111,7 +114,7 @@ class TriggerTable:
         )
 
     def _next_due_at(
-        self, view: BaselineView, workflow: Workflow, trigger: Trigger, last_at: float | None
+        self, view: EvidenceView, workflow: Workflow, trigger: Trigger, last_at: float | None
     ) -> float | None:
         """Many triggers have the same rule, and few rules count from their last firing."""
         rules, zone = trigger.schedules, workflow.timezone or view.deployment.timezone
@@ -121,7 +124,7 @@ class TriggerTable:
         return self._dues.get(key)
 
 
-def _judgements(view: BaselineView, faults: list[Fault]) -> dict[str, dict[str, Judgement]]:
+def _judgements(view: EvidenceView, faults: list[Fault]) -> dict[str, dict[str, Judgement]]:
     """By workflow and node."""
     judged = defaultdict[str, dict[str, Judgement]](dict)
     for one in chain(recorded_triggers.judge_faults(view, faults), *(judge(view) for judge in JUDGES)):
@@ -131,13 +134,13 @@ def _judgements(view: BaselineView, faults: list[Fault]) -> dict[str, dict[str, 
     return judged
 
 
-def _blindness(view: BaselineView, life: Life) -> str | None:
+def _blindness(view: EvidenceView, life: Life) -> str | None:
     if view.executions is None:
         return "n8n's executions cannot be read."
     return "n8n's main process is not running, or not ready." if life.state in ("gone", "unready") else None
 
 
-def summarise(view: BaselineView, states: tuple[TriggerState, ...]) -> TriggerSummary | None:
+def summarise(view: EvidenceView, states: tuple[TriggerState, ...]) -> TriggerSummary | None:
     if not view.workflows:
         return None
     counts = Counter((state.kind, state.state) for state in states)

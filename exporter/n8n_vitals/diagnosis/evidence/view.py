@@ -13,6 +13,7 @@ from n8n_vitals.diagnosis.evidence.failures import Failures, measure_failures
 from n8n_vitals.diagnosis.evidence.growth import measure_growth
 from n8n_vitals.diagnosis.evidence.notes import Circle, Intervention, Notes
 from n8n_vitals.diagnosis.evidence.self_made import SURE_ERRORS, find_circle
+from n8n_vitals.diagnosis.evidence.silences import RhythmEvidence, measure_rhythms
 from n8n_vitals.diagnosis.evidence.slot_account import SlotUse
 from n8n_vitals.diagnosis.evidence.slowdowns import Slowdown, measure_slowdowns
 from n8n_vitals.diagnosis.evidence.trigger_faults import Fault, find_faults
@@ -69,6 +70,10 @@ class EvidenceView(BaselineView):
     @cached_property
     def trigger_faults(self) -> list[Fault]:
         return find_faults(self)
+
+    @cached_property
+    def rhythms(self) -> RhythmEvidence:
+        return measure_rhythms(self)
 
     def steps_up(self, backlog: Backlog) -> list[Intervention]:
         """In the present backlog, or in one that has only just moved into the new slots."""

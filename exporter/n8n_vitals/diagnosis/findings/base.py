@@ -33,6 +33,7 @@ Trouble = Literal[
     "loss",  # of executions
     "failure",  # of runs, for no known reason
     "gave_up",  # runs fail because n8n waited too long for something
+    "duplication",  # one event starts several runs
     "silence",  # something that was due did not start
 ]
 HARMS: frozenset[Trouble] = frozenset({"stall", "refusal", "loss", "failure", "gave_up", "silence"})

@@ -42,7 +42,7 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
             _extra_mains(fleet.leaders),
             confirm_seconds=OVERLAP_SECONDS,
             linger_seconds=5,
-            leads_to=frozenset({"loss"} if context.is_1x else ()),
+            leads_to=frozenset({"duplication", "loss"} if context.is_1x else {"duplication"}),
         )
 
 

@@ -4,9 +4,15 @@ from collections.abc import Callable, Iterable, Iterator
 
 from n8n_vitals.diagnosis.findings import alerts
 from n8n_vitals.diagnosis.findings.base import CannotJudge, Detection, DiagnosisContext, FindingType
+from n8n_vitals.diagnosis.findings.duplicate_runs import duplicate_runs
 from n8n_vitals.diagnosis.findings.recorded_trigger_faults import recorded_faults
+from n8n_vitals.diagnosis.findings.silent_triggers import lost_listeners
 
-CASES: tuple[Callable[[DiagnosisContext], Iterable[Detection]], ...] = (recorded_faults,)
+CASES: tuple[Callable[[DiagnosisContext], Iterable[Detection]], ...] = (
+    recorded_faults,
+    lost_listeners,
+    duplicate_runs,
+)
 """Each gives its detections keys of the form `trigger_failing:REASON:SUBJECT`."""
 
 

@@ -24,6 +24,7 @@ from n8n_vitals.model.readings.executions import (
     PayloadsReading,
     WorkflowsReading,
 )
+from n8n_vitals.model.readings.parents import ParentsReading
 from n8n_vitals.model.readings.queue import FleetReading, QueueReading, RedisReading
 from n8n_vitals.model.readings.storage import StorageReading
 from n8n_vitals.model.readings.stored_runs import StoredRunsReading
@@ -36,6 +37,7 @@ Reading = (
     | SessionsReading
     | ExecutionsReading
     | PayloadsReading
+    | ParentsReading
     | BackfillReading
     | StoredRunsReading
     | WorkflowsReading
@@ -47,7 +49,7 @@ Reading = (
 
 Source = Literal["redis", "postgres", "sqlite", "n8n", "pgbouncer"]
 
-SLOW_INTERVALS_SECONDS = {"workflows": 30.0, "storage": 30.0}
+SLOW_INTERVALS_SECONDS = {"workflows": 30.0, "parents": 15.0, "storage": 30.0}
 """Collectors that run less often than the sampling interval."""
 
 FailureKind = Literal[

@@ -219,6 +219,8 @@ class Trace:
     error: ErrorCategory | None = None
     concurrency: float | None = None
     """Backfill only: how many runs of the same workflow overlapped it on average, itself included."""
+    event: str | None = field(default=None, compare=False)
+    """The same in runs whose trigger gave the same data. Its key is never stored, so it tells no more."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -248,6 +250,12 @@ class Past:
     """Its latest production runs, oldest first."""
     active_hours: tuple[int, ...] = ()
     """Hours (epoch seconds // 3600) of the last 14 days in which it ran."""
+    quiet_at: tuple[tuple[float, float], ...] = ()
+    """Some stretches in which no stored run of it began: from a run's start to a moment that was probed."""
+    first_start_at: float | None = None
+    """Of its oldest stored run."""
+    stored_since_at: float | None = None
+    """When the oldest stored run of any workflow ended."""
     succeeded: int = 0
     failed: int = 0
     """Both: of all time, by n8n's statistics. They include runs that were not saved or have been pruned."""
