@@ -14,6 +14,7 @@ from tests.runtime.builders import T0, finding, tick
 WORKING = (state("a"), state("b"))
 UNJUDGED = state("c", health="unjudged")
 MAIN_DOWN = finding("main_down", "critical", summary="Main is down", outage=True)
+LOCKED = finding("lock_contention", "critical", bottleneck="database")
 
 
 def live(states, **more):
@@ -49,7 +50,7 @@ def test_each_trigger_has_its_kind_state_times_and_evidence_and_the_broken_are_f
     ]
     assert [row[2] for row in rows[4:]] == ["Working"] * 3
     assert POLLS_FAIL.summary in page.text("findings")
-    assert "would not notice" in page.text("unjudged")
+    assert "may have stopped unnoticed" in page.text("unjudged")
 
 
 def test_the_api_says_the_same_and_is_described(mixed, pytestconfig):
@@ -99,6 +100,10 @@ def test_the_api_says_the_same_and_is_described(mixed, pytestconfig):
         ((), {"unread": 3}, "unknown", "It is not known which triggers are published"),
         (WORKING, {"readings": ()}, "unknown", "It is not known whether work is getting in"),
         (WORKING, {"status": "unknown"}, "unknown", "It is not known whether work is getting in"),
+        (WORKING, {"in_doubt": True}, "unknown", "It is not known whether work is getting in"),
+        (WORKING, {"findings": (replace(MAIN_DOWN, id="process_restarting"),)}, "critical", "Main is down"),
+        (MIXED, {"findings": (LOCKED,)}, "critical", LOCKED.summary),
+        (WORKING, {"findings": (finding("waits_overdue"),)}, "ok", "All 2 triggers are working"),
         (WORKING, {"findings": (MAIN_DOWN,)}, "critical", "Main is down"),
         (MIXED, {"findings": (MAIN_DOWN,)}, "critical", "Main is down"),
         (WORKING, {"findings": (finding("vacuum_behind"),)}, "ok", "All 2 triggers are working"),

@@ -190,6 +190,13 @@ POLLER = TriggerState(
     *("w1", NAME, "Poll acme", "n8n-nodes-acme.poll", "poller", "failing"),
     *("Its polls of feed.acme.example end in HTTP 503.", "poll_errors", T0 - 120, T0 - 600, T0 + 60),
 )
+NIGHTLY = TriggerState(
+    *("w1", NAME, "acme at night", "n8n-nodes-base.scheduleTrigger", "schedule", "silent"),
+    *("It was due, and no run started.", "schedule_missed", T0 - 22 * 3600, None, T0 + 7200),
+)
+TRIGGERS = TriggerSummary(
+    (TriggerCount("poller", "failing", 1), TriggerCount("schedule", "silent", 1)), (POLLER, NIGHTLY)
+)
 
 
 def everything(at=T0):
@@ -235,7 +242,7 @@ def everything(at=T0):
         loads=(WorkflowLoad("w1", NAME, 1.0, 2.0, 0.8, nodes=(NodeLoad(NODE, "call", HOST, 2.0, 0.2),)),),
         growth=Growth(864_000.0, True, seconds_until_full=1e6),
         pruning_lag_seconds=0.0,
-        triggers=TriggerSummary((TriggerCount("poller", "failing", 1),), (POLLER,)),
+        triggers=TRIGGERS,
     )
     failed = Sample("pooler", "pgbouncer", at, failure=FAILURE, gaps=(GAP,))
     deleted = Change(at, "workflow", "“acme old” was deleted", "w0")

@@ -1,11 +1,7 @@
-"""Restarts, event-loop lag and due times, as Prometheus sees them."""
-
-from dataclasses import replace
+"""Restarts and event-loop lag, as Prometheus sees them."""
 
 from n8n_vitals.model.readings.connections import Probe, ProbesReading
-from n8n_vitals.model.readings.executions import ExecutionsReading, Workflow, WorkflowsReading
 from n8n_vitals.model.readings.queue import FleetReading
-from n8n_vitals.model.schedules import Schedule
 from n8n_vitals.outputs.publisher import Publisher
 from tests.runtime.builders import T0, tick
 from tests.runtime.test_metrics import publish, series
@@ -30,18 +26,3 @@ def test_a_peak_of_lag_that_our_read_reset_in_n8n_stays_for_a_minute():
         return series(publication, "process_event_loop_max_lag_seconds")["n8n:5678",]
 
     assert [worst(0, 4.0), worst(55, 0.02), worst(65, 0.01)] == [4.0, 4.0, 0.02]
-
-
-def test_the_next_due_time_is_the_soonest_rule_in_the_workflows_zone_and_moves_on():
-    rules = (Schedule("0 0 18 * * *", 59), Schedule("0 30 9 * * *", 59))
-    workflows = WorkflowsReading((Workflow("w", "report", True, schedules=rules, timezone="Asia/Tokyo"),))
-    midnight, publisher = T0 // 86400 * 86400, Publisher()
-
-    def due(at):
-        one = tick(at, ExecutionsReading(2))
-        one = replace(one, snapshot=replace(one.snapshot, workflows=workflows))
-        return (
-            series(publish(one, publisher=publisher), "workflow_next_due_timestamp_seconds")["w",] - midnight
-        )
-
-    assert [due(midnight), due(midnight + 1801)] == [1800, 9 * 3600]

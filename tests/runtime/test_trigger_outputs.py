@@ -3,11 +3,17 @@
 import json
 from dataclasses import replace
 
+from n8n_vitals.diagnosis.assessor import Assessor
+from n8n_vitals.model.deployment import Deployment
+from n8n_vitals.model.readings.executions import Workflow, WorkflowsReading
+from n8n_vitals.model.schedules import Schedule
+from n8n_vitals.model.triggers import Trigger
 from n8n_vitals.outputs.period_report import build_report, formats
 from n8n_vitals.outputs.period_report.selection import Selection
+from n8n_vitals.outputs.publisher import Publisher
 from tests.dashboard.sources import replay_of
 from tests.dashboard.trigger_states import MIXED, POLLS_FAIL, state, tick_of
-from tests.runtime.builders import T0, finding, tick
+from tests.runtime.builders import T0, finding, outcomes, tick
 from tests.runtime.test_metrics import publish, series
 
 
@@ -42,6 +48,23 @@ def test_triggers_that_cannot_be_read_are_absent_and_not_zero():
     assert series(publish(tick_of(MIXED, readings=())), "triggers") == {}
     unread = publish(tick_of((), unread=4))
     assert (series(unread, "triggers"), series(unread, "trigger_unread_workflows")) == ({}, {(): 4})
+
+
+def test_a_workflows_next_due_time_is_its_soonest_schedule_in_its_zone_and_moves_on():
+    triggers = (
+        Trigger("Evening", kind="schedule", schedules=(Schedule("0 0 18 * * *", 59),)),
+        Trigger("Morning", kind="schedule", schedules=(Schedule("0 30 9 * * *", 59),)),
+        Trigger("Feed", kind="poller", schedules=(Schedule("0 * * * * *", 59),)),
+    )
+    workflows = WorkflowsReading((Workflow("w", "report", True, triggers=triggers, timezone="Asia/Tokyo"),))
+    assessor, publisher = Assessor(Deployment()), Publisher()
+
+    def due(at):
+        one = tick(at, workflows, outcomes())
+        one = replace(one, snapshot=assessor.assess(one.samples, at))
+        return series(publish(one, publisher=publisher), "workflow_next_due_timestamp_seconds")["w",] - T0
+
+    assert [due(T0), due(T0 + 1801)] == [1800, 9 * 3600]
 
 
 def report_on(*ticks, stored=False, tag=None):

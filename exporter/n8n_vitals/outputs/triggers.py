@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal, get_args
 
-from n8n_vitals.model.catalogue import KINDS
 from n8n_vitals.model.readings.executions import ExecutionsReading
 from n8n_vitals.model.report import SEVERITY_LEVELS, Finding, Report
 from n8n_vitals.model.snapshot import Snapshot
@@ -20,7 +19,8 @@ STATE_NAMES: dict[Health, str] = {
 }
 BROKEN: tuple[Health, ...] = ("failing", "silent")
 
-_AT_THE_DOOR = {*(kind.id for kind in KINDS.values() if kind.stage == "intake"), "enqueue_failing"}
+_OF_TRIGGERS = ("trigger_failing", "workflow_silent")
+_OF_INTAKE = (*_OF_TRIGGERS, "main_down", "n8n_disconnected", "enqueue_failing")
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +59,7 @@ def every_trigger(snapshot: Snapshot) -> Sequence[TriggerState | Unstored]:
         for trigger in workflow.triggers or ()
         if (workflow.id, trigger.node) not in listed
     )
-    return [*broken, *sorted(others, key=lambda it: it.workflow)]
+    return [*broken, *sorted(others, key=lambda it: it.workflow.casefold())]
 
 
 def stored_states(snapshot: Snapshot) -> tuple[TriggerState, ...]:
@@ -84,13 +84,16 @@ def by_state(counts: Iterable[TriggerCount]) -> dict[Health, int]:
 
 def intake_findings(report: Report) -> list[Finding]:
     """Those that keep work from getting in, or explain one that does. The loudest is first."""
-    found = (
-        finding
-        for finding in report.findings
-        if finding.severity != "info"
-        and any(it.id in _AT_THE_DOOR for it in (finding, *finding.consequences))
-    )
+    found = (it for it in report.findings if it.severity != "info" and _hinders_intake(it))
     return sorted(found, key=lambda finding: (finding.muted is not None, -SEVERITY_LEVELS[finding.severity]))
+
+
+def _hinders_intake(finding: Finding) -> bool:
+    # No run can begin without a row in the database.
+    if finding.bottleneck == "database" and finding.severity == "critical":
+        return True
+    ids = {finding.id, finding.incident_key, *(it.id for it in finding.consequences)}
+    return not ids.isdisjoint(_OF_INTAKE)
 
 
 def workflows_of(finding: Finding) -> set[str]:
@@ -108,7 +111,7 @@ def in_words(totals: Mapping[Health, int]) -> str:
         return f"None of the {everything} can be judged" if total > 1 else "The one trigger cannot be judged"
     shown = [state for state in BROKEN if totals[state]] or ["working"]
     shown += ["unjudged"] if totals["unjudged"] else []
-    parts = []
+    parts: list[str] = []
     for state in shown:
         count, verb = totals[state], "is" if totals[state] == 1 else "are"
         subject = number(count) if parts else f"{number(count)} of {everything}"
@@ -127,13 +130,14 @@ def answer(snapshot: Snapshot, totals: Mapping[Health, int], findings: Sequence[
     report, is_broken = snapshot.report, any(totals[state] for state in BROKEN)
     if findings:
         lead = findings[0]
-        text = in_words(totals) if is_broken and not lead.outage else lead.summary
+        text = in_words(totals) if is_broken and lead.id in _OF_TRIGGERS else lead.summary
         if lead.muted is not None:
             return Answer("silenced", text)
         return Answer("critical" if lead.severity == "critical" else "warning", text)
     if is_broken:
         return Answer("warning", in_words(totals))
-    if report.triggers is None or report.status == "unknown" or not snapshot.reading(ExecutionsReading):
+    is_blind = report.status == "unknown" or report.in_doubt
+    if is_blind or report.triggers is None or not snapshot.reading(ExecutionsReading):
         return Answer("unknown", "It is not known whether work is getting in")
     if report.triggers.unread_workflows and not any(totals.values()):
         return Answer("unknown", "It is not known which triggers are published")

@@ -26,7 +26,13 @@ def add_triggers(out: Exposition, snapshot: Snapshot, shown_workflows: Container
 
     states = stored_states(snapshot)
     broken = [it for it in states[:MAX_TRIGGERS] if it.state in BROKEN]
-    others = [it for it in states if it.workflow_id in shown_workflows and it.state not in BROKEN]
+    of_shown = [it for it in states if it.workflow_id in shown_workflows]
+    # The soonest comes last, and so wins where a workflow has several.
+    for it in sorted(of_shown, key=lambda it: it.next_due_at or 0, reverse=True):
+        if it.kind == "schedule":
+            out.set("workflow_next_due_timestamp_seconds", it.next_due_at, it.workflow_id)
+
+    others = [it for it in of_shown if it.state not in BROKEN]
     # Not in the order of their states, so that a change of state takes no other trigger's series away.
     others.sort(key=lambda it: (it.workflow_id, it.node))
     for it in (*broken, *others)[:MAX_TRIGGERS]:

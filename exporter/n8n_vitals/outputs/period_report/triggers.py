@@ -47,7 +47,7 @@ class TriggerReview:
 
 def is_about_triggers(finding: Finding) -> bool:
     """A deadline asks for a success, and can be missed while the trigger works."""
-    ids = {it.id for it in (finding, *finding.consequences)}
+    ids = {finding.id, *(it.id for it in finding.consequences)}
     return "trigger_failing" in ids or ("workflow_silent" in ids and finding.reason != "deadline_missed")
 
 
