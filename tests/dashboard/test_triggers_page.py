@@ -38,7 +38,7 @@ def test_each_trigger_has_its_kind_state_times_and_evidence_and_the_broken_are_f
 
     assert rows[0] == [
         "News Read the feed",
-        f"Poller {FEED} Feed key",
+        f"Poller {FEED} credential Feed key",
         "Failing since 2026-12-24 23:55:00 UTC",
         "2026-12-24 22:53:20 UTC 67 min ago",
         "2026-12-25 00:01:00 UTC in 60 s",
