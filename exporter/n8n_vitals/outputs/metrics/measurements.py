@@ -25,7 +25,7 @@ def add_measurements(out: Exposition, snapshot: Snapshot, counters: Counters) ->
     def count(name: str, *labels: str) -> None:
         out.set(name, counters.totals[name, *labels], *labels)
 
-    counters.processes.write(out, snapshot, counters.workflows)
+    counters.processes.write(out, snapshot)
     for reading in snapshot.readings.values():
         match reading:
             case QueueReading():
