@@ -41,6 +41,14 @@ def set_field(name: str, field: str, value: str, kind: str = "number") -> Json:
     return node(name, "set", 3.4, {"assignments": {"assignments": [assignment]}, "options": {}})
 
 
+def only_if(name: str, value: str, equals: str, kind: str = "filter") -> Json:
+    """A Filter, or an If."""
+    test = {"leftValue": value, "rightValue": equals, "operator": {"type": "string", "operation": "equals"}}
+    options = {"caseSensitive": True, "typeValidation": "strict", "version": 2}
+    conditions = {"options": options, "conditions": [test], "combinator": "and"}
+    return node(name, kind, 2.2, {"conditions": conditions, "options": {}})
+
+
 def wait(name: str, seconds: int) -> Json:
     return node(name, "wait", 1.1, {"amount": seconds, "unit": "seconds"}, webhookId=stable_id(name))
 

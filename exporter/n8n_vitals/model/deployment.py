@@ -13,6 +13,7 @@ from n8n_vitals.model.redis_server import RedisServer
 from n8n_vitals.model.schedules import Deadline
 
 Origin = Literal["observed", "configured", "assumed"]
+CallerPolicy = Literal["any", "none", "workflowsFromAList", "workflowsFromSameOwner"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +69,24 @@ class SeverityRule:
 
     def names(self, id_or_name: str) -> bool:
         return self.workflow is not None and _plain(self.workflow) == _plain(id_or_name)
+
+
+@dataclass(frozen=True, slots=True)
+class MinItems:
+    """The fewest items that a node must put out."""
+
+    workflow: str
+    """An id or a name."""
+    node: str
+    items: int
+    every_seconds: float | None = None
+    """They may be spread over the runs of this time. None: each successful run must have them."""
+
+    def names_workflow(self, workflow_id: str, name: str) -> bool:
+        return _plain(self.workflow) in (workflow_id, _plain(name))
+
+    def names_node(self, name: str) -> bool:
+        return _plain(self.node) == _plain(name)
 
 
 def _plain(name: str) -> str:
@@ -157,6 +176,8 @@ class Deployment:
     runners_enabled: bool = False
     """N8N_RUNNERS_ENABLED, which only 1.x reads: 2.x always has runners."""
     saves_successes: bool = True
+    caller_policy: CallerPolicy = "workflowsFromSameOwner"
+    """Who may call a workflow that has no such setting of its own."""
     retention: Retention = Retention()
     given: tuple[str, ...] = ()
     """Which of n8n's variables were set, among those whose value alone does not show it."""
@@ -180,6 +201,7 @@ class Deployment:
     host_limits: dict[str, HostLimit] = field(default_factory=dict)
     model_prices: dict[str, ModelPrice] = field(default_factory=dict)
     deadlines: tuple[Deadline, ...] = ()
+    min_items: tuple[MinItems, ...] = ()
     severity_rules: tuple[SeverityRule, ...] = ()
 
     @property

@@ -22,7 +22,7 @@ from pydantic import (
 )
 
 from n8n_vitals.model.catalogue import FINDING_TITLES
-from n8n_vitals.model.deployment import BacklogWindow, HostLimit, ModelPrice, Mute, SeverityRule
+from n8n_vitals.model.deployment import BacklogWindow, HostLimit, MinItems, ModelPrice, Mute, SeverityRule
 from n8n_vitals.model.report import Severity
 from n8n_vitals.model.schedules import Deadline
 from n8n_vitals.settings.errors import SettingsError, expectation
@@ -149,6 +149,13 @@ class _Deadline(_Table):
         return self
 
 
+class _MinItems(_Table):
+    workflow: Annotated[Name, BeforeValidator(_id)]
+    node: Name
+    items: int = Field(gt=0, lt=10**9)
+    every_minutes: AboveZero | None = None
+
+
 class _Mute(_Table):
     finding: Annotated[str, AfterValidator(_finding)]
     subject: str | None = Field(None, min_length=1)
@@ -209,6 +216,7 @@ class Policy(_Table):
     heap_limit: dict[Role, Annotated[int, BeforeValidator(size_bytes)]] = {}
     memory_limit: dict[Role, Annotated[int, BeforeValidator(size_bytes)]] = {}
     deadline: list[_Deadline] = []
+    min_items: list[_MinItems] = []
     host_limits: dict[Annotated[str, AfterValidator(_host)], _HostLimit] = {}
     model_prices: dict[str, _ModelPrice] = {}
 
@@ -225,6 +233,13 @@ class Policy(_Table):
             else Deadline(d.workflow, None, d.by or 0, d.after, tuple(d.days), d.timezone)
             for d in self.deadline
         )
+
+    def item_rules(self) -> tuple[MinItems, ...]:
+        rules = (
+            MinItems(m.workflow, m.node, m.items, m.every_minutes and m.every_minutes * 60)
+            for m in self.min_items
+        )
+        return tuple(dict.fromkeys(rules))
 
     def mutes(self) -> tuple[Mute, ...]:
         return tuple(Mute(m.finding, m.subject, m.reason, m.until) for m in self.mute)
@@ -264,6 +279,7 @@ def _describe(error: ValidationError) -> str:
         tables: dict[object, type[_Table]] = {
             "expected_backlog": _Window,
             "deadline": _Deadline,
+            "min_items": _MinItems,
             "mute": _Mute,
             "severity": _Severity,
             "receiver": _Receiver,

@@ -18,6 +18,7 @@ from n8n_vitals.collectors.payloads.errors import (
 from n8n_vitals.collectors.payloads.flatted import UndecodableError, Value, label, parse_flatted
 from n8n_vitals.collectors.payloads.model_calls import model_call
 from n8n_vitals.collectors.payloads.nodes import Node, describe
+from n8n_vitals.collectors.payloads.outlets import layout_of, outlets_of
 from n8n_vitals.collectors.payloads.runs import (
     MAX_CLASSIFIED,
     ErrorFinder,
@@ -79,7 +80,10 @@ def trace_of(execution: Execution, payload: str, definitions: Mapping[str, Node]
     if _has_paused(execution, runs, nodes):
         execution = replace(execution, resumed=True)
     category = _category(execution, error, failure)
-    return Trace(execution, _startup_seconds(execution, runs), _most_telling(traces), category)
+    trace = Trace(execution, _startup_seconds(execution, runs), _most_telling(traces), category)
+    if execution.status != "success":
+        return trace
+    return replace(trace, outlets=outlets_of(runs, definitions), layout=layout_of(definitions))
 
 
 def _category(execution: Execution, error: StoredError, failure: _Failure | None) -> ErrorCategory | None:
