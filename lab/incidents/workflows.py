@@ -4,7 +4,7 @@ from contextlib import suppress
 from uuid import uuid4
 
 from lab.builders import call, chain, id_placeholder, node, only_if, set_field, webhook
-from lab.incidents.scene import Expectation, Incident, Scene, Step
+from lab.incidents.scene import Expectation, Incident, Lever, Scene, Step
 from lab.incidents.staging import DAY, HOUR, past_runs
 from lab.processes import wait_for
 
@@ -14,7 +14,7 @@ _PAID_ORDERS = webhook(
     only_if("Only paid", "={{ $json.state }}", "paid"),
     call("Book order", "erp"),
 )
-_NOT_WORKERS = ("add_workers", "raise_pool", "blame_downstream")
+_NOT_WORKERS: tuple[Lever, ...] = ("add_workers", "raise_pool", "blame_downstream")
 
 
 def send_malformed_orders(scene: Scene) -> None:

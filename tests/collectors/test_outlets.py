@@ -38,7 +38,8 @@ def test_the_node_at_which_a_real_workflow_stops_is_named_after_three_runs(versi
     shop = Shop()
     for trace in [before] * 30 + [after] * 2:
         assert shop.run(trace.outlets, layout=trace.layout) == []
-    [finding] = shop.run(after.outlets, layout=after.layout)
+    assert shop.run(after.outlets, layout=after.layout)
+    [finding] = shop.run(after.outlets, 2, layout=after.layout)
     expected = ("stops_early", "critical") if workflow in GATES else ("no_items", "warning")
     assert (finding.subject["node"], finding.reason, finding.severity) == ("Gate", *expected)
 

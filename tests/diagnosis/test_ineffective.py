@@ -1,17 +1,29 @@
 """Runs that succeed and no longer do their work, and healthy ones that have nothing to do."""
 
+import json
 import math
 import random
-from dataclasses import replace
+import re
+from dataclasses import asdict, replace
 
 import pytest
 
 from n8n_vitals.diagnosis.baselines.changes import threshold
 from n8n_vitals.diagnosis.baselines.items import Flow
 from n8n_vitals.diagnosis.baselines.passages import Visit
+from n8n_vitals.history.masking import Mask
 from n8n_vitals.model.deployment import MinItems
 from n8n_vitals.model.items import Outlet
-from n8n_vitals.model.readings.executions import Execution, ExecutionsReading, NodeTrace, Tally, Trace
+from n8n_vitals.model.readings.executions import (
+    Execution,
+    ExecutionsReading,
+    NodeTrace,
+    PayloadsReading,
+    Tally,
+    Trace,
+    Workflow,
+    WorkflowsReading,
+)
 from tests.diagnosis.items import Shop, fetch_and_filter, switch
 from tests.diagnosis.watch import DAY, HOUR, MONDAY
 
@@ -34,7 +46,9 @@ def test_a_filter_that_passes_nothing_is_named_after_three_runs_at_any_pace(mode
     assert (finding.reason, finding.subject["node"]) == ("stops_early", "Keep")
     assert finding.since == shop.now - 2 * every
     assert finding.execution_ids == (31, 32, 33)
-    assert finding.severity == ("critical" if mode == "webhook" or every == DAY else "warning")
+    knows_its_week = mode == "webhook" or every == DAY
+    assert finding.severity == ("critical" if knows_its_week and every > 5 else "warning")
+    assert shop.run(DROPS, 2, every)[0].severity == ("critical" if knows_its_week else "warning")
 
 
 def test_it_says_what_was_usual_and_closes_when_items_pass_again():
@@ -151,6 +165,25 @@ def test_a_failing_service_is_not_also_an_empty_answer():
     shop = seasoned()
     shop.run(NOTHING, 20, nodes=(failed,))
     assert shop.ever() == {"downstream_failing"}
+
+
+def test_past_ten_workflows_the_rest_share_one_finding():
+    shop, keys = Shop(), [f"w{n}" for n in range(14)]
+    shop.always(WorkflowsReading(tuple(Workflow(key, key, active=True) for key in keys)))
+    for outlets in [WORKS] * 30 + [DROPS] * 5:
+        traces = [shop.trace(outlets) for _ in keys]
+        own = (
+            replace(t, execution=replace(t.execution, workflow_id=key))
+            for t, key in zip(traces, keys, strict=True)
+        )
+        shop.see(PayloadsReading(tuple(own)))
+    *singly, others = shop.found()
+    assert (len(singly), others.severity, len(others.harms)) == (10, "critical", 4)
+
+
+def test_a_masked_export_of_the_finding_alone_names_no_node():
+    line = json.dumps({"report": {"findings": [asdict(seasoned().run(DROPS, 3)[0])]}}).encode()
+    assert not re.search(rb"sync|Keep|Store", Mask([line]).apply(line))
 
 
 def test_manual_runs_count_for_nothing():

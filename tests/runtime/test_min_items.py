@@ -2,7 +2,7 @@
 
 import pytest
 
-from n8n_vitals.model.deployment import MinItems
+from n8n_vitals.model.deployment import Deployment, MinItems
 from n8n_vitals.settings import load_settings
 from n8n_vitals.settings.errors import SettingsError
 
@@ -17,7 +17,9 @@ def test_a_rule_finds_its_workflow_and_node_however_their_spaces_were_copied(tmp
     text = '[[min_items]]\nworkflow = 12\nnode = " Read\u00a0list"\nitems = 5\nevery_minutes = 90\n'
     [rule] = rules(tmp_path, text * 2)
     assert rule == MinItems("12", "Read\u00a0list", 5, 5400)
-    assert rule.names_workflow("12", "Prices")
+    by_name = MinItems("Daily  prices", "A", 1)
+    names = [("12", "Daily prices"), ("13", "Other")]
+    assert Deployment(min_items=(rule, by_name)).min_items_by_workflow(names) == {"12": [rule, by_name]}
     assert rule.names_node("Read list")
 
 

@@ -4,6 +4,8 @@ This is all that the diagnosis knows of the settings. It is stored in recordings
 """
 
 import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
@@ -81,9 +83,6 @@ class MinItems:
     items: int
     every_seconds: float | None = None
     """They may be spread over the runs of this time. None: each successful run must have them."""
-
-    def names_workflow(self, workflow_id: str, name: str) -> bool:
-        return _plain(self.workflow) in (workflow_id, _plain(name))
 
     def names_node(self, name: str) -> bool:
         return _plain(self.node) == _plain(name)
@@ -224,6 +223,17 @@ class Deployment:
             *(rule for level in ("critical", "warning", "info") for rule in tagged if rule.severity == level),
         )
         return fitting[0] if fitting else None
+
+    def min_items_by_workflow(self, names: Iterable[tuple[str, str]]) -> dict[str, list[MinItems]]:
+        """By id, for those of these pairs of an id and a name that have rules."""
+        rules = defaultdict(list)
+        for rule in self.min_items:
+            rules[_plain(rule.workflow)].append(rule)
+        return {
+            key: own
+            for key, name in (names if rules else ())
+            if (own := [rule for text in sorted({key, _plain(name)}) for rule in rules.get(text, ())])
+        }
 
     def expects_backlog(self, at: float, workflow_id: str | None, name: str | None) -> bool:
         return any(

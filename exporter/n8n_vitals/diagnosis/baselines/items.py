@@ -100,6 +100,7 @@ def _is_outdated(passage: Passage, visit: Visit) -> bool:
 class Count:
     """For one rule of the policy file. It is stored, so a new field needs a default."""
 
+    rule: MinItems
     since: float
     """From when on its runs have been watched."""
     seen_at: float
@@ -114,7 +115,8 @@ class Count:
     sampled_at: float = 0.0
     """When there last was a run whose items are unknown."""
 
-    def add(self, rule: MinItems, trace: Trace, at: float, weight: float) -> None:
+    def add(self, trace: Trace, at: float, weight: float) -> None:
+        rule = self.rule
         if not trace.outlets:  # Its items are unknown.
             self.sampled_at = at
             return
@@ -134,7 +136,8 @@ class Count:
         if items:
             self.found.append((at, items))
 
-    def advance(self, rule: MinItems, now: float, *, is_blind: bool) -> None:
+    def advance(self, now: float, *, is_blind: bool) -> None:
+        rule = self.rule
         if rule.every_seconds is None:
             return
         if is_blind or not 0 <= now - self.seen_at <= max(rule.every_seconds / STEPS, 120):
@@ -147,7 +150,3 @@ class Count:
     @property
     def items(self) -> float:
         return sum(items for _, items in self.found)
-
-
-def rule_key(rule: MinItems) -> str:
-    return f"{rule.items} {rule.every_seconds} {rule.node}"

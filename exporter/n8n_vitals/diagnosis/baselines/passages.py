@@ -95,6 +95,7 @@ class Passage:
     recent_ratio: float = 1.0
     items: float = 0.0
     """The recent mean of the runs that had any."""
+    last_items: int = 0
     varies: bool = False
     passed_at: float = 0.0
     found_since: float = 0.0
@@ -159,7 +160,7 @@ class Passage:
         if self.hours or self.this_hour != Record():
             self.this_hour = self.this_hour.merged(Record(1), 1.0)
         self.spell, self.passed_at, self.found_since = None, at, self.last_at
-        self.credit = FEWEST_EMPTY_RUNS
+        self.credit, self.last_items = FEWEST_EMPTY_RUNS, items
 
     def _learn(self, spell: Spell, visit: Visit, at: float) -> Record:
         """The record with a spell that has ended. One that was reported is usual only when it comes again."""
@@ -211,7 +212,8 @@ class Passage:
         if self.by_clock and not is_fixed_list and not has_seen_this_time:
             # It may be its first night. That would begin with fewer items, or on the hour or the half hour.
             is_sudden = at // REST_SECONDS == self.found_since // REST_SECONDS
-            surprise = min(surprise, self.items if self.varies else math.inf) if is_sudden else 0.0
+            expected = min(self.items, self.last_items) if self.varies else math.inf
+            surprise = min(surprise, expected) if is_sudden else 0.0
         return surprise, self.record.longest
 
 

@@ -7,11 +7,10 @@ from n8n_vitals.diagnosis.baselines.changes import threshold
 from n8n_vitals.diagnosis.baselines.edits import MAX_WITH_NODES
 from n8n_vitals.diagnosis.baselines.error_runs import ErrorRuns
 from n8n_vitals.diagnosis.baselines.failures import SERVICE_ERRORS
-from n8n_vitals.diagnosis.baselines.items import Count, Flow, rule_key
+from n8n_vitals.diagnosis.baselines.items import Count, Flow
 from n8n_vitals.diagnosis.baselines.passages import Visit
 from n8n_vitals.diagnosis.baselines.usual import UNSEEN_RUNS
 from n8n_vitals.diagnosis.baselines.view import BaselineView
-from n8n_vitals.model.deployment import MinItems
 from n8n_vitals.model.items import Outlet
 from n8n_vitals.model.readings import Reading
 from n8n_vitals.model.readings.executions import (
@@ -50,16 +49,10 @@ def observe(
         elif isinstance(reading, ExecutionsReading):
             _note_error_runs(view, reading, at, test_modes)
     for workflow_id, counts in view.baselines.counts.items():
-        for rule in min_items_of(view, workflow_id):
-            if count := counts.get(rule_key(rule)):
-                if view.baselines.of(workflow_id).without_trace:
-                    count.sampled_at = view.now
-                count.advance(rule, view.now, is_blind=not reads_items_of(view, workflow_id))
-
-
-def min_items_of(view: BaselineView, workflow_id: str) -> list[MinItems]:
-    rules = view.deployment.min_items
-    return [rule for rule in rules if rule.names_workflow(workflow_id, view.name_of(workflow_id))]
+        for count in counts:
+            if view.baselines.of(workflow_id).without_trace:
+                count.sampled_at = view.now
+            count.advance(view.now, is_blind=not reads_items_of(view, workflow_id))
 
 
 def can_run(view: BaselineView, workflow: Workflow) -> bool:
@@ -97,9 +90,8 @@ def _add(view: BaselineView, trace: Trace, read_at: float, *, stored: bool) -> N
 
 def _count(view: BaselineView, trace: Trace, read_at: float, weights: Mapping[str, float]) -> None:
     workflow_id = trace.execution.workflow_id
-    for rule in min_items_of(view, workflow_id):
-        if count := view.baselines.counts.get(workflow_id, {}).get(rule_key(rule)):
-            count.add(rule, trace, _ended_at(trace, read_at), weights.get(workflow_id, 1.0))
+    for count in view.baselines.counts.get(workflow_id, ()):
+        count.add(trace, _ended_at(trace, read_at), weights.get(workflow_id, 1.0))
 
 
 def _seed(view: BaselineView, workflow_id: str, traces: Sequence[Trace], read_at: float) -> None:
@@ -112,10 +104,9 @@ def _seed(view: BaselineView, workflow_id: str, traces: Sequence[Trace], read_at
         flows.pop(workflow_id, None)
         for trace in traces:
             _add(view, trace, read_at, stored=True)
-    for rule in min_items_of(view, workflow_id):
-        count = view.baselines.counts.get(workflow_id, {}).get(rule_key(rule))
-        if count and rule.every_seconds is None and (count.execution_id or 0) < traces[-1].execution.id:
-            count.add(rule, traces[-1], _ended_at(traces[-1], read_at), 1.0)
+    for count in view.baselines.counts.get(workflow_id, ()):
+        if count.rule.every_seconds is None and (count.execution_id or 0) < traces[-1].execution.id:
+            count.add(traces[-1], _ended_at(traces[-1], read_at), 1.0)
 
 
 def _note_workflows(view: BaselineView, reading: WorkflowsReading) -> None:
@@ -123,13 +114,11 @@ def _note_workflows(view: BaselineView, reading: WorkflowsReading) -> None:
     flows = baselines.flows = {key: flow for key, flow in baselines.flows.items() if key in view.workflows}
     for key in nsmallest(len(flows) - MAX_WITH_NODES, flows, lambda w: baselines.of(w).rhythm.starts_at[-1:]):
         del flows[key]
+    known = {(key, count.rule): count for key, counts in baselines.counts.items() for count in counts}
+    ruled = view.deployment.min_items_by_workflow((it.id, it.name) for it in reading.workflows)
     baselines.counts = {
-        workflow.id: {
-            key: baselines.counts.get(workflow.id, {}).get(key) or Count(now, now)
-            for key in map(rule_key, rules)
-        }
-        for workflow in (reading.workflows if view.deployment.min_items else ())
-        if (rules := min_items_of(view, workflow.id))
+        key: [known.get((key, rule)) or Count(rule, now, now) for rule in rules]
+        for key, rules in ruled.items()
     }
     named = {
         w.error_workflow_id for w in reading.workflows if w.error_workflow_id and not w.error_workflow_fault
@@ -149,7 +138,8 @@ def _note_error_runs(
     error_runs = view.baselines.error_runs
     if not error_runs:
         return
-    for run in reading.finished:
+    # Without n8n's statistics, a run of the error workflow that is not saved would go unseen.
+    for run in reading.finished if reading.outcomes_exact else ():
         workflow = view.workflows.get(run.workflow_id)
         # n8n starts none for a run that crashed or was stopped, and may not for one that never started.
         is_due = run.status == "error" and run.started_stamp and run.mode not in (*test_modes, "error")

@@ -112,7 +112,11 @@ def _detection(context: DiagnosisContext, key: str, callers: list[Workflow]) -> 
     else:
         return None
     return Detection(
-        replace(_finding(context, key, callers, case, evidence), since=runs.since), linger_seconds=0
+        replace(_finding(context, key, callers, case, evidence), since=runs.since),
+        linger_seconds=0,
+        last_bad_at=runs.last_bad_at,
+        trouble="failure",
+        scope=Scope(workflow_ids=frozenset({key})),
     )
 
 

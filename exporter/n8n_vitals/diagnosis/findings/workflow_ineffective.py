@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from n8n_vitals.diagnosis.baselines.items import Count, rule_key
+from n8n_vitals.diagnosis.baselines.items import Count
+from n8n_vitals.diagnosis.baselines.losses import BLIP_RUNS, BLIP_SECONDS
 from n8n_vitals.diagnosis.baselines.passages import WEEK, Passage, Spell
-from n8n_vitals.diagnosis.baselines.work import can_run, min_items_of, reads_items, reads_items_of
+from n8n_vitals.diagnosis.baselines.work import can_run, reads_items, reads_items_of
 from n8n_vitals.diagnosis.findings import alerts
 from n8n_vitals.diagnosis.findings.advice import recent_edit
 from n8n_vitals.diagnosis.findings.base import (
@@ -17,13 +18,13 @@ from n8n_vitals.diagnosis.findings.base import (
     need_executions,
     present,
 )
-from n8n_vitals.diagnosis.findings.harm import harming
-from n8n_vitals.model.deployment import MinItems
+from n8n_vitals.diagnosis.findings.harm import NAMES_SHOWN, harming
 from n8n_vitals.model.report import Evidence, Finding
 from n8n_vitals.model.units import counted, duration, number, percent
 
 DEPENDABLE_RATIO, DEPENDABLE_RUNS = 0.95, 20
 """A node that passed items this surely is losing them now, and has not merely nothing to do."""
+MAX_SINGLY = 10
 STALE_SECONDS = 40 * 86400
 """A workflow that runs once a month has had its turn by then."""
 
@@ -38,16 +39,44 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
     need_executions(context)
     need(context.workflows or None, "No workflow is known")
     found = dict(_dry_workflows(context))
-    for workflow_id, rule, count in _short_counts(context):
+    for workflow_id, count in _short_counts(context):
         # Where the items stop says more than where they are missed.
-        short = _too_few(context, workflow_id, rule, count)
+        short = _too_few(context, workflow_id, count)
         if dry := found.get(workflow_id):
-            severity = "critical" if "critical" in (dry.severity, short.severity) else "warning"
+            severity = dry.severity if short.severity == "warning" else short.severity
             short = replace(dry, severity=severity, evidence=(*dry.evidence, short.evidence[0]))
         found[workflow_id] = short
-    yield from (Detection(harming(finding, [key])) for key, finding in found.items())
+    oldest_first = sorted(found, key=lambda key: found[key].since)
+    yield from (Detection(harming(found[key], [key])) for key in oldest_first[:MAX_SINGLY])
+    if others := {key: found[key] for key in oldest_first[MAX_SINGLY:]}:
+        yield Detection(_together(others))
     if not found:
         _need_items(context)
+
+
+def _together(found: dict[str, Finding]) -> Finding:
+    worst = sorted(found.values(), key=lambda finding: finding.severity != "critical")
+    finding = Finding(
+        id="workflow_ineffective",
+        key="workflow_ineffective:others",
+        reason=worst[0].reason,
+        since=min(finding.since for finding in worst),
+        summary=f"{counted(len(found), 'more workflow succeeds', 'more workflows succeed')} without "
+        "doing the usual work",
+        evidence=(
+            Evidence(
+                f"They include {', '.join(it.subject['workflow'] for it in worst[:NAMES_SHOWN])}",
+                "other_workflows",
+                len(found),
+            ),
+        ),
+        do=(
+            "Look for what these workflows share: a sender, a service, a sub-workflow or a holiday.",
+            _REPEAT,
+        ),
+        avoid=_AVOID,
+    )
+    return harming(finding, found, {key for key in found if found[key].severity == "critical"})
 
 
 def _need_items(context: DiagnosisContext) -> None:
@@ -57,7 +86,7 @@ def _need_items(context: DiagnosisContext) -> None:
         if not reads_items_of(context, workflow_id):
             name = context.name_of(workflow_id)
             raise CannotJudge(f"The successful runs of {name} cannot be read, so its items cannot be counted")
-    ruled = {rule for workflow_id in context.baselines.counts for rule in min_items_of(context, workflow_id)}
+    ruled = {count.rule for counts in context.baselines.counts.values() for count in counts}
     for rule in context.deployment.min_items:
         if rule not in ruled:
             raise CannotJudge(f"min_items in the policy file names {rule.workflow}, which is not a workflow")
@@ -103,17 +132,18 @@ def _stopped(
     is_dependable = record.ratio >= DEPENDABLE_RATIO and record.passed >= DEPENDABLE_RUNS
     knows_its_week = not passage.by_clock or passage.passed_at - passage.first_at >= WEEK
     is_sure = is_dependable and knows_its_week and not (passage.rests or passage.edited)
+    has_lasted = spell.runs >= BLIP_RUNS or context.now - spell.since >= BLIP_SECONDS
     given = "" if is_source else f", although it was last given {counted(outlet.received, 'item')}"
     usual = "at this time of day" if passage.rests else f"in {percent(record.ratio)} of its runs"
     return Finding(
         id="workflow_ineffective",
         key=f"workflow_ineffective:{workflow_id}",
         reason="no_items" if is_source else "stops_early",
-        severity="critical" if is_sure and not (is_source or is_branch) else "warning",
+        severity="critical" if is_sure and has_lasted and not (is_source or is_branch) else "warning",
         confidence="high" if is_sure else "medium",
         since=spell.since,
         summary=f"{name} succeeds, but {words}",
-        subject=context.subject(workflow_id, node=node),
+        subject=context.subject(workflow_id, node=node, next_node=outlet.next_node),
         evidence=present(
             Evidence(
                 f"No item went on{' this way' * is_branch} in the last {counted(spell.runs, 'run')} that "
@@ -140,17 +170,15 @@ def _stopped(
     )
 
 
-def _short_counts(context: DiagnosisContext) -> Iterator[tuple[str, MinItems, Count]]:
+def _short_counts(context: DiagnosisContext) -> Iterator[tuple[str, Count]]:
     for workflow_id, counts in context.baselines.counts.items():
-        if not _is_watched(context, workflow_id):
-            continue
-        for rule in min_items_of(context, workflow_id):
-            if (count := counts.get(rule_key(rule))) and count.short_since is not None:
-                yield workflow_id, rule, count
+        short = [count for count in counts if count.short_since is not None]
+        if short and _is_watched(context, workflow_id):
+            yield workflow_id, min(short, key=lambda count: count.sampled_at)
 
 
-def _too_few(context: DiagnosisContext, workflow_id: str, rule: MinItems, count: Count) -> Finding:
-    name, node = context.name_of(workflow_id), rule.node
+def _too_few(context: DiagnosisContext, workflow_id: str, count: Count) -> Finding:
+    name, rule, node = context.name_of(workflow_id), count.rule, count.rule.node
     when = "in its last run" if rule.every_seconds is None else f"in the last {duration(rule.every_seconds)}"
     each = "in each run" if rule.every_seconds is None else f"every {duration(rule.every_seconds)}"
     is_estimate = context.now - count.sampled_at < (rule.every_seconds or 0)
