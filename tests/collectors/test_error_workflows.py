@@ -1,4 +1,4 @@
-"""Whether n8n could run an error workflow, from its real tables. Each answer was tried on a running n8n."""
+"""Whether n8n could run an error workflow, from its real tables."""
 
 import json
 

@@ -33,7 +33,6 @@ OUR_WORDS = {
     *("finding.id", "findings.id", "finding.reason", "findings.reason", "finding", "subject{}", "unjudged{}"),
     *("evidence.name", "gaps.name", "tables.name", "values{}", "collectors{}", "sources{}", "given", "fresh"),
     *("sources", "restarts{}", "consequences.id"),
-    *("error_workflow_fault", "caller_policy"),
     *("kind", "source", "collector", "unit", "scope", "role", "listener", "states{}", "longest_seconds{}"),
     *("pool_size_by_role{}", "heap_limit_by_role{}", "memory_limit_by_role{}", "pool_sizes{}", "processes{}"),
 }

@@ -39,19 +39,19 @@ def with_error_workflows(
             for key in (workflow.id, workflow.error_workflow_id)
         ),
     )
+    archived = {workflow.id for workflow in workflows if workflow.archived}
     for workflow in workflows:
         key = workflow.error_workflow_id
         fault = _fault(workflow.id, key, handlers.get(key), owners) if key else None
+        fault = "archived" if fault == "unpublished" and key in archived else fault
         yield replace(workflow, error_workflow_fault=fault) if fault else workflow
 
 
 def _rows(tables: Tables, ids: list[str]) -> list[Any]:
-    table = "workflow_entity"
     return tables.query(
         "error_workflows",
         ids=ids,
-        published=tables.column(table, "w", "activeVersionId", "unknown"),
-        archived=tables.column(table, "w", "isArchived", False),
+        published=tables.column("workflow_entity", "w", "activeVersionId", "unknown"),
     )
 
 
@@ -59,8 +59,8 @@ def _handler(tables: Tables, row: Any, definition: Definition | None, default_po
     fault: ErrorWorkflowFault | None = None
     # 1.x runs whatever was saved last, even of an archived workflow. Both run a disabled Error Trigger.
     if tables.n8n_major > 1 and not row.published:
-        fault = "archived" if row.archived else "unpublished"
-    elif definition and definition.triggers is not None and not definition.has_error_trigger:
+        fault = "unpublished"
+    elif definition and definition.entrances is not None and not definition.has_error_trigger:
         fault = "no_error_trigger"
     settings = Value(None)
     with suppress(UndecodableError):
