@@ -38,8 +38,11 @@ class Editor:
         """Saves a new workflow and activates it."""
         saved = self._send("workflows", workflow | {"active": False})
         self.ids[saved["name"]], self._versions[saved["name"]] = saved["id"], saved["versionId"]
-        # 2.x runs only a published sub-workflow, and 1.x refuses to activate one.
-        is_subworkflow = workflow["nodes"][0]["type"] == CORE + "executeWorkflowTrigger"
+        # 2.x runs only a published sub-workflow or error workflow, and 1.x refuses to activate one.
+        is_subworkflow = workflow["nodes"][0]["type"] in (
+            CORE + "executeWorkflowTrigger",
+            CORE + "errorTrigger",
+        )
         if not (is_subworkflow and self._version.startswith("1.")):
             self.activate(saved["name"])
 
@@ -59,6 +62,14 @@ class Editor:
     def deactivate(self, name: str) -> None:
         self._send(f"workflows/{self.ids[name]}/deactivate", {})
         self.inactive.add(name)
+
+    def archive(self, name: str) -> None:
+        self._send(f"workflows/{self.ids[name]}/archive", {})
+
+    def delete(self, name: str) -> None:
+        """Of an archived workflow."""
+        self._send(f"workflows/{self.ids[name]}", {}, "DELETE")
+        del self.ids[name]
 
     def stop_execution(self, execution_id: int) -> None:
         self._send(f"executions/{execution_id}/stop", {})

@@ -114,7 +114,7 @@ def _read_tables(
     deployment, clock, latest = settings.deployment, N8nClock(), LatestExecutions()
     tracer = Tracer(tables) if deployment.read_payloads else None
     timeouts = Timeouts(deployment.execution_timeout_seconds, tracer)
-    workflows = WorkflowsCollector(tables, timeouts, routes)
+    workflows = WorkflowsCollector(tables, timeouts, routes, deployment.caller_policy)
     runner.collectors += [
         workflows,
         ExecutionsCollector(tables, clock, queued, latest, timeouts, read_payloads=deployment.read_payloads),

@@ -18,6 +18,7 @@ _NAMES: dict[str | tuple[str, str], str] = {
     "tags": "tag",
     "project": "project",
     "node": "node",
+    "next_node": "node",
     ("nodes", "name"): "node",
     ("steps", "name"): "node",
     "type": "type",
@@ -79,6 +80,8 @@ _VOCABULARY = {
         "category",
     ),
     *(
+        "error_workflow_fault",
+        "caller_policy",
         "failed_starts",
         "read",
         "unread",

@@ -142,6 +142,7 @@ def load_settings(environment: Mapping[str, str]) -> Settings:
         ),
         runners_enabled=n8n.n8n_runners_enabled,
         saves_successes=n8n.executions_data_save_on_success == "all",
+        caller_policy=n8n.n8n_workflow_caller_policy_default_option,
         retention=_retention(n8n),
         given=tuple(filter(n8n.given, ("EXECUTIONS_TIMEOUT", "EXECUTIONS_DATA_SAVE_ON_SUCCESS"))),
         timezone=_timezone(n8n) or N8nVariables.model_fields["generic_timezone"].default,
@@ -161,6 +162,7 @@ def load_settings(environment: Mapping[str, str]) -> Settings:
         host_limits=policy.limits_by_host(),
         model_prices=policy.prices(),
         deadlines=policy.deadlines(),
+        min_items=policy.item_rules(),
         severity_rules=policy.severity_rules(),
     )
     return Settings(

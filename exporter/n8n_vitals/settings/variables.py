@@ -10,6 +10,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from n8n_vitals.model.deployment import CallerPolicy
 from n8n_vitals.settings.errors import SettingsError, expectation
 from n8n_vitals.settings.files import read_text
 
@@ -118,6 +119,9 @@ class N8nVariables(Variables):
     executions_timeout: OrNone = Field(-1, description="Seconds after which a run is stopped. -1: never.")
     executions_data_save_on_success: Literal["all", "none"] = Field(
         "all", description="`none` discards successful runs."
+    )
+    n8n_workflow_caller_policy_default_option: CallerPolicy = Field(
+        "workflowsFromSameOwner", description="Who may call an error workflow that does not say so itself."
     )
     executions_data_prune: Flag = Field(True, description="Whether old executions are deleted.")
     executions_data_max_age: Count = Field(336, description="Hours for which executions are kept.")

@@ -1,6 +1,7 @@
 """What a node does with its time, and whom it calls, from its definition."""
 
 import re
+import zlib
 from dataclasses import dataclass, replace
 
 from n8n_vitals.collectors.payloads.flatted import Value, label
@@ -69,6 +70,10 @@ class Node:
     """Its errors become output items."""
     has_error_output: bool = False
     runs_once: bool = False
+    always_outputs: bool = False
+    """With no items to pass on, it passes on an empty one."""
+    digest: int = 0
+    """Sixteen bits of its parameters, where `nodes_of` made it."""
     parents: tuple[str, ...] = ()
     """For a sub-node, such as a model or a tool: the nodes that use it."""
     successors: tuple[tuple[str, ...], ...] = ()
@@ -132,6 +137,7 @@ def describe(node: Value, parents: tuple[str, ...] = ()) -> Node:
         continues=bool(node["continueOnFail"]) or node["onError"].text.startswith("continue"),
         has_error_output=node["onError"].text == "continueErrorOutput",
         runs_once=bool(node["executeOnce"]),
+        always_outputs=bool(node["alwaysOutputData"]),
         parents=parents,
     )
 
@@ -151,7 +157,8 @@ def nodes_of(workflow: Value) -> dict[str, Node]:
             tuple(link["node"].text for link in output.elements(20))
             for output in workflow["connections"][name]["main"].elements(20)
         )
-        nodes[name] = replace(describe(node, parents), successors=successors)
+        digest = zlib.crc32(node["parameters"].canonical()) % 2**16
+        nodes[name] = replace(describe(node, parents), successors=successors, digest=digest)
     links = {name: [to for output in node.successors for to in output] for name, node in nodes.items()}
     for name in nodes_in_loops(links):
         nodes[name] = replace(nodes[name], in_loop=True)

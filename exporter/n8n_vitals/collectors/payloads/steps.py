@@ -32,6 +32,7 @@ class Definition:
     """For each step, the webhook path that its URL names. Empty if none does."""
     schedules: tuple[Schedule, ...] = ()
     entrances: tuple[Entrance, ...] | None = ()
+    has_error_trigger: bool = False
 
     def linked_steps(self, workflow_by_path: Mapping[str, str]) -> tuple[Step, ...]:
         if not self.called_paths:
@@ -82,6 +83,9 @@ def definition_of(nodes: Value) -> Definition:
         tuple(called_paths) if any(called_paths) else (),
         schedules_of(nodes),
         entrances_of(nodes),
+        has_error_trigger=any(
+            node["type"].text == CORE + "errorTrigger" for node in nodes.elements(MAX_NODES)
+        ),
     )
 
 

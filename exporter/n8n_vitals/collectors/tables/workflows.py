@@ -13,6 +13,7 @@ from n8n_vitals.collectors.payloads.schedules import timezone_of
 from n8n_vitals.collectors.payloads.steps import Definition, definition_of
 from n8n_vitals.collectors.payloads.triggers import Entrance
 from n8n_vitals.collectors.tables.base import Sql, Tables, identifier, stamp_of
+from n8n_vitals.collectors.tables.error_workflows import with_error_workflows
 from n8n_vitals.collectors.tables.labels import with_labels
 from n8n_vitals.collectors.tables.timeouts import Timeouts
 from n8n_vitals.collectors.webhook_calls import Routes
@@ -35,9 +36,10 @@ PUBLICATION_COLUMNS = ("workflowId", "createdAt")
 class WorkflowsCollector:
     name = "workflows"
 
-    def __init__(self, tables: Tables, timeouts: Timeouts, routes: Routes) -> None:
+    def __init__(self, tables: Tables, timeouts: Timeouts, routes: Routes, caller_policy: str) -> None:
         self._tables = tables
         self._timeouts = timeouts
+        self._caller_policy = caller_policy
         self._definitions: dict[str, tuple[str | None, Definition | None]] = {}
         """By workflow id, with the version that was read."""
         self._last = WorkflowsReading()
@@ -75,10 +77,11 @@ class WorkflowsCollector:
         read = (
             _workflow(row, definitions.get(row.id), workflow_by_path, published.get(row.id)) for row in rows
         )
+        checked = with_error_workflows(tables, list(read), definitions, self._caller_policy)
         # The last reading is held in several places, so what has not changed must not be there twice.
         known = {workflow.id: workflow for workflow in self._last.workflows}
         workflows = tuple(
-            known[one.id] if known.get(one.id) == one else one for one in with_labels(tables, read)
+            known[one.id] if known.get(one.id) == one else one for one in with_labels(tables, checked)
         )
         self._timeouts.note(workflows)
         if workflows != self._last.workflows:

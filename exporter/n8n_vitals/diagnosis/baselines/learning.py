@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from n8n_vitals.diagnosis.baselines import durations, edits, failures, lifetime, stored_runs
+from n8n_vitals.diagnosis.baselines import durations, edits, failures, lifetime, stored_runs, work
 from n8n_vitals.diagnosis.baselines.queue_log import QueueLog
 from n8n_vitals.diagnosis.baselines.usual import Baselines
 from n8n_vitals.diagnosis.baselines.view import BaselineView
@@ -64,6 +64,7 @@ def learn(view: BaselineView, samples: Sequence[Sample]) -> None:
     lifetime.note_disturbance(view)
     durations.observe(view, queues, outcomes, traces)
     failures.observe(view, outcomes, traces)
+    work.observe(view, readings, TEST_MODES)
     for at, executions in outcomes:
         for tally in executions.tallies:
             if tally.succeeded or tally.failed:

@@ -8,6 +8,8 @@ from pydantic import Field
 
 from n8n_vitals.diagnosis.baselines.changes import FailureTest, SlownessTest, Timing
 from n8n_vitals.diagnosis.baselines.curves import Curve
+from n8n_vitals.diagnosis.baselines.error_runs import ErrorRuns
+from n8n_vitals.diagnosis.baselines.items import Count, Flow
 from n8n_vitals.diagnosis.baselines.queue_log import QueueLog
 from n8n_vitals.diagnosis.readings.window import DEFAULT_INTERVAL_SECONDS
 from n8n_vitals.diagnosis.stats import PRIOR_VARIANCE, Durations, log_seconds
@@ -206,6 +208,10 @@ class Baselines:
     """Of all the workflows that seldom fail, together."""
     changed: set[str] = field(default_factory=set)
     """The workflows with a confirmed change of their own."""
+    flows: dict[str, Flow] = field(default_factory=dict)
+    counts: dict[str, list[Count]] = field(default_factory=dict)
+    error_runs: dict[str, ErrorRuns] = field(default_factory=dict)
+    """All three by workflow id."""
     queues: dict[str, QueueLog] = field(default_factory=dict)
     running: dict[int, Sighting] = field(default_factory=dict)
     """By execution id."""

@@ -7,6 +7,7 @@ from n8n_vitals.diagnosis.findings import (
     downstream_errors,
     downstream_slow,
     enqueue_failing,
+    error_workflow_broken,
     executions_lost,
     fanout_unbounded,
     fleet_mismatch,
@@ -40,6 +41,7 @@ from n8n_vitals.diagnosis.findings import (
     worker_cpu_bound,
     workers_not_consuming,
     workflow_failing,
+    workflow_ineffective,
     workflow_runaway,
     workflow_silent,
 )
@@ -87,7 +89,9 @@ TIERS: dict[Tier, tuple[FindingType, ...]] = {
         executions_lost.FINDING,
         waits_overdue.FINDING,
         trigger_failing.FINDING,
+        error_workflow_broken.FINDING,
         workflow_failing.FINDING,
+        workflow_ineffective.FINDING,
         workflow_silent.FINDING,
     ),
     "risks": (

@@ -37,7 +37,7 @@ PROCESS_UNSTABLE = Alert("N8nProcessUnstable", "An n8n process keeps restarting 
 FLEET_MISMATCH = Alert("N8nFleetMismatch", "An n8n process has settings that do not match the others")
 # A loss is over in a moment, and still needs a person.
 EXECUTIONS_LOST = Alert("N8nExecutionsLost", "n8n is losing executions", warns_after_minutes=0)
-WORKFLOW_TROUBLE = Alert("N8nWorkflowTrouble", "An n8n workflow is failing, silent or fanning out")
+WORKFLOW_TROUBLE = Alert("N8nWorkflowTrouble", "An n8n workflow is failing, silent or not doing its work")
 WORKFLOW_RUNAWAY = Alert("N8nWorkflowRunaway", "An n8n workflow makes its own work", explains_backlog=True)
 REDIS_AT_RISK = Alert("N8nRedisAtRisk", "n8n's Redis may lose or refuse jobs")
 QUEUE_NOT_FOUND = Alert("N8nQueueNotFound", "n8n-vitals cannot find n8n's queue", warns_after_minutes=5)

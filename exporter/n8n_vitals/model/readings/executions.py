@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from n8n_vitals.model.items import Outlet
 from n8n_vitals.model.schedules import Schedule
 from n8n_vitals.model.triggers import Trigger
 
@@ -219,6 +220,9 @@ class Trace:
     error: ErrorCategory | None = None
     concurrency: float | None = None
     """Backfill only: how many runs of the same workflow overlapped it on average, itself included."""
+    outlets: tuple[Outlet, ...] = ()
+    layout: int = 0
+    """Both: of a successful run. The second changes when nodes are added, removed, renamed or connected."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -280,6 +284,11 @@ class Step:
     """Changes when the node's parameters do. It is too short to recover anything from."""
 
 
+ErrorWorkflowFault = Literal[
+    "missing", "unpublished", "archived", "no_error_trigger", "caller_not_allowed", "other_project"
+]
+
+
 @dataclass(frozen=True, slots=True)
 class Workflow:
     id: str
@@ -308,6 +317,8 @@ class Workflow:
     """Of its published version, and empty if it has none. None: that definition has not been read."""
     error_workflow_id: str | None = None
     """The workflow that its settings name to be run when it fails. That one may no longer exist."""
+    error_workflow_fault: ErrorWorkflowFault | None = None
+    """Why n8n would not run that one for it."""
     saves_trigger_errors: bool = True
     """For a failed poll, only the workflow's own setting counts."""
     archived: bool = False
