@@ -4,6 +4,8 @@ This is all that the diagnosis knows of the settings. It is stored in recordings
 """
 
 import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
@@ -13,6 +15,7 @@ from n8n_vitals.model.redis_server import RedisServer
 from n8n_vitals.model.schedules import Deadline
 
 Origin = Literal["observed", "configured", "assumed"]
+CallerPolicy = Literal["any", "none", "workflowsFromAList", "workflowsFromSameOwner"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +71,21 @@ class SeverityRule:
 
     def names(self, id_or_name: str) -> bool:
         return self.workflow is not None and _plain(self.workflow) == _plain(id_or_name)
+
+
+@dataclass(frozen=True, slots=True)
+class MinItems:
+    """The fewest items that a node must put out."""
+
+    workflow: str
+    """An id or a name."""
+    node: str
+    items: int
+    every_seconds: float | None = None
+    """They may be spread over the runs of this time. None: each successful run must have them."""
+
+    def names_node(self, name: str) -> bool:
+        return _plain(self.node) == _plain(name)
 
 
 def _plain(name: str) -> str:
@@ -157,6 +175,8 @@ class Deployment:
     runners_enabled: bool = False
     """N8N_RUNNERS_ENABLED, which only 1.x reads: 2.x always has runners."""
     saves_successes: bool = True
+    caller_policy: CallerPolicy = "workflowsFromSameOwner"
+    """Who may call a workflow that has no such setting of its own."""
     retention: Retention = Retention()
     given: tuple[str, ...] = ()
     """Which of n8n's variables were set, among those whose value alone does not show it."""
@@ -180,6 +200,7 @@ class Deployment:
     host_limits: dict[str, HostLimit] = field(default_factory=dict)
     model_prices: dict[str, ModelPrice] = field(default_factory=dict)
     deadlines: tuple[Deadline, ...] = ()
+    min_items: tuple[MinItems, ...] = ()
     severity_rules: tuple[SeverityRule, ...] = ()
 
     @property
@@ -202,6 +223,17 @@ class Deployment:
             *(rule for level in ("critical", "warning", "info") for rule in tagged if rule.severity == level),
         )
         return fitting[0] if fitting else None
+
+    def min_items_by_workflow(self, names: Iterable[tuple[str, str]]) -> dict[str, list[MinItems]]:
+        """By id, for those of these pairs of an id and a name that have rules."""
+        rules = defaultdict(list)
+        for rule in self.min_items:
+            rules[_plain(rule.workflow)].append(rule)
+        return {
+            key: own
+            for key, name in (names if rules else ())
+            if (own := [rule for text in sorted({key, _plain(name)}) for rule in rules.get(text, ())])
+        }
 
     def expects_backlog(self, at: float, workflow_id: str | None, name: str | None) -> bool:
         return any(
