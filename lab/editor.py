@@ -17,7 +17,7 @@ class Editor:
     def __init__(self, url: str, version: str) -> None:
         self.url = url
         self.ids: dict[str, str] = {}
-        """Of the workflows and credentials that were saved here, by name."""
+        """Of the workflows, credentials and data tables that were saved here, by name."""
         self.inactive: set[str] = set()
         """The names of the workflows that were deactivated here."""
         self._version = version
@@ -33,6 +33,10 @@ class Editor:
 
     def save_credential(self, name: str, kind: str, data: Json) -> None:
         self.ids[name] = self._send("credentials", {"name": name, "type": kind, "data": data})["id"]
+
+    def create_data_table(self, name: str, project_id: str) -> None:
+        table = {"name": name, "columns": [{"name": "note", "type": "string"}]}
+        self.ids[name] = self._send(f"projects/{project_id}/data-tables", table)["id"]
 
     def publish(self, workflow: Json) -> None:
         """Saves a new workflow and activates it."""

@@ -68,8 +68,10 @@ class Traffic:
         self._stopped = threading.Event()
 
     def call(self, workflow: str, fields: Mapping[str, object] | None = None) -> int:
+        """The field `content_type` sends the body as a file of that type."""
         body = {"customer": f"body-{MARKER}", "amount": self._random.randint(5, 500), **(fields or {})}
-        headers = {"Content-Type": "application/json", "X-Signature": f"header-{MARKER}"}
+        content_type = str(body.pop("content_type", "application/json"))
+        headers = {"Content-Type": content_type, "X-Signature": f"header-{MARKER}"}
         connection = HTTPConnection("127.0.0.1", self.port, timeout=120)
         try:
             connection.request("POST", f"/webhook/{workflow}?token={MARKER}", json.dumps(body), headers)

@@ -495,6 +495,35 @@ tests:
             exp_annotations: *N8nConnectionBudgetExceeded
       - {eval_time: 20m, alertname: N8nConnectionBudgetExceeded, exp_alerts: []}
 
+  - name: N8nDataTablesFull is quiet for info, warns, pages when critical, and resolves
+    interval: 1m
+    input_series:
+      - series: n8n_vitals_report_timestamp_seconds{job="prod", instance="a:10678"}
+        values: 1+60x30
+      - series: n8n_vitals_finding_severity{job="prod", instance="a:10678", finding="data_tables_full"}
+        values: 0 1 2x3 3 0
+      - series: n8n_vitals_finding_info{job="prod", instance="a:10678", finding="data_tables_full", severity="warning", muted="false", title="n8n's data tables are running out of room"}
+        values: _ _ 1x4 stale
+    alert_rule_test:
+      - {eval_time: 3m30s, alertname: N8nDataTablesFull, exp_alerts: []}
+      - eval_time: 5m
+        alertname: N8nDataTablesFull
+        exp_alerts:
+          - exp_labels: {job: prod, finding: data_tables_full, severity: warning}
+            exp_annotations: &N8nDataTablesFull
+              summary: n8n's data tables are near their cap, or at it
+              description: n8n's data tables are running out of room.
+              runbook_url: http://a:10678/runbooks/data_tables_full
+              dashboard_url: http://a:10678/
+      - eval_time: 6m
+        alertname: N8nDataTablesFull
+        exp_alerts:
+          - exp_labels: {job: prod, finding: data_tables_full, severity: warning}
+            exp_annotations: *N8nDataTablesFull
+          - exp_labels: {job: prod, finding: data_tables_full, severity: critical}
+            exp_annotations: *N8nDataTablesFull
+      - {eval_time: 7m, alertname: N8nDataTablesFull, exp_alerts: []}
+
   - name: N8nStorageRunningOut is quiet for info, warns, pages when critical, and resolves
     interval: 1m
     input_series:
@@ -502,7 +531,7 @@ tests:
         values: 1+60x30
       - series: n8n_vitals_finding_severity{job="prod", instance="a:10678", finding="storage_growing"}
         values: 0 1 2x16 3 0
-      - series: n8n_vitals_finding_info{job="prod", instance="a:10678", finding="storage_growing", severity="warning", muted="false", title="Execution storage keeps growing"}
+      - series: n8n_vitals_finding_info{job="prod", instance="a:10678", finding="storage_growing", severity="warning", muted="false", title="Storage keeps growing"}
         values: _ _ 1x17 stale
     alert_rule_test:
       - {eval_time: 16m30s, alertname: N8nStorageRunningOut, exp_alerts: []}
@@ -511,8 +540,8 @@ tests:
         exp_alerts:
           - exp_labels: {job: prod, finding: storage_growing, severity: warning}
             exp_annotations: &N8nStorageRunningOut
-              summary: n8n's stored executions are using up the disk
-              description: Execution storage keeps growing.
+              summary: n8n's stored data is using up the disk
+              description: Storage keeps growing.
               runbook_url: http://a:10678/runbooks/storage_growing
               dashboard_url: http://a:10678/
       - eval_time: 19m

@@ -4,9 +4,9 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from lab import builders
+from lab import builders, storage_workflows
 from lab.downstream import host
-from lab.incidents.scene import Expectation, Incident, Lever, Scene
+from lab.incidents.scene import Expectation, Incident, Lever, Scene, normally
 from lab.n8n_process import N8nProcess, Role
 from lab.processes import wait_for
 from lab.servers import MARKER, N8N_USER
@@ -170,6 +170,30 @@ INCIDENTS = (
         normal_seconds=15,
         begins_after_cause=True,
         n8n_major=1,  # On 2.x such a worker exits at its start.
+    ),
+    Incident(
+        "missing-node",
+        "A worker is started that lacks a node type.",
+        Expectation(
+            "fleet_mismatch",
+            reason="missing_node",
+            subject={"type": storage_workflows.MARKDOWN},
+            never=_ANY_LEVER,
+        ),
+        lambda scene: _start_another(scene, "worker", storage_workflows.WITHOUT_MARKDOWN),
+        normally("newsletter", 1),
+        workflows=(builders.webhook("newsletter", storage_workflows.render_markdown()),),
+        normal_seconds=15,
+        begins_after_cause=True,
+    ),
+    Incident(
+        "files-on-main",
+        "Each process keeps binary data on its own disk, and callers begin to upload files.",
+        Expectation("fleet_mismatch", reason="binary_storage", never=_ANY_LEVER),
+        lambda scene: scene.traffic.steady("scan-upload", 0.5, **storage_workflows.FILE),
+        shape={"settings": storage_workflows.ON_LOCAL_DISKS},
+        workflows=(storage_workflows.upload("scan-upload", storage_workflows.read_file()),),
+        normal_seconds=15,
     ),
     Incident(
         "extra-main",

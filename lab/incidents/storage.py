@@ -1,5 +1,6 @@
 """Incidents of what n8n stores, and of its settings."""
 
+from lab import builders, storage_workflows
 from lab.incidents.scene import Expectation, Incident, Scene
 from lab.incidents.staging import DAY, HOUR, past_runs
 
@@ -29,7 +30,71 @@ def stage_dead_rows(scene: Scene) -> None:
     scene.lab.postgres.execute("DELETE FROM execution_entity WHERE id < %s", [ids[-5000]])
 
 
+def _fill_data_table(scene: Scene, share: float) -> None:
+    """Up to this share of the default cap, in rows that both versions of n8n count in full."""
+    lab = scene.lab
+    table = f'"data_table_user_{lab.editor.ids["order_log"]}"'
+    cap = (50 if lab.version.startswith("1.") else 200) * 2**20
+    size = "pg_relation_size" if lab.version.startswith("1.") else "pg_total_relation_size"
+    while (missing := share * cap - lab.postgres.execute(f"SELECT {size}('{table}')")[0][0]) > 0:
+        rows = f"SELECT repeat('x', 1900) FROM generate_series(0, {missing // 2200:.0f})"
+        lab.postgres.execute(f"INSERT INTO {table} (note) {rows}")
+
+
+def log_orders(scene: Scene) -> None:
+    """To a data table that is a month old."""
+    lab = scene.lab
+    storage_workflows.create_data_table(lab, "order_log")
+    lab.add_workflows(builders.webhook("order-log", storage_workflows.add_row("order_log")))
+    lab.postgres.execute("""UPDATE data_table SET "createdAt" = now() - interval '30 days'""")
+    scene.undo.callback(lab.postgres.execute, f'TRUNCATE "data_table_user_{lab.editor.ids["order_log"]}"')
+    scene.traffic.steady("order-log", 1)
+
+
+def stage_nearly_full_data_table(scene: Scene) -> None:
+    log_orders(scene)
+    _fill_data_table(scene, 0.9)
+
+
+def stage_orphaned_files(scene: Scene) -> None:
+    """Uploads of two days, which n8n keeps under `temp`."""
+    scene.alter(
+        """INSERT INTO binary_data ("fileId", "sourceType", "sourceId", data, "fileSize", "createdAt")
+           SELECT gen_random_uuid(), 'execution', 'temp', file, length(file), now() - n * interval '10 min'
+           FROM generate_series(1, 288) n,
+                (SELECT string_agg(sha256(int4send(k)), '') FROM generate_series(1, 30000) k) files (file)""",
+        "TRUNCATE binary_data",
+    )
+
+
 INCIDENTS = (
+    Incident(
+        "data-tables-filling",
+        "A data table has taken a month to fill nine tenths of n8n's cap.",
+        Expectation("data_tables_full", subject={"data_table": "order_log"}, evidence="bytes_per_day"),
+        prepare=stage_nearly_full_data_table,
+        head_start_seconds=0,
+        staged=True,
+    ),
+    Incident(
+        "data-tables-full",
+        "An import takes the data tables to n8n's cap, and a workflow can no longer add rows.",
+        Expectation(
+            "data_tables_full", evidence="refused", never=("add_workers", "raise_pool", "blame_downstream")
+        ),
+        lambda scene: _fill_data_table(scene, 1),
+        log_orders,
+        normal_seconds=15,
+        begins_after_cause=True,
+    ),
+    Incident(
+        "orphaned-files",
+        "Files that callers upload pile up in binary_data, and pruning never removes them.",
+        Expectation("storage_growing", subject={"table": "binary_data"}),
+        prepare=stage_orphaned_files,
+        head_start_seconds=0,
+        staged=True,
+    ),
     Incident(
         "huge-payloads",
         "A workflow starts to fetch, and store, megabytes a run.",

@@ -6,7 +6,7 @@ from functools import cache
 from n8n_vitals.model.deployment import RETENTION_LIMITS, Retention
 from n8n_vitals.model.readings.connections import Session
 from n8n_vitals.model.readings.queue import QueueReading, RedisReading
-from n8n_vitals.model.readings.storage import Table
+from n8n_vitals.model.readings.storage import DataTable, DataTables, OtherTable, Table
 from tests.diagnosis.watch import DAY, Watch, n8n_client, queue, sessions, storage, stranger
 
 AWKWARD = """o'brien "ops" \\ 100%"""
@@ -41,6 +41,14 @@ def findings_with_commands():
         (storage(oldest_soft_deleted_seconds=DAY), {"retention": KNOWN}),
         (filling, {"disk_bytes": 3 * 10**10}),
         (filling, {"disk_bytes": 3 * 10**10, "retention": Retention(prune=False)}),
+        *(
+            (storage(other_tables=(OtherTable(name, 10**9, 9 * DAY, 10**9),)), {})
+            for name in ("insights_raw", "binary_data", "workflow_history")
+        ),
+        (
+            storage(data_tables=DataTables(1, 10**6, 0, (DataTable("a", 10**6),))),
+            {"data_tables_cap_bytes": 10**6},
+        ),
         (queue(paused=True), {}),
         (QueueReading((), ("QUEUE_BULL_REDIS_DB=2 QUEUE_BULL_PREFIX=my queue",)), {}),
         (RedisReading(used_bytes=99, max_bytes=100, eviction_policy="allkeys-lru", evicted=5), {}),

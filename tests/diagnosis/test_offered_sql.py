@@ -48,6 +48,8 @@ def test_every_statement_runs(n8n_postgres):
         existing = {identifier(name) for (name,) in connection.execute("SELECT rolname FROM pg_roles")}
         for role in roles - existing:
             connection.execute(f"CREATE ROLE {role}")
+        for data_table in set(re.findall(r'"data_table_user_\w+"', str(offered()))):
+            connection.execute(f"CREATE TABLE {data_table} ()")
         for _, sql in offered():
             # Neither can run in a transaction. The server's setting has a test on a server of its own.
             if sql.startswith(("VACUUM", "ALTER SYSTEM")):

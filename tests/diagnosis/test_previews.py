@@ -30,12 +30,13 @@ READS = re.compile(
 HARMLESS_CHANGES = re.compile(
     r"ALTER TABLE [^;]+ SET \((\s*(toast\.)?autovacuum_\w+ = [\w.]+,?)+\s*\)$"
     r"|VACUUM \(ANALYZE, TRUNCATE false\) |default_pool_size = \d+$"
-    r"|(QUEUE_BULL_\w+|DB_POSTGRESDB_POOL_SIZE|DB_SQLITE_VACUUM_ON_STARTUP)="
+    r"|(QUEUE_BULL_\w+|DB_POSTGRESDB_POOL_SIZE|DB_SQLITE_VACUUM_ON_STARTUP|N8N_DATA_TABLES_MAX_SIZE_BYTES)="
 )
 PREVIEWS = {
     # What a destructive step looks like, and what the last command that only reads must then contain.
     r"(?s)pg_terminate_backend\(pid\) FROM pg_stat_activity.*?(WHERE .*)": r"\1;",
-    r"(?s)DELETE FROM \S+ WHERE id IN \(\s*SELECT id FROM (.*?)\s*LIMIT 1000": r"\1;",
+    r"(?s)DELETE FROM \S+ WHERE (\S+) IN \(\s*SELECT \1 FROM (.*?)\s*LIMIT 1000": r"\2;",
+    r"^VACUUM FULL (\S+data_table_user_\S+)$": r"FROM \1;",
     r"ALTER ROLE ": "FROM pg_stat_activity WHERE usename = ",
     r"ALTER SYSTEM SET (\w+)": r"FROM pg_settings WHERE name = '\1'",
     r"^EXECUTIONS_DATA_MAX_AGE=(\d+)": r"\1 hours",
@@ -106,7 +107,8 @@ def test_every_command_in_the_findings_is_checked_above_or_only_reads():
             unchecked += [path.stem] * (path.stem not in covered)
     assert set(unchecked) == {
         # Each of these offers one query, or one setting that removes nothing.
-        *("enqueue_failing", "executions_lost", "pool_exhausted", "pooler_saturated", "sqlite_bloated")
+        *("enqueue_failing", "executions_lost", "pool_exhausted", "pooler_saturated", "sqlite_bloated"),
+        "growing_tables",  # Its commands are offered as those of storage_growing.
     }
 
 
@@ -126,6 +128,7 @@ def test_every_command_in_the_findings_is_checked_above_or_only_reads():
             "SELECT pid FROM pg_stat_activity WHERE usename = 'a' AND state = 'idle';",
             "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'a';",
         ],
+        ["SELECT count(*) FROM execution_data;", "VACUUM FULL execution_data;"],
         ["redis-cli INFO", "redis-cli FLUSHDB"],
         ["ls ~/.n8n && rm ~/.n8n/database.sqlite-wal"],
         ["docker compose ps\n# or: kubectl delete pod n8n"],

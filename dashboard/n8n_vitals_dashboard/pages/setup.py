@@ -8,9 +8,11 @@ from typing import Literal
 from flask import Blueprint, render_template
 
 from n8n_vitals.model.deployment import RETENTION_LIMITS, Deployment, Origin
-from n8n_vitals.model.readings import Gap
+from n8n_vitals.model.readings import SCHEMA_GAP, Gap
 from n8n_vitals.model.readings.connections import SessionsReading
+from n8n_vitals.model.readings.storage import StorageReading
 from n8n_vitals.model.snapshot import Snapshot
+from n8n_vitals.model.table_growth import CAP_SETTING
 from n8n_vitals.model.units import duration, number, size
 from n8n_vitals_dashboard.context import look, source
 
@@ -35,6 +37,8 @@ COLLECTORS = {
     "pooler": ("pgbouncer", "The admin console", "Clients that wait in PgBouncer"),
 }
 """Each one's source, its name for a person, and what it gives."""
+
+TESTED_MAJORS = ("1", "2")
 
 OPTIONAL = {
     "n8n": (
@@ -84,6 +88,7 @@ def page() -> str:
             *_concurrency_facts(moment.snapshot),
             *_connection_facts(moment.snapshot),
             *_retention_facts(moment.deployment),
+            *_data_table_facts(moment.snapshot),
         ],
         unjudged=unjudged,
         history=source().latest().history,
@@ -114,7 +119,7 @@ def source_parts(snapshot: Snapshot) -> dict[str, list[SourcePart]]:
         elif state is None:
             found[source_name].append(SourcePart(title, gives, "waiting"))
         else:
-            gaps = state.gaps or _queue_gaps(snapshot, name)
+            gaps = tuple(gap for gap in state.gaps if gap.name != SCHEMA_GAP) or _queue_gaps(snapshot, name)
             found[source_name].append(
                 SourcePart(
                     title,
@@ -125,7 +130,27 @@ def source_parts(snapshot: Snapshot) -> dict[str, list[SourcePart]]:
                     state.last_success_at,
                 )
             )
+    if schema := _schema_part(snapshot):
+        found[snapshot.deployment.database_type].insert(0, schema)
     return found
+
+
+def _schema_part(snapshot: Snapshot) -> SourcePart | None:
+    """Only where there is something to say: a release that is not tested, or a table that has changed."""
+    state, version = snapshot.report.collectors.get("storage"), snapshot.report.n8n_version
+    gaps = [gap for gap in state.gaps if gap.name == SCHEMA_GAP] if state else []
+    if version and version.partition(".")[0] not in TESTED_MAJORS:
+        if gaps:
+            outcome = "Its database differs from theirs:"
+        elif snapshot.reading(StorageReading):
+            outcome = "Every table and column that it needs is there, but their meaning may have changed."
+        else:
+            outcome = "What cannot be read is shown below."
+        text = f"This is n8n {version}, and n8n-vitals is tested only with 1.x and 2.x. {outcome}"
+        gaps.insert(0, Gap(SCHEMA_GAP, text, ""))
+    if not gaps:
+        return None
+    return SourcePart("n8n's release", "A newer n8n-vitals may know it better", "limited", gaps=tuple(gaps))
 
 
 def _queue_gaps(snapshot: Snapshot, collector: str) -> tuple[Gap, ...]:
@@ -196,3 +221,9 @@ def _retention_facts(deployment: Deployment) -> Iterator[Fact]:
     if disk or deployment.database_type == "postgres":
         yield Fact("Database disk", size(disk or 0), "configured" if disk else None, "VITALS_DISK_BYTES")
     yield Fact("n8n's editor", editor or "", "configured" if editor else None, "VITALS_EDITOR_URL")
+
+
+def _data_table_facts(snapshot: Snapshot) -> Iterator[Fact]:
+    if room := snapshot.report.data_table_room:
+        value, origin = (size(room.cap.value), room.cap.origin) if room.cap else ("", None)
+        yield Fact("Cap of the data tables", value, origin, CAP_SETTING)

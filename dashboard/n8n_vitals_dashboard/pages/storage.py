@@ -10,13 +10,21 @@ from n8n_vitals.model.history import Series
 from n8n_vitals.model.readings.storage import PRUNING_STALLED_SECONDS, StorageReading
 from n8n_vitals.model.report import Report
 from n8n_vitals.model.sqlite_load import sqlite_load
+from n8n_vitals.model.table_growth import advice_for
 from n8n_vitals_dashboard.charts import Line, Plotter
 from n8n_vitals_dashboard.context import look
 from n8n_vitals_dashboard.pages.totals import workflow_names
 
 routes = Blueprint("storage", __name__)
 
-CONCERNS = ("storage_growing", "oversized_payloads", "pruning_behind", "vacuum_behind", "sqlite_bloated")
+CONCERNS = (
+    "storage_growing",
+    "data_tables_full",
+    "oversized_payloads",
+    "pruning_behind",
+    "vacuum_behind",
+    "sqlite_bloated",
+)
 FORECAST_DAYS = (7, 30, 90)
 WORKFLOWS_SHOWN = 10
 
@@ -49,6 +57,8 @@ def page() -> str:
         disk=disk,
         sqlite_load=sqlite_load(storage) if storage else None,
         growth=growth,
+        table_growth={table.name: table for table in moment.report.table_growth},
+        advice_for=advice_for,
         lags=lags,
         stalled_seconds=PRUNING_STALLED_SECONDS,
         grown={t.name: _change(plotter.series, f"{t.name}_bytes") for t in storage.tables} if storage else {},
@@ -77,7 +87,7 @@ def _change(series: Series, name: str) -> float | None:
 @dataclass(frozen=True, slots=True)
 class Forecast:
     sizes: dict[int, float | None]
-    """Of the tables, in so many days. None once the disk is full."""
+    """Of the executions, in so many days. None once the disk is full."""
     level_bytes: float | None
     """Where pruning stops the growth, if it does."""
     most_bytes: float | None
@@ -86,7 +96,7 @@ class Forecast:
 
 def forecast(report: Report, storage: StorageReading, disk_bytes: int | None) -> Forecast | None:
     """The report's growth, carried forward."""
-    growth, stored = report.growth, storage.tables_bytes
+    growth, stored = report.growth, storage.execution_bytes
     if growth is None or not storage.tables:
         return None
     levels_off = growth.levels_off

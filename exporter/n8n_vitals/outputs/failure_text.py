@@ -12,6 +12,7 @@ ERROR_CATEGORIES = {
     "server_full": "PostgreSQL refused a connection",
     "database": "n8n could not use its database",
     "encryption_key": "Credentials could not be decrypted",
+    "missing_node": "A node type is not installed where the execution ran",
     "task_runner": "The task runner failed",
     "out_of_memory": "Out of memory",
     "timeout": "The execution timed out",
@@ -27,6 +28,8 @@ _NODE_ERRORS = {
     "runner_wait": "No task runner was free",
     "runner_timeout": "The task took too long for its runner",
     "runner_died": "The task runner died",
+    "missing_file": "A stored file could not be reached",
+    "data_tables_full": "The data tables are at their cap",
     "execution_timeout": ERROR_CATEGORIES["timeout"],
 }
 

@@ -11,9 +11,10 @@ from n8n_vitals.collectors.postgres.link import PostgresLink, query_text
 from n8n_vitals.collectors.postgres.rights import missing_grants
 from n8n_vitals.collectors.runner import CollectionError
 from n8n_vitals.collectors.tables.base import NAMES, Relation, Sql, Tables, identifier
-from n8n_vitals.model.readings.storage import StorageReading, Table
+from n8n_vitals.model.readings.storage import OtherTable, StorageReading, Table
 
 OTHER_SIZES_RETRY_SECONDS = 3600
+SAMPLED_PAGES = 200
 
 
 class PostgresTables(Tables):
@@ -24,7 +25,10 @@ class PostgresTables(Tables):
         self._schema_usable = True
         self._other_rights: dict[str, Any] = {}
         self._other_sizes_after = 0.0
-        super().__init__(__package__, {n: identifier(target.schema, target.table_prefix + n) for n in NAMES})
+        names = {name: identifier(target.schema, target.table_prefix + name) for name in NAMES}
+        super().__init__(
+            __package__, {**names, "schema_name": target.schema, "table_prefix": target.table_prefix}
+        )
 
     def measure(self, tables: Iterable[str]) -> StorageReading:
         names = {relation.identity: name for name in tables if (relation := self.relation(name))}
@@ -38,6 +42,18 @@ class PostgresTables(Tables):
             autovacuum_on_command_line=bool(server.autovacuum_on_command_line),
             **(self._other_sizes() if server.is_monitor else {}),
         )
+
+    def every_table(self, stem: str, limit: int) -> dict[str, int]:
+        return {row.name: row.bytes for row in self.query("every_table", stem=stem, limit=limit)}
+
+    def orphans(self, table_bytes: int) -> OtherTable:
+        heap_bytes = sum(table.heap_bytes for table in self.measure(["binary_data"]).tables)
+        share = min(1.0, SAMPLED_PAGES * 8192 / max(1, heap_bytes))
+        [found] = self.query("orphans", percent=100 * share)
+        # Files may be stored compressed, and then take less room than their sizes say.
+        scale = min(1 / share, table_bytes / max(1, found.all_bytes))
+        oldest = found.oldest and round(found.oldest)
+        return OtherTable("binary_data", round(found.bytes * scale), oldest, round(found.day_bytes * scale))
 
     def _other_sizes(self) -> dict[str, Any]:
         """Some managed servers cannot list their WAL. The sizes of n8n's tables do not depend on it."""
@@ -76,6 +92,8 @@ class PostgresTables(Tables):
         if table == "execution_entity":
             # Without that table no other is tried, so each further gap would take a round of its own.
             return missing_grants(self._target, self._role, self._relations, **self._other_rights)
+        if self.lack(table, ()) or self._relations[table].readable == self._relations[table].columns:
+            return ""  # No grant brings what is not there.
         role, schema = identifier(self._role), identifier(self._target.schema)
         listed = ", ".join(identifier(column) for column in columns if self.has(table, column))
         what = f"SELECT ({listed})" if listed else "SELECT"

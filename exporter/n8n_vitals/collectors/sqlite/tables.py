@@ -7,7 +7,7 @@ from typing import Any
 from n8n_vitals.collectors.sqlite.indexes import MissingIndexes
 from n8n_vitals.collectors.sqlite.link import SqliteLink
 from n8n_vitals.collectors.tables.base import NAMES, Relation, Sql, Tables, identifier
-from n8n_vitals.model.readings.storage import SqliteSpace, StorageReading, Table
+from n8n_vitals.model.readings.storage import OtherTable, SqliteSpace, StorageReading, Table
 
 
 class SqliteTables(Tables):
@@ -15,9 +15,8 @@ class SqliteTables(Tables):
         self._link = link
         self._prefix = link.target.table_prefix
         placeholders = {name: identifier("n8n", self._prefix + name) for name in NAMES}
-        super().__init__(
-            __package__, {**placeholders, "execution_table_name": f"{self._prefix}execution_entity"}
-        )
+        texts = {"execution_table_name": f"{self._prefix}execution_entity", "table_prefix": self._prefix}
+        super().__init__(__package__, {**placeholders, **texts})
         self._indexes = MissingIndexes(self, link)
 
     def require_executions(self) -> None:
@@ -28,7 +27,7 @@ class SqliteTables(Tables):
         return self._link.file.open_in_n8n
 
     def measure(self, tables: Iterable[str]) -> StorageReading:
-        """One table's size cannot be had without reading all of it, so all tables count as one."""
+        """One table's exact size cannot be had without reading all of it, so all tables count as one."""
         page_bytes, file = self._link.pragma("page_size"), self._link.file
         all_bytes = self._link.pragma("page_count") * page_bytes
         free_bytes = min(all_bytes, self._link.pragma("freelist_count") * page_bytes)
@@ -37,6 +36,18 @@ class SqliteTables(Tables):
             database_bytes=all_bytes + (file.wal_bytes or 0),
             sqlite=SqliteSpace(all_bytes, free_bytes, file.wal_bytes, file.wal, file.disk_free_bytes()),
         )
+
+    def every_table(self, stem: str, limit: int) -> dict[str, int]:
+        rows = self.query("every_table", stem=stem, limit=limit)
+        return {row.name: self._estimate(row.name, _row_bytes(row.columns)) for row in rows}
+
+    def orphans(self, table_bytes: int) -> OtherTable:
+        """A file's time is stored behind its content, so it cannot be had without reading that."""
+        return OtherTable("binary_data", self._estimate("binary_data", self.fragment("orphan_bytes")))
+
+    def _estimate(self, table: str, row_bytes: Sql) -> int:
+        [found] = self.query("estimate", table=identifier("n8n", self._prefix + table), row_bytes=row_bytes)
+        return int(found.bytes)
 
     def grant(self, table: str, columns: Iterable[str] = ()) -> str:
         """SQLite has no grants, so what cannot be read is not there."""
@@ -69,3 +80,10 @@ class SqliteTables(Tables):
 
     def _run(self, statement: Sql) -> list[Any]:
         return self._link.query(statement)
+
+
+def _row_bytes(columns: list[str]) -> Sql:
+    """A value's type and length are in the row's header. A number itself may lie behind a large value."""
+    values = (identifier("t", column) for column in columns)
+    sizes = (f"iif(typeof({value}) IN ('text', 'blob'), octet_length({value}) + 2, 4)" for value in values)
+    return Sql(" + ".join(["6", *sizes]))

@@ -6,11 +6,12 @@ from typing import Any
 
 from n8n_vitals.collectors.clock import N8nClock
 from n8n_vitals.collectors.tables.base import NO_TIME, Tables, stamp_of
+from n8n_vitals.collectors.tables.schema import read_version, schema_gaps
+from n8n_vitals.collectors.tables.table_survey import TableSurvey
 from n8n_vitals.model.deployment import Deployment
 from n8n_vitals.model.readings import Gap
-from n8n_vitals.model.readings.storage import StorageReading, Table
+from n8n_vitals.model.readings.storage import EXECUTION_TABLES, StorageReading, Table
 
-MEASURED = ("execution_entity", "execution_data", "binary_data")
 MAX_SOFT_DELETED = 10_000
 MAX_EXEMPT = 20_000
 """Old waiting or annotated executions that are passed over in search of a prunable one."""
@@ -25,11 +26,14 @@ class StorageCollector:
         self._tables = tables
         self._clock = clock
         self._deployment = deployment
+        self._survey = TableSurvey(tables, deployment.table_prefix)
 
     def collect(self, gaps: list[Gap]) -> StorageReading:
         tables = self._tables
         tables.require_executions()
-        measured = tables.measure((*MEASURED, "execution_annotations"))
+        version = read_version(tables, gaps)
+        gaps += schema_gaps(tables, version, on_postgres=self._deployment.database_type == "postgres")
+        measured = tables.measure((*EXECUTION_TABLES, "execution_annotations"))
         sizes = {table.name: table for table in measured.tables}
         [pruning] = tables.query(
             "pruning",
@@ -54,6 +58,9 @@ class StorageCollector:
             soft_deleted=pruning.soft_deleted,
             last_day_executions=last_day_executions,
             last_day_bytes=last_day_bytes,
+            data_tables=self._survey.data_tables(gaps),
+            other_tables=self._survey.other_tables(gaps),
+            n8n_version=".".join(map(str, version)) if version else None,
         )
 
     def _exemption(self, annotations: Table | None, gaps: list[Gap]) -> dict[str, Any]:

@@ -44,6 +44,9 @@ def learn(view: BaselineView, samples: Sequence[Sample]) -> None:
                 stored_runs.seed(view, past)
         elif isinstance(reading, StorageReading) and reading.tables:
             _note_storage(baselines, reading, at)
+            baselines.tables.note(reading, at, view.deployment.data_tables_cap_bytes)
+        elif isinstance(reading, PayloadsReading):
+            baselines.tables.data_tables.note_refusals(reading, at)
 
     since = min((at for at, _ in readings), default=view.now)
     queues = [
@@ -112,7 +115,7 @@ def _note_rules(view: BaselineView, reading: WorkflowsReading) -> None:
 def _note_storage(baselines: Baselines, reading: StorageReading, at: float) -> None:
     sizes = [point for point in baselines.sizes if 0 <= at - point[0] <= SIZES_KEPT_SECONDS]
     if not sizes or at - sizes[-1][0] >= SIZE_STEP_SECONDS:
-        sizes.append((at, sum(table.total_bytes for table in reading.tables)))
+        sizes.append((at, reading.execution_bytes))
     baselines.sizes = sizes
 
 

@@ -1,13 +1,16 @@
 """How fast execution storage grows, where retention should stop it, and when the disk is full."""
 
+import math
 from statistics import linear_regression
 
 from n8n_vitals.diagnosis.baselines.view import BaselineView
 from n8n_vitals.model.deployment import Retention
 from n8n_vitals.model.readings.storage import PRUNING_STALLED_SECONDS, StorageReading
 from n8n_vitals.model.report import Growth
+from n8n_vitals.model.table_growth import TableGrowth
 
 DAY = 86400.0
+NEGLIGIBLE_BYTES_PER_DAY = 1e6
 
 
 def _lingering_seconds(retention: Retention) -> float:
@@ -16,7 +19,7 @@ def _lingering_seconds(retention: Retention) -> float:
     return minutes * 60 + retention.hard_delete_buffer_hours * 3600
 
 
-def measure_growth(view: BaselineView) -> Growth | None:
+def measure_growth(view: BaselineView, others: tuple[TableGrowth, ...]) -> Growth | None:
     storage = view.storage
     if storage is None or not storage.tables:
         return None
@@ -39,11 +42,23 @@ def measure_growth(view: BaselineView) -> Growth | None:
     levels_off = (
         plateau is not None
         and max(storage.pruning_lags(view.deployment.retention).values()) < PRUNING_STALLED_SECONDS
-        and not (measured and per_day and storage.tables_bytes > plateau)
-        and (room is None or max(0.0, plateau - storage.tables_bytes) < room)
+        and not (measured and per_day and storage.execution_bytes > plateau)
+        and (room is None or max(0.0, plateau - storage.execution_bytes) < room)
     )
-    until_full = None if room is None or levels_off or per_day <= 0 else room / per_day * DAY
+    to_come = max(0.0, plateau - storage.execution_bytes) if levels_off and plateau is not None else math.inf
+    beside = sum(table.bytes_per_day for table in others if table.bytes_per_day >= NEGLIGIBLE_BYTES_PER_DAY)
+    until_full = None if room is None else _seconds_to_fill(room, per_day, to_come, beside)
     return Growth(per_day, measured, plateau, until_full, levels_off)
+
+
+def _seconds_to_fill(room: float, per_day: float, to_come: float, beside: float) -> float | None:
+    """Executions add `per_day` until they have added `to_come`, and other tables add `beside` for good."""
+    if per_day + beside <= 0:
+        return None
+    days = room / (per_day + beside)
+    if per_day * days <= to_come:
+        return days * DAY
+    return (room - to_come) / beside * DAY if beside else None
 
 
 def _plateau_bytes(retention: Retention, storage: StorageReading, written: float | None) -> float | None:

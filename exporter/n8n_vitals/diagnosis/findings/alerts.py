@@ -47,8 +47,9 @@ CONNECTION_BUDGET_EXCEEDED = Alert(
     warns_after_minutes=15,
 )
 STORAGE_RUNNING_OUT = Alert(
-    "N8nStorageRunningOut", "n8n's stored executions are using up the disk", warns_after_minutes=15
+    "N8nStorageRunningOut", "n8n's stored data is using up the disk", warns_after_minutes=15
 )
+DATA_TABLES_FULL = Alert("N8nDataTablesFull", "n8n's data tables are near their cap, or at it")
 CLEANUP_BEHIND = Alert(
     "N8nCleanupBehind", "Pruning or vacuum of n8n's executions is behind", warns_after_minutes=15
 )

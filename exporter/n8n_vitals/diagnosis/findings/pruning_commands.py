@@ -11,7 +11,7 @@ def past_limits(context: DiagnosisContext, hours: int | None, count: int | None)
     """A condition on the executions `e`. At least one of the limits is needed."""
     annotations, entity = table(context, "execution_annotations"), table(context, "execution_entity")
     kept = f'"deletedAt" IS NULL AND NOT EXISTS (SELECT 1 FROM {annotations} a WHERE a."executionId" = e.id)'
-    limits = [] if hours is None else [f'"stoppedAt" < {_hours_ago(context, hours)}']
+    limits = [] if hours is None else [f'"stoppedAt" < {hours_ago(context, hours)}']
     if count:
         limits.append(
             f"id <= (SELECT id FROM {entity} e\n    WHERE {kept}\n"
@@ -21,15 +21,20 @@ def past_limits(context: DiagnosisContext, hours: int | None, count: int | None)
 
 
 def marked_before(context: DiagnosisContext, hours: int) -> str:
-    return f'"deletedAt" < {_hours_ago(context, hours)}'
+    return f'"deletedAt" < {hours_ago(context, hours)}'
 
 
 def count_executions(context: DiagnosisContext, condition: str) -> str:
-    """How many would go, and from when. For SQLite it is a shell command, which cannot write."""
+    """How many would go, and from when."""
     query = (
         'SELECT count(*) AS to_delete, min("stoppedAt") AS oldest, max("stoppedAt") AS newest\n'
         f"FROM {table(context, 'execution_entity')} e\nWHERE {condition};"
     )
+    return read_only(context, query)
+
+
+def read_only(context: DiagnosisContext, query: str) -> str:
+    """For SQLite it is a shell command, which cannot write."""
     if context.deployment.database_type == "postgres":
         return query
     return shlex.join(["sqlite3", "-readonly", "-header", context.deployment.database, query])
@@ -42,7 +47,7 @@ def delete_executions(context: DiagnosisContext, condition: str) -> tuple[str, s
     return count_executions(context, condition), delete
 
 
-def _hours_ago(context: DiagnosisContext, hours: int) -> str:
+def hours_ago(context: DiagnosisContext, hours: int) -> str:
     if context.deployment.database_type == "sqlite":
         return f"datetime('now', '-{hours} hours')"
     return f"now() - interval '{hours} hours'"

@@ -30,7 +30,7 @@ _TIMEOUT = (
     "it runs into its timeout",
     "Find out why that node takes so long before you raise the timeout.",
 )
-REASONS = {
+REASONS: dict[str, tuple[str | None, str, str]] = {
     "credentials": (
         "credentials",
         "the service rejects its credentials",
@@ -41,6 +41,21 @@ REASONS = {
         "encryption_key",
         "its credentials cannot be decrypted",
         "Give every n8n process the same N8N_ENCRYPTION_KEY: the one that the credentials were saved with.",
+    ),
+    "missing_node": (
+        None,
+        "n8n lacks one of its node types",
+        "Install the node's package again, or take the type out of NODES_EXCLUDE, and restart n8n.",
+    ),
+    "missing_file": (
+        None,
+        "n8n cannot reach a file that it stored",
+        "Check that n8n's folder for binary data is on a lasting volume, and that nothing else cleans it.",
+    ),
+    "data_tables_full": (
+        None,
+        "the data tables were at their cap",
+        "Make room in the data tables, or raise N8N_DATA_TABLES_MAX_SIZE_BYTES.",
     ),
     "task_runner": _NO_RUNNER,
     "runner_wait": _NO_RUNNER,

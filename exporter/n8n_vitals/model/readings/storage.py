@@ -8,6 +8,11 @@ from n8n_vitals.model.deployment import Retention
 PRUNING_STALLED_SECONDS = 3600
 """Pruning that is this far behind is not counted on to stop the growth."""
 
+EXECUTION_TABLES = ("execution_entity", "execution_data", "binary_data")
+DATA_TABLE_STEM = "data_table_user_"
+"""n8n keeps the rows of each data table in a table of this name, followed by the data table's id."""
+DATA_TABLES = DATA_TABLE_STEM + "*"
+
 
 @dataclass(frozen=True, slots=True)
 class Table:
@@ -30,6 +35,40 @@ class Table:
     @property
     def total_bytes(self) -> int:
         return self.heap_bytes + self.toast_bytes + self.index_bytes
+
+
+@dataclass(frozen=True, slots=True)
+class OtherTable:
+    """Data that the pruning of executions does not remove. Of `binary_data`, only the orphaned files."""
+
+    name: str
+    """Without the table prefix."""
+    size_bytes: int
+    """On SQLite, and for orphaned files, estimated from a sample of rows."""
+    oldest_seconds: float | None = None
+    day_bytes: int | None = None
+    """Both only where rows show that they are left behind: the age of the first, and what a day adds."""
+
+
+@dataclass(frozen=True, slots=True)
+class DataTable:
+    id: str
+    size_bytes: int
+    name: str | None = None
+    age_seconds: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class DataTables:
+    """n8n's feature of that name. Sizes are as n8n counts them against its cap."""
+
+    count: int = 0
+    size_bytes: int = 0
+    written: int = 0
+    """It rises only when n8n has accepted a write. Only a change in it has a meaning."""
+    largest: tuple[DataTable, ...] = ()
+    age_seconds: float = 0.0
+    """Since they were measured."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,11 +109,33 @@ class StorageReading:
     server_autovacuum: bool = True
     autovacuum_on_command_line: bool = False
     """The server was started with that setting, so no configuration file overrides it."""
+    data_tables: DataTables | None = None
+    other_tables: tuple[OtherTable, ...] | None = None
+    """The largest first, without small ones."""
+    n8n_version: str | None = None
     kind: Literal["storage"] = "storage"
 
     @property
     def tables_bytes(self) -> int:
         return sum(table.total_bytes for table in self.tables)
+
+    @property
+    def unpruned(self) -> tuple[OtherTable, ...]:
+        """The other tables, and all data tables as one."""
+        data = self.data_tables
+        return (
+            *(self.other_tables or ()),
+            *([OtherTable(DATA_TABLES, data.size_bytes)] if data and data.count else []),
+        )
+
+    def counts_in_tables(self, name: str) -> bool:
+        """Whether that part of `unpruned` is also a part of `tables`."""
+        return self.sqlite is not None or name in EXECUTION_TABLES
+
+    @property
+    def execution_bytes(self) -> int:
+        inside = sum(table.size_bytes for table in self.unpruned if self.counts_in_tables(table.name))
+        return max(0, self.tables_bytes - inside)
 
     @property
     def used_bytes(self) -> int:
