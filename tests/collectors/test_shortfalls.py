@@ -77,3 +77,12 @@ def test_only_what_is_shaped_like_a_type_is_kept(message, expected):
 def test_a_file_that_is_not_n8ns_own_is_the_nodes_own_error(error, file_id, expected):
     data = payload({"Hook": [task(1, 0, [{"id": file_id}])], "Call": [task(1, 1, error=error)]}, error=error)
     assert kinds(trace_of(Execution(1, status="error"), data, {"Call": Node(HTTP)})) == [expected]
+
+
+def test_a_services_answer_that_a_file_is_missing_is_not_n8ns():
+    runs = {
+        "Hook": [task(1, 0, [{"id": "s3:workflows/w"}])],
+        "Call": [task(1, 1, [{"error": "File not found"}])],
+    }
+    trace = trace_of(Execution(1, status="success"), payload(runs), {"Call": Node(HTTP, continues=True)})
+    assert kinds(trace) == ["own"]

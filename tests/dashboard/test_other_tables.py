@@ -1,6 +1,5 @@
 """Other tables and data tables on the Storage page, and an unknown n8n on Setup."""
 
-
 import pytest
 
 from n8n_vitals.model.deployment import Figure

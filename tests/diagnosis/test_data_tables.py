@@ -82,7 +82,7 @@ def test_a_quick_fill_is_dated_by_the_last_minutes_but_a_burst_far_from_the_cap_
     watch = Watch()
     assert writing(watch, range(10, 150, 10)).findings == ()
     assert (
-        "reach their cap in 90 s, around 2026-12-23 10:19 UTC" in writing(watch, [150, 160, 170]).lead.summary
+        "reach their cap in 90 s, around 2026-12-23 10:20 UTC" in writing(watch, [150, 160, 170]).lead.summary
     )
 
 

@@ -18,11 +18,12 @@ _NO_FILE = re.compile(rf"File not found( \[line \d+[^]]*\])?$|{_NO_STORE}|ENOENT
 _FILE_OUTSIDE_THE_DATABASE = re.compile(f'"(filesystem|filesystem-v2|s3|azure):|{_NO_STORE}')
 
 
-def shortfall_in(messages: Iterable[str], node: Node) -> NodeError | None:
+def shortfall_in(messages: Iterable[str], node: Node, *, is_bare: bool) -> NodeError | None:
+    """A bare text in the output of a node that calls out may be the service's answer."""
     for message in messages if node.type != CORE + "stopAndError" else ():
         if _NO_ROOM.match(message):
             return "data_tables_full"
-        if _NO_FILE.match(message):
+        if _NO_FILE.match(message) and not (is_bare and node.kind == "call"):
             return "missing_file"
     return None
 

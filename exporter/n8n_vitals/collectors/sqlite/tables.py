@@ -39,7 +39,8 @@ class SqliteTables(Tables):
 
     def every_table(self, stem: str, limit: int) -> dict[str, int]:
         rows = self.query("every_table", stem=stem, limit=limit)
-        return {row.name: self._estimate(row.name, _row_bytes(row.columns)) for row in rows}
+        wanted = (row for row in rows if row.name not in ("execution_entity", "execution_data"))
+        return {row.name: self._estimate(row.name, _row_bytes(row.columns)) for row in wanted}
 
     def orphans(self, table_bytes: int) -> OtherTable:
         """A file's time is stored behind its content, so it cannot be had without reading that."""

@@ -22,6 +22,7 @@ class Need:
     postgres_only: bool = False
 
 
+_NO_STARTS = "triggers that did not start go unseen"
 NEEDS = (
     Need("execution_entity", "createdAt", "the time that executions wait is unknown", (1, 70)),
     Need("execution_entity", "retryOf retrySuccessId", "an execution's retries are not shown"),
@@ -36,12 +37,19 @@ NEEDS = (
     ),
     Need("data_table", "id name createdAt", "data tables are shown by id only, or not at all", (2, 0)),
     Need("insights_raw", "id timestamp", "a stalled compaction shows late", (2, 0)),
+    Need("insights_raw", "metaId type value", "the run times of unsaved runs may be unknown", (2, 0)),
+    Need("insights_metadata", "metaId workflowId", "the run times of unsaved runs may be unknown", (2, 0)),
     Need("workflow_entity", "id name", "workflows are shown by id only"),
     Need("workflow_entity", "nodes versionId", "triggers, hosts and edits are unknown"),
     Need("workflow_entity", "settings", "the timeouts and time zones of workflows are unknown"),
     Need("workflow_entity", "activeVersionId", "it is not known which version is published", (2, 0)),
     Need("workflow_history", "versionId nodes", "drafts are read in place of published versions", (2, 0)),
     Need("workflow_publish_history", "workflowId createdAt", "times of publishing are unknown", (2, 0)),
+    Need("workflow_publish_history", "event userId", "it is unknown who unpublished a workflow", (2, 0)),
+    Need("workflow_publication_trigger_status", "workflowId nodeId versionId status", _NO_STARTS, (2, 40)),
+    Need("workflow_publication_outbox", "id workflowId publishedVersionId status", _NO_STARTS, (2, 40)),
+    Need("webhook_entity", "workflowId node method", "webhooks that are not registered go unseen"),
+    Need("poller_state", "workflowId nodeId consecutiveErrors", "failed polls may go unseen", (2, 40)),
     Need("workflow_statistics", "workflowId name count latestEvent", "unsaved runs may go uncounted"),
     Need(
         "workflow_statistics_delta", "id workflowId name createdAt", "runs may be counted late", (2, 40), True

@@ -2,7 +2,6 @@
 
 import re
 from itertools import pairwise
-from statistics import median
 
 from n8n_vitals.diagnosis.baselines.table_sizes import Points
 from n8n_vitals.diagnosis.baselines.view import BaselineView
@@ -20,9 +19,9 @@ OVERSHOOT = 1.25
 
 
 def _steady_rate(points: Points) -> float:
-    """Bytes a day, with the largest step taken as an ordinary one: a single import is no trend."""
+    """Bytes a day, with the largest step taken as an average one: a single import is no trend."""
     steps = [later - earlier for (_, earlier), (_, later) in pairwise(points)]
-    return (sum(steps) - max(steps) + median(steps)) * DAY / (points[-1][0] - points[0][0])
+    return (sum(steps) - max(steps)) * len(steps) / (len(steps) - 1) * DAY / (points[-1][0] - points[0][0])
 
 
 def _measured_rate(points: Points, now: float) -> float | None:
