@@ -133,7 +133,7 @@ def test_a_locked_table_costs_only_its_own_size(database, watch):
     with database.connection.transaction():
         database.execute("LOCK data_table_user_a, reports")
         found = watch(environment).samples("tables")["storage"]
-    assert found.reading.data_tables is None and [gap.name for gap in found.gaps] == ["table_sizes"]
+    assert found.reading.data_tables is None and [gap.name for gap in found.gaps] == ["survey"]
     assert found.reading.tables and [table.name for table in found.reading.other_tables] == ["insights_raw"]
 
 

@@ -53,7 +53,7 @@ class _Survey(Generic[T]):
                 if error.disconnected:
                     raise
                 message = f"The size of {self._subject} cannot be measured. {error.failure.message}"
-                self._gaps = [Gap("table_sizes", message, "")]
+                self._gaps = [Gap("survey", message, "")]
                 if began - self.measured_at > STALE_SECONDS:
                     self._result = None
             pause = min(PAUSE_FACTOR * (time.monotonic() - began), LONGEST_PAUSE_SECONDS)

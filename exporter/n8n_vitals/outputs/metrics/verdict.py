@@ -97,10 +97,10 @@ def add_figures(out: Exposition, snapshot: Snapshot) -> None:
     if growth := report.growth:
         out.set("storage_growth_bytes_per_second", growth.bytes_per_day / 86400)
         out.set("storage_time_until_full_seconds", growth.seconds_until_full)
-    if room := report.data_table_room:
-        out.set("data_tables_size_bytes", room.size_bytes)
-        out.set("data_tables_cap_bytes", room.cap.value if room.cap else None)
-        out.set("data_tables_time_until_full_seconds", room.seconds_until_full)
+    if data_tables := report.data_table_room:
+        out.set("data_tables_size_bytes", data_tables.size_bytes)
+        out.set("data_tables_cap_bytes", data_tables.cap.value if data_tables.cap else None)
+        out.set("data_tables_time_until_full_seconds", data_tables.seconds_until_full)
 
 
 def add_sources(out: Exposition, report: Report) -> None:
