@@ -105,19 +105,6 @@ def _storage() -> list[Panel]:
             Line("a day", f"86400 * {gauge('storage_growth_bytes_per_second')}"),
         ),
         chart(
-            "Which other tables grow?",
-            "The largest of those that pruning leaves alone. Of binary_data, only the orphaned files.",
-            units.BytesIEC,
-            Line("{{table}}", gauge("other_table_size_bytes")),
-        ),
-        chart(
-            "Do the data tables fit their cap?",
-            "At the cap, every insert and update fails in all data tables.",
-            units.BytesIEC,
-            Line("data tables", gauge("data_tables_size_bytes")),
-            Line("cap", gauge("data_tables_cap_bytes"), is_limit=True),
-        ),
-        chart(
             "Does pruning keep up?",
             "The lag is the time by which pruning is behind its own settings.",
             units.Seconds,
@@ -130,6 +117,21 @@ def _storage() -> list[Panel]:
             units.Short,
             Line("{{table}} {{part}}", gauge("table_dead_rows")),
         ).no_value("Only with PostgreSQL"),
+        chart(
+            "Which other tables grow?",
+            "The largest of those that pruning leaves alone. Of binary_data, only the orphaned files.",
+            units.BytesIEC,
+            Line("{{table}}", gauge("other_table_size_bytes")),
+            width=12,
+        ),
+        chart(
+            "Do the data tables fit their cap?",
+            "At the cap, every insert and update fails in all data tables.",
+            units.BytesIEC,
+            Line("data tables", gauge("data_tables_size_bytes")),
+            Line("cap", gauge("data_tables_cap_bytes"), is_limit=True),
+            width=12,
+        ),
     ]
 
 
