@@ -24,8 +24,6 @@ class Shape:
     """n8n reaches PostgreSQL through PgBouncer."""
     settings: Mapping[str, str] = field(default_factory=dict)
     """More environment variables, for every process."""
-    worker_settings: Mapping[str, str] = field(default_factory=dict)
-    """The same, for the workers only."""
 
     @property
     def slots(self) -> int:
@@ -82,7 +80,7 @@ class Fleet:
             env["N8N_CONCURRENCY_PRODUCTION_LIMIT"] = str(shape.concurrency)
         if pool_size := (role == "main" and shape.main_pool_size) or shape.pool_size:
             env["DB_POSTGRESDB_POOL_SIZE"] = str(pool_size)
-        return env | dict(shape.settings) | dict(shape.worker_settings if role == "worker" else {})
+        return env | dict(shape.settings)
 
     def arrange(self, shape: Shape, *, gently: bool = False) -> None:
         """Starts, restarts and ends processes until the fleet has this shape, and is ready."""

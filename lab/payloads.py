@@ -209,14 +209,6 @@ def _runner_faults(capture: Capture) -> None:
     capture.run("runner-missing", _CODE)
 
 
-def keep(capture: Capture, name: str) -> None:
-    text = "".join(json.dumps(row) + "\n" for row in capture.stored())
-    # Stack traces name the folder that n8n is installed in.
-    text = re.sub(r"/[\w./-]*/n8n/[\d.]+/node_modules", "/node_modules", text)
-    FIXTURES.mkdir(exist_ok=True)
-    (FIXTURES / f"{name}.jsonl.gz").write_bytes(gzip.compress(text.encode(), mtime=0))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m lab.payloads", description=__doc__)
     parser.add_argument("--n8n", nargs="+", choices=install.N8N_VERSIONS, default=install.N8N_VERSIONS)
@@ -228,7 +220,11 @@ def main() -> None:
             for faults in (_http_faults, _database_and_mail_faults, _pauses_and_edits, _runner_faults):
                 faults(capture)
                 lab.downstream.reset()
-            keep(capture, version)
+            text = "".join(json.dumps(row) + "\n" for row in capture.stored())
+        # Stack traces name the folder that n8n is installed in.
+        text = re.sub(r"/[\w./-]*/n8n/[\d.]+/node_modules", "/node_modules", text)
+        FIXTURES.mkdir(exist_ok=True)
+        (FIXTURES / f"{version}.jsonl.gz").write_bytes(gzip.compress(text.encode(), mtime=0))
 
 
 if __name__ == "__main__":

@@ -15,8 +15,9 @@ def render_markdown() -> Json:
     return node("Render", MARKDOWN, 1, {"mode": "markdownToHtml", "markdown": "# News", "options": {}})
 
 
-def read_file(**options: object) -> Json:
-    return node("Read the file", "extractFromFile", 1, {"operation": "text", "options": {}}, **options)
+def read_file() -> Json:
+    parameters = {"action": "hash", "binaryData": True, "binaryPropertyName": "data"}
+    return node("Hash the file", "crypto", 1, parameters)
 
 
 def upload(name: str, *nodes: Json) -> Json:
@@ -25,14 +26,18 @@ def upload(name: str, *nodes: Json) -> Json:
     return workflow
 
 
-def add_row(table: str, note: str = "={{ $json.body.customer }}", **options: object) -> Json:
+def add_row(table: str) -> Json:
     column = {"id": "note", "displayName": "note", "type": "string", "display": True}
     parameters = {
         "dataTableId": {"__rl": True, "mode": "id", "value": id_placeholder(table)},
-        "columns": {"mappingMode": "defineBelow", "value": {"note": note}, "schema": [column]},
+        "columns": {
+            "mappingMode": "defineBelow",
+            "value": {"note": "={{ $json.body.customer }}"},
+            "schema": [column],
+        },
         "options": {},
     }
-    return node("Add row", "dataTable", 1, parameters, **options)
+    return node("Add row", "dataTable", 1, parameters)
 
 
 def create_data_table(lab: Lab, name: str) -> None:

@@ -1,47 +1,58 @@
-"""What real n8n stored when it lacked a type, a file or room. `python -m lab.storage_payloads` renews it."""
+"""Errors that say what n8n itself lacks, in the words of its source. The payloads are built here."""
 
 import pytest
 
-from lab.install import N8N_VERSIONS
 from lab.servers import MARKER
-from lab.storage_workflows import MARKDOWN
-from n8n_vitals.collectors.payloads.nodes import Node
+from n8n_vitals.collectors.payloads.nodes import CORE, Node, kind_of
 from n8n_vitals.collectors.payloads.trace import trace_of
 from n8n_vitals.model.readings.executions import Execution
 from tests.collectors.staging import HTTP, payload, task
-from tests.collectors.test_real_payloads import outline, stored
 
-
-def traces(version, fault):
-    found = {row["workflow"]: outline(row) for row in stored(f"storage-{version}") if row["fault"] == fault}
-    assert MARKER not in repr(found)
-    return found
+FULL = "Validation error with data table request: Data table size limit exceeded: 50MB used, limit is 50MB"
+NO_METADATA = f"ENOENT: no such file or directory, open '/{MARKER}/executions/temp/binary_data/1.metadata'"
 
 
 def kinds(trace):
     return [node.error_kind for node in trace.nodes if node.error_kind]
 
 
-@pytest.mark.parametrize("version", N8N_VERSIONS)
-def test_the_missing_type_is_named_also_through_a_sub_workflow(version):
-    found = traces(version, "missing-node")
-    for name in ("render", "render-parent"):
-        assert (found[name].error, found[name].missing_type) == ("missing_node", MARKDOWN)
+def failed_at(node_type, error):
+    runs = {"Hook": [task(1, 0, [{"id": "filesystem-v2:workflows/w"}])], "Step": [task(1, 1, error=error)]}
+    nodes = {"Step": Node(CORE + node_type, kind_of(CORE + node_type))}
+    trace = trace_of(Execution(1, status="error"), payload(runs, error=error), nodes)
+    assert MARKER not in repr(trace)
+    return trace
 
 
-@pytest.mark.parametrize("version", N8N_VERSIONS)
-def test_a_file_is_missed_whichever_node_needs_it(version):
-    found = traces(version, "missing-file")
-    assert len(found) == 8
-    assert {name: kinds(trace) for name, trace in found.items()} == {name: ["missing_file"] for name in found}
-    assert [kinds(trace) for trace in traces(version, "none").values()] == [["own"], ["own"]]
+@pytest.mark.parametrize(
+    ("node_type", "error", "expected"),
+    [
+        ("dataTable", {"message": FULL}, "data_tables_full"),
+        ("dataTableTool", {"message": FULL}, "data_tables_full"),
+        ("executeWorkflow", {"message": FULL}, "data_tables_full"),
+        ("dataTable", {"message": "Validation error with data table request: unknown column name"}, "own"),
+        ("crypto", {"message": "File not found"}, "missing_file"),
+        ("code", {"message": "File not found [line 1]"}, "missing_file"),
+        ("googleDrive", {"message": "The file does not exist", "messages": [NO_METADATA]}, "missing_file"),
+        ("stopAndError", {"message": "File not found"}, "own"),
+    ],
+)
+def test_it_is_recognised_whichever_node_meets_it(node_type, error, expected):
+    assert kinds(failed_at(node_type, error)) == [expected]
 
 
-@pytest.mark.parametrize("version", N8N_VERSIONS)
-def test_a_refused_write_is_seen_wherever_n8n_keeps_its_error(version):
-    seen = {name for name, trace in traces(version, "full").items() if kinds(trace) == ["data_tables_full"]}
-    swallowed = {"insert-continues", "insert-error-output"} if version.startswith("1.") else set()
-    assert seen == {"insert", "insert-child", "insert-parent", *swallowed}
+def test_a_missing_type_is_named_through_a_sub_workflow_but_not_when_code_throws_those_words():
+    error = {"message": "Unrecognized node type: n8n-nodes-pdf.render"}
+    assert failed_at("executeWorkflow", error).missing_type == "n8n-nodes-pdf.render"
+    assert failed_at("code", error).missing_type is None
+
+
+def test_a_refused_write_is_seen_beside_the_item_that_a_node_passes_on():
+    run = task(1, 1) | {"data": {"main": [[{"json": {"note": MARKER}, "error": {"message": FULL}}]]}}
+    nodes = {"Add": Node(CORE + "dataTable", "compute", continues=True)}
+    assert kinds(trace_of(Execution(1, status="success"), payload({"Add": [run]}), nodes)) == [
+        "data_tables_full"
+    ]
 
 
 @pytest.mark.parametrize(
