@@ -44,6 +44,9 @@ SELECT format('GRANT SELECT %s ON %s TO %I', (
 FROM (VALUES
     ('execution_entity', NULL),
     ('execution_data', NULL),
+    ('binary_data', ARRAY['sourceType', 'sourceId', 'fileSize', 'createdAt']),
+    ('data_table', ARRAY['id', 'name', 'createdAt']),
+    ('instance_version_history', NULL),
     ('execution_annotations', ARRAY['executionId']),
     ('workflow_entity', ARRAY['id', 'name', 'active', 'activeVersionId', 'versionId', 'settings', 'nodes',
                               'isArchived']),
@@ -55,6 +58,8 @@ FROM (VALUES
     ('poller_state', ARRAY['workflowId', 'nodeId', 'consecutiveErrors', 'backoffUntil']),
     ('workflow_statistics', NULL),
     ('workflow_statistics_delta', NULL),
+    ('insights_raw', ARRAY['id', 'metaId', 'type', 'value', 'timestamp']),
+    ('insights_metadata', ARRAY['metaId', 'workflowId']),
     ('workflows_tags', ARRAY['workflowId', 'tagId']),
     ('tag_entity', ARRAY['id', 'name']),
     ('shared_workflow', ARRAY['workflowId', 'projectId', 'role']),

@@ -26,6 +26,7 @@ FINDING_SUBJECTS = {"subject.*"}
 """Each is masked by its key, or else as a sentence."""
 
 IDS = {
+    "largest.id",
     *("workflow_id", "target_workflow_id", "removed_ids", "workflows.id", "incident.id", "version"),
     *("accounts{}", "sizes{}", "weights{}", "last_day_bytes{}", "worker", "error_digest", "steps.digest"),
 }

@@ -16,9 +16,10 @@ from n8n_vitals.model.deployment import Deployment, Figure
 from n8n_vitals.model.readings.connections import Client, Probe, ProbesReading, SessionsReading
 from n8n_vitals.model.readings.executions import ExecutionsReading, OpenCount
 from n8n_vitals.model.readings.queue import Queue, QueueReading
-from n8n_vitals.model.readings.storage import SqliteSpace, StorageReading
+from n8n_vitals.model.readings.storage import OtherTable, SqliteSpace, StorageReading
 from n8n_vitals.model.report import Flow, ServiceLimit
 from n8n_vitals.model.snapshot import HistoryHealth, ReceiverHealth
+from n8n_vitals.model.table_growth import DataTableRoom
 from n8n_vitals.outputs.metrics.catalogue import CATALOGUE, OTHER, PREFIX
 from n8n_vitals.outputs.publisher import Publisher
 from tests.runtime.builders import DAY, T0, busy_tick, finding, many_workflows, outcomes, tick
@@ -62,7 +63,9 @@ def test_the_full_output_is_as_reviewed():
 
 
 def test_every_metric_of_the_catalogue_can_be_rendered():
-    on_sqlite = tick(T0, StorageReading(sqlite=SqliteSpace(8192, 4096, 100, True, 10**9)))
+    others, room = (OtherTable("insights_raw", 10**6),), DataTableRoom(10, Figure(20), 1.0, 864_000.0)
+    stored = StorageReading(sqlite=SqliteSpace(8192, 4096, 100, True, 10**9), other_tables=others)
+    on_sqlite = tick(T0, stored, data_table_room=room)
     text = (publish(everything()).metrics + publish(on_sqlite).metrics).decode()
     assert [
         name for name, metric in CATALOGUE.items() if f"# TYPE {PREFIX}{name} {metric.type}\n" not in text

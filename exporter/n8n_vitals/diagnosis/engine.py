@@ -91,6 +91,8 @@ def diagnose(context: DiagnosisContext, state: State) -> tuple[Report, State]:
         headroom=figures.headroom(context, flows),
         workflows=figures.workflow_loads(context),
         growth=context.growth,
+        table_growth=context.table_growth,
+        data_table_room=context.data_table_room,
         pruning_lag_seconds=figures.pruning_lag_seconds(context),
         slot_accounts=tuple(use.account for use in context.slot_use.values() if use.account),
         recovered_at={key: t.ended_at for key, t in state.tracks.items() if t.is_shown and key not in tracks},

@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any
 
+from n8n_vitals.model.table_growth import KNOWN_TABLES
+
 _NAMES: dict[str | tuple[str, str], str] = {
     "workflow": "workflow",
     ("workflows", "name"): "workflow",
@@ -21,6 +23,7 @@ _NAMES: dict[str | tuple[str, str], str] = {
     ("nodes", "name"): "node",
     ("steps", "name"): "node",
     "type": "type",
+    "missing_type": "type",
     "host": "host",
     "host_limits": "host",
     "service": "host",
@@ -42,6 +45,11 @@ _NAMES: dict[str | tuple[str, str], str] = {
     ("queues", "name"): "queue",
     ("instances", "id"): "instance",
     "waits_for": "table",
+    "table": "table",
+    ("other_tables", "name"): "table",
+    ("table_growth", "name"): "table",
+    "data_table": "table",
+    ("largest", "name"): "table",
     ("mutes", "subject"): "subject",
     ("mutes", "reason"): "reason",
     "vacuum_held_by": "holder",
@@ -72,7 +80,6 @@ _VOCABULARY = {
         "removed_ids",
         "eviction_policy",
         "given",
-        "table",
         "error_kind",
         "error_digest",
         "outcome",
@@ -101,7 +108,8 @@ _VOCABULARY_PLACES = {
 
 _HARMLESS = re.compile(
     r"|n8n|n8n-vitals|postgres|redis|public|bull|jobs|regular|local|localhost|127\.0\.0\.1|::1"
-    r"|execution_entity|execution_data|(n8n-nodes-base|@n8n/n8n-nodes-langchain)\.\w+"
+    r"|execution_entity|execution_data|(n8n-nodes-base|@n8n/n8n-nodes-langchain)\.\w+|"
+    + "|".join(map(re.escape, KNOWN_TABLES))
 )
 _AROUND_A_NAME = re.compile(r"“(.+)” was \w+|(.+) was changed", re.DOTALL)
 """Only to keep a sentence readable. One in any other words is masked whole."""

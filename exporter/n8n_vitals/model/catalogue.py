@@ -215,7 +215,7 @@ KINDS = {
             "workers",
             reasons=("missing", "unpublished", "not_running"),
         ),
-        Kind("storage_growing", "Execution storage keeps growing", "database"),
+        Kind("storage_growing", "Storage keeps growing", "database"),
         Kind("data_tables_full", "n8n's data tables are running out of room", "database"),
         Kind("oversized_payloads", "A workflow stores very large payloads", "database"),
         Kind("pruning_behind", "Pruning is behind", "database"),

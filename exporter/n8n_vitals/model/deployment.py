@@ -158,6 +158,8 @@ class Deployment:
     """N8N_RUNNERS_ENABLED, which only 1.x reads: 2.x always has runners."""
     saves_successes: bool = True
     retention: Retention = Retention()
+    data_tables_cap_bytes: int | None = None
+    """None: n8n's default, which depends on its release."""
     given: tuple[str, ...] = ()
     """Which of n8n's variables were set, among those whose value alone does not show it."""
     timezone: str = "America/New_York"

@@ -5,6 +5,7 @@ from typing import Literal
 
 from n8n_vitals.model.deployment import Figure
 from n8n_vitals.model.readings import Gap
+from n8n_vitals.model.table_growth import DataTableRoom, TableGrowth
 from n8n_vitals.model.triggers import TriggerSummary
 
 Status = Literal["critical", "warning", "unknown", "ok"]
@@ -56,7 +57,7 @@ class Finding:
     """Set on the one finding that explains the report's bottleneck."""
     subject: dict[str, str] = field(default_factory=dict)
     """Any of workflow_id, workflow, node, host, model, user, application_name, client_address, queue,
-    table, setting."""
+    table, data_table, type, setting."""
     evidence: tuple[Evidence, ...] = ()
     do: tuple[str, ...] = ()
     avoid: tuple[str, ...] = ()
@@ -312,6 +313,9 @@ class Report:
     """The limit that comes first is first."""
     workflows: tuple[WorkflowLoad, ...] = ()
     growth: Growth | None = None
+    table_growth: tuple[TableGrowth, ...] = ()
+    """Of the tables that pruning leaves alone, where it is known."""
+    data_table_room: DataTableRoom | None = None
     pruning_lag_seconds: float | None = None
     restarts: dict[str, int] = field(default_factory=dict)
     """By role: the processes that have come back after a stop since the previous report."""

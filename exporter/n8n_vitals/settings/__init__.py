@@ -143,6 +143,7 @@ def load_settings(environment: Mapping[str, str]) -> Settings:
         runners_enabled=n8n.n8n_runners_enabled,
         saves_successes=n8n.executions_data_save_on_success == "all",
         retention=_retention(n8n),
+        data_tables_cap_bytes=n8n.n8n_data_tables_max_size_bytes,
         given=tuple(filter(n8n.given, ("EXECUTIONS_TIMEOUT", "EXECUTIONS_DATA_SAVE_ON_SUCCESS"))),
         timezone=_timezone(n8n) or N8nVariables.model_fields["generic_timezone"].default,
         timezone_origin="configured" if _timezone(n8n) else "assumed",

@@ -125,6 +125,9 @@ class N8nVariables(Variables):
     executions_data_hard_delete_buffer: Count = Field(1, description="Hours from soft to hard deletion.")
     executions_data_prune_soft_delete_interval: Count = Field(60, description="Minutes between passes.")
     executions_data_prune_hard_delete_interval: Count = Field(15, description="Minutes between passes.")
+    n8n_data_tables_max_size_bytes: Count | None = Field(
+        None, description="Cap of all data tables together. Unset: 200 MiB, or 50 MiB before n8n 2.27."
+    )
     generic_timezone: str = Field(
         "America/New_York", description="Time zone of the schedules of workflows that have none of their own."
     )

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from n8n_vitals.collectors.payloads import wordings
 from n8n_vitals.collectors.payloads.flatted import Value
 from n8n_vitals.collectors.payloads.nodes import CODE_TYPES, Node, host_of
+from n8n_vitals.collectors.payloads.shortfalls import lacks_a_type, shortfall_in
 from n8n_vitals.model.readings.executions import ErrorCategory, NodeError, error_of_code
 
 _MAX_TEXT = 2000
@@ -52,6 +53,9 @@ def classify(error: StoredError, node: Node) -> Classified:
     """Only a node that calls out can meet a service's error: code may throw any text, such as "429"."""
     if is_timeout(error):
         return Classified("execution_timeout")
+    shortfall = shortfall_in(error.messages, node, is_bare=not error.value.is_object)
+    if shortfall and not _code_in_fields(error.value):
+        return Classified(shortfall)
     if node.type in CODE_TYPES:
         return Classified(_first_match(wordings.FROM_RUNNER, [error.message]) or "own")
     if node.kind != "call":
@@ -103,6 +107,8 @@ def category_of(error: StoredError, failed_node: Node | None, *, started: bool) 
     """`failed_node` is the node that raised the error, which may be a node of a sub-workflow."""
     if failed_node is not None and failed_node.kind == "call" and classify(error, failed_node).code:
         return "node"
+    if (failed_node is None or failed_node.kind == "subworkflow") and lacks_a_type(error.message):
+        return "missing_node"
     patterns = wordings.FROM_N8N
     # A database node has a pool of its own, with the same messages, and code can throw any text.
     if failed_node is None or not (

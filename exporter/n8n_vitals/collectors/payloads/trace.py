@@ -27,6 +27,7 @@ from n8n_vitals.collectors.payloads.runs import (
     runs_of,
     take_out_sub_nodes,
 )
+from n8n_vitals.collectors.payloads.shortfalls import with_shortfalls
 from n8n_vitals.model.readings.executions import ErrorCategory, Execution, NodeTrace, Trace
 
 MAX_TRACED_NODES = 40
@@ -79,7 +80,8 @@ def trace_of(execution: Execution, payload: str, definitions: Mapping[str, Node]
     if _has_paused(execution, runs, nodes):
         execution = replace(execution, resumed=True)
     category = _category(execution, error, failure)
-    return Trace(execution, _startup_seconds(execution, runs), _most_telling(traces), category)
+    trace = Trace(execution, _startup_seconds(execution, runs), _most_telling(traces), category)
+    return with_shortfalls(trace, error.message, payload, definitions)
 
 
 def _category(execution: Execution, error: StoredError, failure: _Failure | None) -> ErrorCategory | None:

@@ -11,13 +11,15 @@ from typing import Any
 
 from n8n_vitals.collectors.runner import CollectionError
 from n8n_vitals.model.readings import Gap
-from n8n_vitals.model.readings.storage import StorageReading
+from n8n_vitals.model.readings.storage import OtherTable, StorageReading
 
 NAMES = (
     "execution_entity",
     "execution_data",
     "execution_annotations",
     "binary_data",
+    "data_table",
+    "instance_version_history",
     "workflow_entity",
     "workflow_history",
     "workflow_publish_history",
@@ -27,6 +29,8 @@ NAMES = (
     "poller_state",
     "workflow_statistics",
     "workflow_statistics_delta",
+    "insights_raw",
+    "insights_metadata",
     "workflows_tags",
     "tag_entity",
     "shared_workflow",
@@ -88,6 +92,14 @@ class Tables(ABC):
         """The part of a storage reading that only the database itself knows: sizes and unused space."""
 
     @abstractmethod
+    def every_table(self, stem: str, limit: int) -> dict[str, int]:
+        """Bytes by name, without the prefix. Those whose full name starts with `stem` are left out."""
+
+    @abstractmethod
+    def orphans(self, table_bytes: int) -> OtherTable:
+        """The files in binary_data that pruning will never find, from a sample."""
+
+    @abstractmethod
     def grant(self, table: str, columns: Iterable[str] = ()) -> str:
         """What a person must do so that we can read the table."""
 
@@ -117,8 +129,8 @@ class Tables(ABC):
 
     def require_executions(self) -> None:
         self.refresh()
-        if not self.has("execution_entity", *_EXECUTION_COLUMNS):
-            raise CollectionError("missing", "execution_entity lacks columns that n8n has had since 1.10.")
+        if lack := self.lack("execution_entity", _EXECUTION_COLUMNS):
+            raise CollectionError("missing", f"{lack}. n8n-vitals needs the schema of n8n 1.10 to 2.x.")
         if not self.can_read("execution_entity", *_EXECUTION_COLUMNS):
             remedy = self.grant("execution_entity")
             raise CollectionError("denied", f"The database denied execution_entity. Run: {remedy}")
@@ -132,6 +144,13 @@ class Tables(ABC):
 
     def has(self, table: str, *columns: str) -> bool:
         return table in self._relations and self._relations[table].columns.issuperset(columns)
+
+    def lack(self, table: str, columns: Iterable[str]) -> str | None:
+        """What the schema lacks of these, in words."""
+        if not self.has(table):
+            return f"n8n's database has no table {table}"
+        missing = [column for column in columns if not self.has(table, column)]
+        return f"{table} has no column {' or '.join(missing)}" if missing else None
 
     def can_read(self, table: str, *columns: str) -> bool:
         return table in self._relations and self._relations[table].readable.issuperset(columns)

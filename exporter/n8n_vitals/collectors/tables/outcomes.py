@@ -54,10 +54,14 @@ class Outcomes:
     def read(self, gaps: list[Gap]) -> Statistics | None:
         tables = self._tables
         delta = "workflow_statistics_delta"
-        needed = ["workflow_statistics", delta] if tables.has(delta) else ["workflow_statistics"]
+        needed = (
+            ["workflow_statistics", delta]
+            if tables.has(delta, "id", "createdAt")
+            else ["workflow_statistics"]
+        )
         denied = [table for table in needed if not tables.can_read(table, "workflowId", "name")]
         gaps += [tables.gap(table, "runs that are not saved may go uncounted") for table in denied]
-        if "workflow_statistics" in denied:
+        if "workflow_statistics" in denied or not tables.has("workflow_statistics", "count", "latestEvent"):
             return None
         errors = "exact"
         if tables.n8n_major == 1:

@@ -29,7 +29,7 @@ class ProcessLogs:
         self.triggers.observe(sample, window)
         self.restarts.observe(sample, window)
         self.memory_growth.observe(sample)
-        self.foreign_workers.observe(sample, fleet.workers or 0 if fleet else 0)
+        self.foreign_workers.observe(sample, fleet.workers or 0 if fleet else 0, window)
         self.schedules.observe(sample, window.deployment)
 
     def follow_main(self, view: View) -> Life:

@@ -9,6 +9,7 @@ from pydantic import Field
 from n8n_vitals.diagnosis.baselines.changes import FailureTest, SlownessTest, Timing
 from n8n_vitals.diagnosis.baselines.curves import Curve
 from n8n_vitals.diagnosis.baselines.queue_log import QueueLog
+from n8n_vitals.diagnosis.baselines.table_sizes import TableLog
 from n8n_vitals.diagnosis.readings.window import DEFAULT_INTERVAL_SECONDS
 from n8n_vitals.diagnosis.stats import PRIOR_VARIANCE, Durations, log_seconds
 from n8n_vitals.model.deployment import SeverityRule
@@ -218,6 +219,7 @@ class Baselines:
     """When the workflows were last read. An edit that is seen next was made after that."""
     sizes: list[tuple[float, int]] = field(default_factory=list)
     """Bytes in the execution tables over the last days, oldest first."""
+    tables: TableLog = field(default_factory=TableLog)
     severity_rules: dict[str, SeverityRule] = field(default_factory=dict)
     """By workflow id. They are stored because names and tags are not known right after a start."""
 

@@ -15,11 +15,13 @@ from n8n_vitals.diagnosis.evidence.notes import Circle, Intervention, Notes
 from n8n_vitals.diagnosis.evidence.self_made import SURE_ERRORS, find_circle
 from n8n_vitals.diagnosis.evidence.slot_account import SlotUse
 from n8n_vitals.diagnosis.evidence.slowdowns import Slowdown, measure_slowdowns
+from n8n_vitals.diagnosis.evidence.table_growth import measure_room, measure_tables
 from n8n_vitals.diagnosis.evidence.trigger_faults import Fault, find_faults
 from n8n_vitals.diagnosis.evidence.waits import Waits, measure_waits
 from n8n_vitals.diagnosis.readings import connections, sources
 from n8n_vitals.diagnosis.readings.window import Window
 from n8n_vitals.model.report import Budget, Growth
+from n8n_vitals.model.table_growth import DataTableRoom, TableGrowth
 
 
 class EvidenceView(BaselineView):
@@ -127,4 +129,12 @@ class EvidenceView(BaselineView):
 
     @cached_property
     def growth(self) -> Growth | None:
-        return measure_growth(self)
+        return measure_growth(self, self.table_growth)
+
+    @cached_property
+    def table_growth(self) -> tuple[TableGrowth, ...]:
+        return measure_tables(self)
+
+    @cached_property
+    def data_table_room(self) -> DataTableRoom | None:
+        return measure_room(self, self.table_growth)

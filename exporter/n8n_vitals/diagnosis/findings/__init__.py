@@ -4,6 +4,7 @@ from n8n_vitals.diagnosis.findings import (
     backlog_growing,
     capacity_exhausted,
     connection_budget_exceeded,
+    data_tables_full,
     downstream_errors,
     downstream_slow,
     enqueue_failing,
@@ -71,6 +72,7 @@ TIERS: dict[Tier, tuple[FindingType, ...]] = {
         pool_exhausted.FINDING,
         connection_budget_exceeded.FINDING,
         sqlite_overloaded.FINDING,
+        data_tables_full.FINDING,
     ),
     "services": (
         downstream_errors.THROTTLING,

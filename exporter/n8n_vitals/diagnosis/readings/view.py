@@ -156,6 +156,8 @@ class View:
         told += [probe.version for probe in probes.probes] if probes else []
         if versions := Counter(filter(None, told)):
             return versions.most_common(1)[0][0].removeprefix("v")
+        if (storage := self.window.last_known(StorageReading)) and storage.n8n_version:
+            return storage.n8n_version
         executions = self.window.last_known(ExecutionsReading)
         return f"{executions.n8n_major}.x" if executions and executions.n8n_major else None
 

@@ -71,6 +71,10 @@ class Failure:
     """One line for a person: what failed and which setting to check."""
 
 
+SCHEMA_GAP = "schema"
+"""The name of a gap that comes from a table or column that n8n does not have."""
+
+
 @dataclass(frozen=True, slots=True)
 class Gap:
     """Something that a working collector could not see."""

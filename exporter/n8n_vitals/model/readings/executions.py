@@ -26,6 +26,8 @@ NodeError = Literal[
     "runner_timeout",  # the task ran past the runner's limit
     "runner_died",
     "execution_timeout",  # the workflow's timeout struck while this node ran
+    "missing_file",  # n8n could not reach a binary file that it had stored for the execution
+    "data_tables_full",  # n8n refused a write, because its data tables are at their cap
     "own",  # anything else: the node's settings, its input or its code
 ]
 
@@ -38,6 +40,7 @@ ErrorCategory = Literal[
     "server_full",  # SQLSTATE 53300 on n8n's own connection
     "database",  # any other failure of n8n's own database access
     "encryption_key",  # credentials could not be decrypted
+    "missing_node",  # the process that ran it lacks a node type, or that version of it
     "task_runner",  # no task runner took the task, or it died
     "out_of_memory",
     "timeout",  # the execution timeout
@@ -219,6 +222,9 @@ class Trace:
     error: ErrorCategory | None = None
     concurrency: float | None = None
     """Backfill only: how many runs of the same workflow overlapped it on average, itself included."""
+    missing_type: str | None = None
+    missing_version: float | None = None
+    """Both: of the node, for the error `missing_node`. The version is set if only that is missing."""
 
 
 @dataclass(frozen=True, slots=True)

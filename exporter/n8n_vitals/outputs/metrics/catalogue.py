@@ -268,6 +268,16 @@ SECTIONS: dict[str, tuple[Metric, ...]] = {
         _metric("table_live_rows", "table part", "PostgreSQL's estimate of live rows, in heap or toast."),
         _metric("table_dead_rows", "table part", "Its estimate of dead rows."),
         _metric("table_last_vacuum_timestamp_seconds", "table", "Last vacuum, manual or automatic."),
+        _metric(
+            "other_table_size_bytes",
+            "table",
+            "The ten largest tables that pruning leaves alone. Of `binary_data`, only orphaned files.",
+        ),
+        _metric("data_tables_size_bytes", "", "Size of all data tables, as n8n counts it against its cap."),
+        _metric("data_tables_cap_bytes", "", "That cap. Absent if it is not known."),
+        _metric(
+            "data_tables_time_until_full_seconds", "", "Time until they reach it. Absent if never or unknown."
+        ),
         _metric("database_size_bytes", "", "Size of n8n's database."),
         _metric("sqlite_file_bytes", "", "Size of n8n's SQLite file, without its WAL."),
         _metric("sqlite_free_bytes", "", "The free pages in that file, which only VACUUM gives back."),

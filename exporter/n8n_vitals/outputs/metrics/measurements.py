@@ -180,6 +180,8 @@ def _add_storage(out: Exposition, reading: StorageReading) -> None:
     out.set("oldest_execution_age_seconds", reading.oldest_execution_seconds)
     for table in reading.tables:
         out.set("table_size_bytes", table.total_bytes, table.name)
+    for other in reading.other_tables or ():
+        out.set("other_table_size_bytes", other.size_bytes, other.name)
     if space := reading.sqlite:
         out.set("sqlite_file_bytes", space.file_bytes)
         out.set("sqlite_free_bytes", space.free_bytes)
