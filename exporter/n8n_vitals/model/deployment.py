@@ -178,6 +178,8 @@ class Deployment:
     caller_policy: CallerPolicy = "workflowsFromSameOwner"
     """Who may call a workflow that has no such setting of its own."""
     retention: Retention = Retention()
+    data_tables_cap_bytes: int | None = None
+    """None: n8n's default, which depends on its release."""
     given: tuple[str, ...] = ()
     """Which of n8n's variables were set, among those whose value alone does not show it."""
     timezone: str = "America/New_York"

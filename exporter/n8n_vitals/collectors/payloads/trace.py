@@ -29,6 +29,7 @@ from n8n_vitals.collectors.payloads.runs import (
     runs_of,
     take_out_sub_nodes,
 )
+from n8n_vitals.collectors.payloads.shortfalls import with_shortfalls
 from n8n_vitals.model.readings.executions import ErrorCategory, Execution, NodeTrace, Trace
 
 MAX_TRACED_NODES = 40
@@ -86,7 +87,7 @@ def trace_of(execution: Execution, payload: str, definitions: Mapping[str, Node]
     category = _category(execution, error, failure)
     trace = Trace(execution, _startup_seconds(execution, runs), _most_telling(traces), category, event=event)
     if execution.status != "success":
-        return trace
+        return with_shortfalls(trace, error.message, payload, definitions)
     return replace(trace, outlets=outlets_of(runs, definitions), layout=layout_of(definitions))
 
 

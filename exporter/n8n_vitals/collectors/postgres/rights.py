@@ -11,6 +11,9 @@ from n8n_vitals.settings import PostgresTarget
 NEEDED: dict[str, tuple[str, ...]] = {
     "execution_entity": (),
     "execution_data": (),
+    "binary_data": ("sourceType", "sourceId", "fileSize", "createdAt"),
+    "data_table": ("id", "name", "createdAt"),
+    "instance_version_history": (),
     "execution_annotations": ("executionId",),
     "workflow_entity": (
         "id",
@@ -37,6 +40,8 @@ NEEDED: dict[str, tuple[str, ...]] = {
     "poller_state": ("workflowId", "nodeId", "consecutiveErrors", "backoffUntil"),
     "workflow_statistics": (),
     "workflow_statistics_delta": (),
+    "insights_raw": ("id", "metaId", "type", "value", "timestamp"),
+    "insights_metadata": ("metaId", "workflowId"),
     "workflows_tags": ("workflowId", "tagId"),
     "tag_entity": ("id", "name"),
     "shared_workflow": ("workflowId", "projectId", "role"),
