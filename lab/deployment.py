@@ -201,6 +201,7 @@ class Lab:
         if forget:
             self.postgres.execute("TRUNCATE execution_entity CASCADE")
             self.postgres.execute("DELETE FROM workflow_statistics")
+            self.postgres.execute("DELETE FROM insights_raw")
         self.downstream.reset()
         self.traffic.answers.clear()
 

@@ -3,6 +3,7 @@
 import threading
 from dataclasses import replace
 
+from lab.builders import call, webhook
 from lab.downstream import host
 from lab.incidents.scene import Expectation, Incident, Scene, Step, normally
 from lab.vitals import Vitals
@@ -53,6 +54,19 @@ def _slow_down(service: str, per_second: float) -> Step:
     return cause
 
 
+def store_events_quickly(scene: Scene) -> None:
+    scene.downstream["archive"].seconds = 0.1
+    scene.traffic.steady("audit-trail", 1)
+
+
+def store_events_slowly(scene: Scene) -> None:
+    scene.downstream["archive"].seconds = 3
+
+
+def refuse_every_contact(scene: Scene) -> None:
+    scene.downstream["crm"].admits = 0
+
+
 def serve_one_at_a_time(scene: Scene) -> None:
     warehouse = scene.downstream["warehouse"]
     warehouse.lanes = threading.Semaphore()
@@ -83,6 +97,12 @@ def _expect(finding: str, workflow: str, node: str, service: str) -> Expectation
 
 
 _SLOW_WAREHOUSE = _expect("downstream_slow", "inventory-sync", "Call warehouse", "warehouse")
+_REGULAR = {"regular": True, "concurrency": 20}
+_CONTACT_SYNC = webhook(
+    "contact-sync",
+    call("Write contact", "crm", onError="continueRegularOutput"),
+    saveDataSuccessExecution="none",
+)
 
 INCIDENTS = (
     Incident(
@@ -120,6 +140,20 @@ INCIDENTS = (
         prepare=normally("crm-update", 0.5),
     ),
     Incident(
+        "throttling-hidden-unsaved",
+        "The same for every call, in regular mode, under a workflow that saves no successes.",
+        replace(
+            _expect("downstream_failing", "contact-sync", "Write contact", "crm"),
+            bottlenecks=(),
+            evidence="quick_ratio",
+        ),
+        refuse_every_contact,
+        prepare=normally("contact-sync", 1),
+        shape=_REGULAR,
+        workflows=(_CONTACT_SYNC,),
+        normal_seconds=40,
+    ),
+    Incident(
         "slow",
         "The warehouse takes many times longer over each call, at the same rate of calls.",
         _SLOW_WAREHOUSE,
@@ -138,6 +172,15 @@ INCIDENTS = (
         replace(_SLOW_WAREHOUSE, subject={"workflow": "audit-trail"}),
         _slow_down("archive", 1.5),
         prepare=normally("audit-trail", 1.5),
+    ),
+    Incident(
+        "slow-unsaved-regular",
+        "In regular mode, a call of such a workflow goes from 0.1 s to 3 s, and no run has to wait.",
+        replace(_expect("downstream_slow", "audit-trail", "Store event", "archive"), bottlenecks=()),
+        store_events_slowly,
+        prepare=store_events_quickly,
+        shape=_REGULAR,
+        normal_seconds=40,
     ),
     Incident(
         "slow-cold",

@@ -82,9 +82,9 @@ def test_a_dated_release_has_its_models_price_and_a_longer_name_does_not():
         (ticks(asked()), "gpt-x 2 0 1.5 s 100,000 10,000 0.28 counted"),
         (ticks(asked(), weights={"w1": 2.5}), "gpt-x 5 0 1.5 s 250,000 25,000 0.70 estimated"),
         (ticks(asked(tokens_estimated=True), deployment=Deployment()), "100,000 10,000 estimated"),
-        (ticks(asked(), deployment=Deployment(saves_successes=False)), "100,000 10,000 incomplete"),
+        (ticks(asked(), deployment=Deployment(saves_successes=False)), "100,000 10,000 counted"),
     ],
-    ids=["counted", "sampled", "guessed by n8n", "unsaved"],
+    ids=["counted", "sampled", "guessed by n8n", "unsaved, but read"],
 )
 def test_pages_say_whether_figures_are_counted(played, row, path):
     assert row in read(replay_of(played), path).text("models")

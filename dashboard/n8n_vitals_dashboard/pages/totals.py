@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
+from n8n_vitals.model.completeness import COMPLETE, Completeness, completeness
 from n8n_vitals.model.history import Totals, WorkflowTotal
 from n8n_vitals.model.readings.executions import BUCKETS_SECONDS, Workflow
 from n8n_vitals.model.snapshot import Snapshot
@@ -33,25 +34,34 @@ class Row:
     failed: int | None = None
     failed_ratio: float | None = None
     stored_bytes: int | None = None
+    known: Completeness = COMPLETE
+
+    @property
+    def hidden_errors(self) -> list[str]:
+        """The nodes whose errors cannot have been seen."""
+        steps = self.workflow.steps if self.workflow and not self.known.has_data else None
+        return [step.name for step in steps or () if step.continues]
 
     @property
     def last_success_at(self) -> float | None:
         return self.total.last_success_at if self.total else None
 
     def wait_bucket(self, fraction: float) -> int | None:
-        return bucket_of(self.total.wait_buckets, fraction) if self.total else None
+        return bucket_of(self.total.wait_buckets, fraction) if self.total and self.known.has_waits else None
 
     def run_bucket(self, fraction: float) -> int | None:
-        return bucket_of(self.total.run_buckets, fraction) if self.total else None
+        return (
+            bucket_of(self.total.run_buckets, fraction) if self.total and self.known.has_run_times else None
+        )
 
     @property
     def mean_wait_seconds(self) -> float | None:
-        count = sum(self.total.wait_buckets) if self.total else 0
+        count = sum(self.total.wait_buckets) if self.total and self.known.has_waits else 0
         return self.total.wait_sum_seconds / count if self.total and count else None
 
     @property
     def mean_run_seconds(self) -> float | None:
-        count = sum(self.total.run_buckets) if self.total else 0
+        count = sum(self.total.run_buckets) if self.total and self.known.has_run_times else 0
         return self.total.run_sum_seconds / count if self.total and count else None
 
 
@@ -88,14 +98,16 @@ def workflow_rows(moment: Moment, totals: Totals | None = None, only: str | None
         workflow, total = known.get(id), totals.workflows.get(id)
         row = Row(id, (workflow and workflow.name) or deleted.get(id) or id, workflow, total)
         row.is_deleted = workflow is None and id in deleted
+        row.known = completeness(total, totals, workflow, moment.snapshot)
         if all_slot_seconds:
             row.slot_share = total.slot_seconds / all_slot_seconds if total else 0.0
         if totals.observed_seconds:
             row.runs, row.failed = (total.succeeded + total.failed, total.failed) if total else (0, 0)
             row.per_second = row.runs / totals.observed_seconds
             row.failed_ratio = row.failed / row.runs if row.runs else None
-            if totals.misses_unsaved_runs and not moment.snapshot.saves_successes(workflow):
-                row.per_second = row.failed_ratio = None
+            if not row.known.has_counts:
+                row.runs, row.per_second, row.failed_ratio = row.runs or None, None, None
+                row.failed = row.failed if row.known.counts_failures else None
             stored = total.stored_bytes if total else 0
             row.stored_bytes = stored if stored or sizes_known else None
         rows.append(row)

@@ -24,6 +24,8 @@ class StoredRun:
     payload_bytes: int | None
     """Uncompressed."""
     in_database: bool
+    is_saved: bool = True
+    """If not, it is waiting to be deleted."""
 
 
 @dataclass(slots=True)
@@ -31,6 +33,8 @@ class LatestExecutions:
     """From the executions collector to those that follow it in its runner."""
 
     finished: list[StoredRun] = field(default_factory=list)
+    rowless_successes: Mapping[str, int] = field(default_factory=dict)
+    """By workflow: those that were counted, and whose rows were gone."""
     unread: list[StoredRun] = field(default_factory=list)
     """Those of `finished` that the sample of payloads left out."""
     busy_workflows: list[str] = field(default_factory=list)

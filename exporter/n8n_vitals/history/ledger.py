@@ -79,5 +79,8 @@ def _difference(workflow_id: str, now: RunningTotals, then: RunningTotals) -> Wo
         }
         if now.models
         else NO_MODELS,
+        now.unsaved_successes - then.unsaved_successes,
+        now.unsaved_failures - then.unsaved_failures,
+        now.traced - then.traced if now.traced else 0.0,
     )
     return tuple.__new__(WorkflowTotal, figures)  # Twice as quick as calling the class.

@@ -45,6 +45,11 @@ class WorkflowTotal(NamedTuple):
     """As known at the end of the range; it may lie before the start."""
     models: Mapping[str, ModelUse] = MappingProxyType({})
     """By language model, for those that it called in the range."""
+    unsaved_successes: int = 0
+    unsaved_failures: int = 0
+    """Both: of the runs that were watched, those that n8n did not keep."""
+    traced: float = 0.0
+    """The runs whose data was read, with those that they stand for."""
 
 
 @dataclass(frozen=True, slots=True)

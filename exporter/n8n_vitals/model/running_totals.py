@@ -1,5 +1,6 @@
 """Running totals by workflow, added up from the increments in readings. For metrics and history."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -10,6 +11,7 @@ from n8n_vitals.model.model_use import OTHER_MODELS, ModelUse, model_uses
 from n8n_vitals.model.readings import Reading
 from n8n_vitals.model.readings.executions import BUCKETS_SECONDS, ExecutionsReading, PayloadsReading, Tally
 from n8n_vitals.model.readings.queue import QueueReading
+from n8n_vitals.model.run_log import UNCOUNTED_MODES
 
 MAX_MODELS = 10
 """For one workflow. An expression can choose any number of them."""
@@ -51,6 +53,9 @@ class RunningTotals:
     """When any total last rose; None while all are zero."""
     models: dict[str, list[float]] = field(default_factory=lambda: NO_MODELS)
     """By language model, the figures of a ModelUse. It is replaced, never changed."""
+    unsaved_successes: int = 0
+    unsaved_failures: int = 0
+    traced: float = 0.0
 
     def add(self, increment: "Increment", at: float) -> None:
         tally = increment.tally
@@ -58,6 +63,10 @@ class RunningTotals:
         self.failed += tally.failed
         self.crashed += tally.crashed
         self.canceled += tally.canceled
+        self.unsaved_successes += tally.unsaved_successes
+        self.unsaved_failures += tally.unsaved_failures
+        if increment.traced:
+            self.traced = round(self.traced + increment.traced, 3)
         self.stored_bytes += tally.stored_bytes
         # Milliseconds are all that n8n records, and shorter numbers halve what history stores.
         self.slot_seconds = round(self.slot_seconds + increment.slot_seconds, 3)
@@ -82,13 +91,14 @@ class Increment:
     slot_seconds: float = 0.0
     model: str | None = None
     model_use: ModelUse = _NO_USE
+    traced: float = 0.0
 
     @property
     def activity(self) -> float:
         """A rough weight for ranking workflows. Zero only if it adds to no total."""
         tally = self.tally
         runs = tally.succeeded + tally.failed + tally.crashed + tally.canceled
-        other = tally.wait_buckets or tally.run_buckets or tally.stored_bytes or self.model
+        other = tally.wait_buckets or tally.run_buckets or tally.stored_bytes or self.model or self.traced
         return runs + self.slot_seconds + bool(other)
 
 
@@ -98,6 +108,11 @@ def increments(reading: Reading | None, deployment: Deployment) -> Iterator[Incr
     elif isinstance(reading, PayloadsReading):
         for workflow_id, model, use in model_uses(reading):
             yield Increment(Tally(workflow_id), model=model, model_use=use)
+        runs = (trace.execution for trace in reading.traces)
+        for workflow_id, read in Counter(
+            r.workflow_id for r in runs if r.mode not in UNCOUNTED_MODES
+        ).items():
+            yield Increment(Tally(workflow_id), traced=read * reading.weights.get(workflow_id, 1.0))
     for workflow_id, slots, elapsed_seconds in _slots_held(reading, deployment):
         # A sighting says nothing about the outage that came before it.
         yield Increment(Tally(workflow_id), slots * min(elapsed_seconds, 3 * deployment.interval_seconds))

@@ -1,5 +1,6 @@
 """Reads each workflow's stored past once, so that there is a baseline from the first minute."""
 
+import math
 import time
 from dataclasses import replace
 from sys import intern
@@ -9,10 +10,11 @@ from n8n_vitals.collectors.clock import N8nClock
 from n8n_vitals.collectors.handover import LatestExecutions
 from n8n_vitals.collectors.runner import CollectionError
 from n8n_vitals.collectors.tables.base import NO_TIME, Tables, stamp_of
+from n8n_vitals.collectors.tables.insights import Insights
 from n8n_vitals.collectors.tables.payloads import Tracer
 from n8n_vitals.collectors.tables.tracker import execution_of
 from n8n_vitals.model.readings import Gap
-from n8n_vitals.model.readings.executions import BackfillReading, Past, Trace
+from n8n_vitals.model.readings.executions import BackfillReading, Past, RunTime, Trace
 
 TRACES = 24
 STEPS_BACK_SECONDS = (20, 40, 60, 120, 240, 480, 960, 1920, 3600, 4 * 3600, 86_400, 3 * 86_400, 7 * 86_400)
@@ -38,6 +40,7 @@ class BackfillCollector:
         self._clock = clock
         self._latest = latest
         self._remaining: set[str] | None = None
+        self._run_times: dict[str, list[RunTime]] = {}
 
     def collect(self, gaps: list[Gap]) -> BackfillReading:
         latest = self._latest
@@ -49,6 +52,7 @@ class BackfillCollector:
             # One that saves no run still has its statistics.
             unsaved = sorted(latest.last_ran.keys() - self._remaining, key=lambda w: -latest.last_ran[w])
             self._remaining.update(unsaved[: MAX_WORKFLOWS - len(self._remaining)])
+            self._run_times = Insights(self._tables, self._clock).past_successes()
         busy = {workflow_id: place for place, workflow_id in enumerate(latest.busy_workflows)}
         order = sorted(
             self._remaining, key=lambda w: (busy.get(w, len(busy)), -latest.last_ran.get(w, 0.0), w)
@@ -71,6 +75,9 @@ class BackfillCollector:
                 break
             self._remaining.discard(workflow_id)
             succeeded, failed = latest.succeeded.get(workflow_id, 0), latest.failed.get(workflow_id, 0)
+            times = self._run_times.pop(workflow_id, [])
+            if times and not any(trace.execution.status == "success" for trace in past.traces):
+                past = replace(past, run_times=tuple(times[:: math.ceil(len(times) / TRACES)]))
             pasts.append(replace(past, succeeded=succeeded, failed=failed))
             fetched_bytes += size
         return BackfillReading(tuple(pasts), done=not self._remaining)

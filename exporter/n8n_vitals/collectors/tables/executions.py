@@ -7,13 +7,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 
 from n8n_vitals import steady_time
 from n8n_vitals.collectors.clock import N8nClock
 from n8n_vitals.collectors.handover import LatestExecutions, QueuedExecutions, StoredRun
 from n8n_vitals.collectors.runner import CollectionError
 from n8n_vitals.collectors.tables.base import Tables, stamp_of
+from n8n_vitals.collectors.tables.insights import Insights
 from n8n_vitals.collectors.tables.outcomes import Key, Outcomes, Statistics
 from n8n_vitals.collectors.tables.timeouts import Timeouts
 from n8n_vitals.collectors.tables.tracker import Changes, Ledger, execution_of
@@ -24,9 +25,12 @@ from n8n_vitals.model.readings.executions import (
     Execution,
     ExecutionsReading,
     OpenCount,
+    RunTime,
     Tally,
 )
 from n8n_vitals.model.run_log import UNCOUNTED_MODES
+
+T = TypeVar("T")
 
 MAX_FINISHED = 100
 MAX_RUNNING = 100
@@ -60,11 +64,13 @@ class ExecutionsCollector:
         self._timeouts = timeouts
         self._ledger = Ledger(tables, clock, read_payloads=read_payloads)
         self._outcomes = Outcomes(tables)
+        self._insights = Insights(tables, clock)
+        self._rows_ahead = Counter[Key]()
         self._rowless_since: dict[int, float] = {}
         self._announced_last_successes = False
 
     def collect(self, gaps: list[Gap]) -> ExecutionsReading:
-        self._latest.finished = []
+        self._latest.finished, self._latest.rowless_successes = [], {}
         try:
             self._tables.require_executions()
             statistics = self._outcomes.read(gaps)
@@ -87,8 +93,13 @@ class ExecutionsCollector:
         outcomes.update(
             (e.workflow_id, False) for e in finished if e.timed_out and e.mode not in UNCOUNTED_MODES
         )
+        outcomes = outcomes if changes.elapsed_seconds else Counter()
+        finished = _with_outcomes_in_doubt(finished, changes.discarded, outcomes)
+        runs = [(run, row) for run, (_, row) in zip(finished, changes.finished, strict=True)]
+        rowless = self._rowless(outcomes, finished)
+        run_times = self._insights.run_times(rowless, changes.elapsed_seconds, gaps)
         counts = Counter(map(attrgetter("workflow_id", "status", "mode"), self._ledger.open.values()))
-        self._hand_over(finished, changes, counts, statistics)
+        self._hand_over(runs, rowless, counts, statistics)
         counts.update({(row.workflow_id, "waiting", row.mode): row.count for row in waiting})
         return ExecutionsReading(
             n8n_major=self._tables.n8n_major,
@@ -104,9 +115,10 @@ class ExecutionsCollector:
             created=changes.created,
             ids_lost=changes.ids_lost,
             shift_seconds=self._clock.shift_seconds,
-            tallies=self._tallies(changes, outcomes if changes.elapsed_seconds else Counter(), statistics),
+            tallies=self._tallies(changes, runs, run_times, outcomes, statistics),
             outcomes_exact=self._outcomes.exact,
-            finished=_even_sample(finished),
+            finished=_even_sample(sorted(finished, key=attrgetter("id"))),
+            run_times=_even_sample(run_times),
             jobs_without_row=self._jobs_without_row(jobs_seen_at, jobs, changes.workflow_by_id),
             n8n_running=self._tables.n8n_running(),
         )
@@ -115,19 +127,31 @@ class ExecutionsCollector:
         age = None if since is None else max(self._clock.age(since), round(at_least, 3))
         return replace(execution, age_seconds=age)
 
+    def _rowless(self, outcomes: Counter[Key], finished: list[Execution]) -> Counter[Key]:
+        """The runs that were counted without a row. A discarded row can come a reading before its count."""
+        rowless, seen = outcomes - self._rows_ahead, Counter[Key]()
+        production = (run for run in finished if run.mode not in UNCOUNTED_MODES)
+        for run in sorted(production, key=lambda run: run.status == "unknown"):
+            if run.status == "unknown":  # It may have been counted as either.
+                seen[run.workflow_id, rowless[run.workflow_id, False] <= seen[run.workflow_id, False]] += 1
+            elif run.failed or run.status == "success":
+                seen[run.workflow_id, not run.failed] += 1
+        self._rows_ahead = seen - rowless
+        return rowless - seen
+
     def _hand_over(
         self,
-        finished: list[Execution],
-        changes: Changes,
+        runs: list[tuple[Execution, Any]],
+        rowless: Counter[Key],
         counts: Counter[tuple[str, str, str]],
         statistics: Statistics | None,
     ) -> None:
         latest = self._latest
         latest.failure = None
         latest.finished = [
-            StoredRun(execution, row.payload_bytes, row.in_database)
-            for execution, (_, row) in zip(finished, changes.finished, strict=True)
+            StoredRun(run, row.payload_bytes, row.in_database, not row.deleted) for run, row in runs
         ]
+        latest.rowless_successes = {w: count for (w, succeeded), count in rowless.items() if succeeded}
         latest.busy_workflows = list(dict.fromkeys(key[0] for key, _ in counts.most_common()))
         latest.last_ran = statistics.last_ran_at if statistics else {}
         latest.succeeded = statistics.counts[True] if statistics else {}
@@ -148,7 +172,12 @@ class ExecutionsCollector:
         return [self._aged(e, _since(e) or None, now - seen_since[e.id]) for e in new + running]
 
     def _tallies(
-        self, changes: Changes, outcomes: Counter[Key], statistics: Statistics | None
+        self,
+        changes: Changes,
+        runs: list[tuple[Execution, Any]],
+        run_times: list[RunTime],
+        outcomes: Counter[Key],
+        statistics: Statistics | None,
     ) -> tuple[Tally, ...]:
         now = round(steady_time.now(), 3)
         stored = statistics.last_success_at if statistics else {}
@@ -161,13 +190,19 @@ class ExecutionsCollector:
             if succeeded:
                 earliest = round(now - changes.elapsed_seconds, 3)
                 last_success[workflow_id] = max(stored.get(workflow_id, now), earliest)
-        runs = defaultdict(list)
-        for execution, row in changes.finished:
-            runs[execution.workflow_id].append((execution, row))
-        workflows = runs.keys() | last_success.keys() | {workflow_id for workflow_id, _ in outcomes}
+        rows, times = defaultdict(list), defaultdict(list)
+        for execution, row in runs:
+            rows[execution.workflow_id].append((execution, row))
+        for run in run_times:
+            times[run.workflow_id].append(run.seconds)
+        workflows = {*rows, *times, *last_success, *last_run, *(workflow_id for workflow_id, _ in outcomes)}
         return tuple(
-            replace(_tally(w, runs.get(w, []), outcomes, last_success.get(w)), last_run_at=last_run.get(w))
-            for w in sorted(workflows | last_run.keys())
+            replace(
+                _tally(w, rows.get(w, []), times.get(w, []), outcomes),
+                last_success_at=last_success.get(w),
+                last_run_at=last_run.get(w),
+            )
+            for w in sorted(workflows)
         )
 
     def _jobs_without_row(
@@ -194,10 +229,23 @@ def _since(execution: Execution) -> float:
     return max(execution.created_stamp or 0.0, execution.started_stamp or 0.0)
 
 
-def _even_sample(finished: list[Execution]) -> tuple[Execution, ...]:
-    """At random, because a fixed stride would fall in step with workflows that alternate."""
-    chosen = random.sample(finished, MAX_FINISHED) if len(finished) > MAX_FINISHED else finished
-    return tuple(sorted(chosen, key=lambda execution: execution.id))
+def _with_outcomes_in_doubt(
+    finished: list[Execution], discarded: set[int], outcomes: Counter[Key]
+) -> list[Execution]:
+    """Where more failures were counted than have a row, any discarded run may be one of them."""
+    failed = Counter(run.workflow_id for run in finished if run.failed)
+    return [
+        replace(run, status="unknown")
+        if run.id in discarded and outcomes[run.workflow_id, False] > failed[run.workflow_id]
+        else run
+        for run in finished
+    ]
+
+
+def _even_sample(runs: list[T]) -> tuple[T, ...]:
+    """In order. At random, because a fixed stride would fall in step with workflows that alternate."""
+    places = random.sample(range(len(runs)), min(len(runs), MAX_FINISHED))
+    return tuple(runs[place] for place in sorted(places))
 
 
 def _histogram(times: Iterable[float | None]) -> tuple[dict[int, int], float]:
@@ -208,12 +256,14 @@ def _histogram(times: Iterable[float | None]) -> tuple[dict[int, int], float]:
 
 
 def _tally(
-    workflow_id: str, runs: list[tuple[Execution, Any]], outcomes: Counter[Key], last_success_at: float | None
+    workflow_id: str, runs: list[tuple[Execution, Any]], rowless_seconds: list[float], outcomes: Counter[Key]
 ) -> Tally:
     production = [execution for execution, _ in runs if execution.mode != "manual"]
     wait_buckets, wait_sum = _histogram(e.wait_seconds for e in production)
     # A crashed run is stopped when n8n notices, which may be hours later.
-    run_buckets, run_sum = _histogram(e.run_seconds for e in production if e.status != "crashed")
+    timed = [e.run_seconds for e in production if e.status != "crashed"]
+    run_buckets, run_sum = _histogram(timed + rowless_seconds)
+    saved = [execution for execution, row in runs if not row.deleted]
     return Tally(
         workflow_id,
         succeeded=outcomes[workflow_id, True],
@@ -225,5 +275,6 @@ def _tally(
         run_buckets=run_buckets,
         run_sum_seconds=run_sum,
         stored_bytes=sum(row.stored_bytes for _, row in runs if not row.deleted),
-        last_success_at=last_success_at,
+        unsaved_successes=max(0, outcomes[workflow_id, True] - sum(e.status == "success" for e in saved)),
+        unsaved_failures=max(0, outcomes[workflow_id, False] - sum(e.failed for e in saved)),
     )

@@ -92,6 +92,7 @@ class Outcomes:
         previous, self._previous = self._previous, statistics
         production = [e for e in finished if e.mode not in UNCOUNTED_MODES]
         counted = [e for e in production if e.status in ("success", "error", "crashed")]
+        discarded = Counter((e.workflow_id, True) for e in counted if e.id in changes.discarded)
         from_rows = Counter((e.workflow_id, e.status == "success") for e in counted)
         if (
             statistics is None
@@ -118,6 +119,8 @@ class Outcomes:
             self._silent_readings = 0
         elif from_rows:  # As under SKIP_STATISTICS_EVENTS.
             self._silent_readings += 1
+        if self.exact:  # Only the statistics know how those ended.
+            from_rows -= discarded
         if statistics.errors == "root_only":
             nested = [e for e in counted if e.mode in NESTED_MODES and e.status != "success"]
             from_statistics.update((e.workflow_id, False) for e in nested)

@@ -89,6 +89,9 @@ class PayloadsCollector:
         self._tracer = tracer
         self._latest = latest
         self._unread: Counter[str] = Counter()
+        self._hollow: set[str] = set()
+        """The workflows whose successes were last seen to leave a row with no node's data in it. n8n writes
+        that data for an unsaved run only after a webhook in queue mode, or if it is told to save progress."""
 
     def collect(self, gaps: list[Gap]) -> PayloadsReading:
         if failure := self._latest.failure:
@@ -108,24 +111,49 @@ class PayloadsCollector:
             gaps.append(self._tables.gap("execution_data", "time by node, hosts and error codes are unknown"))
             return PayloadsReading(sizes=sizes, stored_elsewhere=elsewhere)
 
-        small = [run.execution for run in stored if (run.payload_bytes or 0) <= MAX_PAYLOAD_BYTES]
-        traced = self._tracer.trace(_shared_out(small)[:MAX_TRACES], BUDGET_BYTES)
-        self._latest.unread = [run for run in stored if run.execution.id not in traced.traces]
+        small = [run for run in stored if (run.payload_bytes or 0) <= MAX_PAYLOAD_BYTES]
+        traced = self._tracer.trace(self._in_turn(small)[:MAX_TRACES], BUDGET_BYTES)
+        empty = self._take_out_empty(stored, traced)
+        without_data = Counter(run.workflow_id for run in empty.values() if run.status == "success")
+        without_data.update(self._latest.rowless_successes)
+        self._latest.unread = [
+            run for run in stored if run.execution.id not in traced.traces and run.execution.id not in empty
+        ]
         return PayloadsReading(
             traces=tuple(trace for _, trace in sorted(traced.traces.items())),
             sizes=sizes,
             too_large=len(stored) - len(small),
             undecodable=traced.undecodable,
             stored_elsewhere=elsewhere,
-            weights=self._weights(stored, traced),
+            weights=self._weights(self._latest.unread, traced),
+            without_data=dict(without_data),
         )
 
-    def _weights(self, stored: list[StoredRun], traced: Traced) -> dict[str, float]:
+    def _seems_empty(self, run: StoredRun) -> bool:
+        return not run.is_saved and run.execution.workflow_id in self._hollow
+
+    def _in_turn(self, runs: list[StoredRun]) -> list[Execution]:
+        """Last comes one run of each hollow workflow, to notice when that has changed."""
+        probes = {run.execution.workflow_id: run.execution for run in runs if self._seems_empty(run)}
+        others = [run.execution for run in runs if not self._seems_empty(run)]
+        return _shared_out(others) + _shared_out(list(probes.values()))
+
+    def _take_out_empty(self, runs: list[StoredRun], traced: Traced) -> dict[int, Execution]:
+        """By id, read or not. As a trace, each would pass for a run that called nothing and met no error."""
+        empty = {}
+        for id, trace in list(traced.traces.items()):
+            if trace.execution.status in ("success", "unknown") and trace.nodes:
+                self._hollow.discard(trace.execution.workflow_id)
+            elif trace.execution.status in ("success", "unknown"):
+                self._hollow.add(trace.execution.workflow_id)
+                empty[id] = traced.traces.pop(id).execution
+        unread = (run for run in runs if run.execution.id not in traced.traces)
+        return empty | {run.execution.id: run.execution for run in unread if self._seems_empty(run)}
+
+    def _weights(self, unread: list[StoredRun], traced: Traced) -> dict[str, float]:
         """Runs of a workflow that had no turn in one reading are made up for by its next traces."""
         self._unread.update(
-            run.execution.workflow_id
-            for run in stored
-            if 0 < (run.payload_bytes or 0) <= MAX_PAYLOAD_BYTES and run.execution.id not in traced.traces
+            run.execution.workflow_id for run in unread if 0 < (run.payload_bytes or 0) <= MAX_PAYLOAD_BYTES
         )
         read = Counter(trace.execution.workflow_id for trace in traced.traces.values())
         return {

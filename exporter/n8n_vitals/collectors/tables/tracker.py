@@ -8,6 +8,7 @@ A restore or a failover can take ids back, and give them out again. Only then do
 decide which rows are new.
 """
 
+import math
 import random
 import time
 from collections.abc import Collection, Iterable
@@ -15,7 +16,7 @@ from dataclasses import dataclass, field, replace
 from sys import intern
 from typing import Any
 
-from n8n_vitals.collectors.clock import MAX_SKEW_SECONDS, N8nClock
+from n8n_vitals.collectors.clock import MAX_SKEW_SECONDS, SLACK_SECONDS, N8nClock
 from n8n_vitals.collectors.tables.base import NO_TIME, Sql, Tables, stamp_of
 from n8n_vitals.model.readings.executions import Execution
 
@@ -61,6 +62,9 @@ class Changes:
     """The rows may be other ones than before, so n8n's counts cannot be compared with earlier ones."""
     finished: list[tuple[Execution, Any]] = field(default_factory=list)
     """Each with its row of sql/executions.sql."""
+    discarded: set[int] = field(default_factory=set)
+    """Those of `finished` that n8n marked as deleted without writing their outcome. They count as `success`
+    here, which is wrong for a workflow that saves no failures."""
     paused: list[Execution] = field(default_factory=list)
     workflow_by_id: dict[int, str] = field(default_factory=dict)
     """Of every row that was read, and of the jobs' executions that are open."""
@@ -124,6 +128,9 @@ class Ledger:
         stopped = {i for i in head.stopped if i not in self._counted and i <= top}
         wanted = (followed | self._due | stopped | set(job_executions)) - unchanged
         rows = self._rows(wanted, top)
+        ends = {row.id: end for row in rows if (end := self._end_of_discarded(row, now))}
+        were_paused = {row.id for row in rows if row.status in OPEN and row.stopped is not None}
+        rows = [r._replace(status="success", stopped=ends[r.id]) if r.id in ends else r for r in rows]
 
         if is_restored:
             self._forget_above(top)
@@ -133,6 +140,7 @@ class Ledger:
         changes = Changes(
             ids_lost=ids_lost,
             is_restored=is_restored,
+            discarded=set(ends),
             workflow_by_id={i: self.open[i].workflow_id for i in job_executions if i in unchanged},
         )
         previous, self._changed_count = {i: self.open.pop(i) for i in changed}, len(changed)
@@ -142,7 +150,7 @@ class Ledger:
             before = previous.get(row.id) if row.id <= top else None
             # Only a pause takes a row out of the open ones and brings it back.
             resumed = not known or row.id in self._paused or (before is not None and before.resumed)
-            execution = execution_of(row, resumed=resumed or (row.status in OPEN and row.stopped is not None))
+            execution = execution_of(row, resumed=resumed or row.id in were_paused)
             execution = self._not_ahead(execution)
             if row.status in OPEN and not row.deleted:
                 self.open[row.id] = execution
@@ -182,6 +190,18 @@ class Ledger:
         self._advance(top, rows, fresh, head, first=first)
         self._evict(changed)
         return changes
+
+    def _end_of_discarded(self, row: Any, now: float) -> float | None:
+        """Outside the queue, 2.x leaves a run that it does not save as `running`, and only sets `deletedAt`:
+        to the run's end, less the hours of EXECUTIONS_DATA_HARD_DELETE_BUFFER.
+
+        We may not have been told that setting. But the run has ended since the previous reading."""
+        started, marked = stamp_of(row.started), stamp_of(row.deleted_at)
+        if row.status != "running" or row.mode == "manual" or not (started and marked and self._read_at):
+            return None
+        earliest = max(started, self._clock.now - (now - self._read_at) - SLACK_SECONDS)
+        end = round(marked + 3600 * max(0, math.ceil((earliest - marked - 0.001) / 3600)), 3)
+        return end if end <= self._clock.now + SLACK_SECONDS else None
 
     def _look(self, job_executions: Collection[int]) -> tuple[Any, set[int]]:
         """The row of executions_head.sql, and the open executions that have changed.

@@ -1,11 +1,22 @@
 """Feeds durations to the baselines and their tests: of nodes, of whole runs, and of jobs that still run."""
 
+import math
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from n8n_vitals.diagnosis.baselines.changes import ESTABLISHED_RUNS, FIRST_RUNS, YOUNG_RUNS, Example, slowness
+from n8n_vitals.diagnosis.baselines import unsaved
+from n8n_vitals.diagnosis.baselines.changes import (
+    CLEARLY_SLOW,
+    ESTABLISHED_RUNS,
+    FIRST_RUNS,
+    UNAFFECTED,
+    YOUNG_RUNS,
+    Example,
+    SlownessTest,
+    slowness,
+)
 from n8n_vitals.diagnosis.baselines.curves import SMALLEST_RISE, STRETCH_SECONDS
 from n8n_vitals.diagnosis.baselines.lifetime import NEW_NORMAL_SECONDS
 from n8n_vitals.diagnosis.baselines.responsiveness import EFFECT_ON_A_CALL, RECENT_SECONDS
@@ -14,7 +25,7 @@ from n8n_vitals.diagnosis.baselines.usual import NodeBaseline, Sighting, Workflo
 from n8n_vitals.diagnosis.baselines.view import BaselineView
 from n8n_vitals.diagnosis.readings.queues import OUTSIDE_THE_QUEUE
 from n8n_vitals.diagnosis.stats import Durations, log_seconds, ratio
-from n8n_vitals.model.readings.executions import Execution, ExecutionsReading, NodeTrace, Trace
+from n8n_vitals.model.readings.executions import Execution, ExecutionsReading, NodeTrace, RunTime, Trace
 from n8n_vitals.model.readings.queue import Queue
 
 QUEUED_SECONDS = 2.0
@@ -28,6 +39,8 @@ MORE_ITEMS = 1.25
 FEW_ROWS, FEW_TRACES = 90, 20
 """A reading with fewer has not met the collectors' caps, so what is not in it was not stored."""
 REMEMBERED_RUNS = 300
+SAME_START_SECONDS = 1.5
+"""Insights keeps whole seconds."""
 
 
 def did_not_queue(run: Execution) -> bool:
@@ -80,6 +93,9 @@ def observe(
             if run.status == "success" and run.run_seconds is not None and run.id not in cold:
                 seen = Example(at, run.workflow_id, run.id, seconds=run.run_seconds)
                 scored += _observe_run(view, seen, calm=did_not_queue(run))
+        for late in reading.run_times:
+            scored += late.succeeded and _observe_late(view, late, at)
+        _observe_unsighted(view, reading, at)
     # Every running job is seen, and only a sample of the finished ones. Both must weigh the same.
     finished = sum(t.succeeded + t.failed for _, reading in outcomes for t in reading.tallies)
     weight = min(1.0, ratio(max(scored, FEW_TRACES), finished) or 1.0)
@@ -249,7 +265,39 @@ def _observe_nodes(view: BaselineView, trace: Trace, at: float) -> None:
         _add(view, name, evidence, seen, counted * (name in suspects))
 
 
-def _observe_run(view: BaselineView, seen: Example, *, calm: bool) -> bool:
+def _observe_late(view: BaselineView, run: RunTime, at: float) -> bool:
+    """A run whose time comes without its id. If it was sighted, its age has given some of its evidence."""
+    baselines, ended_at = view.baselines, at - run.age_seconds
+    sighted = {
+        execution_id: abs(seen.at - seen.age_seconds - (ended_at - run.seconds))
+        for execution_id, seen in baselines.running.items()
+        if seen.workflow_id == run.workflow_id and seen.evidence and seen.age_seconds <= run.seconds + 1
+    }
+    nearest = min(sighted, key=sighted.__getitem__, default=None)
+    execution_id = nearest if nearest is not None and sighted[nearest] <= SAME_START_SECONDS else None
+    calm = not view.backlogged and not any(queue.waiting for queue in view.queues)
+    return _observe_run(
+        view, Example(ended_at, run.workflow_id, execution_id, seconds=run.seconds), calm=calm
+    )
+
+
+def _observe_unsighted(view: BaselineView, reading: ExecutionsReading, at: float) -> None:
+    """Runs that leave no time are seldom sighted once they are quick again. That itself shows a recovery."""
+    baselines = view.baselines
+    sighted = {seen.workflow_id for seen in baselines.running.values()}
+    for tally in reading.tallies if reading.elapsed_seconds and not view.backlogged else ():
+        workflow_id, baseline = tally.workflow_id, baselines.of(tally.workflow_id)
+        if baseline.has_rows or baseline.is_timed_late or workflow_id in sighted:
+            continue
+        tests: list[SlownessTest] = [baseline.run, *baseline.nodes.values()]
+        tests += [baselines.service(name).slowness for name in time_by_service(view, workflow_id)]
+        for test in tests:
+            if (change := test.confirmed) and change.examples and workflow_id in change.workflows:
+                chance = min(1 - UNAFFECTED, change.examples[-1].seconds / reading.elapsed_seconds)
+                test.add(tally.succeeded * math.log(1 - chance), Example(at, workflow_id), 1)
+
+
+def _observe_run(view: BaselineView, seen: Example, *, calm: bool, estimated: bool = False) -> bool:
     """A whole run stands in for its calls where those cannot be seen. Says whether it did."""
     baselines = view.baselines
     baseline, usual = baselines.entry(seen.workflow_id), baselines.of(seen.workflow_id).usual
@@ -266,16 +314,26 @@ def _observe_run(view: BaselineView, seen: Example, *, calm: bool) -> bool:
     services = time_by_service(view, seen.workflow_id)
     learn = calm and (not usual.count or _is_as_usual(view, seen.workflow_id))
     learn = learn and _may_learn(view, usual, services)
+    if estimated:  # Long runs are the likeliest to be sighted. If they came first, they would be the usual.
+        learn = learn and (evidence < CLEARLY_SLOW or baseline.run.usual.count >= YOUNG_RUNS)
+    elif unsaved.ends_quickly(view, seen, usual):
+        learn = False
     baseline.run.observe(evidence, seen, 3 * len(baselines.workflows), seen.seconds, learn=learn)
     if baseline.has_traces or not usual.count:
         return False
+    # What the traces of failed runs have shown of a node, no trace of a success will take back.
+    for node in baseline.nodes.values() if evidence < 0 else ():
+        node.add(evidence, Example(seen.at, seen.workflow_id), 1)
     # An estimate from a sighting compares only with a baseline of such estimates.
-    for name in services if baseline.has_rows or baseline.run.usual.count >= ESTABLISHED_RUNS else ():
-        _time_call(view, name, seen, usual, view.responsiveness.delay_seconds or 0.0)
+    for name in services if not estimated or baseline.run.usual.count >= ESTABLISHED_RUNS else ():
+        if (stretch := baselines.service(name).curve.current) is None or seen.at >= stretch.since:
+            _time_call(view, name, seen, usual, view.responsiveness.delay_seconds or 0.0)
     sighting = baselines.running.get(seen.execution_id or 0) or Sighting("", 0.0, 0.0)
     counted, sighting.evidence, sighting.ended = sighting.evidence, 0.0, True
     for name in _suspects(view, seen) if evidence > 0 else services:
-        _add(view, name, evidence, seen, counted)
+        # A time that comes late may be from before the change that sightings have shown since.
+        if evidence > 0 or not (change := baselines.service(name).slowness.change) or seen.at > change.since:
+            _add(view, name, evidence, seen, counted)
     return True
 
 
@@ -304,6 +362,8 @@ def _observe_jobs(view: BaselineView, queue: Queue, at: float, weight: float) ->
             or job.id in in_doubt
             or at - job.run_seconds < baselines.disturbed_at
             or job.run_seconds < usual.mean_seconds
+            # The quick runs that would speak against it come late. Unless it is urgent, it waits for them.
+            or (baseline.is_timed_late and not queue.waiting and job.run_seconds < RECENT_SECONDS)
         ):
             continue
         # A run that takes every branch is long without being slow.
@@ -330,16 +390,19 @@ def _observe_jobs(view: BaselineView, queue: Queue, at: float, weight: float) ->
             if abs(at - sighting.at) > view.paced(600):
                 del baselines.running[execution_id]
             continue
-        if not baseline.has_rows and not sighting.ended and execution_id not in view.rows_finished:
+        is_timed = baseline.has_rows or baseline.is_timed_late or execution_id in view.rows_finished
+        if not is_timed and not sighting.ended:
             # It ended between two readings. A run that is shorter than that is halfway through when seen.
             seconds = sighting.age_seconds + min(sighting.age_seconds, (at - sighting.at) / 2)
             _observe_run(
                 view,
                 Example(at, sighting.workflow_id, execution_id, seconds=seconds),
                 calm=not queue.waiting,
+                estimated=True,
             )
             sighting.ended = True
-        if sighting.ended or not sighting.evidence or abs(at - sighting.at) > view.paced(RECENT_SECONDS):
+        patience = view.paced(unsaved.LATE_SECONDS if baseline.is_timed_late else RECENT_SECONDS)
+        if sighting.ended or not sighting.evidence or abs(at - sighting.at) > patience:
             del baselines.running[execution_id]
 
 

@@ -98,7 +98,13 @@ def accept_edits(view: BaselineView, finished: Mapping[str, int]) -> None:
             baseline.forget_durations()
             baseline.on_probation = 0
             _withdraw_slowness(view.baselines, workflow_id, ())
-        elif not any(timing.suspected for timing in (baseline.run, *baseline.nodes.values())):
+        elif baseline.quick_ends.confirmed:
+            baseline.forget_run()
+        elif baseline.is_timed_late and baseline.untimed_since is not None:
+            continue
+        elif not any(
+            test.suspected for test in (baseline.run, baseline.quick_ends, *baseline.nodes.values())
+        ):
             baseline.on_probation = max(0, baseline.on_probation - runs)
 
 
@@ -122,7 +128,7 @@ def _withdraw(baselines: Baselines, workflow_id: str, called: set[str | None] | 
     for name, service in baselines.services.items():
         if name not in (called or ()) and _rests_on(service.failures.change, workflow_id):
             service.failures.end()
-    for test in (baseline.failures, baseline.skips):
+    for test in (baseline.failures, baseline.skips, baseline.quick_ends):
         blamed = {example.service for example in test.change.examples} if test.change else set()
         if called is None or blamed - called - {None}:
             test.end()

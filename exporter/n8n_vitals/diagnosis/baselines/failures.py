@@ -9,6 +9,7 @@ from n8n_vitals.diagnosis.baselines.durations import FEW_TRACES
 from n8n_vitals.diagnosis.baselines.losses import LIGHT
 from n8n_vitals.diagnosis.baselines.responsiveness import EFFECT_ON_A_CALL
 from n8n_vitals.diagnosis.baselines.services import COMPUTE, service_of, time_by_service
+from n8n_vitals.diagnosis.baselines.unsaved import continuing, service_called
 from n8n_vitals.diagnosis.baselines.usual import Baselines, NodeBaseline, node_key
 from n8n_vitals.diagnosis.baselines.view import BaselineView
 from n8n_vitals.model.readings.executions import ExecutionsReading, NodeTrace, Trace
@@ -60,8 +61,15 @@ def observe(
         elif trace.execution.status == "success":
             skips[trace.execution.workflow_id].append(skip_of(calls))
     unread = _unread_runs(view, succeeded, failed, [trace for _, trace in traces])
+    failing = {name: change for name, it in baselines.services.items() if (change := it.failures.change)}
     for workflow_id, count in unread.items():
-        for name in time_by_service(view, workflow_id).keys() - {COMPUTE}:
+        called = time_by_service(view, workflow_id).keys() - {COMPUTE}
+        if not (baseline := baselines.of(workflow_id)).has_traces:
+            # Only its successes can end what its errors began, though they do not show whom it called.
+            called |= {name for name, change in failing.items() if workflow_id in change.workflows}
+            if baseline.skips.change:
+                skips[workflow_id] += [None] * count
+        for name in called:
             if _went_well(view, workflow_id, name, bad_calls.get(name, ())):
                 good_calls[name] += count
                 callers[name].add(workflow_id)
@@ -184,10 +192,13 @@ def _unread_runs(
 
 
 def _went_well(view: BaselineView, workflow_id: str, service: str, fresh: Sequence[Example]) -> bool:
-    """Under continue-on-error, a success that was saved says nothing of its calls until it is read."""
+    """Under continue-on-error, a success says nothing of its calls until it is read. If it never can be, it
+    speaks only against that workflow's own errors."""
     change = view.baselines.service(service).failures.change
-    errors = (*fresh, *(change.examples if change else ()))
-    return not view.baselines.of(workflow_id).has_traces or all(error.failed for error in errors)
+    if view.baselines.of(workflow_id).has_traces:
+        return all(error.failed for error in (*fresh, *(change.examples if change else ())))
+    continues = any(service_called(view, workflow_id, it) == service for it in continuing(view, workflow_id))
+    return not continues or (change is not None and workflow_id in change.workflows)
 
 
 def _note(change: Change | None, examples: list[Example]) -> None:

@@ -1,6 +1,6 @@
 """What ends a baseline or a change, other than good runs: a disturbance of all runs, or a long time."""
 
-from n8n_vitals.diagnosis.baselines.changes import WEEK_SECONDS, FailureTest, SlownessTest
+from n8n_vitals.diagnosis.baselines.changes import WEEK_SECONDS, ChangeTest, FailureTest
 from n8n_vitals.diagnosis.baselines.curves import Curve
 from n8n_vitals.diagnosis.baselines.services import COMPUTE
 from n8n_vitals.diagnosis.baselines.view import BaselineView
@@ -85,7 +85,8 @@ def expire(view: BaselineView) -> None:
         elif change and _is_stale(test, now):
             test.end()
     for baseline in own:
-        if calm and any(_is_old(timing, now) for timing in (baseline.run, *baseline.nodes.values())):
+        timings = (baseline.run, baseline.quick_ends, *baseline.nodes.values())
+        if calm and any(_is_old(timing, now) for timing in timings):
             baseline.forget_durations()
     for name, service in list(baselines.services.items()):
         if calm and _is_old(service.slowness, now) and (change := service.slowness.change):
@@ -103,5 +104,5 @@ def _is_stale(test: FailureTest, now: float) -> bool:
     return now - test.last_run_at > WEEK_SECONDS + 86400
 
 
-def _is_old(test: SlownessTest, now: float) -> bool:
+def _is_old(test: ChangeTest, now: float) -> bool:
     return bool(test.confirmed and now - test.confirmed.since > NEW_NORMAL_SECONDS)

@@ -38,6 +38,9 @@ def seed(view: BaselineView, past: Past) -> None:
         baseline.nested = traces[-1].execution.mode == "integrated"
     if baseline.run.usual.count < YOUNG_RUNS and baseline.edited_at is None and not baseline.run.suspected:
         _seed_durations(view, baseline, traces)
+        if past.run_times:
+            seconds = [run.seconds for run in past.run_times]
+            baseline.run.usual = Durations.of(seconds[: step_up(seconds)])
     if baseline.failures.succeeded + baseline.failures.failed < len(traces) / 2:
         _seed_failures(view, baseline, traces)
     _lengthen(baseline.failures, past)

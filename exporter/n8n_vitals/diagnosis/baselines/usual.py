@@ -96,12 +96,19 @@ class WorkflowBaseline:
     failures: FailureTest = field(default_factory=FailureTest)
     skips: FailureTest = field(default_factory=FailureTest)
     """Of its successes, for those that went on without the answers of a service."""
+    quick_ends: FailureTest = field(default_factory=FailureTest)
+    """Of its successes without data, for those that were too short for their call to have been served."""
     occupancy: Occupancy = field(default_factory=Occupancy)
     extra_seconds: float = 0.0
     """What more items than usual, or longer pauses, have added to its last runs. That is no slowdown."""
     without_row: int = 0
     without_trace: int = 0
-    """Both: its latest successes in a row."""
+    without_data: int = 0
+    """All three: its latest successes in a row. The last are known to have left nothing to read."""
+    is_timed_late: bool = False
+    """Its runs leave no row, but n8n's Insights tell their times."""
+    untimed_since: float | None = None
+    """When the first of the runs was counted whose times have yet to come."""
     queue: str | None = None
     """Where its jobs were last seen."""
     nested: bool = False
@@ -124,7 +131,7 @@ class WorkflowBaseline:
 
     @property
     def has_traces(self) -> bool:
-        return bool(self.nodes) and self.without_trace < UNSEEN_RUNS
+        return bool(self.nodes) and max(self.without_trace, self.without_data) < UNSEEN_RUNS
 
     @property
     def usual(self) -> Durations:
@@ -166,10 +173,12 @@ class WorkflowBaseline:
 
     @property
     def has_changed(self) -> bool:
-        return any(test.confirmed for test in (self.failures, self.skips, self.run, *self.nodes.values()))
+        tests = (self.failures, self.skips, self.quick_ends, self.run, *self.nodes.values())
+        return any(test.confirmed for test in tests)
 
     def forget_run(self) -> None:
         self.run, self.occupancy, self.extra_seconds = Timing(), Occupancy(), 0.0
+        self.quick_ends = FailureTest()
 
     def forget_durations(self) -> None:
         self.forget_run()

@@ -84,11 +84,18 @@ def more_evidence(context: DiagnosisContext, workflow_id: str) -> str | None:
         return (
             "Let n8n-vitals read execution_data, and keep it in the database, to see the time of each node."
         )
-    if not context.saves_successes(workflow_id) or not context.baselines.of(workflow_id).has_rows:
-        return (
-            f"Save the successful executions of {context.name_of(workflow_id)} to see the time of each node."
-        )
+    baseline = context.baselines.of(workflow_id)
+    if not context.saves_successes(workflow_id) or not baseline.has_rows or baseline.without_data:
+        return f"{save_successes(context, workflow_id)} to see the time of each node."
     return None
+
+
+def save_successes(context: DiagnosisContext, workflow_id: str) -> str:
+    """The start of a sentence. Saved progress is deleted with its run, so it helps only where rows stay."""
+    name = context.name_of(workflow_id)
+    if context.is_1x or not context.baselines.of(workflow_id).has_rows:
+        return f"Save the successful executions of {name}"
+    return f"Save the successful executions of {name}, or turn on its setting Save execution progress,"
 
 
 def recent_edit(context: DiagnosisContext, workflow_id: str, since: float) -> Evidence | None:

@@ -3,10 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from n8n_vitals.diagnosis.baselines.changes import Change
+from n8n_vitals.diagnosis.baselines.losses import BLIP_RUNS, HEAVY
+from n8n_vitals.diagnosis.baselines.unsaved import only_call, service_called
 from n8n_vitals.diagnosis.baselines.usual import SERVICE_ERROR_RATIO
 from n8n_vitals.diagnosis.evidence.failures import Failures
 from n8n_vitals.diagnosis.evidence.slot_account import EXPLAINS
 from n8n_vitals.diagnosis.findings import alerts, service_wording
+from n8n_vitals.diagnosis.findings.advice import save_successes
 from n8n_vitals.diagnosis.findings.base import (
     CannotJudge,
     Detection,
@@ -16,11 +20,11 @@ from n8n_vitals.diagnosis.findings.base import (
     need_executions,
     present,
 )
-from n8n_vitals.diagnosis.findings.harm import with_losses
+from n8n_vitals.diagnosis.findings.harm import harming, with_losses
 from n8n_vitals.diagnosis.findings.service_wording import FINDING_OF_ERROR, MORE_CALLS, failing_services
-from n8n_vitals.model.readings.executions import PayloadsReading
+from n8n_vitals.model.readings.executions import PayloadsReading, Step
 from n8n_vitals.model.report import Evidence, Finding
-from n8n_vitals.model.units import percent
+from n8n_vitals.model.units import counted, duration, percent
 
 
 def _detect(context: DiagnosisContext, finding_id: str) -> Iterator[Detection]:
@@ -38,6 +42,56 @@ def _detect(context: DiagnosisContext, finding_id: str) -> Iterator[Detection]:
             leads_to=frozenset({"slow_runs", "slow_calls"}),
             scope=Scope(frozenset({failures.service or ""}), frozenset(failures.change.workflows)),
         )
+
+
+def _detect_failing(context: DiagnosisContext) -> Iterator[Detection]:
+    yield from _detect(context, "downstream_failing")
+    named = {failures.service for failures in context.rising_failures}
+    for workflow_id in sorted(context.baselines.changed):
+        change, step = context.baselines.of(workflow_id).quick_ends.confirmed, only_call(context, workflow_id)
+        if not (change and step and change.examples) or change.bad < max(BLIP_RUNS, HEAVY * change.runs):
+            continue
+        if (service := service_called(context, workflow_id, step)) not in named:
+            named.add(service)
+            finding = harming(
+                _suspicion(context, f"downstream_failing:{service}", change, step), [workflow_id]
+            )
+            yield Detection(finding, last_bad_at=change.ended_at, scope=Scope(frozenset({service or ""})))
+
+
+def _suspicion(context: DiagnosisContext, key: str, change: Change, step: Step) -> Finding:
+    """Where no error can be seen, and runs end as quickly as they would if their call were refused."""
+    run, name = change.examples[-1], service_wording.service_name(step.host, step.name, set())
+    return Finding(
+        id="downstream_failing",
+        key=key,
+        confidence="low",
+        since=change.since,
+        summary=f"{name} may be refusing calls from {context.name_of(run.workflow_id)}",
+        subject=context.subject(run.workflow_id, node=step.name, host=step.host),
+        evidence=present(
+            Evidence(
+                f"Since this began, {change.bad:.0f} of {counted(change.runs, 'run')} ended far sooner than "
+                f"usual: the last in {duration(run.seconds)}, against {duration(run.usual_seconds)}",
+                "quick_ratio",
+                change.bad / change.runs,
+                "ratio",
+            ),
+            Evidence(
+                f"The node {step.name} continues on error, and n8n keeps no data of these successes. So it "
+                "is unknown what the service answered",
+                "hidden",
+                1,
+            ),
+            service_wording.evidence_age(context, change),
+        ),
+        do=(f"Check that the work of these runs has arrived at {step.host or 'that service'}.",),
+        confirm=(
+            f"{save_successes(context, run.workflow_id)} to see the answers. The service may also have "
+            "become quicker.",
+        ),
+        avoid=(MORE_CALLS,),
+    )
 
 
 def _slot_share(context: DiagnosisContext, failures: Failures) -> float:
@@ -120,8 +174,9 @@ THROTTLING = FindingType(
 FAILING = FindingType(
     id="downstream_failing",
     when="More calls to a service than usual get a 5xx, a 408 or a network error. The service can be an API, "
-    "a model provider, a database or a mail server.",
-    detect=lambda context: _detect(context, "downstream_failing"),
+    "a model provider, a database or a mail server. Where runs leave no data and their only call continues "
+    "on error, it is suspected when they take less than half their usual time.",
+    detect=_detect_failing,
     ok_without="harm_shows_elsewhere",
     alert=alerts.DOWNSTREAM_TROUBLE,
     bottleneck="`downstream`",

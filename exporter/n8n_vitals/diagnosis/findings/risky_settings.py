@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from n8n_vitals.diagnosis.findings.advice import set_concurrency
+from n8n_vitals.diagnosis.baselines.unsaved import hiding_errors
+from n8n_vitals.diagnosis.findings.advice import save_successes, set_concurrency
 from n8n_vitals.diagnosis.findings.base import Detection, DiagnosisContext, FindingType, need_backlogs
 from n8n_vitals.model.report import Evidence, Finding
 from n8n_vitals.model.sqlite_load import sqlite_load
@@ -107,13 +108,37 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
                 **context.subject(workflow_id),
             )
             break
+    yield from _unseen_errors(context)
+
+
+def _unseen_errors(context: DiagnosisContext) -> Iterator[Detection]:
+    hiding = {key: steps for key in context.baselines.workflows if (steps := hiding_errors(context, key))}
+    if not hiding:
+        return
+    first, *others = sorted(hiding, key=lambda key: (context.name_of(key), key))
+    more = f" and {counted(len(others), 'other workflow')}" if others else ""
+    names = f". The same goes for {', '.join(map(context.name_of, others[:5]))}" if others else ""
+    yield _advice(
+        "EXECUTIONS_DATA_SAVE_ON_SUCCESS",
+        f"It is unknown whether the calls of {context.name_of(first)}{more} work",
+        Evidence(
+            f"The node {hiding[first][0].name} continues on error, so a run succeeds even if its call is "
+            f"refused, and n8n keeps no data of these successes{names}",
+            "workflows",
+            len(hiding),
+        ),
+        f"{save_successes(context, first)} to see such errors. Or let the node stop the workflow on error.",
+        "Do not take a count of 0 failures to mean that the work was done.",
+        **context.subject(first),
+    )
 
 
 FINDING = FindingType(
     id="risky_settings",
     when="Advice only. The concurrency is under 5, executions have no timeout, processes run different"
-    " versions, the main process alone takes 20 webhooks a second, webhook callers wait for minutes, or"
-    " SQLite has an execution a second or 5 GB of data.",
+    " versions, the main process alone takes 20 webhooks a second, webhook callers wait for minutes,"
+    " SQLite has an execution a second or 5 GB of data, or a node continues on error in runs that leave no"
+    " data.",
     detect=detect,
     ok_without="no_harm_yet",
 )

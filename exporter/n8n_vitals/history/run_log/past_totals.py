@@ -181,7 +181,8 @@ def _sums_since(at: float, origin: float, rows: Callable[..., list[Any]]) -> Ite
 def _plus(workflow_id: str, figures: list[Any], total: WorkflowTotal | None) -> WorkflowTotal:
     waits, runs = shared(tuple(figures[_WAITS:_RUNS])), shared(tuple(figures[_RUNS:]))
     if total is None:
-        return WorkflowTotal._make((intern(workflow_id), *figures[:_WAITS], waits, runs, None, NO_MODELS))
+        counted = (intern(workflow_id), *figures[:_WAITS], waits, runs)
+        return WorkflowTotal._make((*counted, None, NO_MODELS, 0, 0, 0.0))
     return WorkflowTotal(
         workflow_id,
         total.succeeded + figures[_SUCCEEDED],
@@ -196,4 +197,7 @@ def _plus(workflow_id: str, figures: list[Any], total: WorkflowTotal | None) -> 
         shared(tuple(map(operator.add, total.run_buckets, runs))),
         total.last_success_at,
         total.models,
+        total.unsaved_successes,
+        total.unsaved_failures,
+        total.traced,
     )

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from n8n_vitals.model.completeness import stand_for_all
 from n8n_vitals.model.readings.connections import PoolerReading, SessionsReading
 from n8n_vitals.model.readings.executions import BUCKETS_SECONDS, ExecutionsReading, PayloadsReading
 from n8n_vitals.model.readings.queue import CALLER_WAITING, FleetReading, QueueReading, RedisReading
@@ -134,10 +135,12 @@ def _add_workflows(out: Exposition, snapshot: Snapshot, counters: Counters) -> N
         out.set("workflow_slot_seconds_total", account.slot_seconds if sees_slots else None, id)
         # Without access to payloads, n8n 1.x shows no sizes: zero may mean unknown.
         out.set("workflow_stored_bytes_total", account.stored_bytes or None, id)
-        out.histogram(
-            "workflow_wait_seconds", account.wait_buckets, account.wait_sum_seconds, WAIT_BOUNDS, id
-        )
-        out.histogram("workflow_run_seconds", account.run_buckets, account.run_sum_seconds, RUN_BOUNDS, id)
+        for name, buckets, seconds, bounds in (
+            ("workflow_wait_seconds", account.wait_buckets, account.wait_sum_seconds, WAIT_BOUNDS),
+            ("workflow_run_seconds", account.run_buckets, account.run_sum_seconds, RUN_BOUNDS),
+        ):
+            if stand_for_all(buckets, account):
+                out.histogram(name, buckets, seconds, bounds, id)
         if id != OTHER:
             out.set("workflow_last_success_timestamp_seconds", account.last_success_at, id)
             out.set("workflow_wait_limit_seconds", limits.get(id, limits.get(names.get(id, id))), id)

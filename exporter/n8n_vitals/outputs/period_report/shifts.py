@@ -38,7 +38,7 @@ def largest_shifts(now: dict[str, WorkflowRow], before: dict[str, WorkflowRow], 
         "runs": [],
     }
     for id, row in (before | now).items():
-        if not row.lacks_successes and not (id in before and before[id].lacks_successes):
+        if row.known.has_counts and (id not in before or before[id].known.has_counts):
             for measure, weight, was, is_now in _shifts(now.get(id), before.get(id), scale):
                 found[measure].append((weight, row, was, is_now))
     return [

@@ -6,6 +6,7 @@ SELECT e.id,
        unixepoch(e."startedAt", 'subsec') AS started,
        unixepoch(e."stoppedAt", 'subsec') AS stopped,
        e."deletedAt" IS NOT NULL AS "deleted:bool",
+       unixepoch(e."deletedAt", 'subsec') AS deleted_at,
        {stored_at} = 'db' AS "in_database:bool",
        coalesce((SELECT payload_bytes FROM ({sizes})), nullif({json_size}, 0)) AS payload_bytes,
        coalesce((SELECT stored_bytes FROM ({sizes})), {json_size}) AS stored_bytes
