@@ -96,7 +96,6 @@ def test_saved_progress_shows_swallowed_errors_and_empty_rows_stand_for_no_run(d
     nodes = [NODES[0], NODES[1] | {"onError": "continueRegularOutput"}]
     watching.read("tables")
     discard(database, database.add("w", "running", 40, ago=1))
-    database.store(database.add("w", "error"))
     watching.read("tables")
     discard(database, database.add("w", "running", 40, ago=1))
     database.store(database.add("w", "error"))

@@ -133,6 +133,9 @@ def test_a_slow_call_of_a_rare_workflow_is_named_within_a_few_runs(leaves):
 @pytest.mark.parametrize("takes", [[0.1], [0.05, 0.05, 0.05, 2.0], [1.0, 4.0]])
 def test_steady_runs_raise_nothing(leaves, takes):
     n8n = N8n(leaves, steps=(CONTINUES,))
+    if leaves != "count":
+        past = tuple(RunTime("w1", True, seconds, 60) for seconds in (takes * 24)[:24])
+        n8n.watch.see(BackfillReading((Past("w1", succeeded=900, run_times=past),), done=True))
     n8n.play(300, takes)
     assert n8n.watch.ever() == set()
 

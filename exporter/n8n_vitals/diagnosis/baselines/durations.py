@@ -326,7 +326,8 @@ def _observe_run(view: BaselineView, seen: Example, *, calm: bool, estimated: bo
         node.add(evidence, Example(seen.at, seen.workflow_id), 1)
     # An estimate from a sighting compares only with a baseline of such estimates.
     for name in services if not estimated or baseline.run.usual.count >= ESTABLISHED_RUNS else ():
-        if (stretch := baselines.service(name).curve.current) is None or seen.at >= stretch.since:
+        stretch = baselines.service(name).curve.current
+        if not (baseline.is_timed_late and stretch and seen.at < stretch.since):
             _time_call(view, name, seen, usual, view.responsiveness.delay_seconds or 0.0)
     sighting = baselines.running.get(seen.execution_id or 0) or Sighting("", 0.0, 0.0)
     counted, sighting.evidence, sighting.ended = sighting.evidence, 0.0, True

@@ -27,15 +27,17 @@ def observe(
     for at, reading in outcomes:
         for tally in reading.tallies:
             if tally.unsaved_successes:
-                baseline = baselines.entry(tally.workflow_id)
-                since = baseline.untimed_since = baseline.untimed_since or at
-                baseline.is_timed_late &= abs(at - since) <= view.paced(LATE_SECONDS)
+                awaiting = baselines.entry(tally.workflow_id)
+                since = awaiting.untimed_since = awaiting.untimed_since or at
+                awaiting.is_timed_late &= abs(at - since) <= view.paced(LATE_SECONDS)
         for run in reading.finished:
-            if run.status == "success" and run.workflow_id in baselines.workflows:
-                baselines.workflows[run.workflow_id].untimed_since = None
+            # The odd row is seen just before n8n deletes it. Several in a row mean that rows are back.
+            baseline = baselines.workflows.get(run.workflow_id)
+            if baseline and run.status == "success" and not baseline.without_row:
+                baseline.is_timed_late, baseline.untimed_since = False, None
         for late in reading.run_times:
-            baseline = baselines.entry(late.workflow_id)
-            baseline.is_timed_late, baseline.untimed_since = True, None
+            timed = baselines.entry(late.workflow_id)
+            timed.is_timed_late, timed.untimed_since = True, None
     for read in payloads:
         for workflow_id, count in read.without_data.items():
             baselines.entry(workflow_id).without_data += count
