@@ -1,6 +1,7 @@
 """What n8n leaves of a run that it does not save, written as 2.40.7 and 1.123.81 were seen to write it."""
 
 import json
+import time
 
 import pytest
 
@@ -44,6 +45,7 @@ def seconds_of(reading):
 @on_2x
 @on_both_databases
 def test_a_discarded_row_tells_when_its_run_ended_whatever_the_buffer(database, watching):
+    began = time.time()
     sighted = database.add("w", "running", ago=7300)
     watching.read("tables")
     discard(database, sighted)
@@ -55,7 +57,8 @@ def test_a_discarded_row_tells_when_its_run_ended_whatever_the_buffer(database, 
     write_insights(database, "w", 2000)
     readings = watching.read("tables")
     reading, payloads = readings["executions"], readings["payloads"]
-    assert [run.run_seconds for run in reading.finished] == pytest.approx([7300, 3, 1], abs=0.95)
+    for run, seconds in zip(reading.finished, [7300, 3, 1], strict=True):
+        assert seconds <= run.run_seconds + 0.01 <= seconds + time.time() - began + 0.02
     assert ({run.status for run in reading.finished}, reading.open) == ({"success"}, ())
     # The buffer of half an hour cannot be guessed, so that run has its time from Insights.
     assert seconds_of(reading) == [2.0]
