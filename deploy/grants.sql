@@ -50,6 +50,8 @@ FROM (VALUES
     ('workflow_publish_history', ARRAY['workflowId', 'createdAt']),
     ('workflow_statistics', NULL),
     ('workflow_statistics_delta', NULL),
+    ('insights_raw', ARRAY['id', 'metaId', 'type', 'value', 'timestamp']),
+    ('insights_metadata', ARRAY['metaId', 'workflowId']),
     ('workflows_tags', ARRAY['workflowId', 'tagId']),
     ('tag_entity', ARRAY['id', 'name']),
     ('shared_workflow', ARRAY['workflowId', 'projectId', 'role']),

@@ -28,6 +28,7 @@ FINDING_SUBJECTS = {"subject.*"}
 IDS = {
     *("workflow_id", "target_workflow_id", "removed_ids", "workflows.id", "incident.id", "version"),
     *("accounts{}", "sizes{}", "weights{}", "last_day_bytes{}", "worker", "error_digest", "steps.digest"),
+    "without_data{}",
 }
 OUR_WORDS = {
     *("finding.id", "findings.id", "finding.reason", "findings.reason", "finding", "subject{}", "unjudged{}"),

@@ -14,7 +14,6 @@ class ModelRow:
     model: str
     use: ModelUse
     cost: float | None
-    saves_successes: bool
 
     @property
     def has_tokens(self) -> bool:
@@ -23,7 +22,7 @@ class ModelRow:
     @property
     def basis(self) -> str:
         """How far the figures can be trusted."""
-        if self.use.uncounted_calls or not self.saves_successes:
+        if self.use.uncounted_calls or not self.workflow.known.has_model_calls:
             return "incomplete"
         return "estimated" if self.use.estimated_calls else "counted"
 
@@ -32,10 +31,9 @@ def model_rows(workflows: Iterable[Row], deployment: Deployment) -> list[ModelRo
     """Those with the most tokens first."""
     rows = []
     for row in workflows:
-        saves = row.workflow.saves_successes if row.workflow else None
+        if row.total and not row.total.models and not row.known.has_model_calls:
+            rows.append(ModelRow(row, "", ModelUse(), None))
         for model, use in row.total.models.items() if row.total else ():
             cost = use.cost(model, deployment.model_prices)
-            rows.append(
-                ModelRow(row, model, use, cost, deployment.saves_successes if saves is None else saves)
-            )
+            rows.append(ModelRow(row, model, use, cost))
     return sorted(rows, key=lambda row: (-row.use.tokens, -row.use.calls, row.workflow.name, row.model))

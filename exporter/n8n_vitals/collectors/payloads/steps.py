@@ -16,6 +16,10 @@ from n8n_vitals.model.schedules import Schedule
 MAX_STEPS = 30
 
 _SCHEDULES = {CORE + "scheduleTrigger", CORE + "cron", CORE + "interval"}
+_SELECTING = {
+    CORE + name
+    for name in ("if", "switch", "filter", "merge", "removeDuplicates", "compareDatasets", "dataTable")
+}
 _ENTRANCES = {CORE + "webhook", CORE + "formTrigger", AI + "chatTrigger"}
 
 
@@ -43,13 +47,15 @@ class Definition:
 
 
 def definition_of(nodes: Value) -> Definition:
-    caller_waits = scheduled = False
+    caller_waits = scheduled = selects = agent_continues = False
     paths, steps, called_paths = [], [], []
     for node in nodes.elements(MAX_NODES):
         if node["disabled"]:
             continue
         about, parameters = describe(node), node["parameters"]
         scheduled |= about.type in _SCHEDULES
+        selects |= about.type in _SELECTING
+        agent_continues |= about.continues and about.kind == "compute" and about.type.startswith(AI)
         if about.type in _ENTRANCES:
             default = "lastNode" if about.type == AI + "chatTrigger" else "onReceived"
             mode = parameters["responseMode"].text or parameters["options"]["responseMode"].text or default
@@ -67,11 +73,16 @@ def definition_of(nodes: Value) -> Definition:
                 target_workflow_id=target,
                 credential=about.credential,
                 digest=_digest(parameters, about),
+                continues=about.continues,
             )
             called = re.search(r"(?:/|\}\})webhook/([^?#\s]+)", url_of(node)[:2000])
             steps.append(step)
             called_paths.append(called[1].strip("/") if called else None)
     del steps[MAX_STEPS:], called_paths[MAX_STEPS:]
+    if agent_continues:  # An agent or a chain that goes on past an error does so for its model too.
+        steps = [replace(step, continues=True) if step.type.startswith(AI) else step for step in steps]
+    if selects:
+        steps = [replace(step, may_be_skipped=True) for step in steps]
     return Definition(
         caller_waits,
         scheduled,

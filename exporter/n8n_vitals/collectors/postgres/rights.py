@@ -17,6 +17,8 @@ NEEDED: dict[str, tuple[str, ...]] = {
     "workflow_publish_history": ("workflowId", "createdAt"),
     "workflow_statistics": (),
     "workflow_statistics_delta": (),
+    "insights_raw": ("id", "metaId", "type", "value", "timestamp"),
+    "insights_metadata": ("metaId", "workflowId"),
     "workflows_tags": ("workflowId", "tagId"),
     "tag_entity": ("id", "name"),
     "shared_workflow": ("workflowId", "projectId", "role"),

@@ -23,6 +23,8 @@ NAMES = (
     "workflow_publish_history",
     "workflow_statistics",
     "workflow_statistics_delta",
+    "insights_raw",
+    "insights_metadata",
     "workflows_tags",
     "tag_entity",
     "shared_workflow",

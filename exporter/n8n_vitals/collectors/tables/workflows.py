@@ -157,6 +157,7 @@ def _workflow(
         active=row.active,
         version=(running := row.published or row.version) and intern(running),
         saves_successes={"all": True, "none": False}.get(settings["saveDataSuccessExecution"].text),
+        saves_failures=settings["saveDataErrorExecution"].text != "none",
         timeout_seconds=int(timeout) if timeout > 0 else None,
         caller_waits=definition is not None and definition.caller_waits,
         scheduled=definition is not None and definition.scheduled,

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from n8n_vitals.diagnosis.baselines import durations, edits, failures, lifetime, stored_runs
+from n8n_vitals.diagnosis.baselines import durations, edits, failures, lifetime, stored_runs, unsaved
 from n8n_vitals.diagnosis.baselines.queue_log import QueueLog
 from n8n_vitals.diagnosis.baselines.usual import Baselines
 from n8n_vitals.diagnosis.baselines.view import BaselineView
@@ -64,6 +64,7 @@ def learn(view: BaselineView, samples: Sequence[Sample]) -> None:
     ]
     traces.sort(key=lambda entry: entry[1].execution.stopped_stamp or 0.0)
     lifetime.note_disturbance(view)
+    unsaved.observe(view, outcomes, [reading for _, reading in payloads])
     durations.observe(view, queues, outcomes, traces)
     failures.observe(view, outcomes, traces)
     for at, executions in outcomes:

@@ -78,6 +78,17 @@ class Execution:
 
 
 @dataclass(frozen=True, slots=True)
+class RunTime:
+    """All that is known of a run that left no row."""
+
+    workflow_id: str
+    succeeded: bool
+    seconds: float
+    age_seconds: float
+    """Since it stopped."""
+
+
+@dataclass(frozen=True, slots=True)
 class OpenCount:
     workflow_id: str
     status: str
@@ -111,6 +122,9 @@ class Tally:
     """The first reading has a tally with only this for every workflow that ever succeeded."""
     last_run_at: float | None = None
     """For runs that the counts leave out: one that paused, and in the first reading the last of all."""
+    unsaved_successes: int = 0
+    unsaved_failures: int = 0
+    """Both: those among `succeeded` and `failed` that n8n did not keep."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,6 +146,8 @@ class ExecutionsReading:
     """False when the statistics tables are unreadable and outcomes were counted from saved rows."""
     finished: tuple[Execution, ...] = ()
     """An even sample past the cap. Includes unsaved runs for as long as their rows can be seen."""
+    run_times: tuple[RunTime, ...] = ()
+    """An even sample of the runs that left no row, oldest first. They come later than their counts."""
     jobs_without_row: tuple[int, ...] = ()
     """Execution ids of jobs that have been in the queue for two readings with no row in this database."""
     n8n_running: bool | None = None
@@ -222,6 +238,8 @@ class PayloadsReading:
     stored_elsewhere: int = 0
     weights: dict[str, float] = field(default_factory=dict)
     """By workflow, where the sample left runs out: how many runs each of its traces stands for."""
+    without_data: dict[str, int] = field(default_factory=dict)
+    """By workflow: the successes that were not saved, and left nothing of their nodes to read."""
     kind: Literal["payloads"] = "payloads"
 
 
@@ -240,6 +258,8 @@ class Past:
     succeeded: int = 0
     failed: int = 0
     """Both: of all time, by n8n's statistics. They include runs that were not saved or have been pruned."""
+    run_times: tuple[RunTime, ...] = ()
+    """Where it has no stored success: a sample of those of the last hour at most, oldest first."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -267,6 +287,10 @@ class Step:
     credential: str | None = None
     digest: str | None = None
     """Changes when the node's parameters do. It is too short to recover anything from."""
+    continues: bool = False
+    """The run goes on when it fails, and so succeeds."""
+    may_be_skipped: bool = False
+    """The workflow has a node that may leave it nothing to do, such as a filter."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -278,6 +302,7 @@ class Workflow:
     """Of what runs: the published version, or where there is none, the last one saved."""
     saves_successes: bool | None = None
     """None: the deployment's default applies."""
+    saves_failures: bool = True
     timeout_seconds: int | None = None
     caller_waits: bool = False
     """A webhook that answers from the last node or a Respond node."""

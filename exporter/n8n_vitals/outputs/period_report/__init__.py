@@ -153,10 +153,9 @@ def _notes(
             f"For {duration(totals.stored_seconds)} n8n-vitals was not running. Runs from that time were "
             "counted from what n8n had stored. Incidents and the use of AI models in that time are unknown."
         )
-    if partial := sum(row.lacks_successes for row in rows.values()):
-        yield (
-            f"The success ratio leaves out {counted(partial, 'workflow')} whose successful runs n8n does "
-            "not save."
-        )
+    if partial := sum(not row.known.has_counts for row in rows.values()):
+        yield f"That time lacks the runs that n8n does not save, of {counted(partial, 'workflow')}."
+    if unread := sum(not row.has_tokens for row in rows.values()):
+        yield f"The AI tokens of {counted(unread, 'workflow')} are unknown: they were not saved or not read."
     if history.run_log.is_catching_up():
         yield "n8n-vitals is still reading n8n's stored runs, so these figures may grow."

@@ -13,7 +13,7 @@ from typing import Any
 from n8n_vitals.model.units import counted, duration, number
 from n8n_vitals.outputs.markdown import plain
 from n8n_vitals.outputs.period_report import FailureRow, PeriodReport
-from n8n_vitals.outputs.period_report.figures import WorkflowRow
+from n8n_vitals.outputs.period_report.figures import Figures, WorkflowRow
 from n8n_vitals.outputs.status import iso
 
 _NOT_TEXT = re.compile(
@@ -49,11 +49,14 @@ def headlines(report: PeriodReport) -> Iterator[Headline]:
     if now is None:
         yield Headline("Runs", "unknown", "n8n's executions were not read in this period")
     else:
-        yield Headline("Runs", number(now.runs), against(number(before.runs)) if before else "")
+        yield Headline("Runs", _runs(now), against(_runs(before)) if before else "")
     if now and now.runs:
-        notes = [f"{number(now.failed)} failed"]
-        notes += [against(fine_percent(before.success_ratio))] if before and before.runs else []
-        yield Headline("Succeeded", fine_percent(now.success_ratio), "; ".join(notes))
+        is_known = now.counts_are_exact or now.least_success_ratio is not None
+        notes = [f"{'' if is_known else 'at least '}{number(now.failed)} failed"] * bool(
+            is_known or now.failed
+        )
+        notes += [against(_succeeded(before))] if before and before.runs else []
+        yield Headline("Succeeded", _succeeded(now), "; ".join(notes))
         at_least = "" if now.started_in_time_is_exact else "at least "
         notes = [f"the default limit is {duration(report.wait_limit_seconds)}"]
         notes += [against(fine_percent(before.started_in_time_ratio))] if before and before.runs else []
@@ -61,12 +64,27 @@ def headlines(report: PeriodReport) -> Iterator[Headline]:
         yield Headline("Started within the wait limit", in_time, "; ".join(notes))
     open_for = f"open for {duration(report.incident_seconds)} in all" if report.incident_count else ""
     yield Headline("Incidents", number(report.incident_count), open_for)
-    if now and (tokens := now.input_tokens + now.output_tokens):
-        notes = [f"{number(now.input_tokens)} input and {number(now.output_tokens)} output"]
-        notes += [against(number(before.input_tokens + before.output_tokens))] if before else []
-        yield Headline(
-            "AI tokens", ("about " if now.tokens_estimated else "") + number(tokens), "; ".join(notes)
-        )
+    if now and (now.input_tokens or now.output_tokens or not now.tokens_are_complete):
+        sent, got = now.input_tokens or 0, now.output_tokens or 0
+        notes = [f"{number(sent)} input and {number(got)} output"] if sent or got else []
+        notes += [against(_tokens(before))] if before else []
+        yield Headline("AI tokens", _tokens(now), "; ".join(notes))
+
+
+def _runs(figures: Figures) -> str:
+    return ("" if figures.counts_are_exact else "at least ") + number(figures.runs)
+
+
+def _succeeded(figures: Figures) -> str:
+    least = figures.least_success_ratio
+    return f"at least {fine_percent(least)}" if least else fine_percent(figures.success_ratio)
+
+
+def _tokens(figures: Figures) -> str:
+    if figures.input_tokens is None or figures.output_tokens is None:
+        return "unknown"
+    how = "at least " if not figures.tokens_are_complete else "about " if figures.tokens_estimated else ""
+    return how + number(figures.input_tokens + figures.output_tokens)
 
 
 def no_shifts(report: PeriodReport) -> str:
@@ -137,11 +155,13 @@ _COLUMNS = (
 
 def _cells(row: WorkflowRow) -> tuple[Any, ...]:
     return (
-        *(row.id, row.name, row.runs, row.succeeded, row.failed),
-        None if row.lacks_successes else round(row.succeeded / row.runs, 6),
+        *(row.id, row.name, row.runs if row.known.has_counts else None),
+        row.succeeded if row.known.counts_successes else None,
+        row.failed if row.known.counts_failures else None,
+        round(row.succeeded / row.runs, 6) if row.known.has_counts else None,
         round(row.started_in_time / row.timed_waits, 6) if row.timed_waits else None,
         None if row.mean_run_seconds is None else round(row.mean_run_seconds, 3),
-        *(row.input_tokens, row.output_tokens),
+        *((row.input_tokens, row.output_tokens) if row.has_tokens and row.known.has_data else (None, None)),
     )
 
 
