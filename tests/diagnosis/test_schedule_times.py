@@ -83,6 +83,8 @@ def test_the_next_due_time_keeps_the_step_of_the_last_run():
     rules = read(trigger(every(30)))
     assert next_due_at(rules, "UTC", NOON + HOUR, NOON + 47 * 60) == NOON + 77 * 60
     assert next_due_at(rules, "UTC", NOON + 600, NOON + 25) == NOON + 30 * 60
+    hours = read(trigger({"field": "hours", "hoursInterval": 6, "triggerAtMinute": 55}))
+    assert next_due_at(hours, "UTC", NOON + 2 * HOUR, NOON + HOUR + 300) == NOON + 6 * HOUR + 55 * 60
     assert next_due_at((), "UTC", NOON, None) is None
 
 

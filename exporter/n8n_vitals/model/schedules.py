@@ -72,8 +72,12 @@ class Schedule:
         last = None if last_run_at is None else _local(last_run_at, zone)
         if last is None and self.unit in ("minutes", "hours", "months") and "/" not in self.cron:
             last = _local(after, zone)  # n8n 1.x counts these from the top of the hour, the day or the year.
-        # A run that another trigger started does not make its week one in which this rule fires.
-        in_its_week = self.unit == "weeks" and last_run_at is not None and self.fits(zone, last_run_at, 3600)
+        in_its_week = False
+        if self.unit and last and last_run_at and not is_near_clock_change(zone, last_run_at):
+            if "/" in self.cron:  # The run may have ended hours after it was fired.
+                last = last.replace(hour=last.hour - last.hour % self.every)
+            # A run that another trigger started does not make its week one in which this rule fires.
+            in_its_week = self.unit == "weeks" and self.fits(zone, last_run_at, 3600)
         times = CronSim(self.cron, _local(after, zone))
         for _ in range(MAX_CANDIDATES):
             if (local := next(times, None)) is None:

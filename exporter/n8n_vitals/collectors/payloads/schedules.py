@@ -80,7 +80,9 @@ def _schedule(interval: Value) -> Schedule:
         """Cron can step only through a cycle that the interval divides."""
         every = size(unit, 1)
         cron = "0 " + cron.format("*" if cycle % every else f"*/{every}")
-        return Schedule(cron, sum(spreads), every, unit) if every > 1 else Schedule(cron, sum(spreads))
+        # n8n counts even the hours that cron steps through, which shows when the clock has moved a firing.
+        is_counted = cycle % every or (unit == "hours" and every > 1)
+        return Schedule(cron, sum(spreads), every, unit) if is_counted else Schedule(cron, sum(spreads))
 
     field = interval["field"].text or "days"
     if field == "cronExpression":

@@ -68,7 +68,7 @@ def _finding(context: DiagnosisContext) -> Finding:
             "If it is running, check its network path and its password to PostgreSQL."
             if is_gone and context.regular and context.sessions
             else None,
-            "Run by hand the scheduled workflows that it missed, if they matter.",
+            "Run by hand the missed schedules that matter, unless n8n makes them up when main is back.",
         ),
         avoid=(avoid,),
     )
