@@ -4,7 +4,7 @@ import hashlib
 import re
 from dataclasses import dataclass
 
-from n8n_vitals.collectors.payloads import wordings
+from n8n_vitals.collectors.payloads import providers, wordings
 from n8n_vitals.collectors.payloads.flatted import Value
 from n8n_vitals.collectors.payloads.nodes import CODE_TYPES, Node, host_of
 from n8n_vitals.model.readings.executions import ErrorCategory, NodeError, error_of_code
@@ -41,6 +41,13 @@ class StoredError:
     def description(self) -> str:
         return self.value["description"].text[:_MAX_TEXT]
 
+    @property
+    def answer(self) -> list[str]:
+        """What the description leaves out of the service's answer: a bare text, and Google's limits."""
+        error = self.value["context"]["data"]["error"]
+        limits = (it for detail in error["details"].elements(5) for it in detail["violations"].elements(5))
+        return [text[:_MAX_TEXT] for text in (error.text, *(it["quotaId"].text for it in limits)) if text]
+
 
 @dataclass(frozen=True, slots=True)
 class Classified:
@@ -59,8 +66,17 @@ def classify(error: StoredError, node: Node) -> Classified:
     messages = error.messages
     code = _code_in_fields(error.value) or _code_in_words(messages)
     kind = error_of_code(code)
+    is_model = "n8n-nodes-langchain." in node.type
+    if is_model and code is None:
+        code = providers.status_in(error.message, error.value["cause"]["name"].text)
+        kind = error_of_code(code) if code else providers.refusal_without_status(error.message) or kind
+    # Without a status, another node's message may be a database's that quotes customers' data.
+    if (code or is_model) and (
+        refusal := providers.refusal_in([*messages, error.description, *error.answer])
+    ):
+        return Classified(refusal, code)
     if code in wordings.LIMIT_STATUSES:
-        said = " ".join([*messages, error.description])
+        said = " ".join([*messages, error.description, *error.answer])
         if wordings.SHORT_LIMIT.search(said):
             return Classified("rate_limit", code)
         if code == "402" or wordings.QUOTA.search(said):

@@ -149,7 +149,10 @@ WITHOUT_STATUS: Table[NodeError] = (
 )
 
 FROM_RUNNER: Table[NodeError] = (
-    ("runner_wait", _starts("Task request timed out", r"Runner \(.*\) took too long")),
+    (
+        "runner_wait",
+        _starts("Task request timed out", r"Runner \(.*\) took too long", "Python runner unavailable"),
+    ),
     ("runner_timeout", _starts("Task execution timed out", "Task execution aborted because runner became")),
     (
         "runner_died",
