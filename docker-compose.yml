@@ -163,6 +163,7 @@ services:
     build: .
     environment:
       <<: *n8n-facts
+      N8N_RUNNERS_MODE: external
       VITALS_POSTGRES_URL: postgresql://n8n_vitals:${READER_POSTGRES_PASSWORD:?run sh deploy/compose/new-env.sh}@postgres:5432/n8n
       VITALS_REDIS_URL: redis://n8n-vitals:${READER_REDIS_PASSWORD:?run sh deploy/compose/new-env.sh}@redis:6379
       VITALS_N8N_URLS: http://n8n:5678,http://n8n-webhook:5678,http://n8n-worker:5678,http://n8n-worker-2:5678

@@ -83,6 +83,8 @@ def environment_for(project: Project, deployment: N8nDeployment) -> Environment:
     if deployment.queue_mode:
         _add_concurrency(deployment, environment)
         _add_pool_sizes(deployment, environment)
+    if deployment.executor.value("N8N_RUNNERS_MODE") == "external":
+        _add_runner_limit(project, deployment, environment)
     # It is taken as the heap limit of every process, so it must not be that of only some.
     if len({service.value("NODE_OPTIONS") for service in deployment.services}) > 1:
         environment.drop("NODE_OPTIONS")
@@ -134,6 +136,22 @@ def _add_concurrency(deployment: N8nDeployment, environment: Environment) -> Non
         )
     elif deployment.executor.concurrency and deployment.executor.number(limit, -1) < 1:
         environment.set("VITALS_WORKER_CONCURRENCY", deployment.executor.concurrency)
+
+
+def _add_runner_limit(project: Project, deployment: N8nDeployment, environment: Environment) -> None:
+    """An external runner has its own value. The worker's has no effect on it."""
+    name, limits = "N8N_RUNNERS_MAX_CONCURRENCY", set[str]()
+    executors = {service.name for service in deployment.services if service.role == deployment.executor.role}
+    for service in project.services.keys() - {service.name for service in deployment.services}:
+        variables = project.environment(service)
+        broker = re.match(r"\w+://([\w.-]+)", variables.get("N8N_RUNNERS_TASK_BROKER_URI", ""))
+        shared = str(project.services[service].get("network_mode", "")).removeprefix("service:")
+        if shared in executors or (broker and project.service_at(broker[1], service) in executors):
+            limits.add(variables.get(name, "").strip())
+    environment.drop(name)
+    environment.drop(f"{name}_FILE")
+    if len(limits) == 1 and re.fullmatch(r"[1-9][0-9]{0,5}", limit := limits.pop()):
+        environment.set(name, limit)
 
 
 def _add_pool_sizes(deployment: N8nDeployment, environment: Environment) -> None:

@@ -114,7 +114,12 @@ class N8nVariables(Variables):
     queue_worker_lock_duration: Positive = Field(60_000, description="Life of a job's lock, in ms.")
     queue_worker_lock_renew_time: Positive = Field(10_000, description="Time between renewals, in ms.")
     n8n_runners_enabled: bool = Field(False, description="Whether n8n 1.x runs Code nodes in a task runner.")
-    n8n_runners_max_concurrency: Positive = Field(10, description="Tasks that one task runner takes at once.")
+    n8n_runners_mode: str = Field("internal", description="`external` if the task runners are containers.")
+    n8n_runners_max_concurrency: Positive = Field(
+        10,
+        description="Tasks that one task runner takes at once. In external mode give the runner's value, not "
+        "the worker's; there, Python's default is 5.",
+    )
     executions_timeout: OrNone = Field(-1, description="Seconds after which a run is stopped. -1: never.")
     executions_data_save_on_success: Literal["all", "none"] = Field(
         "all", description="`none` discards successful runs."
