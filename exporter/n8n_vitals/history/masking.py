@@ -75,6 +75,7 @@ _VOCABULARY = {
         "table",
         "error_kind",
         "error_digest",
+        "language",
         "outcome",
         "category",
     ),

@@ -154,6 +154,8 @@ class Deployment:
     execution_timeout_seconds: int | None = None
     runner_concurrency: Figure = Figure(10)
     """The tasks that one task runner takes at once."""
+    runners_external: bool = False
+    """N8N_RUNNERS_MODE is `external`: the runners are containers with variables of their own."""
     runners_enabled: bool = False
     """N8N_RUNNERS_ENABLED, which only 1.x reads: 2.x always has runners."""
     saves_successes: bool = True

@@ -140,6 +140,7 @@ def load_settings(environment: Mapping[str, str]) -> Settings:
             n8n.n8n_runners_max_concurrency,
             "configured" if n8n.given("N8N_RUNNERS_MAX_CONCURRENCY") else "assumed",
         ),
+        runners_external=n8n.n8n_runners_mode == "external",
         runners_enabled=n8n.n8n_runners_enabled,
         saves_successes=n8n.executions_data_save_on_success == "all",
         retention=_retention(n8n),

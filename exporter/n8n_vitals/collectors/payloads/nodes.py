@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from n8n_vitals.collectors.payloads.flatted import Value, label
 from n8n_vitals.collectors.payloads.loops import nodes_in_loops
-from n8n_vitals.model.readings.executions import RUNNER_TYPES, NodeKind
+from n8n_vitals.model.readings.executions import RUNNER_TYPES, Language, NodeKind
 
 MAX_NODES = 1000
 
@@ -44,6 +44,8 @@ _KINDS: dict[str, NodeKind] = {
     AI + "retrieverWorkflow": "subworkflow",
 }
 
+_PYTHON: dict[str, Language] = {"python": "python", "pythonNative": "pythonNative"}
+
 _EXPRESSION = re.compile(r"\{\{.*?\}\}", re.DOTALL)
 _LEADING_LITERAL = re.compile(r"""=\{\{\s*['"`](https?://[^/'"`]+/)""")
 _MODEL = re.compile(r"\w[\w./:-]{0,79}", re.ASCII)
@@ -60,6 +62,7 @@ class Node:
     host: str | None = None
     credential: str | None = None
     model: str | None = None
+    language: Language = "javaScript"
     tries: int = 1
     pause_seconds: float = 0.0
     """Between two tries."""
@@ -125,6 +128,7 @@ def describe(node: Value, parents: tuple[str, ...] = ()) -> Node:
         host=host_of(url_of(node)) if calls else None,
         credential=(next(credentials, None) or None) if calls else None,
         model=model if calls and node_type.startswith(AI) else None,
+        language=_PYTHON.get(parameters["language"].text, "javaScript"),
         # The defaults and bounds are those of n8n's workflow-execute.js.
         tries=int(min(5, max(2, node["maxTries"].number or 3))) if node["retryOnFail"] else 1,
         pause_seconds=min(5000, max(0, node["waitBetweenTries"].number or 1000)) / 1000,

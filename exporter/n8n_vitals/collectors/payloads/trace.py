@@ -187,6 +187,7 @@ def _node_trace(
         credential=node.credential,
         retries=node.retries or any(nodes[parent].retries for parent in node.parents if parent in nodes),
         retry_pause_seconds=round(pause_seconds, 3),
+        language=node.language,
         model=calls[-1].model if calls else node.model,
         input_tokens=sum(call.input_tokens for call in calls),
         output_tokens=sum(call.output_tokens for call in calls),

@@ -6,6 +6,7 @@ from n8n_vitals.diagnosis.baselines.foreign_workers import ForeignWorkerLog
 from n8n_vitals.diagnosis.baselines.life import Life, LifeLog
 from n8n_vitals.diagnosis.baselines.memory_growth import MemoryLog
 from n8n_vitals.diagnosis.baselines.restarts import RestartLog
+from n8n_vitals.diagnosis.baselines.runners import RunnerLog
 from n8n_vitals.diagnosis.baselines.schedules import ScheduleLog
 from n8n_vitals.diagnosis.baselines.trigger_log import TriggerLog
 from n8n_vitals.diagnosis.readings.view import View
@@ -18,6 +19,7 @@ from n8n_vitals.model.readings.queue import FleetReading
 class ProcessLogs:
     triggers: TriggerLog = field(default_factory=TriggerLog)
     restarts: RestartLog = field(default_factory=RestartLog)
+    runners: RunnerLog = field(default_factory=RunnerLog)
     memory_growth: MemoryLog = field(default_factory=MemoryLog)
     foreign_workers: ForeignWorkerLog = field(default_factory=ForeignWorkerLog)
     schedules: ScheduleLog = field(default_factory=ScheduleLog)
@@ -28,6 +30,7 @@ class ProcessLogs:
         fleet = window.last_known(FleetReading)
         self.triggers.observe(sample, window)
         self.restarts.observe(sample, window)
+        self.runners.observe(sample, window.deployment, fleet.workers or 0 if fleet else 0)
         self.memory_growth.observe(sample)
         self.foreign_workers.observe(sample, fleet.workers or 0 if fleet else 0)
         self.schedules.observe(sample, window.deployment)

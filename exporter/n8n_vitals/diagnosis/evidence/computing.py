@@ -1,9 +1,11 @@
 """Whether the workers are short of CPU. A node that takes long is no proof of that: it may be waiting."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 
 from n8n_vitals.diagnosis.baselines.responsiveness import SLOW_START_SECONDS
+from n8n_vitals.diagnosis.baselines.runners import RUNNERS, limit_of
 from n8n_vitals.diagnosis.baselines.services import COMPUTE
 from n8n_vitals.diagnosis.baselines.view import BaselineView
 from n8n_vitals.diagnosis.evidence.slowdowns import Slowdown, code_node
@@ -41,8 +43,17 @@ class Computing:
         """More runs with a Code node are in the slots than the task runners take at once."""
         view = self._view
         jobs = [job for series in view.queue_series for job in series.queue.active_jobs]
-        tasks = sum(any(s.type in RUNNER_TYPES for s in view.steps_of(view.workflow_of(job))) for job in jobs)
-        return view.runner_places is not None and tasks > view.runner_places
+        running = Counter(
+            w for w in map(view.workflow_of, jobs) if any(s.type in RUNNER_TYPES for s in view.steps_of(w))
+        )
+        users = view.logs.runners.users
+        in_python = sum(count for w, count in running.items() if (w, "Python") in users)
+        only_python = (w for w in running if (w, "Python") in users and (w, "JavaScript") not in users)
+        in_javascript = running.total() - sum(running[w] for w in only_python)
+        return view.has_runners and any(
+            0 < view.workers * limit_of(view.deployment, runner) < tasks
+            for runner, tasks in zip(RUNNERS, (in_javascript, in_python), strict=True)
+        )
 
     @property
     def fills_the_loop(self) -> bool:

@@ -1,5 +1,6 @@
 """A process that does not belong: a worker with another database or encryption key, or an extra main."""
 
+import re
 from collections.abc import Iterator
 
 from n8n_vitals.diagnosis.baselines.foreign_workers import Failures
@@ -39,7 +40,7 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
     if fleet.leaders is not None and fleet.leaders > 1:
         # On 1.x a main that starts marks the executions of the others as crashed.
         yield Detection(
-            _extra_mains(fleet.leaders),
+            _extra_mains(fleet.leaders, context.n8n_version or ""),
             confirm_seconds=OVERLAP_SECONDS,
             linger_seconds=5,
             leads_to=frozenset({"loss"} if context.is_1x else ()),
@@ -102,12 +103,20 @@ def _other_key(failures: Failures) -> Finding:
     )
 
 
-def _extra_mains(leaders: int) -> Finding:
+def _extra_mains(leaders: int, version: str) -> Finding:
+    # During 2.x, n8n began to drop the second run of one due time. 2.40 is known to do so.
+    release = tuple(int(part) for part in re.findall(r"\d{1,6}", version))
+    if release >= (2, 40):
+        doubled, schedules = "polling and listening trigger", "n8n drops a Schedule Trigger's second run."
+    elif release[:1] == (1,):
+        doubled, schedules = "schedule and trigger", "Check scheduled workflows too."
+    else:
+        doubled, schedules = "polling and listening trigger", "Before n8n 2.40, schedules may run twice too."
     return Finding(
         id="fleet_mismatch",
         key="fleet_mismatch:extra_mains",
         reason="extra_mains",
-        summary=f"{leaders} mains are running without multi-main, so each of them fires every schedule",
+        summary=f"{leaders} mains are running without multi-main, so each of them runs every {doubled}",
         subject={"role": "main"},
         evidence=(
             Evidence(f"{leaders} mains are connected, and each acts as the leader", "leaders", leaders),
@@ -115,7 +124,7 @@ def _extra_mains(leaders: int) -> Finding:
         do=(
             "Find the extra main. It is usually a container that was meant to be a worker, and lacks the "
             "command: worker.",
-            "Check whether scheduled workflows have run twice since it started.",
+            f"Check whether workflows that poll or listen have run twice since it started. {schedules}",
         ),
         avoid=("Do not run several mains for capacity. That needs n8n's licensed multi-main setup.",),
     )

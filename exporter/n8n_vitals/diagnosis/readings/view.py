@@ -176,8 +176,3 @@ class View:
     def workers(self) -> int:
         """The processes that run executions."""
         return 1 if self.regular else sum(queue.workers or 0 for queue in self.queues)
-
-    @property
-    def runner_places(self) -> int | None:
-        """Each worker has its own task runner, which takes a fixed number of tasks at once."""
-        return self.workers * self.deployment.runner_concurrency.value or None if self.has_runners else None

@@ -15,6 +15,7 @@ RUNNER_TYPES = frozenset(
     {"n8n-nodes-base.code", "n8n-nodes-base.aiTransform", "@n8n/n8n-nodes-langchain.toolCode"}
 )
 """The nodes whose work is done by a task runner."""
+Language = Literal["javaScript", "python", "pythonNative"]
 
 NodeError = Literal[
     "rate_limit",  # the service asks for fewer calls
@@ -191,6 +192,8 @@ class NodeTrace:
     """Tells two different errors of one node apart. The error's text cannot be recovered from it."""
     retry_pause_seconds: float = 0.0
     """The part of `seconds` in which n8n paused between tries."""
+    language: Language = "javaScript"
+    """Of a Code node. n8n 1.x runs `python` in the worker itself, unless it is told otherwise."""
     model: str | None = None
     input_tokens: int = 0
     output_tokens: int = 0
