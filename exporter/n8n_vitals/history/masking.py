@@ -85,6 +85,7 @@ _VOCABULARY = {
         "error_digest",
         "event",
         "child_status",
+        "language",
         "outcome",
         "category",
     ),
