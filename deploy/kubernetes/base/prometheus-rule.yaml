@@ -187,16 +187,16 @@ spec:
           annotations: *N8nWorkflowRunaway
 
         - alert: N8nWorkflowTrouble
-          expr: n8n_vitals:finding_severity:max{finding=~"fanout_unbounded|workflow_failing|workflow_silent"} >= 2
+          expr: n8n_vitals:finding_severity:max{finding=~"fanout_unbounded|trigger_failing|error_workflow_broken|workflow_failing|workflow_ineffective|workflow_silent"} >= 2
           for: 2m
           labels: {severity: warning}
           annotations: &N8nWorkflowTrouble
-            summary: An n8n workflow is failing, silent or fanning out
+            summary: An n8n workflow is failing, silent or not doing its work
             description: *finding
             runbook_url: *runbook
             dashboard_url: *dashboard
         - alert: N8nWorkflowTrouble
-          expr: n8n_vitals:finding_severity:max{finding=~"fanout_unbounded|workflow_failing|workflow_silent"} == 3
+          expr: n8n_vitals:finding_severity:max{finding=~"fanout_unbounded|trigger_failing|error_workflow_broken|workflow_failing|workflow_ineffective|workflow_silent"} == 3
           labels: {severity: critical}
           annotations: *N8nWorkflowTrouble
 
@@ -353,6 +353,20 @@ spec:
           labels: {severity: critical, kind: cause}
           annotations: *N8nWorkersSaturated
 
+        - alert: N8nDataTablesFull
+          expr: n8n_vitals:finding_severity:max{finding="data_tables_full"} >= 2
+          for: 2m
+          labels: {severity: warning}
+          annotations: &N8nDataTablesFull
+            summary: n8n's data tables are near their cap, or at it
+            description: *finding
+            runbook_url: *runbook
+            dashboard_url: *dashboard
+        - alert: N8nDataTablesFull
+          expr: n8n_vitals:finding_severity:max{finding="data_tables_full"} == 3
+          labels: {severity: critical}
+          annotations: *N8nDataTablesFull
+
         - alert: N8nDownstreamTrouble
           expr: n8n_vitals:finding_severity:max{finding=~"downstream_throttling|downstream_failing|downstream_slow"} >= 2
           for: 2m
@@ -386,7 +400,7 @@ spec:
           for: 15m
           labels: {severity: warning}
           annotations: &N8nStorageRunningOut
-            summary: n8n's stored executions are using up the disk
+            summary: n8n's stored data is using up the disk
             description: *finding
             runbook_url: *runbook
             dashboard_url: *dashboard
