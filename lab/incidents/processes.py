@@ -180,7 +180,7 @@ INCIDENTS = (
             subject={"type": storage_workflows.MARKDOWN},
             never=_ANY_LEVER,
         ),
-        lambda scene: _start_another(scene, "worker", storage_workflows.WITHOUT_MARKDOWN),
+        lambda scene: start_another(scene, "worker", storage_workflows.WITHOUT_MARKDOWN),
         normally("newsletter", 1),
         workflows=(builders.webhook("newsletter", storage_workflows.render_markdown()),),
         normal_seconds=15,

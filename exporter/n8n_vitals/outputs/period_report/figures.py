@@ -90,7 +90,7 @@ def workflow_rows(
             round(use.input_tokens),
             round(use.output_tokens),
             use.estimated_calls > 0,
-            known.has_model_calls and bool(use.tokens or not use.uncounted_calls),
+            known.has_model_calls and not use.uncounted_calls,
             known,
         )
     return rows
