@@ -126,7 +126,8 @@ class Week:
         trigger = Trigger(f"{kind} {number}", f"n8n-nodes-base.{kind}Trigger", kind)
         if kind == "schedule":
             cron, second = random.choice(CRONS), random.uniform(0, 59)
-            times = CronSim(cron, datetime.fromtimestamp(self.stored_from, UTC))
+            # n8n's statistics know its last run, even if that has been pruned.
+            times = CronSim(cron, datetime.fromtimestamp(min(self.stored_from, self.start - WEEK), UTC))
             sender, events = (
                 cron,
                 list(takewhile(lambda at: at < self.end, (at.timestamp() + second for at in times))),
