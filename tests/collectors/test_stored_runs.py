@@ -7,7 +7,7 @@ import pytest
 
 from lab.processes import wait_for
 from n8n_vitals.collectors.tables import payloads
-from tests.collectors.staging import HTTP, flatted, grant, on_both_databases, payload
+from tests.collectors.staging import HTTP, flatted, grant, on_both_databases, payload, task
 
 pytestmark = pytest.mark.servers
 
@@ -38,7 +38,7 @@ def test_traces_are_shared_out_so_that_a_busy_workflow_hides_no_other(database, 
 @on_both_databases
 def test_large_and_damaged_payloads_are_counted_and_cost_only_themselves(database, watching):
     watching.read("tables")
-    fits = flatted({"resultData": {"runData": {}}, "filler": "x" * 2_100_000})
+    fits = flatted({"resultData": {"runData": {"Call": [task(1, 1)]}}, "filler": "x" * 2_100_000})
     database.store(database.add("large"), "x" * 10_000_000)  # Compressed, it is well under the cap.
     database.store(database.add("damaged"), fits[:1000])
     database.store(database.add("fits", count=5), fits)
