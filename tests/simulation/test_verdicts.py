@@ -77,6 +77,10 @@ def test_a_slow_service_is_at_no_limit_once_a_step_up_has_helped():
     assert judge(*load("629")).misses() == []
 
 
+def test_errors_that_a_rare_workflow_swallowed_end_when_the_service_has_recovered_for_the_others():
+    assert judge(*load("7000271")).closed
+
+
 def test_a_service_that_answers_ever_later_is_not_hung():
     """Too few calls came before the fault to show that they have increased, so its limit is not named."""
     case, played = pinned("slow-under-load", 3_000_484)

@@ -200,9 +200,10 @@ def _end_with(baselines: Baselines, ended: Change | None) -> None:
     """When a failure that many workflows shared has ended, a rare one need not show that by its own runs."""
     if ended and len(ended.workflows) >= 3:
         for workflow_id in ended.workflows.keys() & baselines.workflows.keys():
-            test = baselines.workflows[workflow_id].failures
-            if test.change and test.change.last_bad_at <= ended.ended_at:
-                test.end()
+            baseline = baselines.workflows[workflow_id]
+            for test in (baseline.failures, baseline.skips):
+                if test.change and test.change.last_bad_at <= ended.ended_at:
+                    test.end()
 
 
 def calls_of(view: BaselineView, trace: Trace, at: float) -> dict[str, Example | None]:
