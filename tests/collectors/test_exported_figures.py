@@ -33,8 +33,8 @@ def test_every_figure_is_exported(database, redis_server, bull):
         vitals.until(lambda now: now.up("queue") and now.up("storage"), "the first readings")
         bull.add(), bull.finish(done)
         with database.connection.transaction():
-            database.add(count=2, wait=0.2, run=2), database.add(status="error", wait=0.2, run=2)
-            database.count("w", "production_success", 5)  # Three were not saved.
+            database.add(count=4, wait=0.2, run=2), database.add(status="error", wait=0.2, run=2)
+            database.count("w", "production_success", 5)  # One was not saved.
         outcome = 'workflow_executions_total{status="success",workflow_id="w"}'
         counted = vitals.until(lambda now: now.get(outcome) == 5, "the outcomes")["report_timestamp_seconds"]
         read_at = [f'source_last_success_timestamp_seconds{{source="{s}"}}' for s in ("redis", "postgres")]
@@ -59,8 +59,8 @@ def test_every_figure_is_exported(database, redis_server, bull):
         "overdue_waits": 1,
         outcome: 5,
         'workflow_executions_total{status="error",workflow_id="w"}': 1,
-        'workflow_wait_seconds_bucket{le="0.25",workflow_id="w"}': 3,
-        'workflow_run_seconds_sum{workflow_id="w"}': 6,
+        'workflow_wait_seconds_bucket{le="0.25",workflow_id="w"}': 5,
+        'workflow_run_seconds_sum{workflow_id="w"}': 10,
         'pg_connections{state="idle in transaction"}': 1,
         'pg_client_connections{application_name="worker",client_address="local",owner="n8n",user="n8n"}': 1,
         'pg_owner_connections{owner="n8n"}': 1,

@@ -27,7 +27,7 @@ def gaps_of(watching):
 def assert_reads_everything(watching, database):
     database.store(database.add("past", ago=3600))
     first = watching.samples("tables")
-    assert [(s.failure, s.gaps) for s in first.values()] == [(None, ())] * 6
+    assert [(s.failure, s.gaps) for s in first.values()] == [(None, ())] * 8
     assert first["backfill"].reading.workflows[0].traces[0].nodes
     assert [table.name for table in first["storage"].reading.tables][:2] == [
         "execution_entity",
