@@ -366,7 +366,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: prod, finding: workflow_failing, severity: warning}
             exp_annotations: &N8nWorkflowTrouble
-              summary: An n8n workflow is failing, silent or fanning out
+              summary: An n8n workflow is failing, silent or not doing its work
               description: A workflow is failing.
               runbook_url: http://a:10678/runbooks/workflow_failing
               dashboard_url: http://a:10678/

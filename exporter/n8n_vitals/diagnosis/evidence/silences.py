@@ -156,6 +156,8 @@ class _Judge:
             return Judgement(workflow.id, trigger.node, "working", basis)
         is_young = rhythm.sightings >= FEWEST_GAPS and (rhythm.last_at or 0.0) - rhythm.since < 7 * 86400
         basis = _SHARED if is_shared else _TOO_YOUNG if is_young else _TOO_FEW
+        if trigger.kind == "schedule":
+            basis = f"Its rule cannot be read, so it is not known when it is due. {basis}"
         return Judgement(workflow.id, trigger.node, "unjudged", basis)
 
     def _outlook(self, workflow: Workflow, triggers: tuple[Trigger, ...], rhythm: Rhythm) -> Outlook | None:

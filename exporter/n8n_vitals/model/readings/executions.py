@@ -339,7 +339,6 @@ class Workflow:
     """Of what runs: the published version, or where there is none, the last one saved."""
     saves_successes: bool | None = None
     """None: the deployment's default applies."""
-    saves_failures: bool = True
     timeout_seconds: int | None = None
     caller_waits: bool = False
     """A webhook that answers from the last node or a Respond node."""
@@ -361,6 +360,7 @@ class Workflow:
     """The workflow that its settings name to be run when it fails. That one may no longer exist."""
     error_workflow_fault: ErrorWorkflowFault | None = None
     """Why n8n would not run that one for it."""
+    saves_failures: bool = True
     saves_trigger_errors: bool = True
     """For a failed poll, only the workflow's own setting counts."""
     archived: bool = False
