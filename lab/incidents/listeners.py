@@ -59,7 +59,9 @@ def _waiting(scene: Scene, mode: str) -> list[int]:
 
 
 def ask_for_approvals(scene: Scene) -> None:
-    scene.traffic.burst("refund-request", 3)
+    # n8n 2.x registers a webhook some time after it is published.
+    wait_for(lambda: scene.traffic.call("refund-request") == 200, "the webhook to be registered")
+    scene.traffic.burst("refund-request", 2)
     wait_for(lambda: len(_waiting(scene, "webhook")) == 3, "the parents to wait")
 
 
