@@ -13,6 +13,9 @@ globalThis.Date = class extends Date {
 	static now = () => now;
 };
 
+// n8n 1.x picks an empty field at random. This number gives the last second, minute, hour and day.
+crypto.getRandomValues = (numbers) => numbers.fill(31 * 120 - 1);
+
 function inMemory([{ expression }, tick], { zone, count }, fired) {
 	const time = new CronTime(expression, zone);
 	for (let turn = 0; fired.length < count && turn < 600; turn++) {

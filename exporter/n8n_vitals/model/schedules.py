@@ -87,6 +87,8 @@ class Schedule:
                 times = CronSim(self.cron, local.replace(second=59))
             elif first <= second and (last is None or self._has_recurred(last, local, in_its_week)):
                 last, in_its_week = local, self.unit == "weeks"
+                if local.month == 2 and self.spread_seconds > 28 * 86400:
+                    local = local.replace(month=3)  # n8n 1.x may pick a day that February lacks.
                 latest_at = max(_passes(local + timedelta(seconds=self.spread_seconds), zone))
                 yield Due(first if first > after else second, latest_at)
 
