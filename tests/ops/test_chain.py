@@ -14,6 +14,7 @@ from lab.incidents.scene import Scene
 from lab.incidents.staging import DAY, past_runs
 from lab.install import DEFAULT_N8N
 from lab.processes import wait_for
+from lab.storage_workflows import create_data_table
 from lab.vitals import Vitals
 from tests.ops.dashboards import BOARDS, Viewer, queries
 from tests.ops.stack import Alertmanager, Prometheus
@@ -88,8 +89,12 @@ def test_two_replicas_behind_a_password_page_once_and_their_death_shows(stack, n
 
 @pytest.mark.n8n
 def test_an_overload_pages_with_its_cause_fills_the_panels_and_resolves(stack, lab):
+    scene = stack.enter_context(Scene(lab, INCIDENTS["disk-filling"]))
     # Growth is estimated only from an hour of executions or more.
-    past_runs(stack.enter_context(Scene(lab, INCIDENTS["disk-filling"])), "catalog-export", 50, DAY, 30, 2000)
+    past_runs(scene, "catalog-export", 50, DAY, 30, 2000)
+    # Two panels need a data table, and another table of a megabyte.
+    create_data_table(lab, "order_log")
+    scene.alter("CREATE TABLE notes AS SELECT generate_series(1, 50000) AS id", "DROP TABLE notes")
     vitals = lab.vitals({"VITALS_MAX_WAIT_SECONDS": "15"})
     vitals.settings["VITALS_PUBLIC_URL"] = vitals.url
     stack.enter_context(vitals)
