@@ -157,7 +157,10 @@ def _charts() -> list[Panel]:
             "Which fail?",
             "The share of runs that end in an error or a crash. Continue-on-error hides errors from it.",
             units.PercentUnit,
-            _top(f"{_runs(rate, _ERRORS)} / ({_runs(rate)} > 0)", _runs(total, _ERRORS)),
+            _top(
+                f"{_runs(rate, _ERRORS)} / ({_runs(rate)} > 0)",
+                f"{_runs(total, _ERRORS)} and ({_runs(total)} > 0)",  # One that did not run has no line.
+            ),
             width=12,
         ),
         chart(
