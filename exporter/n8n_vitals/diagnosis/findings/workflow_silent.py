@@ -37,8 +37,9 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
 
 FINDING = FindingType(
     id="workflow_silent",
-    when="A [Schedule Trigger did not fire, or a deadline has passed](schedules.md). Or a webhook, form, "
-    "chat or poller has [missed its usual events](rhythms.md), at a time at which it does not rest.",
+    when="A [Schedule Trigger did not fire, or a deadline has passed](triggers.md#schedules). "
+    "Or a webhook, form, chat or poller has [missed its usual events](triggers.md#rhythms), "
+    "at a time at which it does not rest.",
     detect=detect,
     ok_without="found_later",
     alert=alerts.WORKFLOW_TROUBLE,
