@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from n8n_vitals.diagnosis.baselines.changes import Change, Example, FailureTest
-from n8n_vitals.diagnosis.baselines.durations import FEW_TRACES
 from n8n_vitals.diagnosis.baselines.losses import LIGHT
 from n8n_vitals.diagnosis.baselines.responsiveness import EFFECT_ON_A_CALL
+from n8n_vitals.diagnosis.baselines.run_counts import FEW_TRACES
 from n8n_vitals.diagnosis.baselines.services import COMPUTE, service_of, time_by_service
 from n8n_vitals.diagnosis.baselines.unsaved import continuing, service_called
 from n8n_vitals.diagnosis.baselines.usual import Baselines, NodeBaseline, node_key

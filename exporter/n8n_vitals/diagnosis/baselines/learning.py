@@ -8,7 +8,7 @@ from n8n_vitals.diagnosis.baselines import durations, edits, failures, lifetime,
 from n8n_vitals.diagnosis.baselines.queue_log import QueueLog
 from n8n_vitals.diagnosis.baselines.usual import Baselines
 from n8n_vitals.diagnosis.baselines.view import BaselineView
-from n8n_vitals.diagnosis.readings.queues import queue_series
+from n8n_vitals.diagnosis.readings.queues import new_rows, queue_series
 from n8n_vitals.diagnosis.stats import ratio
 from n8n_vitals.model.readings import Sample
 from n8n_vitals.model.readings.executions import (
@@ -119,10 +119,9 @@ def _note_rules(view: BaselineView, reading: WorkflowsReading) -> None:
 
 def _open_seconds(view: BaselineView, queue: Queue) -> float | None:
     """Only the ends of the queue are read, so the rows of new executions stand for the jobs that wait."""
-    counts = view.executions.open_counts if view.executions and len(view.queues) == 1 else ()
     waiting: Counter[str | None] = Counter()
-    for entry in counts:
-        waiting[entry.workflow_id] += entry.count * (entry.status == "new")
+    if view.executions and len(view.queues) == 1:
+        waiting.update(new_rows(view.executions))
     if len(queue.waiting_jobs) >= queue.waiting or not waiting.total():
         waiting = Counter(map(view.workflow_of, queue.waiting_jobs))
     seconds = 0.0

@@ -66,6 +66,12 @@ class Rates:
     def arrivals(self) -> float:
         return self.arrived / self.seconds
 
+    def surely_filled(self, arrivals: float, job_seconds: float | None, error: float = 0.0) -> float:
+        """The slots that so many arrivals a second fill, beyond chance. `error` is that of `job_seconds`."""
+        if not self.arrived:
+            return 0.0
+        return arrivals * (job_seconds or 0.0) * (1 - 2 * math.hypot(1 / math.sqrt(self.arrived), error))
+
     @property
     def departures(self) -> float:
         return self.departed / self.seconds

@@ -91,9 +91,9 @@ def is_overrun(curve: Curve, now: Stretch, slow_since: float, backlog: Backlog |
 def _has_surged(backlog: Backlog) -> bool:
     """For a service that was hardly called before: the load as a whole has at least doubled."""
     rates, usual = backlog.inflow, backlog.log.usual_slots(backlog.at)
-    if rates is None or usual is None or not rates.arrived:
+    if rates is None or usual is None:
         return False
-    return backlog.arrivals * (backlog.usual_seconds or 0.0) * (1 - 2 / math.sqrt(rates.arrived)) > 2 * usual
+    return rates.surely_filled(backlog.arrivals, backlog.usual_seconds) > 2 * usual
 
 
 def measured(service: str, now: Stretch, at: float) -> ServiceLimit:

@@ -199,10 +199,8 @@ class SlotUse:
     def is_outnumbered(self) -> bool:
         """The arrivals would fill the slots even at their usual pace, and beyond chance."""
         backlog, rates = self._backlog, self._backlog.inflow
-        sure = (
-            1 - 2 * math.hypot(1 / math.sqrt(rates.arrived), rates.chance) if rates and rates.arrived else 0.0
-        )
-        return sure * backlog.arrivals * (backlog.usual_seconds or 0.0) >= (backlog.slots or math.inf)
+        filled = rates.surely_filled(backlog.arrivals, backlog.usual_seconds, rates.chance) if rates else 0.0
+        return filled >= (backlog.slots or math.inf)
 
     @cached_property
     def limiting(self) -> dict[str, float]:

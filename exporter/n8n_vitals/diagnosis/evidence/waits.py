@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from n8n_vitals.diagnosis.baselines.queue_log import ENOUGH_JOBS
 from n8n_vitals.diagnosis.baselines.view import BaselineView
 from n8n_vitals.diagnosis.evidence.backlog import RATE_SECONDS, Backlog
-from n8n_vitals.diagnosis.readings.queues import OUTSIDE_THE_QUEUE
+from n8n_vitals.diagnosis.readings.queues import new_rows
 from n8n_vitals.model.readings.executions import ExecutionsReading
 
 GROWTH_PART_OF_LIMIT = 0.225
@@ -52,7 +52,7 @@ def measure_waits(view: BaselineView, backlog: Backlog) -> Waits:
         workflow_id = view.workflow_of(job)
         longest[workflow_id] = max(longest.get(workflow_id, 0.0), job.age_seconds or 0.0)
     counts = Counter(filter(None, map(view.workflow_of, queue.waiting_jobs)))
-    if view.executions and len(view.queues) <= 1 and (rows := _new_rows(view.executions)):
+    if view.executions and len(view.queues) <= 1 and (rows := new_rows(view.executions)):
         counts = rows
         for workflow_id, seconds in _passed_over(view).items():
             longest.setdefault(workflow_id, min(seconds, backlog.oldest_seconds))
@@ -68,21 +68,13 @@ def measure_waits(view: BaselineView, backlog: Backlog) -> Waits:
     return Waits(tuple(sorted(waits, key=lambda wait: -wait.seconds)), counts)
 
 
-def _new_rows(reading: ExecutionsReading) -> Counter[str]:
-    counts: Counter[str] = Counter()
-    for entry in reading.open_counts:
-        if entry.status == "new" and entry.mode not in OUTSIDE_THE_QUEUE:
-            counts[entry.workflow_id] += entry.count
-    return counts
-
-
 def _passed_over(view: BaselineView) -> dict[str, float]:
     """Only the ends of the queue are read. For a workflow in the middle, this is a lower bound on its wait:
     how long it has had `new` rows and finished nothing."""
     seconds: dict[str, float] = {}
     stuck: set[str] | None = None
     for at, reading in reversed(view.window.series(ExecutionsReading, 0)):
-        rows = set(_new_rows(reading))
+        rows = set(new_rows(reading))
         stuck = rows if stuck is None else stuck & rows
         seconds.update(dict.fromkeys(stuck, view.now - at))
         stuck -= {tally.workflow_id for tally in reading.tallies if tally.succeeded or tally.failed}

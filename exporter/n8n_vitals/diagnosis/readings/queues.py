@@ -49,6 +49,15 @@ def queue_series(window: Window, since: float) -> dict[str, Series]:
     return by_name
 
 
+def new_rows(reading: ExecutionsReading) -> Counter[str]:
+    """By workflow: the executions that wait for a slot."""
+    counts: Counter[str] = Counter()
+    for entry in reading.open_counts:
+        if entry.status == "new" and entry.mode not in OUTSIDE_THE_QUEUE:
+            counts[entry.workflow_id] += entry.count
+    return counts
+
+
 def _held_back(reading: ExecutionsReading, previous: Queue | None) -> Queue:
     counts: Counter[str] = Counter()
     for entry in reading.open_counts:

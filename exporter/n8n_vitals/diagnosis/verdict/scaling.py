@@ -254,11 +254,7 @@ def _is_steadily_full(context: DiagnosisContext, backlog: Backlog) -> bool:
 
 
 def _surely_busy(rates: Rates | None, arrivals: float) -> float:
-    """The slots that the arrivals alone fill, at the usual pace and beyond chance."""
-    if rates is None or not rates.arrived:
+    """At the usual pace, or at the present one if that is quicker."""
+    if rates is None:
         return 0.0
-    return (
-        arrivals
-        * min(rates.usual_seconds or 0.0, rates.slot_seconds or 0.0)
-        * (1 - 2 / math.sqrt(rates.arrived))
-    )
+    return rates.surely_filled(arrivals, min(rates.usual_seconds or 0.0, rates.slot_seconds or 0.0))
