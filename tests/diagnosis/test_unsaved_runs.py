@@ -26,6 +26,8 @@ from tests.diagnosis.watch import SYNC, Watch, loud, queue
 
 CALL = Step("Call", "n8n-nodes-base.httpRequest", host="api.example")
 CONTINUES = replace(CALL, continues=True)
+FILTERED = replace(CONTINUES, may_be_skipped=True)
+FETCH = replace(CALL, name="Fetch", host="crm.example")
 
 timed = pytest.mark.parametrize("leaves", ["row", "insights"])
 whatever_is_left = pytest.mark.parametrize("leaves", ["row", "insights", "count"])
@@ -184,8 +186,9 @@ def test_the_suspicion_ends_when_runs_take_their_time_again(leaves):
     ("steps", "takes"),
     [
         pytest.param((CALL,), [0.03], id="an error would fail the run"),
-        pytest.param((replace(CONTINUES, may_be_skipped=True),), [0.03], id="a filter may pass nothing"),
-        pytest.param((replace(CALL, name="Fetch"), CONTINUES), [0.03], id="it may fetch nothing"),
+        pytest.param((FETCH, CALL), [0.03], id="an error of either call would fail the run"),
+        pytest.param((FILTERED,), [0.03, 0.6], id="a filter passes half"),
+        pytest.param((FETCH, CONTINUES), [0.5], id="one of two calls is a little quicker"),
         pytest.param((CONTINUES,), [0.4], id="only a little quicker"),
         pytest.param((CONTINUES,), [0.03] + [0.6] * 9, id="the odd one"),
     ],
@@ -198,10 +201,71 @@ def test_quick_runs_with_an_innocent_reason_are_not_suspected(steps, takes):
 
 
 @timed
-def test_a_call_that_is_quicker_after_its_edit_is_not_suspected(leaves):
-    n8n = N8n(leaves, steps=(CONTINUES,))
+@pytest.mark.parametrize(
+    ("steps", "usual", "refused"),
+    [
+        pytest.param((FILTERED,), [0.6], [0.04], id="behind a filter"),
+        pytest.param((FILTERED,), [0.6, 0.6, 0.01], [0.04, 0.04, 0.01], id="often idle"),
+        pytest.param((FETCH, CONTINUES), [1.0], [0.45], id="the second of two calls"),
+        pytest.param((FETCH, replace(CONTINUES, name="Log"), FILTERED), [2.0, 5.0], [0.5], id="three calls"),
+        pytest.param((replace(CALL, may_be_skipped=True),), [0.6], [0.01], id="a filter passes nothing"),
+    ],
+)
+def test_runs_with_a_filter_or_several_calls_that_all_end_too_soon_are_not_ok(leaves, steps, usual, refused):
+    n8n = N8n(leaves, steps=steps)
+    n8n.play(120, usual)
+    assert n8n.watch.ever() == set()
+    reports = n8n.play(150, refused, code="429")
+    named = seconds_until(reports, "workflow_ineffective")
+    assert named <= 60
+    assert all(loud(report) == ["workflow_ineffective"] for report in reports[named // 5 :])
+    finding, hidden = reports[-1].lead, [step for step in steps if step.continues]
+    assert (finding.reason, finding.severity, finding.confidence) == ("stops_early", "warning", "low")
+    assert finding.subject.get("node") == ("Call" if len(hidden) == 1 else None)
+    assert all(step.name in finding.evidence[1].text for step in hidden)
+    assert loud(n8n.play(60, usual)[-1]) == []
+
+
+def test_runs_that_end_too_soon_are_no_finding_once_their_workflow_is_unpublished():
+    n8n = N8n("row", steps=(FILTERED,))
+    n8n.play(60, [0.6])
+    assert loud(n8n.play(30, [0.03])[-1]) == ["workflow_ineffective"]
+    n8n.watch.always(WorkflowsReading((replace(SYNC, steps=(FILTERED,), version="v1", active=False),)))
+    assert loud(n8n.watch.see(seconds=30)) == []
+
+
+@pytest.mark.parametrize("seed", [2, 3, 13])
+def test_a_workflow_that_mostly_finds_nothing_to_do_is_healthy(seed):
+    n8n = N8n("row", steps=(FILTERED,), seed=seed)
+    n8n.play(100, [0.05] * 9 + [3.0])
+    assert n8n.watch.ever() == set()
+
+
+def test_the_end_of_a_slowdown_is_not_taken_for_lost_work():
+    n8n = N8n("row", steps=(FETCH, CONTINUES))
+    n8n.play(60, [0.6])
+    n8n.play(120, [3.0])
+    n8n.play(60, [0.6])
+    assert n8n.watch.ever() == {"downstream_slow"}
+
+
+@whatever_is_left
+@pytest.mark.parametrize("seed", range(1, 7))
+@pytest.mark.parametrize(
+    "takes", [[0.05, 0.05, 0.05, 2.0], pytest.param([0.1, 0.3, 1.0, 3.0, 9.0], marks=pytest.mark.full)]
+)
+def test_times_that_vary_widely_raise_nothing_without_a_stored_past(leaves, takes, seed):
+    n8n = N8n(leaves, steps=(CONTINUES,), seed=seed)
+    n8n.play(130, takes)
+    assert n8n.watch.ever() == set()
+
+
+@timed
+@pytest.mark.parametrize("others", [(), (FETCH,)])
+def test_a_call_that_is_quicker_after_its_edit_is_not_suspected(leaves, others):
+    n8n = N8n(leaves, steps=(*others, CONTINUES))
     n8n.play(100, [0.6])
-    edited = replace(SYNC, steps=(replace(CONTINUES, digest="new"),), version="v2")
+    edited = replace(SYNC, steps=(*others, replace(CONTINUES, digest="new")), version="v2")
     n8n.watch.always(WorkflowsReading((edited,)))
     n8n.play(180, [0.05])
     assert n8n.watch.ever() == set()
@@ -213,6 +277,7 @@ def test_errors_that_cannot_be_seen_are_said_to_be_unknown(leaves):
     [finding] = report.findings
     assert (report.status, finding.id, finding.severity) == ("ok", "risky_settings", "info")
     assert finding.summary == "It is unknown whether the calls of sync work"
+    assert report.summary == f"n8n is keeping up. {finding.summary}"
     assert N8n(leaves).play(30, [0.6])[-1].findings == ()
     assert N8n(leaves, steps=(CONTINUES,)).play(30, [0.6], is_read=True)[-1].findings == ()
 

@@ -108,7 +108,7 @@ def diagnose(context: DiagnosisContext, state: State) -> tuple[Report, State]:
         ),
     )
     kept_aims = state.aims | {name: aim for name, (aim, _) in aims.items()}
-    return _with_status(context, report, doubt), State(tracks, decisions, kept_aims, sign)
+    return _with_status(context, report, doubt, tracks), State(tracks, decisions, kept_aims, sign)
 
 
 def _detect(context: DiagnosisContext) -> tuple[dict[str, Detection], dict[str, str], list[str]]:
@@ -178,7 +178,9 @@ def _too_soon(context: DiagnosisContext) -> str | None:
     return None
 
 
-def _with_status(context: DiagnosisContext, report: Report, doubt: str | None) -> Report:
+def _with_status(
+    context: DiagnosisContext, report: Report, doubt: str | None, tracks: dict[str, Track]
+) -> Report:
     if report.lead:
         return replace(
             report,
@@ -200,4 +202,9 @@ def _with_status(context: DiagnosisContext, report: Report, doubt: str | None) -
         waiting = counted(sum(backlog.queue.waiting for backlog in context.backlogs), "job is", "jobs are")
         oldest = duration(max(backlog.oldest_seconds for backlog in context.backlogs))
         summary = f"{waiting} waiting, the oldest for {oldest}, which is allowed"
+    else:
+        unseen = {key for key, track in tracks.items() if track.detection.is_blind_spot}
+        summary = ". ".join(
+            (summary, *(f.summary for f in report.findings if f.key in unseen and not f.muted))
+        )
     return replace(report, status="ok", summary=summary)

@@ -67,10 +67,31 @@ class Durations:
         """With less caution, which would hide that something steady has become a little slower."""
         return max(0.05**2, (self.count * self.variance + 0.08) / max(0.3, self.count - 1))
 
+    def share_above(self, seconds: float) -> float:
+        """About the largest part of these durations that can have been this long, whatever their shape."""
+        above = log_seconds(seconds) - self.mean
+        if above <= 0:
+            return 1.0
+        by_mean = ratio(max(0.0, self.mean_seconds - self.typical_seconds), seconds - self.typical_seconds)
+        return min(by_mean, self.variance / (self.variance + above**2))
+
     @property
     def long_seconds(self) -> float:
         """About the 98th percentile, and wider while there are few runs."""
         return math.exp(self.mean + 2 * math.sqrt(self.likely_variance))
+
+
+def unevenness(marked: float, runs: float, other_marked: float, other_runs: float) -> float:
+    """The evidence that the first runs have a higher share of marked ones than the others, as the
+    logarithm of the odds against so uneven a split by chance (Fisher's test)."""
+
+    def log_ways(count: float, chosen: float) -> float:
+        return math.lgamma(count + 1) - math.lgamma(chosen + 1) - math.lgamma(count - chosen + 1)
+
+    if marked * other_runs <= other_marked * runs:
+        return 0.0
+    together = log_ways(runs + other_runs, marked + other_marked)
+    return together - log_ways(runs, marked) - log_ways(other_runs, other_marked)
 
 
 def step_up(durations_seconds: Sequence[float]) -> int | None:

@@ -98,14 +98,20 @@ def accept_edits(view: BaselineView, finished: Mapping[str, int]) -> None:
             baseline.forget_durations()
             baseline.on_probation = 0
             _withdraw_slowness(view.baselines, workflow_id, ())
-        elif baseline.quick_ends.confirmed:
+        elif baseline.quick_ends.confirmed or (baseline.full_runs and baseline.full_runs.confirmed):
             baseline.forget_run()
-        elif baseline.is_timed_late and baseline.untimed_since is not None:
+        elif (baseline.is_timed_late and baseline.untimed_since is not None) or _has_had_no_full_run(
+            baseline
+        ):
             continue
         elif not any(
             test.suspected for test in (baseline.run, baseline.quick_ends, *baseline.nodes.values())
         ):
             baseline.on_probation = max(0, baseline.on_probation - runs)
+
+
+def _has_had_no_full_run(baseline: WorkflowBaseline) -> bool:
+    return baseline.full_runs is not None and baseline.full_runs.passed_at < (baseline.edited_at or 0.0)
 
 
 def _withdraw_slowness(baselines: Baselines, workflow_id: str, called: Container[str | None]) -> None:
@@ -132,6 +138,8 @@ def _withdraw(baselines: Baselines, workflow_id: str, called: set[str | None] | 
         blamed = {example.service for example in test.change.examples} if test.change else set()
         if called is None or blamed - called - {None}:
             test.end()
+    if called is None and baseline.full_runs:
+        baseline.full_runs.spell = None
     if called is None and (shared := baselines.failures.change):
         shared.losses.by_workflow.pop(workflow_id, None)
 

@@ -86,7 +86,9 @@ def expire(view: BaselineView) -> None:
             test.end()
     for baseline in own:
         timings = (baseline.run, baseline.quick_ends, *baseline.nodes.values())
-        if calm and any(_is_old(timing, now) for timing in timings):
+        spell = baseline.full_runs.confirmed if baseline.full_runs else None
+        is_quick_now = spell is not None and now - spell.since > NEW_NORMAL_SECONDS
+        if is_quick_now or (calm and any(_is_old(timing, now) for timing in timings)):
             baseline.forget_durations()
     for name, service in list(baselines.services.items()):
         if calm and _is_old(service.slowness, now) and (change := service.slowness.change):

@@ -39,6 +39,7 @@ def seed(view: BaselineView, past: Past) -> None:
         if past.run_times:
             seconds = [run.seconds for run in past.run_times]
             baseline.run.usual = Durations.of(seconds[: step_up(seconds)])
+        baseline.is_estimated &= not (past.run_times or traces)
     if baseline.failures.succeeded + baseline.failures.failed < len(traces) / 2:
         _seed_failures(view, baseline, traces)
     _lengthen(baseline.failures, past)

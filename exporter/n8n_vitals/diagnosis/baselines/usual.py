@@ -10,6 +10,7 @@ from n8n_vitals.diagnosis.baselines.changes import FailureTest, SlownessTest, Ti
 from n8n_vitals.diagnosis.baselines.curves import Curve
 from n8n_vitals.diagnosis.baselines.error_runs import ErrorRuns
 from n8n_vitals.diagnosis.baselines.items import Count, Flow
+from n8n_vitals.diagnosis.baselines.passages import Passage
 from n8n_vitals.diagnosis.baselines.queue_log import QueueLog
 from n8n_vitals.diagnosis.baselines.table_sizes import TableLog
 from n8n_vitals.diagnosis.readings.window import DEFAULT_INTERVAL_SECONDS
@@ -80,6 +81,12 @@ class WorkflowBaseline:
     """Of its successes, for those that went on without the answers of a service."""
     quick_ends: FailureTest = field(default_factory=FailureTest)
     """Of its successes without data, for those that were too short for their call to have been served."""
+    full_runs: Passage | None = None
+    """The same where it has a filter or several calls. A run that took its full time counts as an item."""
+    full_seconds: float = 0.0
+    """A run that does the work takes at least this long."""
+    is_estimated: bool = False
+    """The usual time of `run` comes from sightings alone."""
     occupancy: Occupancy = field(default_factory=Occupancy)
     extra_seconds: float = 0.0
     """What more items than usual, or longer pauses, have added to its last runs. That is no slowdown."""
@@ -155,12 +162,12 @@ class WorkflowBaseline:
 
     @property
     def has_changed(self) -> bool:
-        tests = (self.failures, self.skips, self.quick_ends, self.run, *self.nodes.values())
-        return any(test.confirmed for test in tests)
+        tests = (self.failures, self.skips, self.quick_ends, self.full_runs, self.run, *self.nodes.values())
+        return any(test and test.confirmed for test in tests)
 
     def forget_run(self) -> None:
         self.run, self.occupancy, self.extra_seconds = Timing(), Occupancy(), 0.0
-        self.quick_ends = FailureTest()
+        self.quick_ends, self.full_runs = FailureTest(), None
 
     def forget_durations(self) -> None:
         self.forget_run()

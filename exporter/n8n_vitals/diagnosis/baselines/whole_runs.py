@@ -1,11 +1,12 @@
 """Feeds the times of whole runs to the baselines. They stand in for calls whose data n8n does not save."""
 
-from n8n_vitals.diagnosis.baselines import unsaved
+from n8n_vitals.diagnosis.baselines import quick_runs
 from n8n_vitals.diagnosis.baselines.changes import (
     CLEARLY_SLOW,
     ESTABLISHED_RUNS,
     YOUNG_RUNS,
     Example,
+    Timing,
     slowness,
 )
 from n8n_vitals.diagnosis.baselines.responsiveness import EFFECT_ON_A_CALL
@@ -22,7 +23,13 @@ SAME_START_SECONDS = 1.5
 def observe_run(view: BaselineView, seen: Example, *, calm: bool, estimated: bool = False) -> bool:
     """A whole run stands in for its calls where those cannot be seen. Says whether it did."""
     baselines = view.baselines
-    baseline, usual = baselines.entry(seen.workflow_id), baselines.of(seen.workflow_id).usual
+    baseline = baselines.entry(seen.workflow_id)
+    if estimated and not baseline.run.usual.count:
+        baseline.is_estimated = True
+    elif baseline.is_estimated and not estimated and not baseline.run.confirmed:
+        # Sightings favour long runs, so real times take their place.
+        baseline.run, baseline.is_estimated = Timing(), False
+    usual = baseline.usual
     if seen.at - seen.seconds < baselines.disturbed_at and usual.count:
         return False
     seen = Example(
@@ -38,7 +45,7 @@ def observe_run(view: BaselineView, seen: Example, *, calm: bool, estimated: boo
     learn = learn and may_learn(view, usual, services)
     if estimated:  # Long runs are the likeliest to be sighted. If they came first, they would be the usual.
         learn = learn and (evidence < CLEARLY_SLOW or baseline.run.usual.count >= YOUNG_RUNS)
-    elif unsaved.ends_quickly(view, seen, usual):
+    elif quick_runs.observe(view, seen, usual):
         learn = False
     baseline.run.observe(evidence, seen, 3 * len(baselines.workflows), seen.seconds, learn=learn)
     if baseline.has_traces or not usual.count:

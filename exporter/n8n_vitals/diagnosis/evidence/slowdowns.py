@@ -5,7 +5,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from n8n_vitals.diagnosis.baselines.changes import MOST_FROM_ONE_RUN, Change, Example
+from n8n_vitals.diagnosis.baselines.changes import (
+    ESTABLISHED_RUNS,
+    MOST_FROM_ONE_RUN,
+    YOUNG_RUNS,
+    Change,
+    Example,
+)
 from n8n_vitals.diagnosis.baselines.responsiveness import (
     EFFECT_ON_A_CALL,
     EFFECT_ON_A_RUN,
@@ -25,7 +31,7 @@ from n8n_vitals.diagnosis.evidence.service_limits import (
     measured,
     was_as_slow_for_less,
 )
-from n8n_vitals.diagnosis.stats import quantile, ratio
+from n8n_vitals.diagnosis.stats import quantile, ratio, unevenness
 from n8n_vitals.model.readings.executions import RUNNER_TYPES
 from n8n_vitals.model.report import ServiceLimit
 
@@ -33,6 +39,7 @@ BLOCKED_SECONDS = 90.0
 FEW_CALLS = 10
 BUSY_LOOP = 0.25
 CLOSE_CALL = 2 * MOST_FROM_ONE_RUN
+UNEVEN_BY_CHANCE = math.log(2000)
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,6 +108,26 @@ class Slowdown:
             added.update({(example.workflow_id, example.node): example.seconds - example.usual_seconds})
         top = added.most_common(1)[0][0]
         return next(e for e in reversed(self.examples) if (e.workflow_id, e.node) == top)
+
+
+def may_be_usual(view: BaselineView, slowdown: Slowdown) -> bool:
+    """Some workflows have quick runs and long ones, and a few runs may have shown too few of the long ones.
+
+    The sequential tests take a baseline as exact. This compares its runs with the new ones as two samples."""
+    change, runs, long_runs = slowdown.change, 0.0, 0.0
+    known = sum(view.baselines.of(workflow_id).usual.count for workflow_id in change.workflows)
+    if known < YOUNG_RUNS:
+        return True
+    if slowdown.traced or known >= ESTABLISHED_RUNS:
+        return False
+    for workflow_id in change.workflows:
+        baseline = view.baselines.of(workflow_id)
+        # The first estimates from sightings leave out long runs on purpose.
+        usual, count = baseline.usual, baseline.usual.count / (2 if baseline.is_estimated else 1)
+        times = (e.run_seconds or e.seconds for e in slowdown.examples if e.workflow_id == workflow_id)
+        runs += count
+        long_runs += count * usual.share_above(quantile(times, 0.5) or math.inf)
+    return unevenness(change.bad, max(change.bad, change.runs), long_runs, runs) < UNEVEN_BY_CHANCE
 
 
 def code_node(view: BaselineView, run: Example) -> str | None:

@@ -108,6 +108,8 @@ class Detection:
     scope: Scope = Scope()
     tier: Tier | None = None
     """Where this case does not stand in the tier of its id."""
+    is_blind_spot: bool = False
+    """Work may be lost unseen, so the summary of an `ok` says that too."""
 
 
 @dataclass(frozen=True, slots=True)

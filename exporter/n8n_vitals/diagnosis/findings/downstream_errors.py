@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from n8n_vitals.diagnosis.baselines.changes import Change
 from n8n_vitals.diagnosis.baselines.losses import BLIP_RUNS, HEAVY
-from n8n_vitals.diagnosis.baselines.unsaved import only_call, service_called
+from n8n_vitals.diagnosis.baselines.quick_runs import only_call
+from n8n_vitals.diagnosis.baselines.unsaved import service_called
 from n8n_vitals.diagnosis.baselines.usual import SERVICE_ERROR_RATIO
 from n8n_vitals.diagnosis.evidence.failures import Failures
 from n8n_vitals.diagnosis.evidence.slot_account import EXPLAINS

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from n8n_vitals.diagnosis.baselines.changes import YOUNG_RUNS, Example
+from n8n_vitals.diagnosis.baselines.changes import Example
 from n8n_vitals.diagnosis.baselines.responsiveness import EFFECT_ON_A_RUN, RECENT_SECONDS
 from n8n_vitals.diagnosis.baselines.services import COMPUTE, service_of
 from n8n_vitals.diagnosis.baselines.usual import name_and_type, node_key
 from n8n_vitals.diagnosis.evidence.hung import HUNG_FACTOR, HUNG_SECONDS, may_wait_for_a_runner
 from n8n_vitals.diagnosis.evidence.slot_account import EXPLAINS, MATTERS
-from n8n_vitals.diagnosis.evidence.slowdowns import FEW_CALLS, Slowdown
+from n8n_vitals.diagnosis.evidence.slowdowns import FEW_CALLS, Slowdown, may_be_usual
 from n8n_vitals.diagnosis.findings import alerts, service_wording
 from n8n_vitals.diagnosis.findings.advice import RUNNER_STEP, more_evidence, recent_edit
 from n8n_vitals.diagnosis.findings.base import (
@@ -66,8 +66,8 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
         holds = holds or any(name in context.slot_use[backlog.name].limiting for backlog in counts)
         if not (was_open or ((holds or notable) and not _may_be_something_else(context, slowdown))):
             continue
-        known = sum(context.baselines.of(w).usual.count for w in change.workflows) >= YOUNG_RUNS
-        loud = holds or known or (was_open is not None and was_open.severity != "info")
+        was_loud = was_open is not None and was_open.severity != "info"
+        loud = holds or was_loud or not may_be_usual(context, slowdown)
         finding = _finding(context, slowdown, key) if is_call else _code_finding(context, slowdown, key)
         callers = change.workflows if is_call else [slowdown.heaviest.workflow_id]
         is_located = is_call and finding.confidence == "high" and slowdown.factor >= 2

@@ -1,6 +1,7 @@
 """Advice about settings that do no harm now, but make an incident more likely or worse."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from n8n_vitals.diagnosis.baselines.unsaved import hiding_errors
 from n8n_vitals.diagnosis.findings.advice import save_successes, set_concurrency
@@ -118,7 +119,7 @@ def _unseen_errors(context: DiagnosisContext) -> Iterator[Detection]:
     first, *others = sorted(hiding, key=lambda key: (context.name_of(key), key))
     more = f" and {counted(len(others), 'other workflow')}" if others else ""
     names = f". The same goes for {', '.join(map(context.name_of, others[:5]))}" if others else ""
-    yield _advice(
+    advice = _advice(
         "EXECUTIONS_DATA_SAVE_ON_SUCCESS",
         f"It is unknown whether the calls of {context.name_of(first)}{more} work",
         Evidence(
@@ -131,6 +132,7 @@ def _unseen_errors(context: DiagnosisContext) -> Iterator[Detection]:
         "Do not take a count of 0 failures to mean that the work was done.",
         **context.subject(first),
     )
+    yield replace(advice, is_blind_spot=True)
 
 
 FINDING = FindingType(

@@ -19,6 +19,7 @@ from n8n_vitals.diagnosis.findings.base import (
     present,
 )
 from n8n_vitals.diagnosis.findings.harm import NAMES_SHOWN, harming
+from n8n_vitals.diagnosis.findings.quick_runs import quick_workflows
 from n8n_vitals.model.report import Evidence, Finding
 from n8n_vitals.model.units import counted, duration, number, percent
 
@@ -38,7 +39,7 @@ _REPEAT = "Once it works again, repeat the work that was missed since this began
 def detect(context: DiagnosisContext) -> Iterator[Detection]:
     need_executions(context)
     need(context.workflows or None, "No workflow is known")
-    found = dict(_dry_workflows(context))
+    found = dict(quick_workflows(context)) | dict(_dry_workflows(context))
     for workflow_id, count in _short_counts(context):
         # Where the items stop says more than where they are missed.
         short = _too_few(context, workflow_id, count)
@@ -219,7 +220,8 @@ def _too_few(context: DiagnosisContext, workflow_id: str, count: Count) -> Findi
 FINDING = FindingType(
     id="workflow_ineffective",
     when="Runs succeed, but [a node that usually passes items on](workflows.md) has passed none for more "
-    "runs than chance explains. Or a node puts out fewer items than the policy file expects.",
+    "runs than chance explains. Or a node puts out fewer items than the policy file expects. Or runs "
+    "that leave no data have all become too short to do their work.",
     detect=detect,
     ok_without="found_later",
     alert=alerts.WORKFLOW_TROUBLE,
