@@ -33,6 +33,16 @@ DEBIAN_PACKAGES = {
     "prometheus-postgres-exporter": "prometheus-postgres-exporter",
     "prometheus-redis-exporter": "prometheus-redis-exporter",
 }
+# The same, for containers on a machine without Docker.
+PODMAN_PACKAGES = {
+    "aardvark-dns": "aardvark-dns",
+    "iptables": "iptables",
+    "netavark": "netavark",
+    "podman": "podman",
+    "runc": "runc",
+    "tini": "tini",
+    "wget": "wget",
+}
 
 
 def say(message: str) -> None:
@@ -57,7 +67,7 @@ def locked(path: Path, waiting_message: str) -> Iterator[None]:
 
 def conda(spec: str) -> Path:
     """The bin folder of an environment holding one conda-forge package, such as `postgresql=13`."""
-    prefix = _conda_home() / spec.replace("=", "-")
+    prefix = conda_home() / spec.replace("=", "-")
     done = prefix / ".installed"
     with locked(prefix.with_name(f"{prefix.name}.lock"), f"waiting for another install of {spec}"):
         if not done.exists():
@@ -126,9 +136,18 @@ def program(name: str) -> Path:
     return Path(found)
 
 
+def uses_docker() -> bool:
+    """The lab's own Podman needs root. Other users' containers run on Docker, as with LAB_ENGINE=docker."""
+    engine = os.environ.get("LAB_ENGINE") or ("podman" if os.geteuid() == 0 else "docker")
+    if engine not in ("docker", "podman"):
+        sys.exit(f"lab: LAB_ENGINE must be docker or podman, and is {engine}")
+    return engine == "docker"
+
+
 def debian_packages() -> None:
     """Installs the missing ones where that is possible without a password, and names them elsewhere."""
-    missing = [package for package, name in DEBIAN_PACKAGES.items() if _which(name) is None]
+    needed = DEBIAN_PACKAGES | ({} if uses_docker() else PODMAN_PACKAGES)
+    missing = [package for package, name in needed.items() if _which(name) is None]
     if not missing:
         return
     sudo = [] if os.geteuid() == 0 else ["sudo", "--non-interactive"]
@@ -141,14 +160,14 @@ def debian_packages() -> None:
 
 
 def _which(name: str) -> str | None:
-    return shutil.which(name, path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
+    return shutil.which(name, path=os.pathsep.join([os.environ["PATH"], "/usr/sbin", "/usr/lib/podman"]))
 
 
 def _succeeds(command: list[str]) -> bool:
     return subprocess.run(command, capture_output=True, check=False).returncode == 0
 
 
-def _conda_home() -> Path:
+def conda_home() -> Path:
     """PostgreSQL refuses to run as root, so root must install it where another user can reach it."""
     folders = [folder for folder in (HOME, *HOME.parents) if folder.exists()]
     if os.geteuid() == 0 and not all(folder.stat().st_mode & stat.S_IXOTH for folder in folders):

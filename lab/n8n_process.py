@@ -29,6 +29,12 @@ _SWITCHED_OFF = (
 opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
+def without_internet(version: str) -> dict[str, str]:
+    """The settings that keep n8n from calling its makers' services."""
+    modules = {"N8N_DISABLED_MODULES": "community-packages,mcp-registry,instance-ai"}
+    return dict.fromkeys(_SWITCHED_OFF, "false") | ({} if version.startswith("1.") else modules)
+
+
 class N8nProcess(Server):
     """`settings` are n8n's environment variables. They and `arguments` apply from the next start."""
 
@@ -40,7 +46,7 @@ class N8nProcess(Server):
         self.settings = dict(settings or {})
         self.arguments: list[str] = []
         self._fixed = {
-            **dict.fromkeys(_SWITCHED_OFF, "false"),
+            **without_internet(version),
             "N8N_ENCRYPTION_KEY": f"key-{MARKER}",
             "N8N_LISTEN_ADDRESS": self.host,
             "N8N_WORKER_SERVER_ADDRESS": self.host,
@@ -50,8 +56,6 @@ class N8nProcess(Server):
             "N8N_RUNNERS_BROKER_PORT": str(free_port()),
             "N8N_USER_FOLDER": str(self.folder),
         }
-        if not version.startswith("1."):
-            self._fixed["N8N_DISABLED_MODULES"] = "community-packages,mcp-registry,instance-ai"
         self._log_offset = 0
 
     def _spawn(self) -> Process:

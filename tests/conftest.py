@@ -4,6 +4,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from lab.containers.engine import running_engine
 from lab.deployment import Lab
 from lab.install import DEFAULT_N8N, N8N_VERSIONS
 from lab.schema import load_n8n_schema
@@ -47,6 +48,13 @@ def redis_server():
     """A fresh Redis with no password."""
     with Redis() as server:
         yield server
+
+
+@pytest.fixture(scope="module")
+def engine():
+    """A container engine. `lab.containers.project` runs a Compose project on it."""
+    with running_engine() as engine:
+        yield engine
 
 
 @pytest.fixture(scope="session")
