@@ -4,22 +4,21 @@ import html
 import json
 import random
 import re
-import tempfile
 import urllib.request
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, ExitStack, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from lab import install, service_workflows, vitals
+from lab import install, service_workflows, sqlite, vitals
 from lab.builders import Json, id_placeholder
 from lab.downstream import Downstream
 from lab.editor import Editor
 from lab.fleet import Fleet, Shape
 from lab.mail import MailServer
 from lab.n8n_process import opener
-from lab.processes import wait_for
+from lab.processes import machine, wait_for
 from lab.relay import Relay
 from lab.servers import MARKER, N8N_USER, PgBouncer, Postgres, Redis
 from lab.shop_database import ShopDatabase
@@ -32,13 +31,6 @@ NORMAL_RATES = {"order-intake": 0.6, "inventory-sync": 0.5, "invoice-render": 0.
 
 OTHER_USER = "reporting"
 OTHER_PASSWORD = f"reporting-{MARKER}"
-
-# Two labs would spoil each other's timings, whichever checkouts they run from.
-_LOCK = Path(tempfile.gettempdir()) / "n8n-vitals-lab.lock"
-
-
-def machine() -> AbstractContextManager[None]:
-    return install.locked(_LOCK, "another lab is running; waiting for it to end")
 
 
 def shape_for(seed: int) -> Shape:
@@ -63,6 +55,7 @@ class Lab:
         self.usual_shape = shape or shape_for(seed)
         self.traffic = Traffic(seed)
         self.downstream = Downstream(seed)
+        self._editors: dict[object, Editor] = {}
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -102,11 +95,22 @@ class Lab:
     def shop_database(self) -> ShopDatabase:
         return self._stack.enter_context(ShopDatabase())
 
-    @cached_property
+    @property
     def editor(self) -> Editor:
-        editor = Editor(self.fleet.main.n8n.url, self.version)
-        editor.sign_in()
-        return editor
+        """There is one for each database, since it remembers what it has saved."""
+        main = self.fleet.main
+        database = main if self.fleet.shape.sqlite else self.postgres
+        if database not in self._editors:
+            self._editors[database] = Editor(main.n8n.url, self.version)
+            self._editors[database].sign_in()
+        self._editors[database].url = main.n8n.url  # Main may have been replaced by one on another port.
+        return self._editors[database]
+
+    def execute(self, statement: str, parameters: Sequence[object] | None = None) -> list[tuple[Any, ...]]:
+        """Runs SQL on the database that n8n uses now."""
+        if self.fleet.shape.sqlite:
+            return sqlite.execute(self.fleet.main.database, statement.replace("%s", "?"), parameters or ())
+        return self.postgres.execute(statement, parameters)
 
     def add_workflows(self, *workflows: Json) -> None:
         """Publishes those that are not there yet, with the credentials that they use."""
@@ -136,8 +140,6 @@ class Lab:
     def arrange(self, shape: Shape, *, gently: bool = False) -> None:
         self.fleet.arrange(shape, gently=gently)
         self.traffic.port = self.downstream.n8n_port = self.fleet.front.n8n.port
-        if "editor" in vars(self):  # Main may have been replaced by one on another port.
-            self.editor.url = self.fleet.main.n8n.url
 
     def normal_traffic(self) -> None:
         scale = random.Random(self.seed).uniform(0.9, 1.15) * self.fleet.shape.slots / 10
@@ -156,6 +158,8 @@ class Lab:
 
     def vitals_settings(self) -> dict[str, str]:
         """A worker's environment, and n8n-vitals' own read-only logins."""
+        if self.fleet.shape.sqlite:
+            return self.fleet.env() | {"N8N_USER_FOLDER": str(self.fleet.main.n8n.folder)}
         logins = {"VITALS_POSTGRES_URL": self.postgres.url(vitals.USER, vitals.PASSWORD)}
         if not self.fleet.shape.regular:
             logins["VITALS_REDIS_URL"] = self.redis.url(vitals.REDIS_USER, vitals.PASSWORD)
@@ -164,12 +168,14 @@ class Lab:
         return self.fleet.env() | logins
 
     def workflow_id(self, name: str) -> str:
-        return str(self.postgres.execute("SELECT id FROM workflow_entity WHERE name = %s", [name])[0][0])
+        return str(self.execute("SELECT id FROM workflow_entity WHERE name = %s", [name])[0][0])
 
     def backlog(self) -> tuple[int, int]:
         """Waiting and active jobs, or in regular mode executions, counted without n8n-vitals."""
         if self.fleet.shape.regular:
-            counts = dict(self.postgres.execute("SELECT status, count(*) FROM execution_entity GROUP BY 1"))
+            # 2.x leaves an unsaved run as running, and marks it as deleted.
+            query = 'SELECT status, count(*) FROM execution_entity WHERE "deletedAt" IS NULL GROUP BY 1'
+            counts = dict(self.execute(query))
             return counts.get("new", 0), counts.get("running", 0)
         with self.redis.client() as client:
             lists = client.pipeline().llen("bull:jobs:wait").llen("bull:jobs:paused").llen("bull:jobs:active")
@@ -191,8 +197,11 @@ class Lab:
         for name in ("mail", "shop_database"):
             if name in vars(self):  # It has been started.
                 getattr(self, name).reset()
-        self.arrange(self.fleet.shape)
-        if not self._drained():
+        if self.fleet.shape.sqlite:  # The next main gets a new file.
+            self.fleet.close()
+        else:
+            self.arrange(self.fleet.shape)
+        if self.fleet.members and not self._drained():
             # Jobs whose worker died stay active for a minute and more. Starting afresh is quicker.
             self.fleet.close()
             with self.redis.client() as client:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
+from lab import sqlite
 from lab.n8n_process import N8nProcess, Role
 from lab.relay import Relay
 from lab.servers import PgBouncer, Postgres, Redis
@@ -20,6 +21,8 @@ class Shape:
     webhook_process: bool = False
     regular: bool = False
     """Regular mode: no Redis and no workers; main runs `concurrency` executions at once."""
+    sqlite: bool = False
+    """In regular mode: main keeps its data in a SQLite file, as it does out of the box."""
     pooled: bool = False
     """n8n reaches PostgreSQL through PgBouncer."""
     settings: Mapping[str, str] = field(default_factory=dict)
@@ -40,6 +43,8 @@ class Member:
         self.redis_link = self._stack.enter_context(Relay(redis.port, source=address))
         self.n8n = N8nProcess(version, role)
         self._stack.callback(self.n8n.close)
+        self.database = self.n8n.folder / sqlite.FILE
+        """Where it keeps its data unless it is given PostgreSQL."""
 
     def close(self) -> None:
         self._stack.close()
@@ -73,7 +78,9 @@ class Fleet:
     def env(self, role: Role = "worker") -> dict[str, str]:
         """What an operator would have configured for a process of this role, relays aside."""
         shape = self.shape
-        env = {**self._common, **(self._pgbouncer if shape.pooled else self._postgres).env()}
+        env = dict(self._common)
+        if not shape.sqlite:
+            env |= (self._pgbouncer if shape.pooled else self._postgres).env()
         if not shape.regular:
             env |= self._redis.env()
         if shape.regular or (role == "worker" and not shape.concurrency_by_flag):
@@ -84,6 +91,8 @@ class Fleet:
 
     def arrange(self, shape: Shape, *, gently: bool = False) -> None:
         """Starts, restarts and ends processes until the fleet has this shape, and is ready."""
+        if shape.sqlite != self.shape.sqlite:
+            self.close()
         self.shape = shape
         wanted: dict[str, tuple[Role, str]] = {"main": ("main", "127.0.0.2")}
         if shape.webhook_process:
@@ -99,6 +108,8 @@ class Fleet:
         for name, (role, address) in wanted.items():
             if name not in self.members:
                 self.members[name] = Member(self._version, role, address, self._postgres, self._redis)
+                if shape.sqlite:
+                    sqlite.load(sqlite.furnished_dump(self._version), self.members[name].database)
             self._configure(self.members[name], gently)
         for member in self.members.values():
             member.n8n.start()
@@ -114,8 +125,9 @@ class Fleet:
         settings = self.env(n8n.role)
         by_flag = n8n.role == "worker" and shape.concurrency_by_flag
         arguments = [f"--concurrency={shape.concurrency}"] if by_flag else []
-        postgres_port = int(settings["DB_POSTGRESDB_PORT"])
-        settings["DB_POSTGRESDB_PORT"] = str(member.postgres_link.port)
+        postgres_port = (self._pgbouncer if shape.pooled else self._postgres).port
+        if not shape.sqlite:
+            settings["DB_POSTGRESDB_PORT"] = str(member.postgres_link.port)
         if not shape.regular:
             settings["QUEUE_BULL_REDIS_PORT"] = str(member.redis_link.port)
         if (settings, arguments, postgres_port) != (

@@ -12,19 +12,25 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import psutil
 
-from lab import reaper
+from lab import install, reaper
 
 T = TypeVar("T")
 
 # Below the kernel's ephemeral range, so that no outgoing connection takes the port of a stopped server.
 _PORTS = range(20000, 32000)
 _ports_given: set[int] = set()
+
+
+def machine() -> AbstractContextManager[None]:
+    """Two labs would spoil each other's timings, whichever checkouts they run from."""
+    lock = Path(tempfile.gettempdir()) / "n8n-vitals-lab.lock"
+    return install.locked(lock, "another lab is running; waiting for it to end")
 
 
 def free_port() -> int:

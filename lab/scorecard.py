@@ -21,8 +21,9 @@ from typing import Any
 import psutil
 
 from lab import install, results, score_table
-from lab.deployment import Lab, machine
+from lab.deployment import Lab
 from lab.incidents import INCIDENTS
+from lab.processes import machine
 from lab.results import Results, git
 from lab.trial import Trial, longest_seconds
 

@@ -3,17 +3,21 @@
 import hashlib
 import json
 import sqlite3
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from lab import deployment, install, workflows
+from lab import workflows
 from lab.downstream import Downstream
 from lab.n8n_process import N8nProcess
+from lab.processes import machine
 from lab.schema import cached_dump
 from lab.traffic import Traffic
 from lab.vitals import Vitals
+
+FILE = Path(".n8n", "database.sqlite")
+"""Within n8n's user folder."""
 
 
 class SqliteN8n(N8nProcess):
@@ -21,7 +25,7 @@ class SqliteN8n(N8nProcess):
 
     def __init__(self, version: str, dump: str = "", settings: Mapping[str, str] | None = None) -> None:
         super().__init__(version, "main", settings)
-        self.database = self.folder / ".n8n" / "database.sqlite"
+        self.database = self.folder / FILE
         load(dump, self.database)
 
     def stop_and_dump(self) -> str:
@@ -34,6 +38,11 @@ def load(dump: str, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with closing(sqlite3.connect(path)) as connection:
         connection.executescript(f"PRAGMA synchronous = OFF; {dump}")
+
+
+def execute(path: Path, statement: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
+    with closing(sqlite3.connect(path, timeout=30)) as connection, connection:
+        return connection.execute(statement, parameters).fetchall()
 
 
 def migrated_dump(version: str) -> str:
@@ -66,9 +75,7 @@ class SqliteLab:
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            stack.enter_context(
-                install.locked(deployment._LOCK, "another lab is running; waiting for it to end")
-            )
+            stack.enter_context(machine())
             self.downstream = stack.enter_context(Downstream(seed=1))
             proxy = {"HTTP_PROXY": f"http://127.0.0.1:{self.downstream.port}", "NO_PROXY": "127.0.0.1"}
             self.n8n = SqliteN8n(self._version, furnished_dump(self._version), proxy | self._settings)

@@ -42,5 +42,5 @@ def add_row(table: str) -> Json:
 
 def create_data_table(lab: Lab, name: str) -> None:
     if name not in lab.editor.ids:
-        [(project_id,)] = lab.postgres.execute("SELECT id FROM project LIMIT 1")
+        [(project_id,)] = lab.execute("SELECT id FROM project LIMIT 1")
         lab.editor.create_data_table(name, project_id)

@@ -46,6 +46,25 @@ _MODULES = (
 
 INCIDENTS = {incident.name: incident for module in _MODULES for incident in module.INCIDENTS}
 
+# Those whose evidence is read by other queries on SQLite, or which n8n stores differently there.
+_ALSO_ON_SQLITE = (
+    "feeds-down",
+    "trigger-not-started",
+    "webhook-unregistered",
+    "switched-off",
+    "listener-lost",
+    "parent-stranded",
+    "field-renamed",
+    "error-workflow-deleted",
+    "data-tables-filling",
+    "data-tables-full",
+    "slow-unsaved-regular",
+    "throttling-hidden-unsaved",
+)
+INCIDENTS |= {
+    incident.name: incident for incident in (INCIDENTS[name].on_sqlite() for name in _ALSO_ON_SQLITE)
+}
+
 
 @contextmanager
 def ongoing(lab: Lab, name: str) -> Iterator[Scene]:

@@ -23,7 +23,7 @@ def _publish(scene: Scene, workflow: Json) -> None:
     editor = scene.lab.editor
     editor.publish(workflow)
     put_away = "UPDATE workflow_entity SET name = name || ' ' || id, \"isArchived\" = true WHERE id = %s"
-    scene.undo.callback(scene.lab.postgres.execute, put_away, [editor.ids[workflow["name"]]])
+    scene.undo.callback(scene.lab.execute, put_away, [editor.ids[workflow["name"]]])
     scene.undo.callback(editor.deactivate, workflow["name"])
 
 
@@ -97,7 +97,7 @@ def publish_returns(scene: Scene) -> None:
 
 def lose_a_registration(scene: Scene) -> None:
     """With its entry in n8n's cache, which would go within the hour."""
-    scene.lab.postgres.execute("""DELETE FROM webhook_entity WHERE "webhookPath" = 'returns'""")
+    scene.lab.execute("""DELETE FROM webhook_entity WHERE "webhookPath" = 'returns'""")
     with scene.lab.redis.client() as client:
         client.delete("n8n:cache:webhook:POST-returns")
 

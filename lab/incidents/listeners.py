@@ -55,7 +55,7 @@ def end_one_session(scene: Scene) -> None:
 
 def _waiting(scene: Scene, mode: str) -> list[int]:
     query = "SELECT id FROM execution_entity WHERE status = 'waiting' AND mode = %s ORDER BY id"
-    return [row[0] for row in scene.lab.postgres.execute(query, [mode])]
+    return [row[0] for row in scene.lab.execute(query, [mode])]
 
 
 def ask_for_approvals(scene: Scene) -> None:

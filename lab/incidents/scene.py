@@ -87,6 +87,16 @@ class Incident:
     def applies_to(self, version: str) -> bool:
         return self.n8n_major is None or version.startswith(f"{self.n8n_major}.")
 
+    def on_sqlite(self) -> "Incident":
+        # In regular mode n8n's cache is in its own memory, where the lab cannot drop an entry.
+        settings = {"N8N_CACHE_MEMORY_TTL": "1000", **self.shape.get("settings", {})}
+        return replace(
+            self,
+            name=f"{self.name.removesuffix('-regular')}-sqlite",
+            story=f"The same as `{self.name}`, on SQLite.",
+            shape={"regular": True, "sqlite": True, "concurrency": 10, "settings": settings},
+        )
+
 
 def normally(workflow: str, per_second: float) -> Step:
     return lambda scene: scene.traffic.steady(workflow, per_second)

@@ -1,6 +1,9 @@
 """Incidents of what n8n stores, and of its settings."""
 
+from datetime import UTC, datetime, timedelta
+
 from lab import builders, storage_workflows
+from lab.deployment import Lab
 from lab.incidents.scene import Expectation, Incident, Scene
 from lab.incidents.staging import DAY, HOUR, past_runs
 
@@ -30,15 +33,24 @@ def stage_dead_rows(scene: Scene) -> None:
     scene.lab.postgres.execute("DELETE FROM execution_entity WHERE id < %s", [ids[-5000]])
 
 
+def _data_table_bytes(lab: Lab, table: str) -> int:
+    """As n8n counts them against its cap."""
+    if lab.fleet.shape.sqlite:
+        return int(lab.execute("SELECT sum(pgsize) FROM dbstat WHERE name = %s", [table])[0][0])
+    size = "pg_relation_size" if lab.version.startswith("1.") else "pg_total_relation_size"
+    return int(lab.execute(f"""SELECT {size}('"{table}"')""")[0][0])
+
+
 def _fill_data_table(scene: Scene, share: float) -> None:
     """Up to this share of the default cap, in rows that both versions of n8n count in full."""
     lab = scene.lab
-    table = f'"data_table_user_{lab.editor.ids["order_log"]}"'
+    table = f"data_table_user_{lab.editor.ids['order_log']}"
     cap = (50 if lab.version.startswith("1.") else 200) * 2**20
-    size = "pg_relation_size" if lab.version.startswith("1.") else "pg_total_relation_size"
-    while (missing := share * cap - lab.postgres.execute(f"SELECT {size}('{table}')")[0][0]) > 0:
-        rows = f"SELECT repeat('x', 1900) FROM generate_series(0, {missing // 2200:.0f})"
-        lab.postgres.execute(f"INSERT INTO {table} (note) {rows}")
+    while (missing := share * cap - _data_table_bytes(lab, table)) > 0:
+        numbers = (
+            f"RECURSIVE n (i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i < {missing // 2200:.0f})"
+        )
+        lab.execute(f"""WITH {numbers} INSERT INTO "{table}" (note) SELECT '{"x" * 1900}' FROM n""")
 
 
 def log_orders(scene: Scene) -> None:
@@ -46,8 +58,9 @@ def log_orders(scene: Scene) -> None:
     lab = scene.lab
     storage_workflows.create_data_table(lab, "order_log")
     lab.add_workflows(builders.webhook("order-log", storage_workflows.add_row("order_log")))
-    lab.postgres.execute("""UPDATE data_table SET "createdAt" = now() - interval '30 days'""")
-    scene.undo.callback(lab.postgres.execute, f'TRUNCATE "data_table_user_{lab.editor.ids["order_log"]}"')
+    lab.execute(f"""UPDATE data_table SET "createdAt" = '{datetime.now(UTC) - timedelta(days=30):%F %T}'""")
+    if not lab.fleet.shape.sqlite:
+        scene.undo.callback(lab.execute, f'TRUNCATE "data_table_user_{lab.editor.ids["order_log"]}"')
     scene.traffic.steady("order-log", 1)
 
 

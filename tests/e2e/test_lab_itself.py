@@ -36,7 +36,7 @@ def test_servers_and_their_files_go_when_their_owner_is_killed():
 
 
 def test_every_finding_has_an_incident():
-    expected = {"sqlite_overloaded", "sqlite_bloated"}  # The incidents run on PostgreSQL.
+    expected = {"sqlite_overloaded", "sqlite_bloated"}  # These have a test of their own on a real n8n.
     expected |= {incident.expect.finding for incident in INCIDENTS.values()}
     assert FINDING_TITLES.keys() - expected == {"backlog_growing"}  # It never leads: its cause does.
 
