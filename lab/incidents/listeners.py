@@ -87,7 +87,14 @@ INCIDENTS = (
     Incident(
         "duplicate-runs",
         "In regular mode, a second n8n is started on the same database, and both listen for the same events.",
-        Expectation("trigger_failing", reason="duplicate_runs", subject={"workflow": "shop-events"}),
+        Expectation(
+            "trigger_failing",
+            reason="duplicate_runs",
+            subject={"workflow": "shop-events"},
+            beside=(
+                "executions_lost",
+            ),  # At its start, the second marks the open runs of the first as crashed.
+        ),
         lambda scene: start_another(scene, "main", {}),
         notify_every_two_seconds,
         shape={"regular": True},

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from n8n_vitals.diagnosis.evidence.silences import Doubling
-from n8n_vitals.diagnosis.findings.base import Detection, DiagnosisContext, need_executions
+from n8n_vitals.diagnosis.findings.base import Detection, DiagnosisContext, Trouble, need_executions
 from n8n_vitals.diagnosis.findings.harm import NAMES_SHOWN, harming
 from n8n_vitals.model.report import Evidence, Finding
 from n8n_vitals.model.triggers import CALLED_KINDS
@@ -20,15 +20,18 @@ def duplicate_runs(context: DiagnosisContext) -> Iterator[Detection]:
     called = [it for it in context.rhythms.doublings if it.trigger.kind in CALLED_KINDS]
     in_main = [it for it in context.rhythms.doublings if it.trigger.kind not in CALLED_KINDS]
     if len(in_main) > NAMES_SHOWN:
-        yield _detection(_many(context, in_main), in_main)
+        yield _detection(context, _many(context, in_main), in_main)
         in_main = []
-    yield from (_detection(_one(context, doubling), [doubling]) for doubling in (*in_main, *called))
+    yield from (_detection(context, _one(context, it), [it]) for it in (*in_main, *called))
 
 
-def _detection(finding: Finding, doublings: list[Doubling]) -> Detection:
+def _detection(context: DiagnosisContext, finding: Finding, doublings: list[Doubling]) -> Detection:
     finding = harming(finding, (doubling.workflow.id for doubling in doublings))
-    is_in_main = doublings[0].trigger.kind not in CALLED_KINDS
-    return Detection(finding, linger_seconds=0, trouble="duplication" if is_in_main else None)
+    if doublings[0].trigger.kind in CALLED_KINDS:
+        return Detection(finding, linger_seconds=0)
+    # In regular mode, an n8n that starts marks every open run as crashed, even those of another n8n.
+    leads_to: frozenset[Trouble] = frozenset({"loss"} if context.regular else ())
+    return Detection(finding, linger_seconds=0, trouble="duplication", leads_to=leads_to)
 
 
 def _name(context: DiagnosisContext, doubling: Doubling) -> str:

@@ -102,6 +102,10 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
             if rowless
             else None,
             "Find the process that died: look for out-of-memory kills and restarts." if crashed else None,
+            "If none died, look for a second n8n on this database. When it starts, it marks the open runs "
+            "of the first as crashed."
+            if crashed and context.regular
+            else None,
             "For events that must not be lost, store each on receipt and work from that store.",
         ),
         avoid=("Do not delete the rows: they hold the only copy of what was sent.",),
