@@ -19,6 +19,8 @@ from n8n_vitals.model.snapshot import Snapshot
 from n8n_vitals.outputs.event_log import printable
 from n8n_vitals.outputs.status import status_json
 from n8n_vitals.settings import Settings, load_settings, read_environment, unknown_variables
+from n8n_vitals.settings.errors import NothingToWatchError
+from n8n_vitals_cli.compose.inside import added_file, exec_line, run_inside
 from n8n_vitals_cli.options import env_file_option, refusing
 from n8n_vitals_cli.process import exit_soon, start_logging
 from n8n_vitals_cli.serve import describe
@@ -59,7 +61,12 @@ def check(as_json: bool, observe: int, env_file: Path | None) -> None:
         environment = read_environment(env_file)
         for warning in unknown_variables(environment):
             click.echo(printable(warning), err=True)
-        settings = load_settings(environment)
+        added, arguments = added_file(env_file), ["check", f"--observe={observe}", *["--json"] * as_json]
+        try:
+            settings = load_settings(environment)
+        except NothingToWatchError:
+            run_inside(added, arguments)
+            raise
     click.echo(printable(f"Watching {describe(settings)} for {observe:g} s"), err=True)
     try:
         snapshot = _watch(settings, observe)
@@ -69,6 +76,9 @@ def check(as_json: bool, observe: int, env_file: Path | None) -> None:
     else:
         click.echo(status_json(snapshot.report) if as_json else render(snapshot.report), nl=False)
         code = EXIT_CODES[snapshot.report.status]
+        if added and not any(state.last_success_at for state in snapshot.report.collectors.values()):
+            hint = f"A project's hosts have names only inside it. Try `{exec_line(added, arguments)}`"
+            click.echo(printable(hint), err=True)
     exit_soon(code)
     raise SystemExit(code)
 

@@ -5,9 +5,11 @@ from pathlib import Path
 import click
 
 from n8n_vitals.history.export import export as write_recording
+from n8n_vitals.history.schema import FILE_NAME
 from n8n_vitals.model.units import counted
 from n8n_vitals.outputs.status import iso
-from n8n_vitals.settings import load_data_dir, read_environment
+from n8n_vitals.settings import SettingsError, load_data_dir, read_environment
+from n8n_vitals_cli.compose.inside import added_file, exec_line
 from n8n_vitals_cli.options import data_dir_option, env_file_option, parse_time, refusing
 
 
@@ -43,9 +45,14 @@ def export(
     if since is not None and until is not None and since > until:
         raise click.UsageError("--since must come before --until")
     with refusing():
-        stretch = write_recording(
-            load_data_dir(read_environment(env_file), data_dir), output, since, until, mask=mask
-        )
+        directory = load_data_dir(read_environment(env_file), data_dir)
+        if not (data_dir or (directory / FILE_NAME).is_file()) and (added := added_file(env_file)):
+            inside = exec_line(added, ["export", "--output=/data/recording.jsonl.gz"])
+            raise SettingsError(
+                f"This project's history is in its container. Run `{inside}` with your flags, and fetch that "
+                "file with `docker cp`"
+            )
+        stretch = write_recording(directory, output, since, until, mask=mask)
     names = (
         "Names are masked." if mask else "It holds names of workflows, hosts and users; --mask replaces them."
     )

@@ -12,6 +12,8 @@ from n8n_vitals.outputs.notifications.heartbeat import Heartbeat
 from n8n_vitals.outputs.notifications.receivers import Receiver, load_receivers
 from n8n_vitals.outputs.notifications.wording import Wording
 from n8n_vitals.settings import SettingsError, load_settings, read_environment, unknown_variables
+from n8n_vitals.settings.errors import NothingToWatchError
+from n8n_vitals_cli.compose.inside import added_file, run_inside
 from n8n_vitals_cli.options import env_file_option, refusing
 
 TEXT = "Someone ran n8n-vitals notify-test. This is only a test, and there is nothing to do."
@@ -29,7 +31,11 @@ def notify_test(env_file: Path | None) -> None:
         environment = read_environment(env_file)
         for warning in unknown_variables(environment):
             click.echo(warning, err=True)
-        settings = load_settings(environment)
+        try:
+            settings = load_settings(environment)
+        except NothingToWatchError:
+            run_inside(added_file(env_file), ["notify-test"])
+            raise
         receivers = load_receivers(settings)
         if not (receivers or settings.heartbeat_url):
             raise SettingsError("There is nobody to send to: set VITALS_NOTIFY_URLS")

@@ -18,6 +18,7 @@ from n8n_vitals.outputs.period_report.selection import Selection, SelectionError
 from n8n_vitals.outputs.status import iso
 from n8n_vitals.replay import open_replay
 from n8n_vitals.settings import load_data_dir, load_name, read_environment
+from n8n_vitals_cli.compose.inside import ELSEWHERE, added_file, run_inside
 from n8n_vitals_cli.options import data_dir_option, env_file_option, parse_time, refusing
 
 
@@ -75,7 +76,17 @@ def report(
         if recording:
             made = _build(open_replay(recording).history, seconds, until, Selection(tag, project))
         else:
-            with _stored(load_data_dir(environment, data_dir)) as history:
+            directory = load_data_dir(environment, data_dir)
+            if not (data_dir or (directory / schema.FILE_NAME).is_file()):
+                flags = {
+                    "range": f"{min(seconds, 999_999_999):.0f}s",
+                    "until": until and iso(until),
+                    "tag": tag,
+                }
+                flags |= {"project": project, "format": "json" if as_json else form}
+                given = (f"--{flag}={value}" for flag, value in flags.items() if value)
+                run_inside(added_file(env_file), ["report", *given])
+            with _stored(directory) as history:
                 made = _build(history, seconds, until, Selection(tag, project))
     if as_json or form == "json":
         click.echo(formats.as_json(made, name))
@@ -103,7 +114,9 @@ def _stored(directory: Path) -> Iterator[History]:
     """It only reads, so `serve` may be running."""
     path = directory / schema.FILE_NAME
     if not path.is_file():
-        raise RecordingError(f"There is no history in {directory}; pass the --data-dir that `serve` uses")
+        raise RecordingError(
+            f"There is no history in {directory}; pass the --data-dir that `serve` uses. {ELSEWHERE}"
+        )
 
     def fail(error: Exception) -> None:
         raise error

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import yaml
 from click.testing import CliRunner
 
 from lab import install
@@ -16,11 +17,13 @@ from n8n_vitals_cli.main import main
 PROJECTS = Path(__file__).with_name("projects")
 OVERRIDE = "compose.n8n-vitals.yml"
 POSTGRES_PASSWORD, REDIS_PASSWORD = "postgres-SECRET$a #b", "redis-SECRET"
+POSTGRES = {"DB_TYPE": "postgresdb", "DB_POSTGRESDB_HOST": "db"}
+QUEUE = POSTGRES | {"EXECUTIONS_MODE": "queue", "QUEUE_BULL_REDIS_HOST": "redis"}
 
 
 def with_compose(spec="docker-compose"):
-    """An environment in which the standalone Compose is the only program."""
-    return {"PATH": str(install.conda(spec))}
+    """An environment in which the standalone Compose is the only program, and no engine answers."""
+    return {"PATH": str(install.conda(spec)), "DOCKER_HOST": f"unix://{PROJECTS}/no-engine.sock"}
 
 
 def copy_of(name, parent):
@@ -50,6 +53,28 @@ def added_to(folder, *arguments):
     result = init(folder, *arguments)
     assert result.exit_code == 0, result.output
     return *started(folder, result.output), " ".join(result.output.split())
+
+
+def project(folder, file="compose.yaml", /, **services):
+    """Each service is n8n's image unless it says otherwise."""
+    more = {
+        key: services.pop(key) for key in ("volumes", "networks", "configs", "secrets") if key in services
+    }
+    services = {name: {"image": "n8nio/n8n"} | keys for name, keys in services.items()}
+    folder.mkdir(exist_ok=True)
+    (folder / file).write_text(yaml.safe_dump({"services": services, **more}))
+    return folder
+
+
+def ours(folder, *arguments):
+    services, _, said = added_to(folder, *arguments)
+    return services["n8n-vitals"], said
+
+
+def refusal(*arguments, **options):
+    result = init(*arguments, **options)
+    assert (result.exit_code, result.stdout, result.stderr.count("\n")) == (2, "", 1)
+    return result.stderr
 
 
 def on_this_machine(service, model, volumes=None):

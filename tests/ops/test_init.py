@@ -20,13 +20,18 @@ from n8n_vitals.settings import load_serving, load_settings, unknown_variables
 from tests.collectors.sqlite_staging import SqliteDatabase
 from tests.ops.compose_projects import (
     OVERRIDE,
+    POSTGRES,
     POSTGRES_PASSWORD,
     PROJECTS,
+    QUEUE,
     REDIS_PASSWORD,
     added_to,
     copy_of,
     init,
     on_this_machine,
+    ours,
+    project,
+    refusal,
     started,
     with_compose,
 )
@@ -34,39 +39,17 @@ from tests.ops.compose_projects import (
 pytestmark = pytest.mark.servers
 
 SHAPES = sorted(folder.name for folder in PROJECTS.iterdir())
-POSTGRES = {"DB_TYPE": "postgresdb", "DB_POSTGRESDB_HOST": "db"}
-QUEUE = POSTGRES | {"EXECUTIONS_MODE": "queue", "QUEUE_BULL_REDIS_HOST": "redis"}
 
 
 @pytest.fixture(scope="module")
 def results(tmp_path_factory):
     """For each shape: its folder, our services, the whole project and what was printed."""
-    parent = tmp_path_factory.mktemp("projects")
-    return {name: (folder := copy_of(name, parent), *added_to(folder)) for name in SHAPES}
+    return {name: (it := copy_of(name, tmp_path_factory.mktemp(name)), *added_to(it)) for name in SHAPES}
 
 
 def settings_of(results, shape, name="n8n-vitals"):
     _, services, model, _ = results[shape]
     return load_settings(on_this_machine(services[name], model))
-
-
-def project(folder, **services):
-    """Each service is n8n's image unless it says otherwise."""
-    more = {key: services.pop(key) for key in ("volumes", "networks", "configs") if key in services}
-    services = {name: {"image": "n8nio/n8n"} | keys for name, keys in services.items()}
-    (folder / "compose.yaml").write_text(yaml.safe_dump({"services": services, **more}))
-    return folder
-
-
-def ours(folder, *arguments):
-    services, _, said = added_to(folder, *arguments)
-    return services["n8n-vitals"], said
-
-
-def refusal(*arguments, **options):
-    result = init(*arguments, **options)
-    assert (result.exit_code, result.stdout, result.stderr.count("\n")) == (2, "", 1)
-    return result.stderr
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -131,7 +114,7 @@ def test_an_env_file_replicas_and_networks_of_its_own(results):
     assert settings.n8n_urls == ("http://editor:8080", "http://hooks:5678", "http://jobs:5680")
     # Not the proxy's network, and one that is not internal, without which no port is published.
     assert list(service["networks"]) == ["backend", "n8n-vitals"]
-    assert (service["ports"][0]["published"], service["environment"]["PORT"]) == ("10679", "10678")
+    assert service["ports"][0]["published"] != service["environment"]["PORT"] == "10678"
 
 
 def test_files_are_read_as_n8ns_user_and_only_those_that_are_needed(results):
@@ -147,7 +130,7 @@ def test_two_n8n_in_one_file_get_a_service_each(results, tmp_path):
     _, services, _, said = results["two-stacks"]
     staging = settings_of(results, "two-stacks", "n8n-vitals-staging")
 
-    assert [service["ports"][0]["published"] for service in services.values()] == ["10678", "10679"]
+    assert len({service["ports"][0]["published"] for service in services.values()}) == 2
     assert len({service["volumes"][0]["source"] for service in services.values()}) == 2
     assert settings_of(results, "two-stacks").deployment.concurrency.value == 7
     assert (staging.deployment.concurrency.value, staging.redis.db) == (2, 1)
@@ -176,7 +159,7 @@ def test_the_sqlite_volume_is_mounted_read_only(results):
 
     assert volume["source"] == "n8n_data"
     assert service["environment"]["VITALS_SQLITE_PATH"] == f"{volume['target']}/database.sqlite"
-    assert service["environment"]["VITALS_EDITOR_URL"] == "https://n8n.example.com"
+    assert load_settings(service["environment"]).deployment.editor_url == "https://n8n.example.com"
 
 
 def test_the_product_reads_the_sqlite_file_on_that_volume(results, tmp_path):

@@ -2,16 +2,19 @@
 
 import re
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import Literal
 
 from n8n_vitals.settings import SettingsError
-from n8n_vitals_cli.compose.project import Model, Project
+from n8n_vitals_cli.compose.command import Model
+from n8n_vitals_cli.compose.dockerfile import built_image
+from n8n_vitals_cli.compose.project import Project
 
 Role = Literal["main", "worker", "webhook"]
 
 _ONE_OFF_COMMAND = re.compile(r"(import|export|db|update|publish|license|user-management|list):.*|execute")
 _INSTALLS_N8N = re.compile(r"n8n(io|-io)/n8n(?![\w-])|\b(install|add|i)\b.* n8n(@|\s|$)", re.MULTILINE)
+_RUNNER_IMAGE = re.compile(r"n8n(io|-io)/runners\b")
 _OTHER_PROGRAM = re.compile(r"runner|mcp|vitals|backup|exporter|postgres|redis|nginx|proxy|autoscal")
 _DATABASE_DEFAULTS = {
     "DB_POSTGRESDB_HOST": "localhost",
@@ -109,6 +112,8 @@ def find_deployments(project: Project, chosen: tuple[str, ...] = ()) -> list[N8n
         for name, definition in sorted(project.services.items())
         if name in chosen or _is_n8n(project, name)
     ]
+    for service in candidates:
+        _refuse_if_undecided(project, service)
     services = [found for found in candidates if found.name in chosen or not _is_one_off(project, found)]
     deployments = [
         deployment
@@ -125,33 +130,54 @@ def find_deployments(project: Project, chosen: tuple[str, ...] = ()) -> list[N8n
     return whole or deployments
 
 
+def _refuse_if_undecided(project: Project, service: N8nService) -> None:
+    """An empty value here would be taken for SQLite, or for regular mode."""
+    written = project.written_environment(service.name)
+    for name, other in (("DB_TYPE", "DB_POSTGRESDB_HOST"), ("EXECUTIONS_MODE", "QUEUE_BULL_REDIS_HOST")):
+        lacking = [it for it in re.findall(r"\$\{?(\w+)", written.get(name, "")) if it in project.undefined]
+        if lacking and other in written and not service.value(name):
+            raise SettingsError(
+                f"{name} of {service.name} comes from the variable {lacking[0]}, which has no value here. "
+                "Give the file that holds the project's variables with --env-file"
+            )
+
+
 def _is_n8n(project: Project, name: str) -> bool:
     definition = project.services[name]
-    if (dockerfile := _dockerfile(definition)) is not None and _INSTALLS_N8N.search(dockerfile):
+    built = built_image(definition)
+    if _is_runner(project, name):
+        return False
+    if _INSTALLS_N8N.search(f"{built.base}\n{built.text}"):
         return True
     image = re.split(r"[:@]", str(definition.get("image", "")).rpartition("/")[2])[0]
     if image == "n8n":
         return True
     # A shared env_file gives n8n's variables to every service, so they alone prove nothing.
-    bases = re.findall(r"^FROM .*", dockerfile or "", re.MULTILINE | re.IGNORECASE)
-    hint = " ".join([image, *bases]) if image or bases else name
+    hint = f"{image} {built.base}".strip() or name
     has_settings = {"DB_TYPE", "EXECUTIONS_MODE", "N8N_ENCRYPTION_KEY"} & project.environment(name).keys()
-    has_folder = any(volume["target"].endswith("/.n8n") for volume in definition.get("volumes") or ())
-    return "n8n" in hint.lower() and not _OTHER_PROGRAM.search(hint) and bool(has_settings or has_folder)
+    is_named = "n8n" in hint.lower() and not _OTHER_PROGRAM.search(hint)
+    return is_named and bool(has_settings or _has_data_folder(definition))
 
 
-def _dockerfile(definition: Model) -> str | None:
-    build = definition.get("build") or {}
-    try:
-        path = Path(build["context"], build.get("dockerfile", "Dockerfile"))
-        return str(build.get("dockerfile_inline") or path.read_text(errors="replace"))
-    except (KeyError, OSError):
-        return None
+def _is_runner(project: Project, name: str) -> bool:
+    """A task runner's image is often made from n8n's, and an anchor may give n8n a runner's variables."""
+    definition, variables = project.services[name], project.environment(name)
+    words, base = _words(definition), built_image(definition).base or str(definition.get("image"))
+    if _RUNNER_IMAGE.search(base) or any("task-runner" in word for word in words):
+        return True
+    if "N8N_RUNNERS_TASK_BROKER_URI" not in variables or {"start", "worker", "webhook"} & set(words):
+        return False
+    has_database = "DB_TYPE" in variables or _has_data_folder(definition)
+    return "runner" in name or not (has_database or "N8N_RUNNERS_MODE" in variables)
+
+
+def _has_data_folder(definition: Model) -> bool:
+    return any(volume["target"].rstrip("/").endswith("/.n8n") for volume in definition.get("volumes") or ())
 
 
 def _words(definition: Model) -> tuple[str, ...]:
     parts = [*(definition.get("entrypoint") or ()), *(definition.get("command") or ())]
-    parts = parts or re.findall(r"^(?:CMD|ENTRYPOINT) (.*)", _dockerfile(definition) or "", re.MULTILINE)
+    parts = parts or built_image(definition).instructions("CMD", "ENTRYPOINT")
     return tuple(re.findall(r"""[^\s;&|"',\[\]]+""", " ".join(parts)))
 
 

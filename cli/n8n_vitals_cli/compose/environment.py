@@ -88,8 +88,7 @@ def environment_for(project: Project, deployment: N8nDeployment) -> Environment:
     # It is taken as the heap limit of every process, so it must not be that of only some.
     if len({service.value("NODE_OPTIONS") for service in deployment.services}) > 1:
         environment.drop("NODE_OPTIONS")
-    if not main.value("N8N_EDITOR_BASE_URL") and (editor_url := _editor_url(deployment)):
-        environment.set("VITALS_EDITOR_URL", editor_url)
+    _add_editor_url(project, deployment, environment)
     environment.notes += _surprises(deployment)
     # The files are at their paths only inside the container.
     plain = {name: text for name, text in environment.values.items() if not name.endswith("_FILE")}
@@ -165,20 +164,34 @@ def _add_pool_sizes(deployment: N8nDeployment, environment: Environment) -> None
             environment.set(f"VITALS_{role.upper()}_POOL_SIZE", size)
 
 
-def _editor_url(deployment: N8nDeployment) -> str | None:
+def _add_editor_url(project: Project, deployment: N8nDeployment, environment: Environment) -> None:
+    """n8n-vitals follows n8n's own variables for it. This is for when they lead to no editor."""
     main = deployment.main
     if main.role != "main":
-        return None
-    # With webhook processes, that address may lead to them alone.
-    webhooks = "" if deployment.of_role("webhook") else main.value("WEBHOOK_URL")
-    if re.fullmatch(r"https?://[\w.-]+(:[1-9][0-9]{0,3})?(/[\w./-]*)?", webhooks):
-        return webhooks.rstrip("/")
-    if main.value("N8N_PROTOCOL") == "https" and re.fullmatch(r"[\w-]+(\.[\w-]+)+", main.value("N8N_HOST")):
-        return f"https://{main.value('N8N_HOST')}"
-    ports = (p for p in main.definition.get("ports") or () if p["target"] == main.number("N8N_PORT", 5678))
-    return next(
-        (f"http://localhost:{p['published']}" for p in ports if str(p.get("published")).isdigit()), None
-    )
+        return
+
+    def is_given(name: str) -> bool:
+        # A platform fills in its variables later, so they are empty here.
+        is_filled_later = project.platform != "compose" and "$" in environment.references.get(name, "")
+        return is_filled_later or bool(re.match(r"https?://\w", main.value(name)))
+
+    def published(service: N8nService) -> list[str]:
+        ports = service.definition.get("ports") or ()
+        own = (port for port in ports if port["target"] == service.number("N8N_PORT", 5678))
+        return [port["published"] for port in own if str(port.get("published")).isdigit()]
+
+    host, webhooks = main.value("N8N_HOST"), main.value("N8N_WEBHOOK_URL") or main.value("WEBHOOK_URL")
+    is_public = main.value("N8N_PROTOCOL") == "https" and re.fullmatch(r"[\w-]+(\.[\w-]+)+", host)
+    processes = deployment.of_role("webhook")
+    is_theirs = processes and (is_public or any(f":{p}" in webhooks for s in processes for p in published(s)))
+    if is_given("N8N_EDITOR_BASE_URL") or (
+        not is_theirs and any(map(is_given, ("N8N_WEBHOOK_URL", "WEBHOOK_URL")))
+    ):
+        return
+    if is_public:
+        environment.set("VITALS_EDITOR_URL", f"https://{host}")
+    elif ports := published(main):
+        environment.set("VITALS_EDITOR_URL", f"http://localhost:{ports[0]}")
 
 
 def _surprises(deployment: N8nDeployment) -> list[str]:

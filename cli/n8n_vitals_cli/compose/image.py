@@ -3,11 +3,44 @@
 import json
 import re
 import shutil
+from dataclasses import dataclass
 from importlib import metadata, resources
 from pathlib import Path
 
+from n8n_vitals import __version__
+from n8n_vitals_cli.compose.command import Model
+from n8n_vitals_cli.compose.environment import literal
+from n8n_vitals_cli.compose.mounts import project_path
+from n8n_vitals_cli.compose.project import Project
+
 SOURCE_FOLDER = ".n8n-vitals"
 PACKAGES = {"exporter": "n8n_vitals", "dashboard": "n8n_vitals_dashboard", "cli": "n8n_vitals_cli"}
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    image: str
+    context: Path | str | None = None
+    """What the image is built from, unless it is one that the user has."""
+    is_copy: bool = False
+
+    def keys(self, project: Project) -> Model:
+        if self.context is None:
+            return {"image": literal(self.image)}
+        if project.platform != "compose":
+            # Swarm builds nothing, and a platform cannot see this folder. No registry has that name of ours.
+            return {"image": self.image, "pull_policy": "never"}
+        is_folder = isinstance(self.context, Path)
+        return {
+            "build": literal(project_path(project, Path(self.context)) if is_folder else str(self.context))
+        }
+
+
+def find_source(project: Project, image: str | None) -> Source:
+    if image:
+        return Source(image)
+    context = build_context()
+    return Source(f"n8n-vitals:{__version__}", context or project.compose.root / SOURCE_FOLDER, not context)
 
 
 def build_context() -> Path | str | None:

@@ -1,12 +1,15 @@
 """Gives our container, read-only, the files that n8n's variables name: secrets, certificates, SQLite."""
 
 import os
+import re
 from pathlib import Path, PurePosixPath
 
 from n8n_vitals.settings import SettingsError
+from n8n_vitals_cli.compose.command import Model
 from n8n_vitals_cli.compose.deployments import N8nDeployment, N8nService
 from n8n_vitals_cli.compose.environment import Environment, literal
-from n8n_vitals_cli.compose.project import Model, Project
+from n8n_vitals_cli.compose.platforms import PASTED, load_file
+from n8n_vitals_cli.compose.project import Project
 
 IMAGE_GROUP = "10678"
 # n8n's mounts go below this, since many are at /data, where ours is.
@@ -72,12 +75,25 @@ def _volume(project: Project, service: N8nService, path: PurePosixPath, *, whole
         return None
     source, target = volume["source"], PurePosixPath(volume["target"])
     entry: Model = {}
-    if volume["type"] == "bind":
-        source, target = project_path(project, Path(source, needed.relative_to(target))), needed
+    if volume["type"] == "bind" and project.platform in PASTED:
+        # The file was read from a copy, and the platform has its own place for relative paths.
+        source = _written_source(project, service, volume["target"]) or literal(source)
+    elif volume["type"] == "bind":
+        source, target = literal(project_path(project, Path(source, needed.relative_to(target)))), needed
     elif subpath := (volume.get("volume") or {}).get("subpath"):
         entry = {"volume": {"subpath": literal(subpath)}}
-    place = {"source": literal(source), "target": literal(f"{MOUNT_ROOT}{target}")}
+    place = {"source": source, "target": literal(f"{MOUNT_ROOT}{target}")}
     return {"type": volume["type"], **place, "read_only": True, **entry}
+
+
+def _written_source(project: Project, service: N8nService, target: str) -> str | None:
+    for file in reversed(project.compose.files):
+        services = (load_file(project.compose.folder / file) or {}).get("services", {})
+        for mount in services.get(service.name, {}).get("volumes") or ():
+            text = mount if isinstance(mount, str) else f"{mount.get('source')}:{mount.get('target')}"
+            if found := re.fullmatch(rf"(.+):{re.escape(target)}/?(:.*)?", text):
+                return found[1]
+    return None
 
 
 def project_path(project: Project, path: Path) -> str:

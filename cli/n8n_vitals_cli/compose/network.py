@@ -1,8 +1,9 @@
 """How our container reaches n8n's database, Redis and processes, and how people reach it."""
 
+from n8n_vitals_cli.compose.command import Model
 from n8n_vitals_cli.compose.deployments import N8nDeployment, N8nService, is_pooler
 from n8n_vitals_cli.compose.environment import Environment, literal
-from n8n_vitals_cli.compose.project import Model, Project
+from n8n_vitals_cli.compose.project import Project
 
 CONTAINER_PORT = 10678
 OWN_NETWORK = "n8n-vitals"
@@ -13,7 +14,7 @@ def connect(project: Project, deployment: N8nDeployment, environment: Environmen
     main = deployment.main
     mode = main.definition.get("network_mode") or ""
     reachable = [s for s in deployment.services if (s.definition.get("network_mode") or "") == mode]
-    urls = [url for service in reachable for url in _urls(service, environment)]
+    urls = [url for service in reachable for url in _urls(project, service, environment)]
     if urls:
         environment.set("VITALS_N8N_URLS", ",".join(dict.fromkeys(urls)))
     servers = [project.service_at(host, main.name) for host in _server_hosts(environment)]
@@ -76,7 +77,7 @@ def _networks(project: Project, deployment: N8nDeployment, servers: list[str | N
     return list(dict.fromkeys(chosen))
 
 
-def _urls(service: N8nService, environment: Environment) -> list[str]:
+def _urls(project: Project, service: N8nService, environment: Environment) -> list[str]:
     mode = service.definition.get("network_mode") or ""
     if service.role == "worker":
         if not service.is_on("QUEUE_HEALTH_CHECK_ACTIVE"):
@@ -99,4 +100,9 @@ def _urls(service: N8nService, environment: Environment) -> list[str]:
         environment.notes.append(f"{service.name} {obstacle}, so it is not in VITALS_N8N_URLS.")
         return []
     # The name of a service with replicas leads to all of them, and each is asked.
-    return [f"http://{'127.0.0.1' if mode else service.name}:{port}"]
+    host = service.name
+    if project.platform == "swarm":
+        # Only this form does so in a Swarm. Stacks on one network may have services of the same name.
+        is_whole_stack = project.stack and len(project.compose.files) == 1
+        host = f"tasks.{project.stack}_{host}" if is_whole_stack else f"tasks.{host}"
+    return [f"http://{'127.0.0.1' if mode else host}:{port}"]

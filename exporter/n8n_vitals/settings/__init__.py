@@ -263,8 +263,9 @@ def _editor_url(n8n: N8nVariables, vitals: VitalsVariables) -> str | None:
     if vitals.vitals_editor_url:
         return web_url(vitals.vitals_editor_url, "VITALS_EDITOR_URL")
     # n8n runs with anything here, and links are not worth refusing to start for.
-    with suppress(SettingsError):
-        return web_url(n8n.n8n_editor_base_url, "N8N_EDITOR_BASE_URL")
+    for url in (n8n.n8n_editor_base_url, n8n.n8n_webhook_url, n8n.webhook_url):
+        with suppress(SettingsError):
+            return web_url(url, "N8N_EDITOR_BASE_URL")
     return None
 
 

@@ -7,6 +7,10 @@ class SettingsError(Exception):
     """One line that names the setting and what is wrong with it. It never holds a secret."""
 
 
+class NothingToWatchError(SettingsError):
+    """No setting names an n8n."""
+
+
 _EXPECTATIONS = {
     "int_parsing": "must be a whole number",
     "int_parsing_size": "is far too large",

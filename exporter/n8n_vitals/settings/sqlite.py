@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from n8n_vitals.settings.errors import SettingsError
+from n8n_vitals.settings.errors import NothingToWatchError, SettingsError
 from n8n_vitals.settings.files import expand_home
 from n8n_vitals.settings.variables import N8nVariables, VitalsVariables
 
@@ -40,9 +40,10 @@ def sqlite_target(n8n: N8nVariables, vitals: VitalsVariables, home: str) -> Sqli
     path = folder / ".n8n" / n8n.db_sqlite_database
     # Path.exists raises for a folder that we may not enter.
     if not n8n.given("DB_TYPE", "DB_SQLITE_", "N8N_USER_FOLDER") and not os.path.exists(path):  # noqa: PTH110
-        raise SettingsError(
+        raise NothingToWatchError(
             f"Found no n8n to watch: no database is set, and n8n's default SQLite file is not at {path}. "
-            "If n8n runs in Docker Compose, run `n8n-vitals init` in the project's folder. "
+            "If n8n runs in Docker Compose, run `n8n-vitals init` once in the project's folder, and after "
+            "that run this command there, or in the container with `docker compose exec`. "
             "If it runs on SQLite, set VITALS_SQLITE_PATH. If it runs on PostgreSQL, pass its variables "
             "with --env-file, or set VITALS_POSTGRES_URL and, in queue mode, VITALS_REDIS_URL"
         )

@@ -145,6 +145,8 @@ class N8nVariables(Variables):
         "", repr=False, description="Its `--max-old-space-size` is taken as every process's heap limit."
     )
     n8n_editor_base_url: str = Field("", description="For links into n8n's editor.")
+    n8n_webhook_url: str = Field("", description="For those links, if the one above is unset.")
+    webhook_url: str = Field("", description="Its older name.")
 
 
 class VitalsVariables(Variables):

@@ -1,0 +1,195 @@
+"""Works out how a project is started: its name, its files and its platform."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from n8n_vitals.settings import SettingsError
+from n8n_vitals.settings.files import read_text
+from n8n_vitals_cli.compose.command import OVERRIDE_NAME, Compose
+from n8n_vitals_cli.compose.engine import Container, Engine
+from n8n_vitals_cli.compose.platforms import (
+    PASTED,
+    Platform,
+    load_file,
+    pasting_platform,
+    platform_at,
+    readable_text,
+    stack_hosts,
+    swarm_sign,
+)
+from n8n_vitals_cli.compose.project import SERVICE, Project, read_project
+
+# In the order in which Compose looks for them.
+MAIN_FILES = ("compose.yaml", "compose.yml", "docker-compose.yml", "docker-compose.yaml")
+OVERRIDE_FILES = (
+    "compose.override.yml",
+    "compose.override.yaml",
+    "docker-compose.override.yml",
+    "docker-compose.override.yaml",
+)
+
+
+def find_project(given: Compose, engine: Engine | None, platform: Platform | None) -> Project:
+    """What is given wins over what runs, and that over what Compose would assume."""
+    usual = _usual_files(given)
+    name, containers = _started_from(given, engine, usual) if engine else (None, [])
+    compose = _as_started(given, name, containers) if containers else given
+    compose = replace(compose, files=compose.files or usual or _only_file(given.folder))
+    paths = [compose.folder / file for file in compose.files]
+    sign = None
+    if platform is None:
+        found = pasting_platform(paths)
+        # Containers that were started from these very files settle it, unless a platform keeps the files.
+        if found and (not containers or platform_at(paths[0].resolve())):
+            platform, sign = found
+    if platform in PASTED:
+        compose = replace(compose, text=readable_text(paths, compose.root))
+    project = read_project(compose)
+    if running := {it.service for it in containers if it.is_running} - project.services.keys():
+        project = _with_profiles_of(running, project)
+    if name == project.name and not given.name and not compose.text and _has_that_name(project):
+        project = replace(project, compose=replace(project.compose, name=None))
+    if platform is None and not containers:
+        platform, sign = _other_platform(project, engine)
+    stack = _stack_name(project, engine) if platform == "swarm" else None
+    return replace(
+        project,
+        platform=platform or "compose",
+        sign=sign,
+        is_seen=bool(containers),
+        has_usual_files=compose.files == usual,
+        stack=stack,
+    )
+
+
+def _usual_files(compose: Compose) -> tuple[str, ...]:
+    """Those that Compose reads when none is named. Naming ours turns that search off."""
+    variables = replace(compose, files=()).variables() | os.environ
+    if listed := variables.get("COMPOSE_FILE"):
+        files = listed.split(variables.get("COMPOSE_PATH_SEPARATOR") or os.pathsep)
+        return tuple(file for file in files if Path(file).name != OVERRIDE_NAME)
+    main, override = (
+        [name for name in names if (compose.folder / name).is_file()][:1]
+        for names in (MAIN_FILES, OVERRIDE_FILES)
+    )
+    return (*main, *override) if main else ()
+
+
+def files_with_n8n(folder: Path) -> dict[str, str]:
+    """The Compose files in a folder that speak of n8n, each with its services as text."""
+    paths = (path for path in sorted(folder.glob("*.y*ml")) if path.name != OVERRIDE_NAME and path.is_file())
+    texts = {path.name: str((load_file(path) or {}).get("services")) for path in paths}
+    return {name: text for name, text in texts.items() if "n8n" in text.lower()}
+
+
+def start_scripts(folder: Path) -> Iterator[tuple[str, list[str]]]:
+    """Each script in the folder that starts Compose with flags of its own, and those flags."""
+    for path in sorted(folder.iterdir()):
+        if path.is_file() and re.fullmatch(r".*\.(sh|service)|makefile|justfile", path.name.lower()):
+            with suppress(SettingsError, ValueError):
+                text = read_text(path, path.name).replace("\\\n", " ")
+                flags = r"(?:[ \t]+(?:-[pf]|--project-name|--file|--env-file|--profile)[ =]\S+)+"
+                if found := re.search(rf"^[^#\n]*docker[ -]compose({flags})([ \t]+up\b|$)", text, re.M):
+                    yield path.name, shlex.split(found[1])
+
+
+def _only_file(folder: Path) -> tuple[str, ...]:
+    files = list(files_with_n8n(folder))
+    if len(files) != 1:
+        raise SettingsError(
+            f"There is no compose.yaml or docker-compose.yml in {folder}. "
+            + (
+                f"Name each file that you use with --file. These speak of n8n: {', '.join(files)}"
+                if files
+                else "Give the folder of your Compose project, or name its file with --file"
+            )
+        )
+    return (files[0],)
+
+
+def _started_from(
+    given: Compose, engine: Engine, usual: tuple[str, ...]
+) -> tuple[str | None, list[Container]]:
+    """The project that was started from this folder, and its containers apart from ours."""
+    folder = given.folder.resolve()
+    known = {(folder / file).resolve() for file in given.files or usual}
+
+    def is_from_here(path: Path) -> bool:
+        path = path.resolve()
+        if given.files:
+            return path in known
+        return path in known or path.parent == folder or (not usual and folder in path.parents)
+
+    projects = {
+        name: theirs
+        for name, files in engine.projects.items()
+        if given.name in (None, name) and any(map(is_from_here, files))
+        if (theirs := [it for it in engine.containers(name) if not it.service.startswith(SERVICE)])
+    }
+    for is_likelier in (lambda it: it.is_running, lambda it: it.is_running and "n8n" in it.service):
+        projects = {name: its for name, its in projects.items() if any(map(is_likelier, its))} or projects
+    if len(projects) > 1:
+        raise SettingsError(
+            f"Several projects were started from {given.folder}: {', '.join(projects)}. Name n8n's with -p"
+        )
+    return next(iter(projects.items()), (None, []))
+
+
+def _as_started(given: Compose, name: str | None, containers: list[Container]) -> Compose:
+    """A container keeps the files that it was made with, so a file that came later is on only some."""
+    folder = given.folder.resolve()
+    containers = [it for it in containers if it.is_running] or containers
+    containers.sort(key=lambda it: -len(it.files))
+
+    def short(*paths: Path) -> tuple[str, ...]:
+        present = (path for path in paths if os.path.exists(path) and path.name != OVERRIDE_NAME)  # noqa: PTH110
+        places = (path.parent.resolve() / path.name for path in present)
+        return tuple(
+            dict.fromkeys(str(p.relative_to(folder) if p.is_relative_to(folder) else p) for p in places)
+        )
+
+    compose = replace(
+        given,
+        name=name,
+        files=given.files or short(*(path for it in containers for path in it.files)),
+        env_files=given.env_files or short(*containers[0].env_files),
+    )
+    directory = containers[0].directory
+    if not given.files and directory.is_absolute() and directory.resolve() != compose.root:
+        return replace(compose, directory=next(iter(short(directory)), None))
+    return compose
+
+
+def _with_profiles_of(services: set[str], project: Project) -> Project:
+    """The engine does not record which profiles were given, but their services run."""
+    every, _ = replace(project.compose, profiles=("*",)).resolve()
+    found = [keys["profiles"][0] for name, keys in every["services"].items() if name in services]
+    profiles = tuple(dict.fromkeys((*project.compose.profiles, *found)))
+    return read_project(replace(project.compose, profiles=profiles)) if found else project
+
+
+def _has_that_name(project: Project) -> bool:
+    """Whether Compose comes to the project's name without -p."""
+    return bool(replace(project.compose, name=None).resolve()[0]["name"] == project.name)
+
+
+def _other_platform(project: Project, engine: Engine | None) -> tuple[Platform | None, str | None]:
+    for path in engine.projects.get(project.name, ()) if engine else ():
+        if platform := platform_at(path):
+            return platform, f"the engine runs {project.name} from {path}"
+    sign = swarm_sign(project.model)
+    if not sign and engine and engine.stacks_with(project.services):
+        sign = "the engine runs its services in a stack"
+    return ("swarm", sign) if sign else (None, None)
+
+
+def _stack_name(project: Project, engine: Engine | None) -> str | None:
+    """Nothing in a stack's files has to say what it is called."""
+    stacks = {stack for _, stack in stack_hosts(project.services) if stack}
+    stacks = stacks or set(engine.stacks_with(project.services) if engine else ())
+    return project.compose.name or (stacks.pop() if len(stacks) == 1 else None)
