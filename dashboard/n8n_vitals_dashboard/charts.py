@@ -117,16 +117,9 @@ def time_axis(start: float, end: float) -> Json:
     return {
         "type": "date",
         "range": [milliseconds(start), milliseconds(end)],
-        "nticks": 6,
         "tickangle": 0,
-        "hoverformat": "%b %-d, %H:%M:%S",
         "spikethickness": 1,
         "spikecolor": "var(--grey)",
-        "tickformatstops": [
-            {"dtickrange": [None, 59_999], "value": "%H:%M:%S"},
-            {"dtickrange": [60_000, 86_399_999], "value": "%H:%M\n%b %-d"},
-            {"dtickrange": [86_400_000, None], "value": "%b %-d"},
-        ],
     }
 
 

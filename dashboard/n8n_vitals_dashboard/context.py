@@ -2,16 +2,18 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from datetime import UTC, tzinfo
+from typing import Any, NoReturn
 from urllib.parse import urlencode
+from zoneinfo import ZoneInfo
 
-from flask import abort, current_app, g, request, url_for
+from flask import abort, current_app, g, redirect, request, url_for
 
 from n8n_vitals.model.data_source import DataSource
 from n8n_vitals.model.deployment import Deployment
 from n8n_vitals.model.report import Report
 from n8n_vitals.model.snapshot import Snapshot
-from n8n_vitals.model.times import TIME_FORMS, parse_duration, parse_time
+from n8n_vitals.model.times import TimeError, parse_duration, parse_time, read_time
 from n8n_vitals.outputs.status import iso
 
 RANGES = {"15m": 900, "1h": 3600, "6h": 6 * 3600, "24h": 86400, "7d": 7 * 86400, "14d": 14 * 86400}
@@ -74,13 +76,13 @@ def look(default_range: str = "1h", then: Snapshot | None = None, *, reaches_bac
 
     A page that `reaches_back` also shows the runs that n8n had stored before n8n-vitals first started.
     """
-    name = request.args.get("range", "").strip() or default_range
-    seconds = parse_duration(name)
-    if not seconds or seconds > LONGEST_DAYS * 86400:
-        abort(400, f"range should be a length of time such as 45m, 6h or 7d, and at most {LONGEST_DAYS}d.")
+    name, seconds, asked = _asked(default_range, has_own_time=then is not None)
     until = then.report.sampled_at if then else source().now()
-    if then is None and (asked := _asked_time()) is not None:
+    if asked is not None:
         then, until = _stored_at(asked), min(asked, until)
+    if "zone" in request.args:
+        # The address then means the same to anyone, in any zone and at any later time.
+        abort(redirect(here(at=None if asked is None else at_parameter(until), zone=None)))
     end = then.report.sampled_at if then else until
     first, _ = source().history.span() or (end, end)
     if reaches_back:
@@ -91,23 +93,48 @@ def look(default_range: str = "1h", then: Snapshot | None = None, *, reaches_bac
     return moment
 
 
-def _asked_time() -> float | None:
+def _asked(default_range: str, *, has_own_time: bool) -> tuple[str, float, float | None]:
+    """The range as it was typed and in seconds, and the time unless that is the present."""
+    problems, at = {}, None
     text = request.args.get("at", "").strip()
-    if text.lower() in ("", "now"):
-        return None
-    if (at := parse_time(text, source().now())) is None:
-        abort(400, f"at should be {TIME_FORMS}.")
-    return at
+    if not has_own_time and text.lower() not in ("", "now"):
+        try:
+            at = read_time(text, source().now(), _zone())
+        except TimeError as error:
+            problems["at"] = str(error)
+    name = request.args.get("range", "").strip() or default_range
+    seconds = parse_duration(name) or 0.0
+    if not 0 < seconds <= LONGEST_DAYS * 86400:
+        problems["range"] = f"Write a length of time such as 45m, 6h or 7d. The longest is {LONGEST_DAYS}d."
+    if problems:
+        _refuse(400, problems)
+    return name, seconds, at
+
+
+def _zone() -> tzinfo:
+    """The viewer's, which the form sends along."""
+    name = request.args.get("zone")
+    try:
+        return ZoneInfo(name) if name else UTC
+    except (LookupError, ValueError, OSError):
+        raise TimeError("n8n-vitals does not know this time zone. Check the one of your computer.") from None
+
+
+def _refuse(code: int, problems: dict[str, str]) -> NoReturn:
+    """The error page shows the form again, with each problem at its field."""
+    g.time_problems = problems
+    abort(code, " ".join(f"{name}: {problem}" for name, problem in problems.items()))
 
 
 def _stored_at(at: float) -> Snapshot:
     then = source().history.at(at)
     if then is None:
-        span = source().history.span()
+        problem, span = "History holds no report from that time.", source().history.span()
         if span and span[0] <= at <= span[1]:
-            abort(404, "History holds no report from that time. n8n-vitals was probably not running then.")
-        g.history_span = span
-        abort(404, "History holds no report from that time.")
+            problem += " n8n-vitals was probably not running then."
+        else:
+            g.history_span = span
+        _refuse(404, {"at": problem})
     return then
 
 
@@ -116,13 +143,27 @@ def at_parameter(at: float) -> str:
     return iso(math.ceil(at))
 
 
+def chosen_time() -> dict[str, str]:
+    """The `at` and `range` that the viewer has chosen, also on a page that does not depend on them."""
+    if "time_problems" in g:
+        return {}
+    kept, now = {}, source().now()
+    if (at := parse_time(request.args.get("at", ""), now)) is not None and at > 0:
+        kept["at"] = at_parameter(min(at, now))
+    if name := request.args.get("range", "").strip():
+        kept["range"] = name
+    return kept
+
+
 def link(endpoint: str, **values: Any) -> str:
     """To another page, at the same moment and over the same range. A value of None drops a parameter."""
     moment: Moment | None = g.get("moment")
+    if moment is None:
+        return url_for(endpoint, **{**chosen_time(), **values})
     kept: dict[str, Any] = {}
-    if moment and moment.is_past:
+    if moment.is_past:
         kept["at"] = at_parameter(moment.until)
-    if moment and request.args.get("range"):
+    if request.args.get("range"):
         kept["range"] = moment.range
     return url_for(endpoint, **kept | values)
 

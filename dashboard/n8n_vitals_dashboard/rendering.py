@@ -32,6 +32,7 @@ def install(app: Flask) -> None:
     app.jinja_env.filters.update(time=_time, sentence=words.sentence, with_code=_with_code)
     app.jinja_env.globals.update(
         at_parameter=context.at_parameter,
+        chosen_time=context.chosen_time,
         editor_link=editor_link,
         here=context.here,
         link=context.link,
@@ -61,7 +62,8 @@ def _time(at: float | None, style: str = "") -> Markup:
     """In UTC, which times.js turns into the viewer's time zone."""
     if at is None:
         return UNKNOWN
-    text = f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M:%S} UTC"
+    moment = datetime.fromtimestamp(at, UTC)
+    text = f"{moment:%Y-%m-%d} UTC" if style == "day" else f"{moment:%Y-%m-%d %H:%M:%S} UTC"
     return Markup('<time datetime="{}" data-style="{}">{}</time>').format(iso(at), style, text)
 
 

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.dashboard.sources import Playback, before, during
+from tests.dashboard.sources import Playback, before, during, pages_of
 
 pytestmark = pytest.mark.servers
 
@@ -137,3 +137,38 @@ def test_an_expired_login_asks_to_sign_in(serve, visit, answer):
     page.get_by_role("link", name="Sign in").click()
     expect(page).to_have_title("Setup · n8n-vitals")
     page.errors[:] = [error for error in page.errors if "401" not in error]
+
+
+def test_an_open_incidents_page_says_when_it_no_longer_knows(serve, visit):
+    source = Playback(during(OVERLOAD))
+    site = serve(source)
+    page = visit(site, pages_of(source)[-1])
+    source.late_seconds = 300
+    come_back_to(page)
+    expect(page.locator("#stale")).to_be_visible()
+    site.stop()
+    come_back_to(page)
+    expect(page.locator("#lost")).to_contain_text("It does not answer. It is unknown what has happened since")
+    expect(page.locator("#lost")).to_be_visible()
+    expect(page).to_have_title("Out of date · n8n-vitals")
+    source.late_seconds = 0
+    site.start()
+    come_back_to(page)
+    expect(page.locator("#lost")).to_be_hidden()
+    expect(page.get_by_text("Still open")).to_be_visible()
+    page.errors[:] = [error for error in page.errors if "net::ERR_" not in error]
+
+
+@pytest.mark.full
+def test_every_page_that_tells_of_the_present_notices_a_lost_connection(serve, visit):
+    source = Playback(during(OVERLOAD))
+    site = serve(source)
+    page = visit(site, None)
+    for path in set(pages_of(source)) - {"/executions"}:
+        page.goto(path)
+        site.stop()
+        come_back_to(page)
+        expect(page.locator("#lost")).to_be_visible()
+        expect(page.locator("#status").get_by_text("Out of date")).to_be_visible()
+        site.start()
+    page.errors[:] = [error for error in page.errors if "net::ERR_" not in error]

@@ -62,11 +62,11 @@ def test_only_silences_can_be_changed_over_http(client):
 @pytest.mark.parametrize(
     ("url", "code", "message"),
     [
-        ("/?range=367d", 400, "at most 366d"),
-        ("/queue?range=0m", 400, "range should be a length of time"),
-        ("/queue?range=long", 400, "range should be a length of time"),
-        ("/?at=yesterday", 400, "at should be a time ago such as"),
-        ("/?at=nan", 400, "at should be a time ago such as"),
+        ("/?range=367d", 400, "The longest is 366d"),
+        ("/queue?range=0m", 400, "Write a length of time"),
+        ("/queue?range=long", 400, "Write a length of time"),
+        ("/?at=yesterday", 400, "Give a time of day"),
+        ("/?at=nan", 400, "not understood as a time"),
         ("/?at=0001-01-01T00:00:00%2B23:00", 404, "no report from that time"),
         ("/?at=9999-12-31T23:59:59Z", 404, "no report from that time"),
         ("/workflows?sort=__class__", 400, "sort should be one of name, slot_time"),

@@ -19,9 +19,9 @@ from n8n_vitals.outputs.notifications import Notifier
 from n8n_vitals.outputs.status import iso
 from n8n_vitals.settings import load_serving, load_settings
 from tests.dashboard.documents import Document, client_of
-from tests.dashboard.sources import HOSTILE, RECORDINGS, hostile
+from tests.dashboard.sources import HOSTILE, RECORDINGS, Playback, hostile, replay_of
 from tests.diagnosis.watch import Watch
-from tests.runtime.builders import finding
+from tests.runtime.builders import T0, finding, tick
 
 PAUSED = "queue_paused"
 SILENCE = {"finding": PAUSED, "reason": "Paused for the upgrade", "duration": "4h"}
@@ -252,3 +252,41 @@ def test_a_finding_is_silenced_from_its_card(start, serve, visit):
     expect(page.locator("#silences")).to_contain_text(HOSTILE)
     page.locator("#silences").get_by_role("button", name="End the silence").click()
     expect(page.locator("#silences")).to_have_count(0)
+
+
+@pytest.mark.servers
+def test_a_reason_outlasts_a_refusal_and_every_move_of_its_finding(start, serve, visit):
+    paused, worse = finding(PAUSED), finding("no_workers", "critical")
+    source = Playback(replay_of([tick(T0, findings=(paused,))]))
+    source.silences = start().silences
+    site = serve(source)
+    page = visit(site)
+    form = page.locator(f"#silence-{PAUSED}-form")
+    reason = form.get_by_label("Reason")
+    page.get_by_text("Silence this finding").click()
+    reason.fill("   ")
+    page.keyboard.press("Enter")
+    expect(form).to_contain_text("Give a reason")
+
+    form.get_by_label("For").select_option("12 hours")
+    reason.fill("Paused ")
+    for findings, place, word in [
+        ((worse, paused), "#others", "for "),
+        ((worse,), ".set-aside", "the "),
+        ((paused,), "#verdict", "upgrade"),
+    ]:
+        source.replay = replay_of([tick(T0, findings=findings)])
+        page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+        expect(page.locator(place).locator(form)).to_be_visible()
+        page.keyboard.type(word)
+    expect(page.locator(".set-aside")).to_have_count(0)
+
+    site.stop()
+    page.keyboard.press("Enter")
+    expect(form).to_contain_text("did not confirm the silence")
+    site.start()
+    page.keyboard.press("Enter")
+    expect(page.locator("#silences")).to_contain_text("Paused for the upgrade")
+    assert [silence.until for silence in source.silences.active(T0)] == [T0 + 12 * 3600]
+    expect(page.locator(".set-aside")).to_have_count(0)
+    page.errors[:] = [error for error in page.errors if "net::ERR_" not in error]

@@ -1,5 +1,6 @@
 """Choosing a time and a range: in the URL, in the form, and by dragging across a chart."""
 
+import re
 from datetime import datetime
 from functools import cache
 from urllib.parse import parse_qs, urlsplit
@@ -86,3 +87,73 @@ def test_a_time_is_typed_in_the_viewers_zone_and_a_chart_selects_one(serve, visi
     page.get_by_role("link", name="Back to now").click()
     expect(page.locator("#queue-jobs")).to_contain_text("60")
     expect(page.locator("#past")).to_have_count(0)
+
+
+def test_the_form_leads_to_an_address_that_means_the_same_to_anyone():
+    answer = client_of(hour()).get("/queue?at=7:08+pm&range=1w&zone=America/New_York")
+    assert (answer.status_code, answer.location) == (302, f"/queue?at={iso(T0 + 480)}&range=1w")
+    assert client_of(hour()).get("/queue?at=&range=1h&zone=UTC").location == "/queue?range=1h"
+
+
+@pytest.mark.parametrize(
+    ("typed", "code", "message"),
+    [
+        ({"at": "25:00"}, 400, "There is no such time of day"),
+        ({"at": "30 February"}, 400, "February 2026 has 28 days"),
+        ({"at": "3d"}, 404, "History holds no report from that time"),
+        ({"range": "a while"}, 400, "Write a length of time"),
+        ({"range": "99w"}, 400, "The longest is 366d"),
+    ],
+)
+def test_a_wrong_time_gets_a_message_at_its_field_and_nothing_typed_is_lost(typed, code, message):
+    query = {"at": "5 min ago", "range": "7m", "q": "orders"} | typed
+    answer = client_of(hour()).get("/workflows", query_string=query | {"zone": "UTC"})
+    page, [wrong] = Document(answer.text), typed
+    fields = {field.get("name"): field.get("value") for field in page.find("time-form").iter("input")}
+    assert (answer.status_code, fields) == (code, query | {"zone": "UTC"})
+    assert message in page.text(f"time-{wrong}-hint")
+    assert page.values("aria-invalid") == ["true"]
+
+
+@pytest.mark.servers
+def test_a_typo_in_a_time_is_corrected_in_place(serve, visit):
+    page = visit(serve(hour()), "/queue", timezone_id="America/New_York", locale="en-US")
+    page.get_by_text("Choose a time").click()
+    page.get_by_label("Show the page as it was at").fill("2026-02-30 19:08")
+    page.keyboard.press("Enter")
+    expect(page.locator("#time-at-hint")).to_contain_text("There is no such day")
+    expect(page.locator("#time-at")).to_have_value("2026-02-30 19:08")
+    page.locator("#time-at").fill("7:08 pm")
+    page.keyboard.press("Enter")
+    expect(page.locator("#past")).to_contain_text("19:08:00 EST")
+    page.errors[:] = [error for error in page.errors if "400" not in error]
+
+
+@pytest.mark.servers
+@pytest.mark.parametrize(
+    ("change", "labels", "hovered"),
+    [
+        ("2026-10-25T01:00Z", "01:00 02:00CEST 02:00CET 03:00", "02:20:00 CEST"),
+        pytest.param("2026-03-29T01:00Z", "00:00 01:00 03:00 04:00", "01:20:00", marks=pytest.mark.full),
+    ],
+)
+def test_charts_run_on_through_a_change_of_the_clocks(serve, visit, change, labels, hovered):
+    at = datetime.fromisoformat(change).timestamp()
+    source = replay_of([tick(at + 600 * step, waiting=step + 13) for step in range(-13, 11)])
+    page = visit(
+        serve(source), "/queue?range=6h", timezone_id="Europe/Berlin", viewport={"width": 400, "height": 800}
+    )
+    ticks = page.locator("#plot-depth .xtick text")
+    expect(ticks).to_have_count(4)
+    assert " ".join(re.sub(r"\d\d \w{3}$", "", text) for text in ticks.all_text_contents()) == labels
+    times = page.evaluate("document.getElementById('plot-depth').data[0].x")
+    assert times == sorted(set(times))
+    page.evaluate(f"Plotly.Fx.hover('plot-depth', {{ xval: {(at - 2400) * 1000} }})")
+    expect(page.locator("#plot-depth .hoverlayer")).to_contain_text(hovered)
+
+    # Showing the same time again must not move it to the other of two hours that look alike.
+    for moment in (iso(at - 1800), iso(at + 1800)):
+        page.goto(f"/queue?at={moment}")
+        page.get_by_text("Choose a time").click()
+        page.get_by_role("button", name="Show").click()
+        page.wait_for_url(f"**/queue?at={moment}&range=1h")

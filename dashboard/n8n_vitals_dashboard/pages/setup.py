@@ -85,16 +85,20 @@ def page() -> str:
     return render_template(
         "setup.html",
         source_parts=source_parts(moment.snapshot),
-        facts=[
-            *_concurrency_facts(moment.snapshot),
-            *_connection_facts(moment.snapshot),
-            *_retention_facts(moment.deployment),
-            *_data_table_facts(moment.snapshot),
-        ],
+        facts=facts(moment.snapshot),
         unjudged=unjudged,
         history=source().latest().history,
         span=source().history.span(),
     )
+
+
+def facts(snapshot: Snapshot) -> list[Fact]:
+    return [
+        *_concurrency_facts(snapshot),
+        *_connection_facts(snapshot),
+        *_retention_facts(snapshot.deployment),
+        *_data_table_facts(snapshot),
+    ]
 
 
 def source_parts(snapshot: Snapshot) -> dict[str, list[SourcePart]]:

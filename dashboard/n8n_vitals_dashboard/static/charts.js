@@ -1,6 +1,7 @@
 // Draws the figures that the server put in `data-figure`, in the page's colours and the viewer's time zone.
 
-import { utc, wallClock } from "./times.js";
+import { fromPlotly, localiseAxis } from "./time_axis.js";
+import { utc } from "./times.js";
 
 const CONFIG = { displayModeBar: false, responsive: true, showTips: false, doubleClick: false };
 const touch = matchMedia("(pointer: coarse)");
@@ -28,14 +29,9 @@ function readFigure(plot) {
     probe.style.color = value;
     return getComputedStyle(probe).color;
   });
-  const { xaxis, shapes = [], font } = figure.layout;
-  font.family = getComputedStyle(plot).fontFamily;
+  figure.layout.font.family = getComputedStyle(plot).fontFamily;
   figure.layout.dragmode = touch.matches ? false : "zoom";
-  if (xaxis.type === "date") {
-    for (const trace of figure.data) trace.x = trace.x.map(wallClock);
-    for (const shape of shapes) Object.assign(shape, { x0: wallClock(shape.x0), x1: wallClock(shape.x1) });
-    xaxis.range = xaxis.range.map(wallClock);
-  }
+  if (figure.layout.xaxis.type === "date") localiseAxis(figure, plot.clientWidth);
   return figure;
 }
 
@@ -48,10 +44,7 @@ function listen(plot) {
 
 // A stretch that is dragged across a chart becomes the time and range of the whole page.
 function select(plot) {
-  const [start, end] = plot.layout.xaxis.range.map((text) => {
-    const [day, clock = "00:00"] = text.split(" ");
-    return new Date(`${day}T${clock.padEnd(5, ":00")}`);
-  });
+  const [start, end] = plot.layout.xaxis.range.map(fromPlotly);
   const minutes = Math.max(1, Math.ceil((end - start) / 60_000));
   const form = document.getElementById("time-form");
   const query = new URLSearchParams(new FormData(form));

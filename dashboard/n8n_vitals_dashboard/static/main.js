@@ -1,7 +1,8 @@
 import { drawCharts } from "./charts.js";
 import { enhanceRunPages } from "./runs.js";
 import { keepFresh, refresh } from "./refresh.js";
-import { localiseTimes, withZone } from "./times.js";
+import { enhanceSilences } from "./silences.js";
+import { localiseTimes } from "./times.js";
 
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 
@@ -49,7 +50,7 @@ function carryInto(query) {
 
 document.addEventListener("click", ({ target }) => {
   if (!target.closest("#more")) document.getElementById("more").open = false;
-  const link = target.closest(".ranges a");
+  const link = target.closest(".ranges a, #back-to-now");
   if (link) {
     const url = new URL(link.href);
     carryInto(url.searchParams);
@@ -61,11 +62,7 @@ document.addEventListener("click", ({ target }) => {
 });
 
 document.addEventListener("formdata", ({ target, formData }) => {
-  if (target.id !== "time-form") return;
-  carryInto(formData);
-  const at = withZone(formData.get("at"), Date.parse(target.dataset.latest));
-  if (at.trim()) formData.set("at", at);
-  else formData.delete("at");
+  if (target.id === "time-form") carryInto(formData);
 });
 
 document.addEventListener("keydown", ({ key }) => {
@@ -86,6 +83,7 @@ prefersDark.addEventListener("change", drawCharts);
 addEventListener("pageshow", ({ persisted }) => persisted && drawCharts());
 localiseTimes(document);
 enhanceRunPages();
+enhanceSilences();
 keepFresh(drawCharts);
 // The chart library is large: let the verdict be painted first.
 requestAnimationFrame(() => setTimeout(drawCharts));

@@ -1,5 +1,6 @@
 // Fetches the page again and patches what differs, so that scroll, focus and selection stay put.
 
+import { keepingDrafts } from "./drafts.js";
 import { localiseTimes } from "./times.js";
 
 const TIMEOUT_MILLISECONDS = 8000;
@@ -54,7 +55,7 @@ export async function refresh() {
     if (request !== newest) return;
     if (response.ok && page.getElementById("status")) {
       localiseTimes(page);
-      for (const id of PATCHED) patch(document.getElementById(id), page.getElementById(id));
+      keepingDrafts(() => PATCHED.forEach((id) => patch(document.getElementById(id), page.getElementById(id))));
       document.getElementById("status").dataset.title = page.title;
       [fetchedAt, lost] = [Date.now(), null];
       afterPatch();
@@ -67,12 +68,25 @@ export async function refresh() {
   } catch {
     if (request === newest) lost = "It does not answer.";
   }
-  showAge();
+  showFreshness();
 }
 
-function showAge() {
+function showConnection() {
+  document.getElementById("lost").hidden = lost === null || lost === SIGNED_OUT;
+  document.getElementById("signed-out").hidden = lost !== SIGNED_OUT;
+  const reason = document.getElementById("lost-reason");
+  if (lost && reason.textContent !== lost) reason.textContent = lost;
+}
+
+function showFreshness() {
   const status = document.getElementById("status").dataset;
-  if (!status.ageSeconds) return;
+  if (document.getElementById("lost")) showConnection();
+  // What a page says of the past does not grow old.
+  if (!status.ageSeconds) {
+    document.body.classList.remove("is-old");
+    document.title = status.title ?? document.title;
+    return;
+  }
   const seconds = Math.round(Number(status.ageSeconds) + (Date.now() - fetchedAt) / 1000);
   const age = seconds < 120 ? `${seconds} s` : `${Math.round(seconds / 60)} min`;
   const stale = seconds > Number(status.staleSeconds);
@@ -81,12 +95,8 @@ function showAge() {
   document.title = old ? ["Out of date", document.body.dataset.name, "n8n-vitals"].filter(Boolean).join(" · ") : status.title;
   if (old) document.getElementById("favicon").href = document.body.dataset.unknownIcon;
   document.body.classList.toggle("is-old", old);
-  document.getElementById("age").textContent = `${age} ago`;
+  document.getElementById("age")?.replaceChildren(`${age} ago`);
   document.getElementById("stale").hidden = !stale || lost !== null;
-  document.getElementById("lost").hidden = lost === null || lost === SIGNED_OUT;
-  document.getElementById("signed-out").hidden = lost !== SIGNED_OUT;
-  const reason = document.getElementById("lost-reason");
-  if (lost && reason.textContent !== lost) reason.textContent = lost;
 }
 
 export function keepFresh(onPatched) {
@@ -99,7 +109,7 @@ export function keepFresh(onPatched) {
     if (document.getElementById("status").dataset.refreshSeconds) setTimeout(again, seconds * 1000);
   };
   setTimeout(again, seconds * 1000);
-  setInterval(showAge, 1000);
+  setInterval(showFreshness, 1000);
   document.addEventListener("visibilitychange", () => document.hidden || refresh());
-  showAge();
+  showFreshness();
 }

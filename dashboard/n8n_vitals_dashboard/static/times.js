@@ -1,46 +1,61 @@
 // The server writes UTC. The viewer reads and types their own time zone, on the 24-hour clock that charts use.
 
-const CLOCK = { hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" };
+const MINUTE = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
+const CLOCK = { ...MINUTE, second: "2-digit" };
 const DAY = { month: "short", day: "numeric" };
-const formats = {
-  clock: new Intl.DateTimeFormat(undefined, CLOCK),
-  dated: new Intl.DateTimeFormat(undefined, { ...DAY, ...CLOCK }),
-  full: new Intl.DateTimeFormat(undefined, { year: "numeric", ...DAY, ...CLOCK, timeZoneName: "short" }),
+const STYLES = {
+  minute: MINUTE,
+  clock: CLOCK,
+  date: DAY,
+  day: { year: "numeric", ...DAY },
+  dated: { ...DAY, ...CLOCK },
+  full: { year: "numeric", ...DAY, ...CLOCK, timeZoneName: "short" },
 };
+const HOUR = 3_600_000;
+const formats = new Map();
 
-export function localiseTimes(root) {
-  const today = new Date().toDateString();
-  for (const element of root.querySelectorAll("time[datetime]")) {
-    const at = new Date(element.dateTime);
-    const style = element.dataset.style || (at.toDateString() === today ? "clock" : "dated");
-    element.textContent = formats[style].format(at);
-    element.title = formats.full.format(at);
+export function written(at, style, withZone = false) {
+  const key = `${style} ${withZone}`;
+  if (!formats.has(key)) {
+    formats.set(key, new Intl.DateTimeFormat(undefined, { ...STYLES[style], ...(withZone && { timeZoneName: "short" }) }));
   }
-  for (const element of root.querySelectorAll("[data-zone]")) {
-    element.textContent = formats.full.resolvedOptions().timeZone;
-  }
-  for (const element of root.querySelectorAll(".with-script")) element.className = "";
-  const field = root.getElementById("time-at");
-  if (field?.defaultValue) field.defaultValue = wallClock(Date.parse(field.defaultValue)).slice(0, 19).replace("T", " ");
+  return formats.get(key).format(at);
 }
 
-// Gives a typed time of day its zone, and without a date the last day on which it came. The server reads the rest.
-export function withZone(typed, latest) {
-  const parts = typed.trim().match(/^(?:(\d{4}-\d\d-\d\d)(?:[ T]+|$))?(?:(\d\d?)(:\d\d(?::\d\d)?))?$/);
-  if (!parts?.[0]) return typed;
-  const [, day, hour = "0", rest = ":00"] = parts;
-  const at = new Date(`${day ?? wallClock(latest).slice(0, 10)}T${hour.padStart(2, "0")}${rest}`);
-  if (!day && at > latest) at.setDate(at.getDate() - 1);
-  return Number.isNaN(at.getTime()) ? typed : utc(at);
+// How far the viewer's clock is ahead of UTC. Times are epoch milliseconds.
+export function offsetAt(at) {
+  return -new Date(at).getTimezoneOffset() * 60_000;
+}
+
+// When the clocks go back, they show an hour twice. Only the zone's name or offset tells the two apart.
+export function isRepeated(at) {
+  const step = offsetAt(at - 3 * HOUR) - offsetAt(at + 3 * HOUR);
+  return step > 0 && offsetAt(at - step) !== offsetAt(at + step);
 }
 
 export function utc(at) {
-  return `${at.toISOString().slice(0, 19)}Z`;
+  return `${new Date(at).toISOString().slice(0, 19)}Z`;
 }
 
-// Plotly knows no time zones, so it is given the viewer's wall-clock time.
-export function wallClock(epochMilliseconds) {
-  if (epochMilliseconds === null) return null;
-  const offset = new Date(epochMilliseconds).getTimezoneOffset() * 60_000;
-  return new Date(epochMilliseconds - offset).toISOString().slice(0, -1);
+function asTyped(at) {
+  const offset = offsetAt(at);
+  const zone = isRepeated(at) ? (offset < 0 ? "-" : "+") + utc(Math.abs(offset)).slice(11, 16) : "";
+  return utc(at + offset).slice(0, 19).replace("T", " ") + zone;
+}
+
+export function localiseTimes(root) {
+  const today = new Date().toDateString();
+  const { timeZone } = new Intl.DateTimeFormat().resolvedOptions();
+  for (const element of root.querySelectorAll("time[datetime]")) {
+    const at = Date.parse(element.dateTime);
+    const style = element.dataset.style || (new Date(at).toDateString() === today ? "clock" : "dated");
+    element.textContent = written(at, style, isRepeated(at));
+    element.title = written(at, "full");
+  }
+  for (const element of root.querySelectorAll("[data-zone]")) element.textContent = timeZone;
+  const form = root.getElementById("time-form");
+  if (!form) return;
+  const { at, zone } = form.elements;
+  zone.value = timeZone;
+  if (at.dataset.utc) at.defaultValue = asTyped(Date.parse(at.dataset.utc));
 }
