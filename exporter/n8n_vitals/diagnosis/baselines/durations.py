@@ -149,7 +149,9 @@ def _observe_nodes(view: BaselineView, trace: Trace, at: float) -> None:
         learn = calm and not (shared and usual.count) and may_learn(view, usual, [name])
         known.observe(evidence, seen, 3 * len(baselines.workflows), seconds, learn=learn)
         if learn and not known.change:
-            known.items += (node.items - known.items) / min(max(1.0, known.usual.count), REMEMBERED_RUNS)
+            remembered = min(max(1.0, known.usual.count), REMEMBERED_RUNS)
+            known.items += (node.items - known.items) / remembered
+            known.runs += (node.runs - known.runs) / (remembered if known.runs else 1)
         if name and usual.count and (name not in longest or scaled > longest[name][1].seconds):
             longest[name] = evidence, seen
         if name and usual.count:

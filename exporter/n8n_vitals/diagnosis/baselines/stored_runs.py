@@ -102,4 +102,5 @@ def _seed_durations(view: BaselineView, baseline: WorkflowBaseline, traces: list
             kind=nodes[-1].kind,
             host=next((node.host for node in reversed(nodes) if node.host), None),
             items=sum(node.items for node in nodes) / len(nodes),
+            runs=sum(node.runs for node in nodes) / len(nodes),
         )

@@ -48,6 +48,8 @@ class NodeBaseline(Timing):
     """The last one seen. Where a URL is an expression, only a failed call shows its host."""
     items: float = 1.0
     recent_items: float = 1.0
+    runs: float = 0.0
+    """How often it runs in one execution. 0: not known yet."""
 
 
 @dataclass(slots=True)
