@@ -16,6 +16,7 @@ from n8n_vitals.model.readings.executions import (
 )
 from n8n_vitals.model.readings.stored_runs import StoredRunsReading, StoredStretch
 from n8n_vitals.model.timeline import NodeTimeline, NotFetched, RelatedRun, Timeline
+from n8n_vitals.model.usual import Usual, UsualNode
 from n8n_vitals.replay import open_replay
 from n8n_vitals_dashboard.pages.waterfall import MAX_BARS, waterfall
 from tests.dashboard.documents import Document, shared_client_of
@@ -115,17 +116,17 @@ def test_in_a_recording_the_groups_add_up_to_the_workflows_failures(name):
     assert runs["failed"] + runs["crashed"] == client.get("/api/v1/report").json["figures"]["failed"] > 0
 
 
-USUAL = [traced(run(n)) for n in range(100, 110)]
+USUAL = Usual(2.0, (UsualNode("Map", 0.1), UsualNode("Ask", 1.9, runs=1)), 10)
 
 
-def summary(trace, others=USUAL, now=T0):
-    return waterfall(Timeline(trace), others, now).summary
+def summary(trace, usual=USUAL, now=T0):
+    return waterfall(Timeline(trace), usual, now).summary
 
 
 @pytest.mark.parametrize(
     ("trace", "expected"),
     [
-        (traced(run(1, seconds=2.3)), "This run was not slow: it took 2.4 s, and the usual is 2.1 s."),
+        (traced(run(1, seconds=2.3)), "This run was not slow: it took 2.4 s, and the usual is 2 s."),
         (
             traced(run(1, seconds=12)),
             "This run took 12 s, which is 10 s more than usual, and the extra time was spent in the node "
@@ -136,10 +137,28 @@ def summary(trace, others=USUAL, now=T0):
             traced(run(1, wait=10.1, seconds=13)),
             "an extra 11 s in the node “Ask”, calling api.test and 10 s waiting",
         ),
-        (traced(run(1, seconds=12), retry_pause_seconds=8), "(it paused 8 s between retries)"),
+        (
+            traced(run(1, seconds=12), retry_pause_seconds=8),
+            "8 s of that was spent in pauses between retries of “Ask”",
+        ),
         (traced(run(1, seconds=12), items=40), "(it got 40 items, and usually gets 1)"),
         (traced(run(1, seconds=12), runs=6, items=6), "(it ran 6 times, and usually runs 1 time)"),
         (Trace(run(1, seconds=12)), "the extra time was spent running."),
+        (
+            traced(run(1, "error", seconds=0.4), failed=True),
+            "This run failed after 500 ms, in the node “Ask”. A whole run usually takes 2 s.",
+        ),
+        (
+            traced(run(1, "error", seconds=12), failed=True),
+            "This run failed after 12 s, in the node “Ask”. That is 10 s more than usual, and the extra time",
+        ),
+        (
+            traced(run(1, "error", seconds=62), failed=True, error_kind="runner_wait"),
+            "the extra time was spent waiting for a task runner in “Ask”.",
+        ),
+        (Trace(replace(run(1, "canceled"), timed_out=True)), "This run timed out after 2.1 s."),
+        (Trace(run(1, "canceled")), "This run was stopped after 2.1 s."),
+        (Trace(Execution(1, "w", "error", "trigger", T0, None, T0)), "This run failed. A whole"),
         (Trace(run(1, "crashed", seconds=900)), "its real length is unknown"),
         (Trace(Execution(1, "w", "new", "webhook", T0 - 90)), "has waited 90 s and has not started yet"),
         (Trace(Execution(1, "w", "running", "webhook", T0 - 90, T0 - 80)), "90 s ago and is still running"),
@@ -150,9 +169,8 @@ def test_one_sentence_names_what_took_the_extra_time(trace, expected):
 
 
 def test_without_enough_good_runs_nothing_is_called_slow_or_usual():
-    failed = [traced(run(n, "error", seconds=0.2)) for n in range(5, 15)]
     expected = "This run took 12 s, and 12 s of that was spent in the node “Ask”, calling api.test."
-    assert summary(traced(run(1, seconds=12)), USUAL[:2] + failed) == expected
+    assert summary(traced(run(1, seconds=12)), Usual()) == expected
 
 
 def test_a_pause_is_not_taken_for_time_in_the_queue():
@@ -169,7 +187,7 @@ def test_a_pause_is_not_taken_for_time_in_the_queue():
 
 def test_a_loop_of_thousands_is_drawn_with_few_bars():
     spans = tuple((T0 - 50 + n / 100, 0.005) for n in range(5000))
-    fall = waterfall(Timeline(Trace(run(1, seconds=50)), (NodeTimeline("Loop", spans),)), [], T0)
+    fall = waterfall(Timeline(Trace(run(1, seconds=50)), (NodeTimeline("Loop", spans),)), Usual(), T0)
     [loop] = (part for part in fall.parts if part.node)
     assert (len(loop.spans) <= MAX_BARS, loop.node.runs, round(loop.seconds)) == (True, 5000, 25)
 
@@ -184,8 +202,9 @@ class Fetching(Playback):
 def slowdown():
     """Usual runs, and then an incident in which every run is slow."""
     slow = finding("downstream_slow", since=T0 + 100)
+    quick = finished(T0 + 5, *(traced(run(n)) for n in range(100, 110)))
     return replay_of(
-        [finished(T0 + 5, *USUAL)]
+        [replace(quick, snapshot=replace(quick.snapshot, usuals={"w": USUAL}))]
         + [
             finished(
                 at,
@@ -199,7 +218,7 @@ def slowdown():
 
 def test_a_run_in_an_incident_is_compared_with_the_time_before_it(slowdown):
     document = page(slowdown, "/executions/1900")
-    assert "7 s more than usual" in document.text("summary")
+    assert "7.1 s more than usual" in document.text("summary")
     assert "Summary of downstream_slow" in document.text("meanwhile")
     assert "summary that n8n-vitals kept" in document.text("method")
 

@@ -4,22 +4,21 @@ import re
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from flask import Blueprint, jsonify, redirect, render_template, request, url_for
+from flask import Blueprint, jsonify, redirect, render_template, request
 from werkzeug.wrappers import Response
 
 from n8n_vitals.model.history import Change, Incident
-from n8n_vitals.model.readings.executions import Trace
+from n8n_vitals.model.readings.executions import Execution
 from n8n_vitals.model.run_log import NotableRuns, causes_of
 from n8n_vitals.model.timeline import NotFetched, Timeline
 from n8n_vitals.outputs.failure_text import cause_text, node_error_text
 from n8n_vitals.outputs.status import iso
-from n8n_vitals_dashboard.context import Moment, look, source
-from n8n_vitals_dashboard.pages.waterfall import FEWEST_RUNS, Part, Waterfall, waterfall
+from n8n_vitals_dashboard.context import Moment, link, look, source
+from n8n_vitals_dashboard.pages.waterfall import Part, Waterfall, waterfall
 
 routes = Blueprint("executions", __name__)
 
 MAX_ID = 2**53
-COMPARED_RUNS = 100
 CHANGES_BEFORE_SECONDS = 3600
 LISTED = 5
 
@@ -74,34 +73,16 @@ def _examine(execution_id: int) -> Examined | NotFetched:
     is_open = run.status in ("new", "running", "waiting")
     end = now if is_open else max(start, (run.stopped_stamp or 0) + timeline.shift_seconds)
     incidents = [it for it in history.incidents(start, end, 50) if it.finding.severity != "info"]
-    others = _usual_runs(run.workflow_id, min([start, *(it.started_at for it in incidents)]))
     changes = history.changes(start - CHANGES_BEFORE_SECONDS, end)
     return Examined(
         timeline,
         not_fetched,
         start,
-        waterfall(timeline, others, now - timeline.shift_seconds),
+        waterfall(timeline, history.usual(run.workflow_id, start), now - timeline.shift_seconds),
         incidents[:LISTED],
         [it for it in changes if it.kind != "monitor" and it.workflow_id in (None, run.workflow_id)][:LISTED],
         _load(start, end),
     )
-
-
-def _usual_runs(workflow_id: str, before: float) -> list[Trace]:
-    """From before the run and any incident that it fell in. Where those are too few, from any time."""
-    history = source().history
-
-    def good(until: float) -> list[Trace]:
-        traces = history.workflow_runs(workflow_id, 0, until).traces
-        return [trace for trace in traces if trace.execution.status == "success"]
-
-    earlier = good(before)
-    if len(earlier) < FEWEST_RUNS:
-        # Runs that n8n had stored are filed under the time at which they were read.
-        every = good(source().now())
-        earlier = [trace for trace in every if (trace.execution.stopped_stamp or 0) < before]
-        earlier = earlier if len(earlier) >= FEWEST_RUNS else every
-    return earlier[-COMPARED_RUNS:]
 
 
 def _load(start: float, end: float) -> Load | None:
@@ -118,7 +99,7 @@ def find() -> Response | tuple[str, int]:
     """Takes what people paste: an id, or the address of an execution in n8n's editor."""
     text = request.args.get("q", "").strip()
     if match := _PASTED.fullmatch(text):
-        return redirect(url_for("executions.one", execution_id=int(match[1])))
+        return redirect(link("executions.one", execution_id=int(match[1])))
     problem = "That is neither an execution's id nor its address in n8n." if text else None
     return render_template("execution_search.html", problem=problem, text=text[:300]), 400 if text else 200
 
@@ -184,6 +165,11 @@ def _part(part: Part) -> dict[str, Any]:
         "usual_seconds": _rounded(part.usual_seconds),
         "spans": [[round(at, 3), round(length, 3)] for at, length in part.spans],
     }
+
+
+@routes.app_template_global()
+def usual_seconds(run: Execution) -> float | None:
+    return source().history.usual(run.workflow_id, run.created_stamp or run.stopped_stamp or 0).seconds
 
 
 @routes.app_template_global()

@@ -11,7 +11,7 @@ from n8n_vitals.model.deployment import Mute
 from n8n_vitals.model.history import Change, Incident
 from n8n_vitals.model.readings.executions import Execution, ExecutionsReading
 from n8n_vitals.model.readings.queue import QueueReading
-from n8n_vitals.model.report import Report
+from n8n_vitals.model.report import Finding, Report
 from n8n_vitals.model.snapshot import Snapshot
 from n8n_vitals.outputs.silenced import mute_of
 from n8n_vitals_dashboard import words
@@ -26,7 +26,7 @@ from n8n_vitals_dashboard.charts import (
     milliseconds,
     time_axis,
 )
-from n8n_vitals_dashboard.context import RANGES, Moment, look, source
+from n8n_vitals_dashboard.context import RANGES, Moment, link, look, source
 from n8n_vitals_dashboard.pages import now, queue, slot_account, throughput
 from n8n_vitals_dashboard.pages.totals import workflow_names
 from n8n_vitals_dashboard.paging import page_of
@@ -50,7 +50,7 @@ CHANGE = Key("Change", "blue", "diamond")
 def page() -> str:
     moment = look("7d")
     history = source().history
-    incidents = history.incidents(moment.start, moment.end, MOST_SHOWN + 1)
+    incidents = history.incidents_as_of(moment.start, moment.end, MOST_SHOWN + 1)
     changes = history.changes(moment.start, moment.end, MOST_SHOWN + 1)
     return render_template(
         "incidents.html",
@@ -75,8 +75,7 @@ def one(incident_id: str) -> str:
     key = incident.finding.key
     if then is None or not any(finding.key == key for finding in then.report.findings):
         then = _finding_only(incident)
-    # The onset may have been estimated again since that moment, and the page gives only one.
-    findings = (replace(f, since=incident.started_at) if f.key == key else f for f in then.report.findings)
+    findings = (_as_at_its_worst(f, incident) if f.key == key else f for f in then.report.findings)
     then = replace(then, report=replace(then.report, findings=tuple(findings)))
     lasted = incident.peak_at - incident.started_at + LEAD_IN_SECONDS
     moment = look(next((name for name, seconds in RANGES.items() if seconds >= lasted), "14d"), then)
@@ -106,6 +105,13 @@ def one(incident_id: str) -> str:
         affected_page=page_of([run for run in affected if run.workflow_id]),
         names=workflow_names(then),
     )
+
+
+def _as_at_its_worst(finding: Finding, incident: Incident) -> Finding:
+    """A finding that was recovering no longer says what had happened. And the onset may have been estimated
+    again since, while the page gives only one."""
+    worst = incident.finding if finding.recovering else finding
+    return replace(worst, since=incident.started_at, severity=incident.finding.severity)
 
 
 def _silence_now(incident: Incident) -> Mute | None:
@@ -197,5 +203,5 @@ def _bar(moment: Moment, incident: Incident, row: int) -> Json:
         "marker": {"size": width, "line": {"width": 0}},
         "hovertext": label(incident.finding.summary),
         "hoverinfo": "text",
-        "meta": {"href": url_for(".one", incident_id=incident.id)},
+        "meta": {"href": link(".one", incident_id=incident.id, range=None)},
     }

@@ -13,7 +13,7 @@ from n8n_vitals_dashboard import words
 from n8n_vitals_dashboard.charts import Plotter
 from n8n_vitals_dashboard.context import Moment, at_parameter, look, source
 from n8n_vitals_dashboard.pages import job_path, queue, storage
-from n8n_vitals_dashboard.pages.totals import parents_by_workflow
+from n8n_vitals_dashboard.pages.totals import callers_by_workflow
 from n8n_vitals_dashboard.report_text import markdown
 
 routes = Blueprint("now", __name__)
@@ -40,7 +40,7 @@ def overview(moment: Moment) -> dict[str, Any]:
         - ([] if sessions and sessions.via_pooler else ["pooler_saturated"]),
         "report_text": markdown(report, is_past=not moment.is_live, mute=mute, name=source().name),
         "permalink": _permalink(moment),
-        "called": parents_by_workflow(moment.snapshot),
+        "called": callers_by_workflow(moment.snapshot),
         "marks": job_path.marks(moment.snapshot),
         "storage_concerns": storage.CONCERNS,
         "triggers": by_state(report.triggers.counts) if report.triggers else None,

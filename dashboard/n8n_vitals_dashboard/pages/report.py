@@ -1,5 +1,7 @@
 """The report on a week or another period, as a page, Markdown, CSV and JSON."""
 
+from dataclasses import replace
+
 from flask import Blueprint, Response, abort, jsonify, render_template, request
 from werkzeug.utils import secure_filename
 
@@ -42,4 +44,8 @@ def download() -> Response | tuple[Response, int]:
         stem = secure_filename(source().name) or "n8n"
         name = {"Content-Disposition": f'attachment; filename="{stem}-report-{iso(report.end)[:10]}.csv"'}
         return Response(formats.as_csv(report), headers=name, mimetype="text/csv")
+    if (most := request.args.get("workflows")) is not None:
+        if not (most.isascii() and most.isdigit() and len(most) < 10):
+            return jsonify(error="Bad Request", reason="workflows should be a whole number, such as 20."), 400
+        report = replace(report, workflows=report.workflows[: int(most)])
     return Response(formats.as_json(report, source().name), mimetype="application/json")

@@ -7,44 +7,47 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from n8n_vitals.model.readings.executions import Execution, NodeTrace, Trace
+from n8n_vitals.model.timeline import Timeline
 from n8n_vitals.model.units import duration, percent
 from n8n_vitals.outputs.failure_text import ERROR_CATEGORIES
 from n8n_vitals_dashboard.charts import Chart, Json, Key, layout, scale, value_axis
+from n8n_vitals_dashboard.pages.waterfall import Part, parts_of
 
 CRASHED = "The execution crashed"
 
 FEWEST_RUNS = 5
+SMALLEST_SHARE = 0.005
+"""Of a part that is no node."""
 
 
 @dataclass(frozen=True, slots=True)
-class NodeTime:
+class PartTime:
     name: str
-    kind: str
-    host: str | None
+    node: NodeTrace | None
+    """The latest, with its host if any run showed one. None for a part that is no node's own work."""
+    what: str
     mean_seconds: float
-    """For a run of the workflow, whether or not it reached this node."""
+    """For a run of the workflow, whether or not it had this part."""
     p95_seconds: float
     share: float
 
 
-def time_by_node(traces: Sequence[Trace]) -> list[NodeTime]:
-    traced = [trace for trace in traces if trace.nodes]
-    by_name = defaultdict[str, list[NodeTrace]](list)
+def time_by_part(traces: Sequence[Trace]) -> list[PartTime]:
+    """Shares of whole runs, from their creation to their end, in the parts of a run's own page."""
+    traced = [trace for trace in traces if trace.nodes and trace.execution.status != "crashed"]
+    alike = defaultdict[tuple[str, str], list[Part]](list)
     for trace in traced:
-        for node in trace.nodes:
-            by_name[node.name].append(node)
-    whole = sum(node.seconds for nodes in by_name.values() for node in nodes)
-    rows = [
-        NodeTime(
-            name,
-            nodes[-1].kind,
-            next((node.host for node in reversed(nodes) if node.host), None),
-            sum(node.seconds for node in nodes) / len(traced),
-            sorted(node.seconds for node in nodes)[round(0.95 * (len(nodes) - 1))],
-            sum(node.seconds for node in nodes) / whole if whole else 0.0,
-        )
-        for name, nodes in by_name.items()
-    ]
+        for part in parts_of(Timeline(trace), trace.execution.stopped_stamp or 0)[1]:
+            alike[part.kind, part.name].append(part)
+    whole, rows = sum(part.seconds for parts in alike.values() for part in parts), []
+    for (_, name), parts in alike.items():
+        seconds = sorted(part.seconds for part in parts)
+        last = next((part for part in reversed(parts) if part.node and part.node.host), parts[-1])
+        if last.node or sum(seconds) > SMALLEST_SHARE * whole:
+            mean, p95 = sum(seconds) / len(traced), seconds[round(0.95 * (len(parts) - 1))]
+            rows.append(
+                PartTime(name, last.node, last.what, mean, p95, sum(seconds) / whole if whole else 0.0)
+            )
     return sorted(rows, key=lambda row: -row.mean_seconds)
 
 

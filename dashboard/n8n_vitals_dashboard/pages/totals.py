@@ -2,14 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate
 
 from n8n_vitals.model.completeness import COMPLETE, Completeness, completeness
 from n8n_vitals.model.history import Totals, WorkflowTotal
 from n8n_vitals.model.readings.executions import BUCKETS_SECONDS, Workflow
+from n8n_vitals.model.report import SEVERITY_LEVELS, Finding, Report
 from n8n_vitals.model.snapshot import Snapshot
 from n8n_vitals.model.units import duration
+from n8n_vitals.outputs.triggers import workflows_of
 from n8n_vitals_dashboard.context import Moment, source
 
 BUCKET_LABELS = (
@@ -76,14 +78,44 @@ def workflow_names(snapshot: Snapshot) -> dict[str, str]:
     return source().history.deleted_workflow_names() | snapshot.workflow_names()
 
 
-def parents_by_workflow(snapshot: Snapshot) -> dict[str, list[Workflow]]:
-    """The workflows that run each one as a sub-workflow."""
-    parents = defaultdict[str, dict[str, Workflow]](dict)
+@dataclass(slots=True)
+class Callers:
+    """Of one sub-workflow."""
+
+    parents: dict[str, Workflow] = field(default_factory=dict)
+    waiting: set[bool] = field(default_factory=set)
+    """Whether they wait for it. Some may, and others not."""
+
+    @property
+    def is_outside_slots(self) -> bool:
+        return self.waiting == {False}
+
+    @property
+    def place(self) -> str:
+        if len(self.waiting) > 1:
+            return "in its parent's slot, or outside the slots"
+        return "outside the slots" if self.is_outside_slots else "in its parent's slot"
+
+
+def callers_by_workflow(snapshot: Snapshot) -> dict[str, Callers]:
+    found = defaultdict[str, Callers](Callers)
     for workflow in snapshot.workflows.workflows:
         for step in workflow.steps or ():
             if step.kind == "subworkflow" and step.target_workflow_id:
-                parents[step.target_workflow_id][workflow.id] = workflow
-    return {id: list(found.values()) for id, found in parents.items()}
+                found[step.target_workflow_id].parents[workflow.id] = workflow
+                found[step.target_workflow_id].waiting.add(not step.detaches)
+    return dict(found)
+
+
+def findings_by_workflow(report: Report) -> dict[str, list[Finding]]:
+    """Those that name or harm each one. The most pressing is first."""
+    found = defaultdict[str, list[Finding]](list)
+    for finding in sorted(
+        report.findings, key=lambda it: (it.muted is not None, -SEVERITY_LEVELS[it.severity])
+    ):
+        for id in workflows_of(finding):
+            found[id].append(finding)
+    return dict(found)
 
 
 def workflow_rows(moment: Moment, totals: Totals | None = None, only: str | None = None) -> list[Row]:

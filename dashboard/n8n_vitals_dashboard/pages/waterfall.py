@@ -1,16 +1,14 @@
 """Where one run's time went, part by part against the usual, and the sentence that says so."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from statistics import median
 from typing import Literal
 
-from n8n_vitals.model.readings.executions import NodeTrace, Trace
+from n8n_vitals.model.readings.executions import RUNNER_TYPES, NodeTrace, Trace
 from n8n_vitals.model.timeline import NodeTimeline, RelatedRun, Timeline
 from n8n_vitals.model.units import counted, duration, number
+from n8n_vitals.model.usual import Usual
 
-FEWEST_RUNS = 3
 SLOW_FACTOR = 1.5
 SLOW_SECONDS = 0.2
 """A run or a part is slower than usual when it passes both."""
@@ -18,17 +16,26 @@ MAX_ROWS = 150
 MAX_BARS = 60
 """In a row. A node that ran more often has neighbouring runs drawn as one."""
 
-PartKind = Literal["queue", "startup", "node", "running", "pause", "between"]
+PartKind = Literal["queue", "startup", "node", "retries", "runner", "running", "pause", "between"]
 Span = tuple[float, float]
 
-_LABELS: dict[PartKind, tuple[str, str]] = {
-    "queue": ("Waiting to start", "waiting to start"),
-    "startup": ("Starting up", "between the start of the run and its first node"),
-    "running": ("Running", "running"),
-    "pause": ("Paused", "paused, waiting for a time or an event"),
-    "between": ("Outside any node", "outside any node"),
+_LABELS: dict[PartKind, tuple[str, str, str]] = {
+    "queue": ("Waiting to start", "waiting to start", "waits for a free slot, or for n8n to load it"),
+    "startup": ("Starting up", "between the start of the run and its first node", "n8n prepares the run"),
+    "retries": ("Pauses between retries of “{}”", "in pauses between retries of “{}”", "waits to try again"),
+    "runner": ("Waiting for a task runner in “{}”", "waiting for a task runner in “{}”", "no runner took it"),
+    "running": ("Running", "running", "runs its nodes"),
+    "pause": ("Paused", "paused, waiting for a time or an event", "waits for a time or an event"),
+    "between": ("Outside any node", "outside any node", "n8n's own work, such as saving the run"),
 }
-"""As a row's name, and as it follows `was spent`."""
+"""As a row's name, as it follows `was spent`, and what happens in it."""
+
+_NODE_WORK = {
+    "compute": "processes data",
+    "sleep": "waits",
+    "subworkflow": "runs a sub-workflow",
+    "trigger": "starts the run",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +43,7 @@ class Part:
     kind: PartKind
     name: str
     seconds: float
-    """For a node that has a model or tools, without their time."""
+    """For a node that has a model or tools, without their time. Nor with its pauses between retries."""
     spans: tuple[Span, ...] = ()
     """Each as the seconds after the run was created, and its length."""
     usual_seconds: float | None = None
@@ -46,14 +53,21 @@ class Part:
     used_by: str | None = None
     sub_runs: tuple[RelatedRun, ...] = ()
     sub_run_count: int = 0
+    of_node: str = ""
+    """Whose pauses, or whose wait for a task runner, it is."""
+    is_slow: bool = False
 
     @property
     def extra_seconds(self) -> float:
         return self.seconds - (self.usual_seconds or 0.0)
 
     @property
-    def is_slow(self) -> bool:
-        return self.usual_seconds is not None and _is_slow(self.seconds, self.usual_seconds)
+    def what(self) -> str:
+        if self.node is None:
+            return _LABELS[self.kind][2]
+        if self.node.type in RUNNER_TYPES:
+            return "runs code, with any wait for a task runner"
+        return _NODE_WORK.get(self.node.kind) or f"calls {self.node.host or 'a service'}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +77,7 @@ class Waterfall:
     """From its creation to its end, or to now."""
     usual_seconds: float | None
     compared_runs: int
+    """That the usual rests on, or 0 where that is not known."""
     summary: str
     has_starts: bool
     """False for a stored summary, whose nodes are drawn one after another."""
@@ -77,40 +92,31 @@ def _is_slow(seconds: float, usual: float) -> bool:
     return seconds >= max(usual * SLOW_FACTOR, usual + SLOW_SECONDS)
 
 
-def waterfall(timeline: Timeline, others: Sequence[Trace], now_stamp: float) -> Waterfall:
-    """`others` are the runs to compare it with. Only those that succeeded count."""
-    run = timeline.execution
-    others = [it for it in others if it.execution.status == "success" and it.execution.id != run.id]
-    others = [it for it in others if it.execution.resumed == run.resumed]
-    seconds, parts = _parts(timeline, now_stamp)
-    measured = [_parts(Timeline(trace), now_stamp) for trace in others]
-    usual = median(whole for whole, _ in measured) if len(measured) >= FEWEST_RUNS else None
-    alike = defaultdict[tuple[str, str], list[Part]](list)
-    for trace, (_, their_parts) in zip(others, measured, strict=True):
-        for part in their_parts:
-            alike[part.kind, part.name].append(part)
-        if trace.nodes and (ran := trace.execution.run_seconds) is not None:
-            alike["running", _LABELS["running"][0]].append(Part("running", "", ran))
-    parts = [_with_usual(part, alike[part.kind, part.name]) for part in parts]
-    summary = _summary(timeline, parts, seconds, usual)
+def waterfall(timeline: Timeline, usual: Usual, now_stamp: float) -> Waterfall:
+    seconds, parts = parts_of(timeline, now_stamp)
+    # The diagnosis learns no length for runs that pause.
+    whole = None if timeline.execution.resumed else usual.seconds
+    extra = seconds - whole if whole is not None and _is_slow(seconds, whole) else None
+    parts = [_with_usual(part, usual, extra) for part in parts]
+    summary = _summary(timeline, parts, seconds, whole)
     return Waterfall(
-        _worth_showing(parts, seconds), seconds, usual, len(others), summary, bool(timeline.nodes)
+        _worth_showing(parts, seconds), seconds, whole, usual.learned_runs, summary, bool(timeline.nodes)
     )
 
 
-def _with_usual(part: Part, alike: list[Part]) -> Part:
-    if len(alike) < FEWEST_RUNS:
-        return part
-    part = replace(part, usual_seconds=median(it.seconds for it in alike))
-    if nodes := [it.node for it in alike if it.node]:
-        return replace(
-            part, usual_runs=median(n.runs for n in nodes), usual_items=median(n.items for n in nodes)
-        )
-    return part
+def _with_usual(part: Part, usual: Usual, extra_seconds: float | None) -> Part:
+    """A part that has no usual length is slow if it holds much of a slow run's extra time."""
+    if part.node and (node := usual.node(part.name)):
+        part = replace(part, usual_seconds=node.seconds, usual_runs=node.runs, usual_items=node.items)
+    elif part.kind == "running":
+        part = replace(part, usual_seconds=usual.seconds)
+    if part.usual_seconds is not None:
+        return replace(part, is_slow=_is_slow(part.seconds, part.usual_seconds))
+    return replace(part, is_slow=extra_seconds is not None and part.seconds >= 0.2 * extra_seconds)
 
 
-def _parts(timeline: Timeline, now_stamp: float) -> tuple[float, list[Part]]:
-    """They add up to the whole, unless nodes ran side by side."""
+def parts_of(timeline: Timeline, now_stamp: float) -> tuple[float, list[Part]]:
+    """The whole, and its parts. They add up to it, unless nodes ran side by side."""
     run, trace = timeline.execution, timeline.trace
     created = min(filter(None, (run.created_stamp, run.started_stamp)), default=now_stamp)
     end = now_stamp if run.status in ("new", "running", "waiting") else run.stopped_stamp or created
@@ -141,9 +147,25 @@ def _parts(timeline: Timeline, now_stamp: float) -> tuple[float, list[Part]]:
     return whole, [
         *parts,
         _part("startup", started, startup),
-        *nodes,
+        *(piece for part in nodes for piece in _without_waits(part)),
         Part(kind, _LABELS[kind][0], rest, idle),
     ]
+
+
+def _without_waits(part: Part) -> Iterator[Part]:
+    """A node's own work, and then the waits that n8n counts in its time."""
+
+    def wait(kind: PartKind, seconds: float, spans: tuple[Span, ...] = ()) -> Part:
+        return Part(kind, _LABELS[kind][0].format(part.name), seconds, spans, of_node=part.name)
+
+    paused = min(part.seconds, part.node.retry_pause_seconds) if part.node else 0.0
+    if part.node and part.node.error_kind == "runner_wait":
+        yield replace(part, seconds=0.0, spans=((sum(part.spans[-1]), 0.0),))
+        yield wait("runner", part.seconds - paused, part.spans)
+    else:
+        yield replace(part, seconds=part.seconds - paused)
+    if paused:
+        yield wait("retries", paused)
 
 
 def _part(kind: PartKind, start: float, seconds: float) -> Part:
@@ -225,32 +247,50 @@ def _summary(timeline: Timeline, parts: list[Part], seconds: float, usual: float
         return f"This run was created {took} ago and is still {state}.{usually}"
     if run.status == "crashed":
         return f"This run crashed. n8n noticed {took} after creating it, so its real length is unknown."
-    if not parts or not seconds:
+    is_timed, failure = bool(parts and seconds), _failure(timeline)
+    if failure:
+        text = f"This run {failure}{f' after {took}' * is_timed}{_culprit(timeline)}."
+        if not is_timed or usual is None or not _is_slow(seconds, usual):
+            return text + usually
+        return f"{text} That is {duration(seconds - usual)} more than usual{_extra(parts, seconds - usual)}."
+    if not is_timed:
         return "n8n recorded no times for this run."
     if usual is None:
         longest = max(parts, key=lambda part: part.seconds)
         return f"This run took {took}, and {duration(longest.seconds)} of that was spent {_where(longest)}."
     if not _is_slow(seconds, usual):
-        if run.status != "success":
-            return f"This run was not slow: it ended after {took}.{usually}"
         return f"This run was not slow: it took {took}, and the usual is {duration(usual)}."
     extra = seconds - usual
+    return f"This run took {took}, which is {duration(extra)} more than usual{_extra(parts, extra)}."
+
+
+def _failure(timeline: Timeline) -> str | None:
+    run = timeline.execution
+    if run.timed_out or (run.status != "success" and timeline.trace.error == "timeout"):
+        return "timed out"
+    return {"error": "failed", "canceled": "was stopped"}.get(run.status)
+
+
+def _culprit(timeline: Timeline) -> str:
+    return next((f", in the node “{node.name}”" for node in timeline.trace.nodes if node.failed), "")
+
+
+def _extra(parts: list[Part], extra: float) -> str:
     first, *others = sorted(parts, key=lambda part: -part.extra_seconds)
-    text = f"This run took {took}, which is {duration(extra)} more than usual"
     if first.extra_seconds >= 0.9 * extra:
-        return f"{text}, and the extra time was spent {_where(first)}{_why(first)}."
+        return f", and the extra time was spent {_where(first)}{_why(first)}"
     if first.extra_seconds >= 0.6 * extra:
-        return f"{text}, and {duration(first.extra_seconds)} of that was spent {_where(first)}{_why(first)}."
+        return f", and {duration(first.extra_seconds)} of that was spent {_where(first)}{_why(first)}"
     named = [part for part in (first, *others[:1]) if part.extra_seconds >= 0.2 * extra]
     if not named:
-        return f"{text}, and the extra time was spread over many nodes."
+        return ", and the extra time was spread over many nodes"
     shares = " and ".join(f"{duration(part.extra_seconds)} {_where(part)}" for part in named)
-    return f"{text}: it spent an extra {shares}."
+    return f": it spent an extra {shares}"
 
 
 def _where(part: Part) -> str:
     if part.node is None:
-        return _LABELS[part.kind][1]
+        return _LABELS[part.kind][1].format(part.of_node)
     if part.node.kind == "subworkflow":
         return f"in the sub-workflow that “{part.name}” runs"
     called = part.node.model or part.node.host
@@ -264,11 +304,11 @@ def _why(part: Part) -> str:
 def _reasons(part: Part) -> Iterator[str]:
     if (node := part.node) is None:
         return
-    if node.retry_pause_seconds >= 0.2 * part.extra_seconds:
-        yield f"it paused {duration(node.retry_pause_seconds)} between retries"
     if part.usual_runs and node.runs >= SLOW_FACTOR * part.usual_runs:
         yield f"it ran {counted(node.runs, 'time')}, and usually runs {counted(part.usual_runs, 'time')}"
     if part.usual_items and node.items >= SLOW_FACTOR * part.usual_items:
         yield f"it got {counted(node.items, 'item')}, and usually gets {number(part.usual_items)}"
     if part.usual_seconds is None:
-        yield "the runs that it is compared with seldom reached this node"
+        yield "it is usually quick, or seldom reached"
+    if node.type in RUNNER_TYPES:
+        yield "that includes any wait for a task runner"

@@ -1,6 +1,7 @@
 """Turns samples into a report. It does no I/O, so a recording can be judged as the live system was."""
 
 import logging
+from collections.abc import Iterable
 from dataclasses import replace
 
 from n8n_vitals.diagnosis.baselines import learning
@@ -11,10 +12,12 @@ from n8n_vitals.diagnosis.findings.base import DiagnosisContext
 from n8n_vitals.diagnosis.memory import Memory, dump, load
 from n8n_vitals.diagnosis.readings.failed_polls import without_failed_polls
 from n8n_vitals.diagnosis.readings.window import Window
+from n8n_vitals.diagnosis.usuals import usuals
 from n8n_vitals.model.deployment import Deployment
 from n8n_vitals.model.readings import Sample
 from n8n_vitals.model.report import Report
 from n8n_vitals.model.triggers import TriggerState
+from n8n_vitals.model.usual import Usual
 
 log = logging.getLogger(__name__)
 
@@ -54,6 +57,9 @@ class Analyst:
         context.triggers = self.triggers = self._table.update(context, context.trigger_faults, context.life)
         report, memory.state = diagnose(context, memory.state)
         return replace(report, restarts=self._memory.processes.restarts.take_new_restarts())
+
+    def usuals(self, samples: Iterable[Sample], report: Report) -> dict[str, Usual]:
+        return usuals(self._memory.baselines, samples, report)
 
     def memory(self) -> str:
         """What a later Analyst needs to carry on: baselines, open findings and the scaling signal."""

@@ -37,7 +37,8 @@ class Assessor:
             )
         workflows = self._analyst.window.last_known(WorkflowsReading) or WorkflowsReading()
         triggers = self._analyst.triggers if report.triggers else None
-        return Snapshot(report, deployment, self._fresh_readings(now), workflows, triggers)
+        usuals = self._analyst.usuals(samples, report)
+        return Snapshot(report, deployment, self._fresh_readings(now), workflows, triggers, usuals)
 
     def memory(self) -> str | None:
         try:

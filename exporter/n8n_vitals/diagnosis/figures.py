@@ -88,7 +88,8 @@ def workflow_loads(context: DiagnosisContext) -> tuple[WorkflowLoad, ...]:
     ):
         baseline, per_second = context.baselines.of(workflow_id), rates.get(workflow_id, 0.0)
         # A sub-workflow's share is the part of its parents' slot time that it accounts for.
-        held = per_second * baseline.run.recent_seconds if baseline.nested else active[workflow_id]
+        in_parents = baseline.nested and not _is_detached(context, workflow_id)
+        held = per_second * baseline.run.recent_seconds if in_parents else active[workflow_id]
         loads.append(
             WorkflowLoad(
                 workflow_id=workflow_id,
@@ -102,6 +103,11 @@ def workflow_loads(context: DiagnosisContext) -> tuple[WorkflowLoad, ...]:
             )
         )
     return tuple(sorted(loads, key=lambda load: -load.slot_share))
+
+
+def _is_detached(context: DiagnosisContext, workflow_id: str) -> bool:
+    steps = (step for workflow in context.workflows.values() for step in workflow.steps or ())
+    return {step.detaches for step in steps if step.target_workflow_id == workflow_id} == {True}
 
 
 def _node_loads(baseline: WorkflowBaseline) -> tuple[NodeLoad, ...]:

@@ -11,6 +11,7 @@ from n8n_vitals.model.history import Incident, Runs
 from n8n_vitals.model.readings import Sample
 from n8n_vitals.model.readings.executions import WorkflowsReading
 from n8n_vitals.model.report import Report
+from n8n_vitals.model.usual import Usual
 
 T = TypeVar("T")
 
@@ -42,4 +43,5 @@ LEDGER = Codec(Ledger)
 REPORT = Codec(Report)
 RUNS = Codec(Runs)
 SAMPLE = Codec(Sample)
+USUAL = Codec(Usual)
 WORKFLOWS = Codec(WorkflowsReading)

@@ -1,16 +1,19 @@
 """Follows each finding from report to report, from its start to its end."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import count
 from typing import Literal
 
-from n8n_vitals.model.history import Incident
+from n8n_vitals.model.catalogue import FINDING_TITLES
+from n8n_vitals.model.history import Incident, Turn
 from n8n_vitals.model.report import OUTAGE_KEYS, SEVERITY_LEVELS, Experiment, Finding, Lever, Report
+from n8n_vitals.model.snapshot import Snapshot
 
 MAX_EXECUTION_IDS = 200
 MAX_EXPERIMENTS = 50
+MAX_TURNS = 50
 SETTLE_SECONDS = 60
 """After a start or a blind spell, a finding needs this long to be seen again: its absence means nothing."""
 STAYED_SECONDS = 45
@@ -19,6 +22,7 @@ LOST_SECONDS = 3600
 """An incident that could not be judged for this long ends, at the time when it was last seen."""
 
 _CONFIDENCE = {"low": 0, "medium": 1, "high": 2}
+_SEVERITIES = {level: severity for severity, level in SEVERITY_LEVELS.items()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +38,6 @@ class IncidentTracker:
         self._unseen: dict[str, float] = {}
         """For open incidents that could not be judged: the last time that this was so."""
         self._back_at: dict[str, float] = {}
-        self._peak_wait_seconds: dict[str, float] = {}
         self._ended: list[Incident] = []
         """Those with an experiment that is still being reported, so that its outcome may yet change."""
         self.adopt(still_open, now)
@@ -51,6 +54,7 @@ class IncidentTracker:
                     id=theirs.id,
                     started_at=min(ours.started_at, theirs.started_at),
                     alert_level=max(ours.alert_level, theirs.alert_level),
+                    turns=tuple(sorted((*theirs.turns, *ours.turns), key=lambda turn: turn.at)),
                 )
 
     def update(self, report: Report) -> tuple[tuple[Incident, ...], list[Event]]:
@@ -79,7 +83,6 @@ class IncidentTracker:
                 incident = replace(self._open.pop(key), ended_at=ended_at)
                 ended.append(incident := replace(incident, experiments=_experiments(incident, report)))
                 self._unseen.pop(key, None)
-                self._peak_wait_seconds.pop(incident.id, None)
                 if incident.alert_level > 1:
                     events.append(Event(kind, incident))
         return (*self._open.values(), *ended, *self._with_later_outcomes(ended, report)), events
@@ -103,22 +106,19 @@ class IncidentTracker:
         return [new for old, new in zip(followed, renewed, strict=True) if new != old]
 
     def _continued(self, incident: Incident, finding: Finding, report: Report) -> Incident:
-        now, wait = (
-            report.sampled_at,
-            max((flow.oldest_wait_seconds or 0 for flow in report.flows), default=0),
-        )
-        peak_wait = self._peak_wait_seconds.setdefault(incident.id, wait)
-        deeper = (bool(finding.bottleneck) or finding.id == "backlog_growing") and wait > peak_wait
-        worse = deeper or _rank(finding) > _rank(incident.finding)
-        if worse:
-            self._peak_wait_seconds[incident.id] = max(wait, peak_wait)
-            # The longest wait can come while the cause is already recovering.
-            worst = max(finding, incident.finding, key=_rank)
+        now, backlog, worst = report.sampled_at, _backlog(finding, report), incident.finding
+        peak_backlog = incident.peak_backlog or backlog
+        if worse := _rank(finding, backlog) > _rank(worst, peak_backlog):
+            # A backlog can turn critical when its cause has ended, and such a finding no longer describes it.
+            is_vague = finding.recovering and finding.id != "backlog_growing"
+            worst = replace(worst, severity=finding.severity, muted=finding.muted) if is_vague else finding
         ids = tuple(dict.fromkeys(incident.finding.execution_ids + finding.execution_ids))
-        level = SEVERITY_LEVELS[finding.severity] if finding.muted is None else 0
+        level = _level(finding)
         incident = replace(
             incident,
-            finding=replace(worst if worse else incident.finding, execution_ids=ids[:MAX_EXECUTION_IDS]),
+            finding=replace(worst, recovering=False, execution_ids=ids[:MAX_EXECUTION_IDS]),
+            peak_backlog=backlog if worse else peak_backlog,
+            turns=_turns(incident, Turn(now, level)),
             # The estimate of the onset can move back, as when a cause is linked to an older backlog.
             started_at=min(incident.started_at, finding.since or now),
             peak_at=now if worse else incident.peak_at,
@@ -159,7 +159,61 @@ def no_later(incident: Incident, now: float) -> Incident:
         peak_at=min(incident.peak_at, now),
         last_seen_at=min(incident.last_seen_at, now),
         ended_at=incident.ended_at and min(incident.ended_at, now),
+        turns=tuple(Turn(min(turn.at, now), turn.level) for turn in incident.turns),
     )
+
+
+def at_its_worst(incident: Incident) -> Incident:
+    """An earlier release may have stored a finding from a milder moment."""
+    finding = incident.finding
+    severity = _SEVERITIES.get(incident.alert_level, finding.severity)
+    return replace(incident, finding=replace(finding, severity=severity, recovering=False))
+
+
+def as_known_during(
+    incident: Incident, start: float, end: float, snapshot_at: Callable[[float], Snapshot | None]
+) -> Incident | None:
+    """With the worst that it was between two times. None if no report had shown it by then."""
+    last_seen_at, key = min(incident.last_seen_at, end), incident.finding.incident_key
+    ended_at = incident.ended_at if incident.ended_at is not None and incident.ended_at <= end else None
+    incident = replace(incident, last_seen_at=last_seen_at, ended_at=ended_at)
+    if start <= incident.peak_at <= end:
+        return incident
+    then = snapshot_at(last_seen_at)
+    shown = [f for f in then.report.findings if f.incident_key == key] if then else []
+    shown = shown if then and then.report.sampled_at >= start else []
+    earlier = [turn.level for turn in incident.turns if turn.at < start]
+    levels = [*earlier[-1:], *(turn.level for turn in incident.turns if start <= turn.at <= end)]
+    if not (incident.turns or shown) and incident.peak_at < start:
+        return incident  # An earlier release kept no turns, and nothing else is known.
+    if not (levels := levels or list(map(_level, shown))):
+        return None
+    title = FINDING_TITLES.get(incident.finding.id, incident.finding.id)
+    finding = max(shown, key=_rank, default=replace(incident.finding, summary=title))
+    finding = replace(finding, muted=None if max(levels) else finding.muted or "")
+    return at_its_worst(replace(incident, finding=finding, alert_level=max(levels), peak_at=last_seen_at))
+
+
+def _level(finding: Finding) -> int:
+    return SEVERITY_LEVELS[finding.severity] if finding.muted is None else 0
+
+
+def _turns(incident: Incident, turn: Turn) -> tuple[Turn, ...]:
+    turns = incident.turns
+    if not turns and incident.last_seen_at < turn.at:  # It was opened by a release that kept none.
+        turns = (Turn(incident.started_at, incident.alert_level),)
+    if turns and turns[-1].level == turn.level:
+        return turns
+    if len(turns) >= MAX_TURNS:
+        turns = (Turn(turns[0].at, max(turns[0].level, turns[1].level)), *turns[2:])
+    return (*turns, turn)
+
+
+def _backlog(finding: Finding, report: Report) -> tuple[int, float]:
+    if not finding.bottleneck and finding.id != "backlog_growing":
+        return 0, 0.0
+    flows = [flow for flow in report.flows if finding.subject.get("queue", flow.queue) == flow.queue]
+    return sum(f.waiting for f in flows), max((f.oldest_wait_seconds or 0.0 for f in flows), default=0.0)
 
 
 def _identity(experiment: Experiment) -> tuple[float, str, str]:
@@ -191,12 +245,13 @@ def _levers(incident: Incident, report: Report) -> tuple[Lever, ...]:
     return tuple(known.values())
 
 
-def _rank(finding: Finding) -> tuple[int, ...]:
+def _rank(finding: Finding, backlog: tuple[int, float] = (0, 0.0)) -> tuple[float, ...]:
     return (
         finding.muted is None,
-        not finding.recovering or finding.id == "backlog_growing",
         SEVERITY_LEVELS[finding.severity],
         finding.id == "process_restarting",  # It says more than the outages in its loop.
         bool(finding.bottleneck),
+        *backlog,
+        not finding.recovering,
         _CONFIDENCE[finding.confidence],
     )

@@ -6,14 +6,46 @@ copies, which costs the same for a minute as for two weeks, and stays exact when
 
 import operator
 import sys
-from dataclasses import dataclass, field
+from bisect import bisect_left
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from n8n_vitals.model.deployment import Deployment
 from n8n_vitals.model.history import Totals, WorkflowTotal
 from n8n_vitals.model.model_use import ModelUse
 from n8n_vitals.model.readings import Sample
-from n8n_vitals.model.readings.executions import ExecutionsReading
-from n8n_vitals.model.running_totals import NO_MODELS, NO_RUNS, RunningTotals, increments, shared
+from n8n_vitals.model.readings.executions import BUCKETS_SECONDS, ExecutionsReading, Tally
+from n8n_vitals.model.running_totals import NO_MODELS, NO_RUNS, Increment, RunningTotals, increments, shared
+
+
+class StoredRun(NamedTuple):
+    """A run that nobody watched, as history keeps it."""
+
+    at: float
+    workflow_id: str
+    status: str
+    """n8n's, or `timed_out`."""
+    in_slot: bool
+    wait_seconds: float | None
+    run_seconds: float | None
+    stored_bytes: int
+
+    def increment(self) -> Increment:
+        wait, ran = self.wait_seconds, self.run_seconds
+        tally = Tally(
+            self.workflow_id,
+            succeeded=self.status == "success",
+            failed=self.status in ("error", "crashed", "timed_out"),
+            crashed=self.status == "crashed",
+            canceled=self.status in ("canceled", "timed_out"),
+            wait_buckets={} if wait is None else {bisect_left(BUCKETS_SECONDS, wait): 1},
+            wait_sum_seconds=wait or 0.0,
+            run_buckets={} if ran is None else {bisect_left(BUCKETS_SECONDS, ran): 1},
+            run_sum_seconds=ran or 0.0,
+            stored_bytes=self.stored_bytes,
+        )
+        return Increment(tally, tally.run_sum_seconds * self.in_slot)
 
 
 @dataclass(slots=True)
@@ -28,9 +60,21 @@ class Ledger:
             if isinstance(sample.reading, ExecutionsReading):
                 self.observed_seconds += sample.reading.elapsed_seconds
             for step in increments(sample.reading, deployment):
-                if step.tally.workflow_id not in self.accounts:
-                    self.accounts[sys.intern(step.tally.workflow_id)] = RunningTotals()
-                self.accounts[step.tally.workflow_id].add(step, self.at)
+                self._enter(step)
+
+    def add_stored(self, runs: Iterable[StoredRun]) -> None:
+        for run in runs:
+            self._enter(run.increment())
+
+    def _enter(self, step: Increment) -> None:
+        if step.tally.workflow_id not in self.accounts:
+            self.accounts[sys.intern(step.tally.workflow_id)] = RunningTotals()
+        self.accounts[step.tally.workflow_id].add(step, self.at)
+
+    def merge(self, stored: "Ledger") -> None:
+        """Adds a ledger of stored runs. It changes no account, since the writer's ledger may share them."""
+        for id, other in stored.accounts.items():
+            self.accounts[id] = _sum(self.accounts[id], other) if id in self.accounts else other
 
     def forget(self, idle_since: float, existing: set[str]) -> None:
         """Drops deleted workflows once no stored range can show any run of theirs."""
@@ -40,16 +84,31 @@ class Ledger:
             if id in existing or (account.changed_at or 0) > idle_since
         }
 
-    def since(self, earlier: "Ledger") -> Totals:
+    def since(self, earlier: "Ledger", stored_seconds: float = 0.0) -> Totals:
         """It empties both ledgers, so that the result can take their place in memory."""
         nothing = RunningTotals()
         workflows = {
             id: _difference(id, self.accounts.pop(id), earlier.accounts.pop(id, nothing))
             for id in list(self.accounts)
         }
-        return Totals(
-            earlier.at, self.at, max(0, self.observed_seconds - earlier.observed_seconds), workflows
-        )
+        watched_seconds = max(0, self.observed_seconds - earlier.observed_seconds)
+        return Totals(earlier.at, self.at, watched_seconds + stored_seconds, workflows, stored_seconds)
+
+
+def _sum(own: RunningTotals, stored: RunningTotals) -> RunningTotals:
+    return replace(
+        own,
+        succeeded=own.succeeded + stored.succeeded,
+        failed=own.failed + stored.failed,
+        crashed=own.crashed + stored.crashed,
+        canceled=own.canceled + stored.canceled,
+        slot_seconds=round(own.slot_seconds + stored.slot_seconds, 3),
+        stored_bytes=own.stored_bytes + stored.stored_bytes,
+        wait_sum_seconds=own.wait_sum_seconds + stored.wait_sum_seconds,
+        run_sum_seconds=own.run_sum_seconds + stored.run_sum_seconds,
+        wait_buckets=shared(tuple(map(operator.add, own.wait_buckets, stored.wait_buckets))),
+        run_buckets=shared(tuple(map(operator.add, own.run_buckets, stored.run_buckets))),
+    )
 
 
 def _subtracted(now: tuple[int, ...], then: tuple[int, ...]) -> tuple[int, ...]:

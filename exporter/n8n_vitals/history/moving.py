@@ -13,8 +13,7 @@ from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from n8n_vitals.history import leaps, totals
-from n8n_vitals.history.run_log import past_totals
+from n8n_vitals.history import leaps, totals, unwatched
 from n8n_vitals.history.run_log.coverage import COVERAGE
 from n8n_vitals.history.schema import COARSE
 from n8n_vitals.model.units import duration
@@ -106,7 +105,7 @@ def apply(db: sqlite3.Connection, move: Move) -> None:
         "moved": lambda at: None if at is None else move(at),
         "moved_json": in_json,
         "moved_ledger": lambda blob: totals.moved(blob, move),
-        "moved_runs": lambda blob: past_totals.moved(blob, move),
+        "moved_runs": lambda blob: unwatched.moved(blob, move),
     }
     for name, function in functions.items():
         db.create_function(name, 1, function)
@@ -127,7 +126,7 @@ def apply(db: sqlite3.Connection, move: Move) -> None:
 _STATEMENTS = (
     *(
         f"UPDATE {table} SET at = moved(at) WHERE at > :after"
-        for table in ("runs", "changes", "deleted_workflows", "kept_runs")
+        for table in ("runs", "changes", "deleted_workflows", "kept_runs", "usuals")
     ),
     "UPDATE reports SET at = moved(at), data = moved_json(data) WHERE at > :after",
     "UPDATE samples SET at = moved(at), data = moved_json(data) WHERE at > :after",

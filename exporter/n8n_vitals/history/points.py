@@ -52,8 +52,16 @@ SERIES: dict[str, Literal["avg", "max"]] = {
     "pruning_lag_seconds": "max",
     "redis_used_bytes": "max",
     "redis_max_bytes": "avg",
+    "slots_used_ratio": "max",
 }
 """With how several ticks become one point. `connections_used` and `_limit` are of the tightest limit."""
+
+USED_RATIOS = {
+    "slots": "coalesce(slots_used_ratio, min(1, active / slots))",
+    "connections": "connections_used / connections_limit",
+    "redis_memory": "redis_used_bytes / redis_max_bytes",
+}
+"""By limit: the most of it that was used within a point, in SQL. Older points have only a mean of slots."""
 
 _STATES = {
     "active": "connections_active",
@@ -97,6 +105,7 @@ def _of_report(report: Report) -> Figures:
         yield name, _combined(getattr(flow, name) for flow in report.flows)
     for name in ("oldest_wait_seconds", "slot_seconds", "drain_seconds"):
         yield name, _combined((getattr(flow, name) for flow in report.flows), max)
+    yield "slots_used_ratio", _combined((min(1, f.active / f.slots) for f in report.flows if f.slots), max)
     yield "desired_workers", _combined(scale.desired_workers for scale in report.scales)
     yield "pool_busy_ratio", _combined((pool.busy_ratio for pool in report.pools), max)
     yield "pruning_lag_seconds", report.pruning_lag_seconds

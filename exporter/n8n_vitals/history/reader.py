@@ -7,14 +7,15 @@ import threading
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from n8n_vitals.history import codec, totals
+from n8n_vitals.history import codec, totals, unwatched, usuals
+from n8n_vitals.history.incidents import as_known_during, at_its_worst
 from n8n_vitals.history.ledger import Ledger
-from n8n_vitals.history.points import SERIES
-from n8n_vitals.history.run_log import past_totals
+from n8n_vitals.history.points import SERIES, USED_RATIOS
 from n8n_vitals.history.run_log.reader import RunLogReader
 from n8n_vitals.history.schema import COARSE, FINE, TICK
 from n8n_vitals.history.writer import Writer
@@ -22,6 +23,7 @@ from n8n_vitals.model.history import Change, Incident, Runs, Series, Totals
 from n8n_vitals.model.readings.executions import Execution, Trace
 from n8n_vitals.model.run_log import Interval
 from n8n_vitals.model.snapshot import Snapshot
+from n8n_vitals.model.usual import Usual
 
 T = TypeVar("T")
 
@@ -157,49 +159,75 @@ class Reader:
         )
         return bool(rows and rows[0][0])
 
+    def peaks(self, start: float, end: float) -> dict[str, float]:
+        rows = self._rows(
+            f"SELECT {', '.join(f'max({ratio})' for ratio in USED_RATIOS.values())} FROM ("
+            "SELECT * FROM points WHERE step = ?3 AND at BETWEEN ?1 AND ?2 + 0.001 UNION ALL "
+            "SELECT * FROM points WHERE step = ?4 AND at BETWEEN ?1 AND ?2 - ?4 UNION ALL "
+            "SELECT * FROM points WHERE step = ?5 AND at BETWEEN ?1 AND "
+            "coalesce((SELECT min(at) FROM points WHERE step = ?4 AND at < ?2), ?2) - ?5)",
+            *(start, end, TICK, FINE, COARSE),
+        )
+        return {
+            limit: peak
+            for row in rows
+            for limit, peak in zip(USED_RATIOS, row, strict=True)
+            if peak is not None
+        }
+
     def workflow_totals(self, start: float, end: float) -> Totals:
-        return past_totals.added_to(self._watched_totals(start, end), start, end, self._rows)
+        return self._guarded(lambda: self._totals(start, end)) or Totals(start, end)
+
+    def _totals(self, start: float, end: float) -> Totals:
+        """The last answer is kept, since everyone who has a page open asks the same at each tick."""
+        db = self.writer.db
+        tick = "(SELECT max(at) FROM reports WHERE at <= ? + 0.001)"
+        stored = db.execute(f"SELECT {tick}, {tick}, (SELECT max(id) FROM past_totals)", (start, end))
+        ends = ((time // 60, unwatched.counted_from(db, time)) for time in (start, end))
+        question = self.writer, *ends, *stored.fetchone()
+        if self._last_totals is None or self._last_totals[0] != question:
+            self._last_totals = None  # So that two are not held at once.
+            later = self._ledger_at_end(end)
+            self._last_totals = question, unwatched.between(db, self._ledger_at_start(start, later), later)
+        return self._last_totals[1]
 
     def totals_and_before(self, start: float, end: float) -> tuple[Totals, Totals]:
         earliest = 2 * start - end
 
-        def watched() -> list[Totals | None]:
+        def both() -> tuple[Totals, Totals]:
             self._last_totals = None  # So that three are not held at once.
+            last = self._ledger_at_end(end)
+            middle = self._ledger_at_start(start, last)
             # The earlier period is only compared with, so it need not begin at an exact tick.
-            first = totals.ledger_at(self.writer.db, earliest, nearest=True, exact=end - start < 900)
-            middle = totals.ledger_at(self.writer.db, start, nearest=True)
-            return [
-                _between(first, middle and _spare(middle), end),
-                _between(middle, self._ledger_at_end(end), end),
-            ]
+            first = self._ledger_at_start(earliest, middle, exact=end - start < 900)
+            before = unwatched.between(self.writer.db, first, _spare(middle))
+            return unwatched.between(self.writer.db, middle, last), before
 
-        before, now = self._guarded(watched) or (None, None)
-        return (
-            past_totals.added_to(now or Totals(start, end), start, end, self._rows),
-            past_totals.added_to(before or Totals(earliest, start), earliest, start, self._rows),
-        )
+        return self._guarded(both) or (Totals(start, end), Totals(earliest, start))
 
-    def _ledger_at_end(self, end: float) -> Ledger | None:
-        latest = self.writer.ledger
-        return _spare(latest) if latest.at <= end + 0.001 else totals.ledger_at(self.writer.db, end)
+    def _ledger_at_end(self, end: float) -> Ledger:
+        db, latest = self.writer.db, self.writer.ledger
+        ledger = _spare(latest) if latest.at <= end + 0.001 else totals.ledger_at(db, end) or Ledger()
+        if not 0 < ledger.at <= end + 0.001 or unwatched.counted_from(db, end) is not None:
+            ledger.at = end
+        return ledger
 
-    def _watched_totals(self, start: float, end: float) -> Totals:
-        return self._guarded(lambda: self._totals(start, end)) or Totals(start, end)
-
-    def _totals(self, start: float, end: float) -> Totals | None:
-        """The last answer is kept, since everyone who has a page open asks the same at each tick."""
+    def _ledger_at_start(self, start: float, later: Ledger, *, exact: bool = True) -> Ledger:
+        """At the nearest time that totals are known for, unless that would leave nothing of the range."""
         db = self.writer.db
-        tick = "(SELECT max(at) FROM reports WHERE at <= ? + 0.001)"
-        question = self.writer, start // 60, *db.execute(f"SELECT {tick}, {tick}", (start, end)).fetchone()
-        if self._last_totals and self._last_totals[0] == question:
-            return self._last_totals[1]
-        self._last_totals = None
-        found = _between(totals.ledger_at(db, start, nearest=True), self._ledger_at_end(end), end)
-        self._last_totals = (question, found) if found else None
-        return found
+        unwatched_from = unwatched.counted_from(db, start)
+        ledger = totals.ledger_at(db, start, nearest=unwatched_from is None, exact=exact)
+        if ledger and ledger.at >= later.at:
+            ledger = totals.ledger_at(db, start)
+        ledger = ledger or _spare(later)
+        ledger.at = min(unwatched_from or ledger.at, later.at)
+        return ledger
 
     def deleted_workflow_names(self) -> dict[str, str]:
         return dict(self._rows("SELECT id, name FROM deleted_workflows"))
+
+    def usual(self, workflow_id: str, time: float) -> Usual:
+        return next(iter(self._values(codec.USUAL.unpack, usuals.AT, workflow_id, time + 0.001)), Usual())
 
     def workflow_runs(self, workflow_id: str, start: float, end: float) -> Runs:
         executions: dict[int, Execution] = {}
@@ -218,14 +246,21 @@ class Reader:
 
     def incidents(self, start: float, end: float, limit: int = 200) -> list[Incident]:
         return self._values(
-            codec.INCIDENT.unpack,
+            _incident,
             "SELECT data FROM incidents WHERE started_at <= ? AND (ended_at IS NULL OR ended_at >= ?) "
             "ORDER BY started_at DESC LIMIT ?",
             *(end, start, limit),
         )
 
+    def incidents_as_of(
+        self, start: float, end: float, limit: int = 200, *, only_within: bool = False
+    ) -> list[Incident]:
+        since, at = start if only_within else -math.inf, cache(self.at)
+        known = (as_known_during(it, since, end + 0.001, at) for it in self.incidents(start, end, limit))
+        return [incident for incident in known if incident]
+
     def incident(self, incident_id: str) -> Incident | None:
-        found = self._values(codec.INCIDENT.unpack, "SELECT data FROM incidents WHERE id = ?", incident_id)
+        found = self._values(_incident, "SELECT data FROM incidents WHERE id = ?", incident_id)
         return found[0] if found else None
 
     def changes(self, start: float, end: float, limit: int = 200) -> list[Change]:
@@ -249,7 +284,5 @@ def _spare(ledger: Ledger) -> Ledger:
     return replace(ledger, accounts=dict(ledger.accounts))
 
 
-def _between(earlier: Ledger | None, later: Ledger | None, end: float) -> Totals | None:
-    if earlier is None or later is None or later.at < earlier.at or later.at > end + 0.001:
-        return None
-    return later.since(earlier)
+def _incident(blob: bytes) -> Incident:
+    return at_its_worst(codec.INCIDENT.unpack(blob))

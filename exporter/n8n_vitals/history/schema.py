@@ -5,6 +5,7 @@ from contextlib import closing
 from enum import IntEnum
 from pathlib import Path
 
+from n8n_vitals.history import usuals
 from n8n_vitals.history.points import SERIES
 from n8n_vitals.history.run_log import tables as run_log
 from n8n_vitals.private_files import keep_database_private
@@ -99,6 +100,8 @@ def open_for_reading(path: Path) -> sqlite3.Connection:
             db.executescript(f"PRAGMA temp_store = MEMORY; {_migrations_after(version, temporary='TEMP')}")
             if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'failures'").fetchone():
                 db.executescript(run_log.EMPTY_TABLES)
+            if unknown := "".join(f", NULL AS {name}" for name in _missing_series(db)):
+                db.execute(f"CREATE TEMP VIEW points AS SELECT *{unknown} FROM main.points")
     except BaseException:
         db.close()
         raise
@@ -141,6 +144,11 @@ def _migrations_after(version: int, temporary: str = "") -> str:
     return "".join(sql.format(temporary=temporary) for to, sql in _MIGRATIONS.items() if to > version)
 
 
+def _missing_series(db: sqlite3.Connection) -> list[str]:
+    present = {column[1] for column in db.execute("PRAGMA table_info(points)")}
+    return [name for name in SERIES if name not in present]
+
+
 def _prepared(name: str) -> sqlite3.Connection:
     db = sqlite3.connect(name, check_same_thread=False)
     try:
@@ -159,11 +167,8 @@ def _prepared(name: str) -> sqlite3.Connection:
             db.executescript(f"BEGIN; {_TABLES} {indexes} {stamps} COMMIT;")
         if migrations := _migrations_after(db.execute("PRAGMA user_version").fetchone()[0]):
             db.executescript(f"BEGIN; {migrations} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;")
-        present = {column[1] for column in db.execute("PRAGMA table_info(points)")}
-        columns = "".join(
-            f"ALTER TABLE points ADD COLUMN {name} REAL;" for name in SERIES if name not in present
-        )
-        db.executescript(f"BEGIN; {columns} {run_log.TABLES} COMMIT;")
+        columns = "".join(f"ALTER TABLE points ADD COLUMN {name} REAL;" for name in _missing_series(db))
+        db.executescript(f"BEGIN; {columns} {run_log.TABLES} {usuals.TABLE} COMMIT;")
     except BaseException:
         db.close()
         raise

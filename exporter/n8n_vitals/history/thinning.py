@@ -2,7 +2,7 @@
 
 import sqlite3
 
-from n8n_vitals.history import leaps, totals
+from n8n_vitals.history import leaps, totals, usuals
 from n8n_vitals.history.schema import COARSE, FINE, GRADED_TABLES, TICK, Keep, used_bytes
 
 HOUR, DAY = 3600.0, 86400.0
@@ -24,11 +24,20 @@ _SACRIFICES = (
 )
 """What goes when space is short, in this order and oldest first, with the age below which it is spared."""
 
+_DROP_CLOSEST_RUNS = """
+DELETE FROM runs WHERE id IN (SELECT id FROM (
+    SELECT id, at, row_number() OVER by_time AS place,
+           lead(at) OVER by_time - lag(at) OVER by_time AS gap
+    FROM runs WHERE workflow_id = ?1 AND +keep = ?2 WINDOW by_time AS (ORDER BY at)
+) WHERE place % 2 = 0 AND gap IS NOT NULL ORDER BY gap / max(60, ?3 - at) LIMIT ?4)
+"""
+"""Those that leave the smallest gaps for their age, and no two neighbours. So every day keeps a sample."""
+
 
 def thin(db: sqlite3.Connection, now: float, retention_seconds: float, max_bytes: int) -> None:
     with db:
         _expire(db, now, retention_seconds)
-        _cap_counts(db)
+        _cap_counts(db, now)
         _cap_runs(db, max_bytes * RUNS_SHARE)
         totals.thin_to(db, max_bytes * TOTALS_SHARE, now)
         _drop_unused_documents(db)
@@ -53,19 +62,18 @@ def _expire(db: sqlite3.Connection, now: float, retention_seconds: float) -> Non
     db.execute("DELETE FROM points WHERE step = ? AND at < ?", (COARSE, oldest))
     db.execute("DELETE FROM incidents WHERE started_at < :oldest AND ended_at < :oldest", {"oldest": oldest})
     db.execute("DELETE FROM changes WHERE at < ?", [oldest])
+    usuals.thin(db, oldest)
     db.execute("DELETE FROM deleted_workflows WHERE at < ?", [oldest])
 
 
-def _cap_counts(db: sqlite3.Connection) -> None:
+def _cap_counts(db: sqlite3.Connection, now: float) -> None:
     counts = db.execute(
         "SELECT workflow_id, count(*) FROM runs WHERE +keep = ? GROUP BY 1", [Keep.SPARSE]
     ).fetchall()
     share = max(2, MAX_RUN_ROWS // max(20, len(counts)))
-    db.executemany(
-        "DELETE FROM runs WHERE id IN (SELECT id FROM runs WHERE workflow_id = ? AND +keep = ? ORDER BY at "
-        "LIMIT ?)",
-        [(id, Keep.SPARSE, count - share) for id, count in counts if count > share],
-    )
+    for id, count in counts:
+        while count > share:
+            count -= db.execute(_DROP_CLOSEST_RUNS, (id, Keep.SPARSE, now, count - share)).rowcount
     db.execute(
         "DELETE FROM incidents WHERE ended_at IS NOT NULL AND started_at <= "
         "(SELECT started_at FROM incidents ORDER BY started_at DESC LIMIT 1 OFFSET ?)",

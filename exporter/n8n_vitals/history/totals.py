@@ -17,9 +17,11 @@ from pydantic_core import from_json
 from n8n_vitals.history import codec
 from n8n_vitals.history.ledger import Ledger
 from n8n_vitals.history.schema import Keep
-from n8n_vitals.model.running_totals import NO_MODELS, RunningTotals, shared
+from n8n_vitals.model.running_totals import NO_MODELS, NO_RUNS, RunningTotals, shared
 
 MAX_TICKS_ADDED = 400
+NEARER = 4
+"""A range had better begin too early than leave out what was asked for."""
 PEAK_WEIGHT = 16
 """How much more the copy of an incident's worst moment is worth than another of its age."""
 
@@ -41,8 +43,10 @@ def pack(ledger: Ledger) -> bytes:
 
 def unpack(blob: bytes) -> Ledger:
     first, *lines = zlib.decompress(blob).split(b"\n")
-    if not lines:
+    if first.startswith(b'{"at":') and b'"accounts":' in first[:100]:
         return codec.LEDGER.from_json(first)  # Format 1 has one object for each workflow.
+    if not first.startswith(b'{"at": '):
+        return _from_lists([first, *lines] if first else [])
     head = json.loads(first)
     stored = {name: _column(name, line) for name, line in zip(head["figures"], lines, strict=True)}
     columns = [
@@ -51,6 +55,15 @@ def unpack(blob: bytes) -> Ledger:
     ]
     accounts = dict(zip(map(sys.intern, head["ids"]), map(RunningTotals, *columns), strict=True))
     return Ledger(head["at"], head["observed_seconds"], accounts)
+
+
+def _from_lists(lines: list[bytes]) -> Ledger:
+    """Copies of stored runs may have a list for each workflow: eight figures, then both histograms."""
+    ledger, width = Ledger(), len(NO_RUNS)
+    for id, figures in (entry for line in lines for entry in from_json(line).items()):
+        figures[8:] = tuple(figures[8:-width]), tuple(figures[-width:])
+        ledger.accounts[id] = RunningTotals(*figures)
+    return ledger
 
 
 def moved(blob: bytes, move: Callable[[float], float]) -> bytes:
@@ -74,8 +87,8 @@ def ledger_at(
 ) -> Ledger | None:
     """At the last tick up to `time` that it can be worked out for; if there is none, at the first copy.
 
-    With `nearest`, the next copy is taken instead where that is nearer to `time`. Without `exact`, the
-    ticks since a copy are not added.
+    With `nearest`, the next copy is taken instead where that is far nearer to `time`. Without `exact`,
+    the ticks since a copy are not added.
     """
     time += 0.001  # A time that went through a URL may have lost its last digits.
     copy = "SELECT id, at FROM totals WHERE at {} ? ORDER BY at {} LIMIT 1"
@@ -84,7 +97,7 @@ def ledger_at(
     if before is None:
         return _copy(db, after[0]) if after else None
     until, deployment = _last_tick_in_reach(db, before[1], time)
-    if nearest and after and after[1] - time < time - until > 60:
+    if nearest and after and NEARER * (after[1] - time) < time - until > 60:
         return _copy(db, after[0])
     ledger = _copy(db, before[0])
     if exact and deployment is not None:

@@ -7,7 +7,7 @@ import sqlite3
 import zlib
 from dataclasses import astuple, dataclass, replace
 
-from n8n_vitals.history import codec, moving, totals
+from n8n_vitals.history import codec, moving, totals, usuals
 from n8n_vitals.history.incidents import no_later
 from n8n_vitals.history.ledger import Ledger
 from n8n_vitals.history.points import SERIES, point_of
@@ -23,6 +23,8 @@ from n8n_vitals.model.snapshot import Snapshot
 
 ONSET_SECONDS = 300
 """Every tick is kept for this long before and after an incident's start."""
+FRESH_SECONDS = 900
+"""No report rests on a sample that is older."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,22 +55,25 @@ class Writer:
         self._runs = RunPicker()
         self._previous_at = 0.0
         self._onset_until = 0.0
-        self._last_peak: tuple[float, Keep] | None = None
+        self._peaks: dict[float, tuple[Keep, set[str]]] = {}
+        """Ticks that are the worst so far of open incidents: why else they are kept, and the incidents."""
 
     def write(self, tick: Tick, ledger: Ledger | None = None) -> None:
         """A recording gives `ledger`, as it stood after this tick, since its samples may be thinned."""
         snapshot, at = tick.snapshot, tick.snapshot.report.sampled_at
         self._stay_in_order(at)
         with self.db:
+            self._close_earlier_process()
             self._keep_onsets(tick)
             keep = self._reason_to_keep(tick)
             self._write_samples(tick.samples, at, keep)
-            self._release_passed_peak(tick, keep)
             self._write_report(snapshot, keep)
+            self._release_passed_peaks(tick)
             self.write_point(TICK, at, point_of(snapshot))
             self.roll_up(TICK, FINE, at, at)
             self.roll_up(FINE, COARSE, at, at)
             self._write_runs(tick)
+            usuals.write(self.db, snapshot)
             self.run_log.write(tick.samples, snapshot)
 
             self.ledger.add(tick.samples, snapshot.deployment, at)
@@ -95,6 +100,13 @@ class Writer:
             self.write_ledger(Keep.SPARSE, last_at)
             moving.apply(self.db, move)
         self._take_up()
+
+    def _close_earlier_process(self) -> None:
+        """One that was killed has left no copy of its last totals, and its last ticks will be thinned."""
+        if not self._previous_at:
+            (copied_at,) = self.db.execute("SELECT max(at) FROM totals").fetchone()
+            if self.ledger.at > (copied_at or math.inf):
+                self.write_ledger(Keep.SPARSE, self.ledger.at)
 
     def write_ledger(self, keep: Keep, at: float) -> None:
         row = at, keep, totals.pack(self.ledger)
@@ -148,19 +160,35 @@ class Writer:
                     f"UPDATE {table} SET keep = :keep WHERE at >= :since AND +keep < :keep",
                     {"keep": Keep.ONSET, "since": since - lead},
                 )
+            self._peaks |= {
+                peak_at: (max(keep, Keep.ONSET), ids)
+                for peak_at, (keep, ids) in self._peaks.items()
+                if peak_at >= since
+            }
         self._onsets = alerting
 
     def _reason_to_keep(self, tick: Tick) -> Keep:
         at = tick.snapshot.report.sampled_at
         return Keep.PEAK if any(incident.peak_at == at for incident in tick.incidents) else self._by_time(at)
 
-    def _release_passed_peak(self, tick: Tick, keep: Keep) -> None:
-        """While a wait grows, every tick is the worst so far. Only the last of them is kept for good."""
-        passed, at = self._last_peak, tick.snapshot.report.sampled_at
-        self._last_peak = (at, self._by_time(at)) if keep == Keep.PEAK else None
-        if passed and keep == Keep.PEAK and all(incident.peak_at != passed[0] for incident in tick.incidents):
-            for table in ("reports", "totals", "samples"):
-                self.db.execute(f"UPDATE {table} SET keep = ?2 WHERE at = ?1", passed)
+    def _release_passed_peaks(self, tick: Tick) -> None:
+        """While a backlog grows, tick after tick is the worst so far. Only the last is kept for good."""
+        at, peaks = tick.snapshot.report.sampled_at, {it.id: it.peak_at for it in tick.incidents}
+        for peak_at, (keep, ids) in list(self._peaks.items()):
+            if not ids <= peaks.keys():  # One of them has ended, so that peak is final.
+                del self._peaks[peak_at]
+            elif all(peaks[id] != peak_at for id in ids):
+                del self._peaks[peak_at]
+                for table in ("reports", "totals"):
+                    self.db.execute(f"UPDATE {table} SET keep = ?2 WHERE at = ?1", (peak_at, keep))
+                self.db.execute(
+                    "UPDATE samples SET keep = coalesce((SELECT max(report.keep) FROM reports AS report, "
+                    "json_each(fresh) WHERE report.at BETWEEN ?1 AND ?1 + ?3 AND value = samples.id), ?2) "
+                    "WHERE at = ?1",
+                    (peak_at, keep, FRESH_SECONDS),
+                )
+        if ids := {id for id, peak_at in peaks.items() if peak_at == at}:
+            self._peaks[at] = self._by_time(at), ids
 
     def _by_time(self, at: float) -> Keep:
         if at // 1800 != self._previous_at // 1800:

@@ -14,6 +14,7 @@ from n8n_vitals.model.readings.executions import Execution, Trace
 from n8n_vitals.model.report import Experiment, Finding, Lever
 from n8n_vitals.model.run_log import RunLog
 from n8n_vitals.model.snapshot import Snapshot
+from n8n_vitals.model.usual import Usual
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +81,13 @@ class Runs:
 
 
 @dataclass(frozen=True, slots=True)
+class Turn:
+    at: float
+    level: int
+    """One of SEVERITY_LEVELS, or 0 while muted."""
+
+
+@dataclass(frozen=True, slots=True)
 class Incident:
     """One finding from its start to its end. It may be `info` or muted."""
 
@@ -89,7 +97,7 @@ class Incident:
     """As at its worst, with the execution ids of its whole course, capped."""
     started_at: float
     peak_at: float
-    """The time of the report that `finding` comes from."""
+    """When it was most severe. Where jobs waited because of it, the time among those with the most jobs."""
     last_seen_at: float
     ended_at: float | None = None
     alert_level: int = 0
@@ -98,6 +106,10 @@ class Incident:
     """Those of its whole course, each with its last outcome. The oldest is first."""
     levers: tuple[Lever, ...] = ()
     """For each queue, the last that had a knee, or else the last that was decided, or else the last."""
+    peak_backlog: tuple[int, float] | None = None
+    """At `peak_at`, the jobs that waited because of it, and the seconds that the oldest had waited."""
+    turns: tuple[Turn, ...] = ()
+    """Each change of its level, from the first report that showed it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,7 +134,11 @@ class History(Protocol):
     def series(self, names: Sequence[str], start: float, end: float, max_points: int = 400) -> Series:
         """The names are the keys of `history.points.SERIES`."""
 
-    def workflow_totals(self, start: float, end: float) -> Totals: ...
+    def peaks(self, start: float, end: float) -> dict[str, float]:
+        """By limit, as in `Headroom`: the largest share of it that any sample in the range saw in use."""
+
+    def workflow_totals(self, start: float, end: float) -> Totals:
+        """Exact for the span that they give: the runs that ended after its start, and up to its end."""
 
     def deleted_workflow_names(self) -> dict[str, str]:
         """By id, the last name of each workflow that is no longer in n8n."""
@@ -130,11 +146,19 @@ class History(Protocol):
     def totals_and_before(self, start: float, end: float) -> tuple[Totals, Totals]:
         """Also for the period of the same length before it. The caller may change both."""
 
+    def usual(self, workflow_id: str, time: float) -> Usual:
+        """As the diagnosis had learned it by then, or else as it first did."""
+
     def workflow_runs(self, workflow_id: str, start: float, end: float) -> Runs:
         """At most 500 executions and 300 traces."""
 
     def incidents(self, start: float, end: float, limit: int = 200) -> list[Incident]:
         """Those that overlap the range, newest first."""
+
+    def incidents_as_of(
+        self, start: float, end: float, limit: int = 200, *, only_within: bool = False
+    ) -> list[Incident]:
+        """The same, with nothing from after the end. With `only_within`, none from before the start."""
 
     def incident(self, incident_id: str) -> Incident | None: ...
 

@@ -1,6 +1,6 @@
 """What history knows of single runs: failures by cause, and the runs that are worth a second look."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol
 
@@ -132,11 +132,22 @@ class RunLog(Protocol):
         workflow_ids: frozenset[str] | None = None,
         offset: int = 0,
         limit: int = 50,
-    ) -> Failures: ...
+        counted: Mapping[str, int] | None = None,
+    ) -> Failures:
+        """After the start, and up to the end. `counted` has each workflow's failures by the totals of that
+        span, and its groups then add up to those, however far their rows have been merged."""
 
     def most_frequent_failures(
-        self, start: float, end: float, workflow_ids: frozenset[str] | None, limit: int
+        self,
+        start: float,
+        end: float,
+        workflow_ids: frozenset[str] | None,
+        limit: int,
+        counted: Mapping[str, int] | None = None,
     ) -> tuple[FailureGroup, ...]: ...
+
+    def slowest_runs(self, start: float, end: float, limit: int) -> tuple[Execution, ...]:
+        """Of those that were kept: the slowest of each workflow, and the slowest of them first."""
 
     def trace(self, execution_id: int) -> tuple[float, Trace] | None:
         """A run that was kept, and when it ended on our own clock."""

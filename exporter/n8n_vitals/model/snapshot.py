@@ -8,6 +8,7 @@ from n8n_vitals.model.readings import Reading
 from n8n_vitals.model.readings.executions import Workflow, WorkflowsReading
 from n8n_vitals.model.report import Report
 from n8n_vitals.model.triggers import TriggerState
+from n8n_vitals.model.usual import Usual
 
 R = TypeVar("R", bound=Reading)
 
@@ -27,6 +28,8 @@ class Snapshot:
     triggers: tuple[TriggerState, ...] | None = None
     """Every published trigger, the worst first. They are not stored, so for a past moment this is None,
     and there is only the report's summary."""
+    usuals: dict[str, Usual] = field(default_factory=dict)
+    """Of the workflows that have just run, on their way into history. Pages ask history for them."""
 
     def reading(self, kind: type[R]) -> R | None:
         return next((reading for reading in self.readings.values() if isinstance(reading, kind)), None)

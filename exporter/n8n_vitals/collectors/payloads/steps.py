@@ -77,6 +77,7 @@ def definition_of(nodes: Value) -> Definition:
                 credential=about.credential,
                 digest=_digest(parameters, about),
                 continues=about.continues,
+                detaches=about.kind == "subworkflow" and _does_not_wait(parameters),
             )
             called = re.search(r"(?:/|\}\})webhook/([^?#\s]+)", url_of(node)[:2000])
             steps.append(step)
@@ -110,6 +111,11 @@ def _digest(parameters: Value, about: Node) -> str:
     """Sixteen bits show an edit, and are too few to give away the parameters, which may hold secrets."""
     retries = f"{about.tries} {about.pause_seconds}" if about.retries else ""
     return intern(hashlib.blake2s(parameters.canonical() + retries.encode(), digest_size=2).hexdigest())
+
+
+def _does_not_wait(parameters: Value) -> bool:
+    """n8n waits unless the option is there and switched off."""
+    return parameters["options"]["waitForSubWorkflow"].canonical() == b"false"
 
 
 def _sub_workflow(parameters: Value) -> str | None:

@@ -30,8 +30,12 @@ COUNT_LAG_SECONDS = 60
 SAME_RUN_SECONDS = 2 * COUNT_LAG_SECONDS
 """What was filed under an id this long before a run ended is another run: a restore gives ids out again."""
 
-_MERGES = ((300, 3600), (3600, 86400), (300, 0), (21600, 86400), (3600, 0), (86400, 86400), (86400, 0))
-"""To make room, in this order: the seconds that one row then covers, and the age at which that begins."""
+_MERGES = (
+    *((300, 3600, True), (1800, 86400, True), (3600, 86400, False), (300, 0, False)),
+    *((21600, 86400, False), (3600, 0, False), (86400, 86400, False), (86400, 0, False)),
+)
+"""To make room, in this order: the seconds that one row then covers, the age at which that begins, and
+whether rows stay apart at every time at which a range can begin or end."""
 
 CAUSE = TypeAdapter(Cause)
 _RECORD = TypeAdapter(FailureRecord)
@@ -141,17 +145,18 @@ class FailureWriter:
         # Thousands of causes on every day cannot be merged to fit. Trying again at once would only cost time.
         if self._count("failures") <= max(MAX_ROWS * scale, 1.2 * self._merged_rows):
             return
-        for seconds, age_seconds in _MERGES:
+        for seconds, age_seconds, stay_apart in _MERGES:
+            ends = (f", (SELECT min(at) FROM {table} WHERE at >= f.at)" for table in ("reports", "totals"))
             merged = self._db.execute(
-                "SELECT cause, max(at), max(execution_id), min(first_at), sum(count) FROM failures "
-                "WHERE at < ? GROUP BY cause, CAST(at / ? AS INTEGER) HAVING count(*) > 1",
+                "SELECT min(at), cause, max(at), max(execution_id), min(first_at), sum(count) "
+                "FROM failures AS f WHERE at < ? "
+                f"GROUP BY cause, CAST(at / ? AS INTEGER){''.join(ends) * stay_apart} HAVING count(*) > 1",
                 (now - age_seconds, seconds),
             ).fetchall()
             self._db.executemany(
-                "DELETE FROM failures WHERE cause = ? AND at >= ? AND at <= ?",
-                [(cause, at // seconds * seconds, at) for cause, at, *_ in merged],
+                "DELETE FROM failures WHERE at >= ? AND cause = ? AND at <= ?", [row[:3] for row in merged]
             )
-            self._db.executemany("INSERT INTO failures VALUES (?, ?, ?, ?, ?)", merged)
+            self._db.executemany("INSERT INTO failures VALUES (?, ?, ?, ?, ?)", [row[1:] for row in merged])
             self._merged_rows = self._count("failures")
             if self._merged_rows <= MAX_ROWS * scale * 0.8:
                 return

@@ -1,50 +1,68 @@
 """Answers questions about failures and single runs. `model.run_log.RunLog` says what each gives."""
 
+import heapq
 import json
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from n8n_vitals.history.run_log.coverage import COVERAGE, Coverage
 from n8n_vitals.history.run_log.failures import CAUSE
 from n8n_vitals.history.run_log.kept_runs import TRACE
 from n8n_vitals.model.readings.executions import Execution, Trace
-from n8n_vitals.model.run_log import FailureGroup, Failures, NotableRuns
+from n8n_vitals.model.run_log import Cause, FailureGroup, Failures, NotableRuns, Outcome
 
 TREND_PARTS = 24
 IDS_OF_GROUP = 3
 SLACK_SECONDS = 0.001
 """A time that went through a URL may have lost its last digits."""
 
-_IS_NEW = "c.first_at >= ?1 AND (c.is_read OR c.outcome != 'failed')"
-
-_GROUP = f"""
-SELECT data, first_at, (SELECT max(at) FROM failures WHERE cause = c.id AND at <= ?2), {_IS_NEW},
-       EXISTS (
-           SELECT 1 FROM failure_causes AS u CROSS JOIN failures ON cause = u.id AND at BETWEEN ?1 AND ?2
-           WHERE u.workflow_id = c.workflow_id AND u.node IS NULL AND NOT u.is_read AND u.outcome = 'failed'
-       )
-FROM failure_causes AS c WHERE id = ?3
+_SUMS = """
+SELECT workflow_id, id, outcome, is_read, c.first_at, min(?2, max(at)),
+       sum(count * (at <= ?2 AND (f.first_at > ?1 OR NOT ?4))),
+       sum(count * (at > ?2 OR f.first_at <= ?1))
+FROM failure_causes AS c CROSS JOIN failures AS f ON cause = id AND at > ?1 AND at <= ?2 + 86400
+WHERE f.first_at <= ?2 AND (?3 IS NULL OR +workflow_id IN (SELECT value FROM json_each(?3)))
+GROUP BY id
 """
 
-# One row, since thousands of groups would take longer to hand to Python than to work out.
-_GROUPS = f"""
-WITH sums AS (
-    SELECT id, workflow_id, outcome, sum(count) AS runs, max(at) AS last_at,
-           NOT is_read AND outcome = 'failed' AS is_unread,
-           ?4 AND {_IS_NEW} AS is_new
-    FROM failure_causes AS c CROSS JOIN failures ON cause = id AND at BETWEEN ?1 AND ?2
-    WHERE ?3 IS NULL OR +workflow_id IN (SELECT value FROM json_each(?3))
-    GROUP BY id
-), listed AS (
-    SELECT * FROM sums ORDER BY is_new DESC, outcome = 'continued', runs DESC, last_at DESC, id
-    LIMIT ?5 OFFSET ?6
-)
-SELECT (SELECT json_group_array(json_array(id, runs)) FROM listed),
-       (SELECT json_group_object(outcome, runs)
-        FROM (SELECT outcome, sum(runs) AS runs FROM sums GROUP BY 1)),
-       count(*), total(is_new), count(DISTINCT workflow_id), total(runs * is_unread)
-FROM sums
-"""
+
+@dataclass(slots=True)
+class _Sum:
+    """The runs of one cause in a range."""
+
+    workflow_id: str
+    id: int
+    outcome: Outcome
+    is_read: bool
+    first_at: float
+    last_at: float
+    runs: int
+    astride: int = 0
+    """The runs of merged rows that lie partly outside the range."""
+
+    @property
+    def is_unread(self) -> bool:
+        return not self.is_read and self.outcome == "failed"
+
+
+def _reconcile(sums: list[_Sum], counted: Mapping[str, int], start: float, end: float) -> None:
+    """Makes each workflow's groups add up to its count. A cause gets only runs that are surely its own."""
+    by_workflow = defaultdict[str, list[_Sum]](list)
+    for it in sums:
+        if it.outcome != "continued":
+            by_workflow[it.workflow_id].append(it)
+    for workflow_id, failed in counted.items():
+        own = by_workflow[workflow_id]
+        left, astride = failed - sum(it.runs for it in own), sum(it.astride for it in own)
+        for it in own:
+            it.runs += max(0, min(it.astride, left - (astride - it.astride)))
+        if (left := failed - sum(it.runs for it in own)) > 0:
+            if unread := next((it for it in own if it.is_unread), None):
+                unread.runs += left
+            else:
+                sums.append(_Sum(workflow_id, 0, "failed", False, start, end, left))
 
 
 class RunLogReader:
@@ -73,47 +91,80 @@ class RunLogReader:
         workflow_ids: frozenset[str] | None = None,
         offset: int = 0,
         limit: int = 50,
+        counted: Mapping[str, int] | None = None,
     ) -> Failures:
-        end += SLACK_SECONDS
-        knows_before = (self.begins_at() or end) < start
-        only = None if workflow_ids is None else json.dumps(list(workflow_ids))
-        found = self._rows(_GROUPS, start, end, only, knows_before, limit, offset)
-        if not found:
-            return Failures()
-        listed, by_outcome, group_count, new_count, workflow_count, unread = found[0]
-        groups = self._groups(json.loads(listed), start, end)
-        new_count = int(new_count) if knows_before else None
-        return Failures(groups, group_count, new_count, workflow_count, json.loads(by_outcome), int(unread))
+        sums, knows_before = self._sums(start, end, workflow_ids, counted), self._knows_before(start)
+        new = {it.id for it in sums if knows_before and it.first_at > start and not it.is_unread}
+        listed = heapq.nsmallest(
+            offset + limit,
+            sums,
+            key=lambda it: (it.id not in new, it.outcome == "continued", -it.runs, -it.last_at, it.id),
+        )
+        by_outcome = Counter[Outcome]()
+        for it in sums:
+            by_outcome[it.outcome] += it.runs
+        return Failures(
+            self._groups(listed[offset:], sums, start, end),
+            len(sums),
+            len(new) if knows_before else None,
+            len({it.workflow_id for it in sums}),
+            dict(by_outcome),
+            sum(it.runs for it in sums if it.is_unread),
+        )
 
     def most_frequent_failures(
-        self, start: float, end: float, workflow_ids: frozenset[str] | None, limit: int
+        self,
+        start: float,
+        end: float,
+        workflow_ids: frozenset[str] | None,
+        limit: int,
+        counted: Mapping[str, int] | None = None,
     ) -> tuple[FailureGroup, ...]:
-        end += SLACK_SECONDS
-        counts = self._rows(
-            "SELECT cause, sum(count) FROM failures WHERE at BETWEEN ?1 AND ?2 AND (?3 IS NULL OR cause IN "
-            "(SELECT id FROM failure_causes WHERE workflow_id IN (SELECT value FROM json_each(?3)))) "
-            "GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT ?4",
-            *(start, end, None if workflow_ids is None else json.dumps(list(workflow_ids)), limit),
-        )
-        return self._groups(counts, start, end)
+        sums = self._sums(start, end, workflow_ids, counted)
+        return self._groups(heapq.nsmallest(limit, sums, key=lambda it: (-it.runs, it.id)), sums, start, end)
 
-    def _groups(self, counts: list[tuple[int, int]], start: float, end: float) -> tuple[FailureGroup, ...]:
-        knows_before, groups = (self.begins_at() or end) < start, []
-        for id, count in counts:
-            for data, first_at, last_at, is_new, some_unread in self._rows(_GROUP, start, end, id):
-                cause = CAUSE.validate_json(data)
-                # Successful runs are only ever sampled.
-                is_exact = cause.outcome != "continued" and not (cause.is_read and some_unread)
-                details = self._trend(id, start, end), self._latest_ids(id, start, end)
-                new = bool(is_new) if knows_before else None
-                groups.append(FailureGroup(cause, count, first_at, last_at or end, new, is_exact, *details))
+    def _knows_before(self, start: float) -> bool:
+        return (self.begins_at() or start) < start
+
+    def _sums(
+        self, start: float, end: float, workflow_ids: frozenset[str] | None, counted: Mapping[str, int] | None
+    ) -> list[_Sum]:
+        only = None if workflow_ids is None else json.dumps(list(workflow_ids))
+        sums = [
+            _Sum(*row) for row in self._rows(_SUMS, start, end + SLACK_SECONDS, only, counted is not None)
+        ]
+        if counted:
+            chosen = {
+                id: n for id, n in counted.items() if n and (workflow_ids is None or id in workflow_ids)
+            }
+            _reconcile(sums, chosen, start, end)
+        return [it for it in sums if it.runs]
+
+    def _groups(
+        self, listed: Iterable[_Sum], sums: list[_Sum], start: float, end: float
+    ) -> tuple[FailureGroup, ...]:
+        knows_before, groups = self._knows_before(start), []
+        with_unread = {it.workflow_id for it in sums if it.is_unread}
+        for it in listed:
+            stored = self._values(CAUSE.validate_json, "SELECT data FROM failure_causes WHERE id = ?", it.id)
+            # Successful runs are only ever sampled.
+            is_exact = it.outcome != "continued" and not (it.is_read and it.workflow_id in with_unread)
+            is_new = it.first_at > start and not it.is_unread if knows_before else None
+            groups.append(
+                FailureGroup(
+                    stored[0] if stored else Cause(it.workflow_id),
+                    *(it.runs, it.first_at, it.last_at, is_new, is_exact),
+                    self._trend(it.id, start, end + SLACK_SECONDS),
+                    self._latest_ids(it.id, start, end + SLACK_SECONDS),
+                )
+            )
         return tuple(groups)
 
     def _trend(self, cause_id: int, start: float, end: float) -> tuple[int, ...]:
         counts = dict(
             self._rows(
                 "SELECT min(?4 - 1, CAST((at - ?2) * ?4 / (?3 - ?2) AS INTEGER)), sum(count) FROM failures "
-                "WHERE cause = ?1 AND at BETWEEN ?2 AND ?3 GROUP BY 1",
+                "WHERE cause = ?1 AND at > ?2 AND at <= ?3 GROUP BY 1",
                 *(cause_id, start, end, TREND_PARTS),
             )
         )
@@ -121,8 +172,8 @@ class RunLogReader:
 
     def _latest_ids(self, cause_id: int, start: float, end: float) -> tuple[int, ...]:
         rows = self._rows(
-            "SELECT execution_id FROM failures WHERE cause = ? AND at BETWEEN ? AND ? AND +execution_id > 0 "
-            "ORDER BY at DESC, execution_id DESC LIMIT ?",
+            "SELECT execution_id FROM failures WHERE cause = ? AND at > ? AND at <= ? "
+            "AND +execution_id > 0 ORDER BY at DESC, execution_id DESC LIMIT ?",
             *(cause_id, start, end, IDS_OF_GROUP),
         )
         return tuple(dict.fromkeys(id for (id,) in rows))
@@ -131,6 +182,16 @@ class RunLogReader:
         times = self._rows("SELECT at FROM kept_runs WHERE execution_id = ?", execution_id)
         traces = self._values(TRACE.unpack, "SELECT data FROM kept_runs WHERE execution_id = ?", execution_id)
         return (times[0][0], traces[0]) if times and traces else None
+
+    def slowest_runs(self, start: float, end: float, limit: int) -> tuple[Execution, ...]:
+        traces = self._values(
+            TRACE.unpack,
+            "SELECT data FROM (SELECT execution_id, max(seconds) AS longest FROM kept_runs WHERE at > ? AND "
+            "at <= ? AND seconds IS NOT NULL GROUP BY workflow_id ORDER BY longest DESC LIMIT ?) "
+            "JOIN kept_runs USING (execution_id) ORDER BY longest DESC",
+            *(start, end + SLACK_SECONDS, limit),
+        )
+        return tuple(trace.execution for trace in traces)
 
     def notable_runs(self, workflow_id: str, start: float, end: float, limit: int = 5) -> NotableRuns:
         def first(condition: str, order: str) -> tuple[Execution, ...]:

@@ -5,8 +5,8 @@ import sqlite3
 from dataclasses import replace
 from itertools import compress
 
-from n8n_vitals.history import leaps
-from n8n_vitals.history.run_log import kept_runs, past_totals
+from n8n_vitals.history import leaps, unwatched
+from n8n_vitals.history.run_log import kept_runs
 from n8n_vitals.history.run_log.coverage import COVERAGE, Coverage
 from n8n_vitals.history.run_log.failures import FailureWriter
 from n8n_vitals.model.readings import Sample
@@ -81,7 +81,7 @@ class RunLogWriter:
         with self._db:
             self.coverage.expire(oldest)
             self.failures.expire(oldest)
-            past_totals.expire(self._db, oldest, self._scale)
+            unwatched.expire(self._db, oldest, self._scale)
             self._db.execute("DELETE FROM kept_runs WHERE at < ?", [oldest])
             self._make_room(now)
 
@@ -124,7 +124,7 @@ class RunLogWriter:
         }
         for since, until in gaps_between(self.coverage.counted, stretch.since_at, stretch.until_at):
             for part in gaps_between(self.coverage.totalled, since, until):
-                past_totals.write(self._db, stretch, *part, pausing)
+                unwatched.write(self._db, stretch, *part, pausing)
             runs = [run for run in stretch.runs if since <= stopped_at(run) <= until]
             for run in runs:
                 if run.failed and run.mode not in UNCOUNTED_MODES:

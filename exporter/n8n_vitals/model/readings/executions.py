@@ -323,6 +323,8 @@ class Step:
     """The run goes on when it fails, and so succeeds."""
     may_be_skipped: bool = False
     """The workflow has a node that may leave it nothing to do, such as a filter."""
+    detaches: bool = False
+    """It starts a sub-workflow and does not wait for it, so that one runs outside any slot."""
 
 
 ErrorWorkflowFault = Literal[

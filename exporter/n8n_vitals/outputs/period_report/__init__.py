@@ -23,6 +23,8 @@ from n8n_vitals.outputs.period_report.triggers import (
 LISTED_INCIDENTS = 10
 LISTED_FAILURES = 5
 MAX_INCIDENTS = 300
+LATE_SECONDS = 300
+"""A scheduled report is made a few samples after its period."""
 COMPARABLE = 0.5
 """Two periods are compared only if runs were counted for at least this part of each."""
 
@@ -82,6 +84,12 @@ def build_report(
     chosen = selection.workflow_ids(snapshot)
     names = history.deleted_workflow_names() | snapshot.workflow_names()
     totals, earlier = history.totals_and_before(start, end)
+    # Where history is thinned, the period is the nearest that totals are known for.
+    if history.run_log.counted_seconds(*sorted((start, totals.start))) or totals.start < start:
+        start = totals.start if totals.observed_seconds else start
+    if totals.observed_seconds and history.run_log.counted_seconds(totals.end, end):
+        end = totals.end
+    then = snapshot if abs(snapshot.report.sampled_at - end) <= LATE_SECONDS else history.at(end)
     rows = workflow_rows(totals, snapshot, names, chosen)
     before, shifts = None, list[Shift]()
     if min(totals.observed_seconds, earlier.observed_seconds) >= COMPARABLE * (end - start):
@@ -91,13 +99,16 @@ def build_report(
 
     alerted = [
         incident
-        for incident in history.incidents(start, end, MAX_INCIDENTS)
+        for incident in history.incidents_as_of(start, end, MAX_INCIDENTS, only_within=True)
         if incident.alert_level > 1 and _concerns(incident, chosen)
     ]
     incidents = [_incident_row(incident, end) for incident in alerted]
     of_triggers = [row for row, it in zip(incidents, alerted, strict=True) if is_about_triggers(it.finding)]
     worst = sorted(incidents, key=lambda it: (it.severity != "critical", -it.seconds))[:LISTED_INCIDENTS]
-    failures = history.run_log.most_frequent_failures(start, end, chosen, LISTED_FAILURES)
+    failed = {id: row.failed for id, row in rows.items() if row.failed}
+    failures = history.run_log.most_frequent_failures(
+        totals.start, totals.end, chosen, LISTED_FAILURES, failed
+    )
     return PeriodReport(
         start,
         end,
@@ -109,10 +120,12 @@ def build_report(
         len(incidents),
         _open_seconds(incidents, start, end),
         tuple(sorted(worst, key=lambda it: it.started_at)),
-        review_triggers(snapshot, chosen, len(of_triggers), _open_seconds(of_triggers, start, end)),
+        review_triggers(then, chosen, len(of_triggers), _open_seconds(of_triggers, start, end))
+        if then
+        else None,
         tuple(_failure_row(group, names) for group in failures),
         tuple(shifts),
-        nearest_limit(history, snapshot, start, end),
+        nearest_limit(history, then, start, end),
         tuple(_notes(history, totals, rows, start, end)),
         tuple(sorted(rows.values(), key=lambda row: (-row.runs, row.name))),
     )
@@ -120,15 +133,12 @@ def build_report(
 
 def _concerns(incident: Incident, chosen: frozenset[str] | None) -> bool:
     """One that names no workflow, such as a full database, concerns them all."""
-    if is_about_triggers(incident.finding):
-        return concerns(incident.finding, chosen)
-    named = incident.finding.subject.get("workflow_id")
-    return chosen is None or named is None or named in chosen
+    is_general = "workflow_id" not in incident.finding.subject and not is_about_triggers(incident.finding)
+    return is_general or concerns(incident.finding, chosen)
 
 
 def _incident_row(incident: Incident, end: float) -> IncidentRow:
-    finding = incident.finding
-    ended_at = incident.ended_at if incident.ended_at is not None and incident.ended_at <= end else None
+    finding, ended_at = incident.finding, incident.ended_at
     return IncidentRow(
         incident.id,
         FINDING_TITLES.get(finding.id, finding.id),

@@ -4,22 +4,18 @@ import csv
 import io
 import json
 import math
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, fields
 from datetime import UTC, datetime, tzinfo
 from typing import Any
 
 from n8n_vitals.model.units import counted, duration, number
+from n8n_vitals.outputs.cells import cell_text
 from n8n_vitals.outputs.markdown import plain
 from n8n_vitals.outputs.period_report import FailureRow, PeriodReport
 from n8n_vitals.outputs.period_report.figures import Figures, WorkflowRow
 from n8n_vitals.outputs.status import iso
 from n8n_vitals.outputs.triggers import state_as_json
-
-_NOT_TEXT = re.compile(
-    r"[\W\d]|(true|false)$|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W*\d", re.IGNORECASE
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,7 +121,7 @@ def _sections(report: PeriodReport, zone: tzinfo) -> Iterator[tuple[str, list[st
         [f"{shift.workflow}: {shift.text}" for shift in report.shifts] or [no_shifts(report)],
     )
     if limit := report.limit:
-        date = f", reached around {day(limit.reached_at, zone)}" if limit.reached_at else ""
+        date = f", reached around {day(limit.reached_at, zone)} ({zone_name})" if limit.reached_at else ""
         yield "Nearest limit", [f"{limit.name}{date}: {limit.text}"]
 
 
@@ -175,14 +171,8 @@ def as_csv(report: PeriodReport) -> bytes:
     writer = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(_COLUMNS)
     for id, name, *figures in map(_cells, report.workflows):
-        writer.writerow([_as_cell_text(id), _as_cell_text(name), *figures])
+        writer.writerow([cell_text(id), cell_text(name), *figures])
     return out.getvalue().encode("utf-8-sig")
-
-
-def _as_cell_text(text: str) -> str:
-    """A spreadsheet takes `=…` for a formula, `007` for a number, and `May 1` for a date."""
-    text = " ".join(text.split())
-    return f"'{text}" if _NOT_TEXT.match(text) else text
 
 
 def as_json(report: PeriodReport, name: str = "") -> bytes:

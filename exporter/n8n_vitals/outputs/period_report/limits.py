@@ -35,9 +35,12 @@ class NearestLimit:
     text: str
 
 
-def nearest_limit(history: History, snapshot: Snapshot, start: float, end: float) -> NearestLimit | None:
+def nearest_limit(
+    history: History, snapshot: Snapshot | None, start: float, end: float
+) -> NearestLimit | None:
     """The one with the earliest date. Where none has a date, the one that is most used."""
-    found = {it.limit: it for it in (*_present(snapshot, end), *_charted(history, start, end))}
+    at_end = _present(snapshot, end) if snapshot else ()
+    found = {it.limit: it for it in (*at_end, *_charted(history, start, end))}
     return min(found.values(), key=lambda it: (it.reached_at or float("inf"), -it.used_ratio), default=None)
 
 
@@ -55,15 +58,14 @@ def _present(snapshot: Snapshot, end: float) -> Iterator[NearestLimit]:
 
 def _charted(history: History, start: float, end: float) -> Iterator[NearestLimit]:
     names = [name for used, size, *_ in _CHARTED.values() for name in (used, size)]
-    series = history.series(names, min(start, end - TREND_DAYS * DAY), end)
+    series, highest = history.series(names, end - TREND_DAYS * DAY, end), history.peaks(start, end)
     for limit, (used, size, name, whole) in _CHARTED.items():
         points = [
             (at, use / room)
             for at, use, room in zip(series.times, series.values[used], series.values[size], strict=True)
-            if use is not None and room
+            if use is not None and room and at + series.step_seconds <= end
         ]
-        within = [ratio for at, ratio in points if at + series.step_seconds > start]
-        if not within:
+        if limit not in highest:
             continue
         peaks: dict[int, float] = {}
         for at, ratio in points:
@@ -71,15 +73,16 @@ def _charted(history: History, start: float, end: float) -> Iterator[NearestLimi
             peaks[days_ago] = max(peaks.get(days_ago, 0.0), ratio)
         days_left = _days_until_full(peaks)
         if days_left is not None:
-            outlook = "The daily peak is rising steadily."
+            outlook = "Use in the busiest hour of each day is rising steadily."
         elif len(peaks) < FEWEST_DAYS:
             outlook = f"A date needs {FEWEST_DAYS} days of history."
         else:
-            outlook = "The daily peak is not rising steadily enough to reach it within a year."
-        text = f"In the busiest hour, use reached {percent(max(within))} of {whole}. {outlook}"
-        yield NearestLimit(
-            limit, name, max(within), None if days_left is None else end + days_left * DAY, text
-        )
+            outlook = "Use is not rising steadily enough to stay at the limit within a year."
+        text = f"At its peak, use reached {percent(highest[limit])} of {whole}."
+        if hours := [ratio for at, ratio in points if at >= start and limit == "slots"]:
+            text += f" In the busiest hour, it was {percent(max(hours))} on average."
+        reached_at = None if days_left is None else end + days_left * DAY
+        yield NearestLimit(limit, name, highest[limit], reached_at, f"{text} {outlook}")
 
 
 def _days_until_full(peaks: dict[int, float]) -> float | None:
