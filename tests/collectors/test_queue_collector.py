@@ -173,7 +173,9 @@ def test_workers_of_another_db_are_not_counted(redis_server, bull, on_redis):
         connection.send_command("CLIENT", "SETNAME", "bull:am9icw==")
         connection.read_response()
         connections.append(connection)
-    assert on_redis.queue().workers == 2
+    readings = on_redis.read("redis")
+    assert readings["queue"].queues[0].workers == 2
+    assert [client.address for client in readings["fleet"].worker_clients] == ["127.0.0.1"] * 2
 
 
 @pytest.mark.parametrize("key_prefix", ["", "n8n:"])

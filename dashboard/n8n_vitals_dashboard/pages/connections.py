@@ -13,7 +13,9 @@ from n8n_vitals.model.readings.connections import (
     ProbesReading,
     Session,
     SessionsReading,
+    roles_by_address,
 )
+from n8n_vitals.model.readings.queue import FleetReading
 from n8n_vitals.model.report import Pool
 from n8n_vitals_dashboard.charts import Chart, Line, Plotter
 from n8n_vitals_dashboard.context import look
@@ -98,16 +100,9 @@ def limit_usage(sessions: SessionsReading, limit: Limit) -> LimitUsage:
 
 @routes.app_template_global()
 def process_role(client: Client | Session | Pool) -> str | None:
-    """Known where the process at that address has said in its metrics what it is."""
-    probes = g.moment.snapshot.reading(ProbesReading)
-    at_address = [
-        probe.role
-        for probe in (probes.probes if probes else ())
-        if probe.address.rpartition(":")[0].strip("[]") == client.client_address
-    ]
-    # Processes on one machine share its address.
-    shares_address = client.client_address in ("127.0.0.1", "::1") or len(at_address) != 1
-    return None if shares_address or getattr(client, "owner", "n8n") != "n8n" else at_address[0]
+    snapshot = g.moment.snapshot
+    roles = roles_by_address(snapshot.reading(ProbesReading), snapshot.reading(FleetReading))
+    return roles.get(client.client_address) if getattr(client, "owner", "n8n") == "n8n" else None
 
 
 @dataclass(frozen=True, slots=True)

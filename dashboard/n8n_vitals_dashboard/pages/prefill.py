@@ -129,7 +129,7 @@ def _processes(moment: Moment, found: Prefill) -> None:
         found.put("other_connections", budget.others + budget.beyond_pools)
         found.put("connection_limit", budget.limit)
         for role in ("main", "webhook"):
-            if (own := budget.pool_sizes.get(role, pool)).value != pool.value:
+            if budget.processes.get(role) and (own := budget.pool_sizes.get(role, pool)).value != pool.value:
                 found.put(f"{role}_pool_size", own.value, own.origin)
     found.put("connection_headroom", deployment.connection_headroom, "configured")
     found.put("max_wait_seconds", f"{deployment.max_wait_seconds:g}", "configured")

@@ -191,7 +191,11 @@ def _connection_facts(snapshot: Snapshot) -> Iterator[Fact]:
     report, deployment = snapshot.report, snapshot.deployment
     if deployment.database_type != "postgres":
         return
-    pools = report.budget.pool_sizes if report.budget else {"": deployment.pool_size}
+    budget = report.budget
+    pools = (
+        {role: budget.pool_sizes[role] for role, count in budget.processes.items() if count} if budget else {}
+    )
+    pools = pools or {"": deployment.pool_size}
     if len(set(pools.values())) == 1:
         pools = {"": next(iter(pools.values()))}
     for role, figure in pools.items():

@@ -8,7 +8,7 @@ from n8n_vitals.collectors.redis.link import RedisLink
 from n8n_vitals.collectors.redis.presence import Survey
 from n8n_vitals.collectors.redis.rights import failed_starts_key, key_rule
 from n8n_vitals.model.readings import Gap
-from n8n_vitals.model.readings.queue import FleetReading, Instance
+from n8n_vitals.model.readings.queue import FleetReading, Instance, WorkerClient
 
 MAX_INSTANCES = 500
 MAX_FAILED_STARTS = 1000
@@ -24,10 +24,12 @@ class FleetCollector:
     def collect(self, gaps: list[Gap]) -> FleetReading:
         reading = self._count(gaps)
         ages = [age for queue in self._survey.queues.values() for age in queue.worker_ages_seconds]
+        addresses = sorted(at for queue in self._survey.queues.values() for at in queue.worker_addresses)
         return replace(
             reading,
             oldest_worker_seconds=max(ages, default=None),
             newest_worker_seconds=min(ages, default=None),
+            worker_clients=tuple(map(WorkerClient, addresses[:MAX_INSTANCES])),
             leaders=self._leaders(reading, gaps),
             failed_starts=None if reading.instances else self._failed_starts(gaps),
         )

@@ -18,6 +18,7 @@ MAX_OTHER_DATABASES = 16
 MAX_PREFIX_LENGTH = 200
 
 _SIGNS = ("id", "stalled-check", "wait", "active", "paused", "meta-paused")
+_ADDRESS = re.compile(r" addr=\[?([0-9a-f.:]+)\]?:[0-9]+ ")
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +30,8 @@ class Presence:
     """Only workers subscribe to `delayed`. Channels ignore the db, so these may be another deployment's."""
     workers: int | None
     worker_ages_seconds: tuple[int, ...]
-    """Of their connections."""
+    worker_addresses: tuple[str, ...]
+    """Both: of their connections."""
 
 
 class Survey:
@@ -59,9 +61,11 @@ class Survey:
                 None if counts is None else counts[f"{link.prefix}:{name}:{end}"]
                 for end in ("progress", "delayed")
             )
-            workers, ages = self._workers(name, consumers, listing)
+            workers, lines = self._workers(name, consumers, listing)
+            ages = tuple(int(age) for line in lines for age in re.findall(r" age=(\d+)", line))
+            addresses = tuple(found for line in lines for found in _ADDRESS.findall(line))
             if name == "jobs" or key_count or listeners or workers:
-                self.queues[name] = Presence(bool(key_count), listeners, consumers, workers, ages)
+                self.queues[name] = Presence(bool(key_count), listeners, consumers, workers, ages, addresses)
         self._names = list(self.queues)
 
     def subscribers(self, channels: list[str], gaps: list[Gap]) -> dict[str, int] | None:
@@ -166,15 +170,14 @@ class Survey:
 
     def _workers(
         self, name: str, consumers: int | None, listing: list[str] | None
-    ) -> tuple[int | None, tuple[int, ...]]:
-        """How many there are, and the ages of their connections."""
+    ) -> tuple[int | None, list[str]]:
+        """How many there are, and their lines of the listing."""
         if listing is None:
-            return consumers, ()
+            return consumers, []
         client_name = f" name={self._link.prefix}:{b64encode(name.encode()).decode()} "
         named = [line for line in listing if client_name in line]
         ours = [line for line in named if f" db={self._link.db} " in line]
-        ages = tuple(int(age) for line in ours for age in re.findall(r" age=(\d+)", line))
         if consumers is None:
-            return len(ours), ages
+            return len(ours), ours
         # A worker that may not name its connection, or has only just reconnected, is subscribed but nameless.
-        return max(len(ours), consumers - (len(named) - len(ours))), ages
+        return max(len(ours), consumers - (len(named) - len(ours))), ours

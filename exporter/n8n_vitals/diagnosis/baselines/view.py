@@ -13,6 +13,7 @@ from n8n_vitals.diagnosis.baselines.responsiveness import (
 from n8n_vitals.diagnosis.baselines.runaways import Runaways
 from n8n_vitals.diagnosis.baselines.usual import Baselines
 from n8n_vitals.diagnosis.readings import connections
+from n8n_vitals.diagnosis.readings.pool_sizes import PoolSizes, measure_pool_sizes
 from n8n_vitals.diagnosis.readings.view import View
 from n8n_vitals.diagnosis.readings.window import Window
 from n8n_vitals.model.deployment import Figure
@@ -50,12 +51,18 @@ class BaselineView(View):
         return connections.count_processes(self)
 
     @cached_property
+    def pool_sizes(self) -> PoolSizes:
+        return measure_pool_sizes(self, self.processes, connections.is_pooled(self))
+
+    @property
     def pool_size(self) -> Figure:
-        return connections.pool_size(self, self.processes)
+        """That of the processes which run the executions, unless it is only a guess."""
+        size = self.pool_sizes.by_role.get("worker", self.pool_sizes.by_role["main"])
+        return self.deployment.pool_size if size.origin == "assumed" else size
 
     @cached_property
     def pools(self) -> list[connections.PoolUse]:
-        return connections.measure_pools(self, self.processes, self.pool_size)
+        return connections.measure_pools(self, self.pool_sizes)
 
     @cached_property
     def enqueue_lag_seconds(self) -> float | None:

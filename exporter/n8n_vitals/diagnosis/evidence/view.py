@@ -131,7 +131,7 @@ class EvidenceView(BaselineView):
 
     @cached_property
     def budget(self) -> Budget | None:
-        return connections.measure_budget(self, self.processes, self.pool_size)
+        return connections.measure_budget(self, self.processes, self.pool_sizes)
 
     @cached_property
     def growth(self) -> Growth | None:

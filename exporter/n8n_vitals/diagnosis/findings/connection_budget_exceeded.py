@@ -29,7 +29,8 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
 
 
 def _finding(budget: Budget) -> Finding:
-    assumed = not budget.pooler_size and any(size.origin == "assumed" for size in budget.pool_sizes.values())
+    sizes = (budget.pool_sizes[role] for role, count in budget.processes.items() if count)
+    assumed = not budget.pooler_size and any(size.origin == "assumed" for size in sizes)
     limit = _LIMITS.get(budget.scope, "the CONNECTION LIMIT of n8n's role")
     return Finding(
         id="connection_budget_exceeded",
@@ -49,9 +50,7 @@ def _finding(budget: Budget) -> Finding:
             "Do not add workers or enlarge the pools. Pools fill under load, so connections would be refused "
             "at the busiest time.",
         ),
-        confirm=(
-            "n8n-vitals assumes the default pool size. Give it the same DB_POSTGRESDB_POOL_SIZE as n8n.",
-        )
+        confirm=("n8n-vitals had to assume a pool size. Give it the same DB_POSTGRESDB_POOL_SIZE as n8n.",)
         if assumed
         else (),
     )

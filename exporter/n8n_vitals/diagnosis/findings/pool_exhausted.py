@@ -163,7 +163,7 @@ def _finding(
     confidence: Confidence,
     refusing: bool,
 ) -> Finding:
-    limit, size = need_sessions(context).tightest_limit, context.pool_size.value
+    limit, size = need_sessions(context).tightest_limit, _pool_size(context, busiest)
     client = busiest.client if busiest else None
     process = _process(client, shared=busiest is None or busiest.size is None)
     return Finding(
@@ -185,7 +185,9 @@ def _finding(
         ),
         do=_pool_advice(context, busiest),
         avoid=("Do not add workers for this. They do not help a process that waits for its own pool.",),
-        commands=(f"DB_POSTGRESDB_POOL_SIZE={wanted}",) if (wanted := _wanted_pool(context)) > size else (),
+        commands=(f"DB_POSTGRESDB_POOL_SIZE={wanted}",)
+        if (wanted := _wanted_pool(context, size)) > size
+        else (),
         confirm=() if confidence == "high" else _pool_checks(context),
     )
 
@@ -215,16 +217,24 @@ def _busy_evidence(use: PoolUse) -> Evidence:
     return Evidence(text, "pool_busy_ratio", use.busy_ratio, "ratio")
 
 
-def _wanted_pool(context: DiagnosisContext) -> int:
+def _pool_size(context: DiagnosisContext, use: PoolUse | None) -> int:
+    """Of the busiest process. Where processes cannot be told apart it is main's, which fills first."""
+    if use is None or use.size is None:
+        return context.pool_sizes.by_role["main"].value
+    return max(use.size.value, use.client.sessions if use.saturated else 0)
+
+
+def _wanted_pool(context: DiagnosisContext, size: int) -> int:
     """Demand beyond a full pool cannot be seen, so this takes a large step, as far as the budget allows."""
-    wanted = max(20, 2 * context.pool_size.value)
+    wanted = max(20, 2 * size)
     if context.budget and not context.budget.pooler_size:
         return min(wanted, largest_pool(context.budget))
-    return wanted if context.budget else max(10, 2 * context.pool_size.value)
+    return wanted if context.budget else max(10, 2 * size)
 
 
 def _pool_advice(context: DiagnosisContext, use: PoolUse | None) -> tuple[str, ...]:
-    size, wanted, budget = context.pool_size.value, _wanted_pool(context), context.budget
+    size, budget = _pool_size(context, use), context.budget
+    wanted = _wanted_pool(context, size)
     if wanted <= size:
         first = "PostgreSQL has too few free connections for a larger pool. Raise max_connections first."
     else:

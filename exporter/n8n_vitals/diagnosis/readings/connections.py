@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from n8n_vitals.diagnosis.readings.clients import identity, lively_clients, n8n_clients
+from n8n_vitals.diagnosis.readings.clients import identity, n8n_clients
+from n8n_vitals.diagnosis.readings.pool_sizes import PoolSizes, beyond_pools
 from n8n_vitals.diagnosis.readings.queues import OUTSIDE_THE_QUEUE, QueueSeries
 from n8n_vitals.diagnosis.readings.view import View
 from n8n_vitals.diagnosis.stats import quantile, ratio
@@ -71,44 +72,14 @@ class PoolUse:
         return Pool(address, name, self.client.sessions, self.size, self.busy_ratio, exhausted)
 
 
-def _are_distinct(view: View, processes: dict[str, int] | None) -> bool:
-    """Whether each process has a client identity of its own."""
-    readings = view.recent(SessionsReading, 60)
-    most = max((len(lively_clients(reading)) for reading in readings), default=0)
-    return processes is not None and not is_pooled(view) and most >= sum(processes.values())
-
-
-def pool_size(view: View, processes: dict[str, int] | None) -> Figure:
-    """The gauges win, then the settings. Failing both, a process that holds more than the default shows it.
-
-    Sessions abandoned behind a lock, or left idle, prove nothing about the pool, so they are passed over."""
-    gauges = [probe.pool_max for probe in view.probes.probes if probe.pool_max] if view.probes else []
-    told = view.deployment.pool_size
-    if gauges and (told.origin == "assumed" or len(set(gauges)) == 1 < len(gauges)):
-        return Figure(max(gauges), "observed")
-    if told.origin != "assumed" or not _are_distinct(view, processes):
-        return told
-    held = [
-        sorted((client.sessions for client in lively_clients(reading)), reverse=True)
-        for reading in view.recent(SessionsReading, 300)
-        if not any(client.lock_waits for client in reading.clients)
-    ]
-    # The second largest: one process alone may have its own setting, or a Postgres node's connections.
-    apart = [counts for counts in held if len(counts) >= max(1, sum((processes or {}).values()))]
-    seen = max((counts[min(1, len(counts) - 1)] for counts in apart), default=0)
-    return Figure(seen, "observed") if seen > told.value else told
-
-
-def measure_pools(view: View, processes: dict[str, int] | None, size: Figure) -> list[PoolUse]:
+def measure_pools(view: View, sizes: PoolSizes) -> list[PoolUse]:
     if view.sessions is None or not view.sessions.states_visible:
         return []
     sightings: defaultdict[tuple[str, str], list[Client]] = defaultdict(list)
     for reading in view.recent(SessionsReading, LOOK_SECONDS):
         for client in n8n_clients(reading):
             sightings[identity(client)].append(client)
-    smallest = min([size.value, *view.deployment.pool_size_by_role.values()])
-    own_size = Figure(smallest, size.origin) if _are_distinct(view, processes) else None
-    return [_use(sightings[identity(c)] or [c], own_size) for c in n8n_clients(view.sessions)]
+    return [_use(sightings[identity(c)] or [c], sizes.of(c)) for c in n8n_clients(view.sessions)]
 
 
 def _use(sightings: Sequence[Client], size: Figure | None) -> PoolUse:
@@ -178,21 +149,19 @@ def _lags_of_rows(view: View, backlogs: Sequence[QueueSeries]) -> dict[int, tupl
     return lags
 
 
-def measure_budget(view: View, processes: dict[str, int] | None, size: Figure) -> Budget | None:
+def measure_budget(view: View, processes: dict[str, int] | None, pool_sizes: PoolSizes) -> Budget | None:
     if view.sessions is None or not view.sessions.limits or processes is None:
         return None
     if is_pooled(view) and not (view.pooler and view.pooler.pool_size):
         return None
-    by_role = view.deployment.pool_size_by_role
-    if size.origin == "assumed" and not by_role and not is_pooled(view):
-        size = _size_at_least(view.sessions, sum(processes.values()), size)
-    sizes = {role: Figure(by_role[role], "configured") if role in by_role else size for role in processes}
+    sizes = {role: pool_sizes.by_role[role] for role in processes}
     pooler_size = view.pooler.pool_size if view.pooler else None
     pools = pooler_size or sum(count * sizes[role].value for role, count in processes.items())
-    own = sum(client.sessions for client in n8n_clients(view.sessions))
+    clients = n8n_clients(view.sessions)
+    own = sum(client.sessions for client in clients)
     limit = min(view.sessions.limits, key=lambda limit: limit.usable - limit.used)
     others, headroom = max(0, limit.used - own), view.deployment.connection_headroom
-    beyond = max(0, own - pools)
+    beyond = max(0, own - pools) if pooler_size else beyond_pools(pool_sizes, processes, clients)
     needed = pools + beyond + others + headroom
     fit = None
     if pooler_size is None and "worker" in processes:
@@ -200,14 +169,6 @@ def measure_budget(view: View, processes: dict[str, int] | None, size: Figure) -
     return Budget(
         processes, sizes, others, headroom, needed, limit.usable, limit.scope, fit, pooler_size, beyond
     )
-
-
-def _size_at_least(reading: SessionsReading, processes: int, assumed: Figure) -> Figure:
-    """Processes that share an address cannot be told apart, but their total shows a larger pool."""
-    if any(client.lock_waits for client in reading.clients):
-        return assumed
-    each = sum(client.sessions for client in lively_clients(reading)) // max(1, processes)
-    return Figure(each, "observed") if each > assumed.value else assumed
 
 
 def largest_pool(budget: Budget) -> int:

@@ -1,8 +1,10 @@
 """Readings about database connections: PostgreSQL's own views, n8n's pool gauges and PgBouncer."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal
 
+from n8n_vitals.model.readings.queue import FleetReading
 from n8n_vitals.model.readings.triggers import WebhookCalls
 
 Listener = Literal["listening", "abandoned"]
@@ -119,6 +121,10 @@ class Probe:
     cpu_ratio: float | None = None
     """Cores used since the previous reading."""
 
+    @property
+    def host(self) -> str:
+        return self.address.rpartition(":")[0].strip("[]")
+
 
 @dataclass(frozen=True, slots=True)
 class ProbesReading:
@@ -127,6 +133,16 @@ class ProbesReading:
     """Of all processes, for the workflows that have lately answered with an error. None: no process counts
     its calls."""
     kind: Literal["probes"] = "probes"
+
+
+def roles_by_address(probes: ProbesReading | None, fleet: FleetReading | None) -> dict[str, str]:
+    """A main says in its metrics what it is, and a worker shows it to Redis. Processes on one machine share
+    an address, which then tells nothing."""
+    mains = [probe.host for probe in (probes.probes if probes else ()) if probe.role == "main"]
+    workers = [client.address for client in (fleet.worker_clients if fleet else ())]
+    claims = Counter([*mains, *workers])
+    roles = dict.fromkeys(mains, "main") | dict.fromkeys(workers, "worker")
+    return {at: role for at, role in roles.items() if claims[at] == 1 and at not in ("127.0.0.1", "::1")}
 
 
 @dataclass(frozen=True, slots=True)

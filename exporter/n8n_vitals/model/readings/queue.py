@@ -74,6 +74,14 @@ class Instance:
 
 
 @dataclass(frozen=True, slots=True)
+class WorkerClient:
+    """A connection on which a worker takes jobs."""
+
+    address: str
+    """As Redis sees it, without the port."""
+
+
+@dataclass(frozen=True, slots=True)
 class FleetReading:
     """A count is None when neither the channels nor the registry under this prefix show any n8n process
     although workers are connected, as happens with a wrong N8N_REDIS_KEY_PREFIX."""
@@ -89,6 +97,8 @@ class FleetReading:
     """Mains that run the schedules. Without multi-main, every main does."""
     failed_starts: tuple[str, ...] | None = None
     """On 1.x: the ids of the workflows whose triggers n8n last failed to start, published or not."""
+    worker_clients: tuple[WorkerClient, ...] = ()
+    """Capped, and empty where Redis does not list its clients."""
     kind: Literal["fleet"] = "fleet"
 
 
