@@ -336,7 +336,7 @@ groups:
         for: 2m
         labels: {severity: warning, kind: cause}
         annotations: &N8nWorkersSaturated
-          summary: n8n's workers have no slot to spare
+          summary: n8n has no slot to spare
           description: *finding
           runbook_url: *runbook
           dashboard_url: *dashboard

@@ -221,7 +221,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: prod, finding: slots_hung, severity: warning, kind: cause}
             exp_annotations: &N8nWorkersSaturated
-              summary: n8n's workers have no slot to spare
+              summary: n8n has no slot to spare
               description: Hung executions hold the slots.
               runbook_url: http://a:10678/runbooks/slots_hung
               dashboard_url: http://a:10678/

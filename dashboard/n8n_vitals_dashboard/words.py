@@ -16,7 +16,7 @@ STATUSES = {
 
 BOTTLENECKS = {
     "none": "No bottleneck",
-    "self": "The bottleneck is n8n's own workers",
+    "self": "The bottleneck is n8n's own capacity",
     "downstream": "The bottleneck is a downstream service",
     "database": "The bottleneck is the database",
     "no_consumer": "Nothing is taking jobs from the queue",

@@ -36,7 +36,7 @@ def classes(page, id):
     ("finding_id", "stage", "where"),
     [
         (THROTTLING, "downstream", "a downstream service"),
-        ("capacity_exhausted", "workers", "n8n's own workers"),
+        ("capacity_exhausted", "workers", "n8n's own capacity"),
         ("pool_exhausted", "database", "the database"),
         ("lock_contention", "database", "the database"),
     ],

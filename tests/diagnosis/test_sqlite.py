@@ -103,7 +103,7 @@ def test_an_overload_is_named_with_a_plan_from_the_usual_run_time(startup, in_fl
     assert bool(found(report, "sqlite_overloaded")) == fires
     if fires:
         assert loud(report) == ["sqlite_overloaded"]
-        assert "need 8 workers with a concurrency of 10" in advice(report.findings[0])
+        assert "move to PostgreSQL" in advice(report.findings[0])
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The runbooks: one Markdown file for each finding, shipped in this package."""
 
+import re
 from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
@@ -11,6 +12,7 @@ from markupsafe import Markup
 
 from n8n_vitals.model.catalogue import FINDING_TITLES
 from n8n_vitals.model.deployment import Deployment
+from n8n_vitals.model.one_process import for_one_process
 from n8n_vitals_dashboard.context import look
 from n8n_vitals_dashboard.pages.job_path import STAGES
 
@@ -18,7 +20,7 @@ routes = Blueprint("runbooks", __name__)
 
 GROUPS = {
     "queue": "The queue",
-    "workers": "Workers and workflows",
+    "workers": "Processes and workflows",
     "database": "The database",
     "downstream": "Downstream services",
     "intake": "The main process and triggers",
@@ -33,6 +35,12 @@ NEED_SQLITE = ("sqlite_overloaded", "sqlite_bloated")
 NEED_QUEUE_MODE = (
     *("redis_unreachable", "redis_at_risk", "queue_not_found", "queue_paused", "enqueue_failing"),
     *("no_workers", "workers_not_consuming", "jobs_stalled", "priority_starvation", "fleet_mismatch"),
+)
+_WARNING = re.compile(r"^- (Do not .*\n(?:  .*\n)*)", re.MULTILINE)
+# A list item, table row or paragraph that begins so, with the commands under it.
+_FOR_QUEUE_MODE = re.compile(
+    r"^(?:(?:-|[0-9]\.|\|) In queue mode.*\n(?:\n?  .*\n)*|In queue mode(?:.+\n)+(?:\n```(?:.*\n)+?```\n)?)",
+    re.MULTILINE,
 )
 
 
@@ -56,17 +64,21 @@ def index() -> str:
 def one(finding_id: str) -> str:
     if finding_id not in FINDING_TITLES:
         abort(404, "There is no finding with that id.")
-    look()
-    return render_template("runbook.html", finding_id=finding_id, text=_rendered(finding_id))
+    deployment = look().deployment
+    is_one_process = deployment.mode == "regular" and finding_id not in not_applicable(deployment)
+    return render_template("runbook.html", finding_id=finding_id, text=_rendered(finding_id, is_one_process))
 
 
 @cache
-def _rendered(finding_id: str) -> Markup:
+def _rendered(finding_id: str, is_one_process: bool) -> Markup:
     markdown = MarkdownIt("commonmark", {"html": False}).enable("table")
     markdown.add_render_rule("fence", _command)
     markdown.add_render_rule("table_open", lambda *_: '<div class="scroll" tabindex="0"><table>')
     markdown.add_render_rule("table_close", lambda *_: "</table></div>")
     source = files("n8n_vitals_dashboard").joinpath("runbooks", f"{finding_id}.md").read_text("utf-8")
+    if is_one_process:
+        source = _WARNING.sub(lambda found: "".join(f"- {it}" for it in for_one_process([found[1]])), source)
+        source = _FOR_QUEUE_MODE.sub("", source)
     return Markup(markdown.render(source))
 
 

@@ -114,14 +114,14 @@ KINDS = {
             "runners_saturated",
             "Code nodes wait for a task runner",
             "workers",
-            "Do not raise the workers' concurrency: the task runner is the limit.",
+            "Do not raise the concurrency: the task runner is the limit.",
             reasons=("busy", "missing"),
         ),
         Kind(
             "workflow_runaway",
             "A workflow is running away",
             "workers",
-            "Do not add workers: the workflow makes its own work.",
+            "Do not add workers or raise concurrency: the workflow makes its own work.",
             reasons=("self_trigger", "long_run", "tokens"),
         ),
         Kind(
@@ -133,7 +133,7 @@ KINDS = {
         ),
         Kind(
             "worker_cpu_bound",
-            "Workers are short of CPU",
+            "n8n is short of CPU",
             "workers",
             "Do not raise concurrency: the same cores would be shared among more jobs.",
         ),

@@ -26,7 +26,7 @@ class Publisher:
         self, snapshot: Snapshot, history: HistoryHealth, receivers: Iterable[ReceiverHealth] = ()
     ) -> Publication:
         out, receivers = Exposition(), tuple(receivers)
-        add_verdict(out, snapshot.report)
+        add_verdict(out, snapshot.report, is_one_process=snapshot.deployment.mode == "regular")
         add_figures(out, snapshot)
         add_measurements(out, snapshot, self.counters)
         add_triggers(out, snapshot, self.counters.workflows)

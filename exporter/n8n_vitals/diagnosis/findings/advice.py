@@ -19,8 +19,9 @@ NO_VACUUM_FULL = (
 )
 NO_SQLITE_EDITS = "Do not delete rows or run VACUUM by hand while n8n runs: it can save nothing meanwhile."
 RUNNER_STEP = (
-    "With N8N_RUNNERS_MODE=external, every worker needs its own runner container. Check that it runs, that "
-    "N8N_RUNNERS_TASK_BROKER_URI names that worker, and that both have the same N8N_RUNNERS_AUTH_TOKEN."
+    "With N8N_RUNNERS_MODE=external, every n8n process that runs executions needs its own runner container. "
+    "Check that it runs, that N8N_RUNNERS_TASK_BROKER_URI names that process, and that both have the same "
+    "N8N_RUNNERS_AUTH_TOKEN."
 )
 
 

@@ -31,7 +31,7 @@ DATABASE_DISCONNECTED = Alert(
 DOWNSTREAM_TROUBLE = Alert(
     "N8nDownstreamTrouble", "A service that n8n calls is throttling, failing or slow", explains_backlog=True
 )
-WORKERS_SATURATED = Alert("N8nWorkersSaturated", "n8n's workers have no slot to spare", explains_backlog=True)
+WORKERS_SATURATED = Alert("N8nWorkersSaturated", "n8n has no slot to spare", explains_backlog=True)
 MAIN_NOT_WORKING = Alert("N8nMainNotWorking", "n8n's main is not doing its work")
 PROCESS_UNSTABLE = Alert("N8nProcessUnstable", "An n8n process keeps restarting or is running out of memory")
 FLEET_MISMATCH = Alert("N8nFleetMismatch", "An n8n process has settings that do not match the others")

@@ -20,7 +20,10 @@ from n8n_vitals.model.units import counted, duration
 
 EXPECTED = "A backlog is expected at this time"
 
-GUESS = "Do not add workers on a guess: if a service or the database is the limit, they make it worse."
+GUESS = (
+    "Do not add workers or raise concurrency on a guess: if a service or the database is the limit, that "
+    "makes it worse."
+)
 
 
 def detect(context: DiagnosisContext) -> Iterator[Detection]:

@@ -112,8 +112,8 @@ def _finding(context: DiagnosisContext, backlog: Backlog) -> Finding:
             "order matters, write a record only if its version or timestamp is newer.",
         ),
         confirm=present(
-            "Check the round trip from the workers to PostgreSQL. A shorter one also frees slots."
-            if queries
+            "Check the round trip from n8n to PostgreSQL. A shorter one also frees slots."
+            if queries and context.deployment.database_type == "postgres"
             else None,
             None if proven else more_evidence(context, workflow_id),
         ),

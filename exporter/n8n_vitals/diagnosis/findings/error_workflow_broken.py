@@ -63,7 +63,7 @@ _FAILING = _Case(
 _NOT_STARTED = _Case(
     "not_running",
     "is not started",
-    "Search the logs of main and the workers for “Error Workflow”. n8n says there why it did not start it.",
+    "Search the logs of every n8n process for “Error Workflow”. n8n says there why it did not start it.",
 )
 
 

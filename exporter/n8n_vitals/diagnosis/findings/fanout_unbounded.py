@@ -60,8 +60,8 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
             "loop.",
         ),
         avoid=(
-            "Do not count on the workers' concurrency to limit them. Sub-workflows run inside their parent's "
-            "worker, and take no slot.",
+            "Do not count on the concurrency setting to limit them. Sub-workflows run inside their parent's "
+            "process, and take no slot.",
         ),
     )
     finding = harming(finding, running)

@@ -63,12 +63,15 @@ def _finding(context: DiagnosisContext, probes: list[Probe]) -> Finding:
         do=(
             "Check its CPU limit and the load on its machine. If it uses little CPU, something is holding it "
             "back; if it uses a whole core, it has too much work.",
-            "Lower N8N_CONCURRENCY_PRODUCTION_LIMIT, or move to queue mode, where workers run executions."
+            "Lower N8N_CONCURRENCY_PRODUCTION_LIMIT, or move to queue mode, where main runs no executions."
             if context.regular
             else "Take work away from it: run webhook processes for the calls, and set "
             "OFFLOAD_MANUAL_EXECUTIONS_TO_WORKERS=true.",
         ),
-        avoid=("Do not enlarge the connection pool or add workers. Neither makes this process faster.",),
+        avoid=(
+            "Do not enlarge the connection pool. Its queries wait for the process, not for a connection.",
+            "Do not add workers. They do not make this process faster.",
+        ),
         confirm=()
         if lagging
         else ("A slow network on the way to n8n looks the same. Call its health URL from its own machine.",),

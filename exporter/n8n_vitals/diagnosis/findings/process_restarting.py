@@ -178,7 +178,10 @@ def _finding(context: DiagnosisContext, loop: Loop) -> Finding:
             "If a health check kills it, give that check a longer timeout. If a deploy kills it, give it "
             "longer to stop than N8N_GRACEFUL_SHUTDOWN_TIMEOUT.",
         ),
-        avoid=("Do not add workers or retry the failed executions yet. The same work would stop them too.",),
+        avoid=(
+            "Do not retry the failed executions yet. The same work could stop the process again.",
+            "Do not add workers. That work would stop them too.",
+        ),
         confirm=()
         if crashed
         else ("If someone is restarting it on purpose, nothing is wrong, and this ends by itself.",),

@@ -162,10 +162,12 @@ def _finding(
     workflows = Counter(trace.execution.workflow_id for trace in refused)
     workflow_id = workflows.most_common(1)[0][0] if refused else tasks.workflow_id
     gave_up = f"{counted(len(refused), 'run')} failed because no runner took the task in time"
+    each = "n8n process" if context.regular else "worker"
     enlarge = (
-        "If the code mostly waits, as for a request, raise N8N_RUNNERS_MAX_CONCURRENCY to the worker's "
-        "concurrency. Set it on the runner's container"
-        + ("." if context.deployment.runners_external else " in external mode, and otherwise on the worker.")
+        "If the code mostly waits, as for a request, raise N8N_RUNNERS_MAX_CONCURRENCY to "
+        + ("the number of executions that run at once" if context.regular else "the worker's concurrency")
+        + ". Set it on the runner's container"
+        + ("." if context.deployment.runners_external else f" in external mode, and otherwise on the {each}.")
     )
     shorten = "If the code mostly computes, make it do less: " + (
         "each Python task is a process, and needs a core."
@@ -201,7 +203,7 @@ def _finding(
         if is_missing
         else present(enlarge, shorten, RUNNER_STEP if refused and not is_over_limit else None),
         avoid=(
-            "Do not raise the worker's concurrency. More executions would only wait for the same runner.",
+            "Do not raise the concurrency. More executions would only wait for the same runner.",
             "Do not raise N8N_RUNNERS_TASK_REQUEST_TIMEOUT. The tasks would hold their slots for longer.",
         ),
         confirm=(

@@ -140,7 +140,7 @@ def _finding(
             set_timeouts(context, workflow_id),
         ),
         avoid=(
-            "Do not add workers: new slots would fill with the same hung work.",
+            "Do not add workers or raise concurrency: new slots would fill with the same hung work.",
             f"Do not kill the workers lightly. {restart_cost(context)}",
         ),
         confirm=()

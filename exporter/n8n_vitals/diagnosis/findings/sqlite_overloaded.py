@@ -1,10 +1,8 @@
 """More executions arrive than one n8n process on SQLite can record, so all of them slow down together."""
 
-import math
 from collections.abc import Iterator
-from statistics import fmean, median
+from statistics import median
 
-from n8n_vitals.diagnosis.evidence.slot_account import TARGET_UTILISATION
 from n8n_vitals.diagnosis.findings import alerts
 from n8n_vitals.diagnosis.findings.base import (
     Detection,
@@ -12,7 +10,6 @@ from n8n_vitals.diagnosis.findings.base import (
     FindingType,
     need_executions,
     need_sqlite,
-    present,
 )
 from n8n_vitals.model.readings.executions import ExecutionsReading
 from n8n_vitals.model.report import Evidence, Finding
@@ -24,8 +21,6 @@ SLOW_START_SECONDS = 1.0
 MIN_STARTS = 5
 MIN_OPEN = 15
 """With fewer executions in flight, it is not their number that slows n8n down."""
-WORKER_CONCURRENCY = 10
-"""n8n's default."""
 
 
 def detect(context: DiagnosisContext) -> Iterator[Detection]:
@@ -71,30 +66,17 @@ def _finding(context: DiagnosisContext, startup_seconds: float, in_flight: int) 
                 "per_second",
             ),
         ),
-        do=present(
+        do=(
             "For now, slow down whatever sends the work. To keep the next burst from slowing every "
             "execution, set N8N_CONCURRENCY_PRODUCTION_LIMIT, and restart n8n once it has caught up.",
-            "If this load is here to stay, move to PostgreSQL, and then to queue mode.",
-            _plan(context, arrivals),
+            "If this load is here to stay, move to PostgreSQL, and then to queue mode. The Plan page works "
+            "out what it needs there.",
         ),
         avoid=(
             "Do not start a second n8n on the same SQLite file: SQLite has only one writer.",
             "Do not restart n8n now: the executions in progress would be lost.",
         ),
         confirm=("Look at the machine: a busy CPU means the one process, and a busy disk means SQLite.",),
-    )
-
-
-def _plan(context: DiagnosisContext, arrivals: float) -> str | None:
-    """From usual run times, since those of the moment include the overload."""
-    usual = [s for run in context.rows.values() if (s := context.usual_run_seconds(run.workflow_id))]
-    if not usual or not arrivals:
-        return None
-    workers = math.ceil(arrivals * fmean(usual) / TARGET_UTILISATION / WORKER_CONCURRENCY)
-    return (
-        f"In queue mode, {rate(arrivals)} of runs that usually take {duration(fmean(usual))} need "
-        f"{counted(workers, 'worker')} with a concurrency of {WORKER_CONCURRENCY}. "
-        "The Plan page checks the other limits."
     )
 
 

@@ -97,7 +97,7 @@ def _child_ended(context: DiagnosisContext, reading: ParentsReading) -> Detectio
             "stop the execution.",
         ),
         avoid=(
-            "Do not restart main or add workers. n8n never looks at these executions again.",
+            "Do not restart n8n for this. It never looks at these executions again.",
             "Do not run the workflow again without a look. That repeats the sub-workflow and all before it.",
         ),
         execution_ids=tuple(parent.id for parent in parents),

@@ -84,7 +84,7 @@ def _finding(
         confidence="high" if node and sluggish else "medium" if node or sluggish else "low",
         since=since,
         summary=f"{'n8n is' if context.regular else 'Workers are'} short of CPU"
-        + (f": the node {node} in {name} keeps them busy" if node else ""),
+        + (f": the node {node} in {name} keeps {'it' if context.regular else 'them'} busy" if node else ""),
         subject=context.subject(workflow_id, node=node),
         evidence=present(
             Evidence(
@@ -97,7 +97,8 @@ def _finding(
             if run
             else None,
             Evidence(
-                f"Nodes that compute keep the workers busy for {percent(min(1.0, loop.total()))} of the time",
+                f"Nodes that compute keep {'n8n' if context.regular else 'the workers'} busy for "
+                f"{percent(min(1.0, loop.total()))} of the time",
                 "loop_share",
                 min(1.0, loop.total()),
                 "ratio",
@@ -113,7 +114,8 @@ def _finding(
             if share >= EXPLAINS
             else None,
             Evidence(
-                f"A worker takes up to {duration(delay)} just to start an execution, so calls look slow too",
+                f"{'n8n' if context.regular else 'A worker'} takes up to {duration(delay)} just to start an "
+                "execution, so calls look slow too",
                 "startup_seconds",
                 delay,
                 "seconds",
@@ -124,18 +126,18 @@ def _finding(
             flow_evidence(context.backlogs[0]),
         ),
         do=present(
-            "Give n8n more cores: raise its CPU limit, or use hosts that have idle ones. One worker can use "
+            "Give n8n more cores: raise its CPU limit, or use hosts that have idle ones. One process can use "
             "about one core.",
             f"Make {node} cheaper, or give it fewer items at a time." if node else None,
         ),
         avoid=(
-            "Do not raise the concurrency or add workers on the same cores: each run would only get slower.",
-            "Do not blame the services that workflows call: their answers wait for the worker.",
+            "Do not add workers or raise concurrency on the same cores: each run would only get slower.",
+            "Do not blame the services that workflows call: their answers wait for n8n.",
         ),
         confirm=()
         if node and sluggish
         else present(
-            "Check the CPU use of the workers and their task runners. If it is low, the code is waiting for "
+            "Check the CPU use of n8n and its task runners. If it is low, the code is waiting for "
             "something, such as a service that it calls.",
             more_evidence(context, workflow_id) if workflow_id else None,
         ),

@@ -23,7 +23,7 @@ from n8n_vitals.model.report import Evidence, Finding
 _NO_RUNNER = (
     "runner",
     "no task runner takes its code",
-    "Start a task runner beside each worker, and check that it can reach the worker's broker.",
+    "Start a task runner for each n8n process that runs executions, and check that it reaches that process.",
 )
 _TIMEOUT = (
     "timeout",
@@ -74,12 +74,12 @@ REASONS: dict[str, tuple[str | None, str, str]] = {
     "out_of_memory": (
         "out_of_memory",
         "it runs out of memory",
-        "Give it fewer items at a time, or the workers more memory.",
+        "Give it fewer items at a time, or give n8n more memory.",
     ),
     "database": (
         "database",
         "n8n's own database queries fail",
-        "Read the logs of the workers and of the database.",
+        "Read the logs of n8n and of the database.",
     ),
 }
 """By kind of error: the finding's reason, its words, and what to do."""
@@ -161,7 +161,7 @@ def _finding(context: DiagnosisContext, failures: Failures) -> Finding:
         ),
         do=present(
             step,
-            "When many workflows fail at once, look at what they share: a new or changed worker, an upgrade, "
+            "When many workflows fail at once, look at what they share: a changed n8n process, an upgrade, "
             "or a sub-workflow."
             if many and not step
             else None,

@@ -3,6 +3,7 @@
 from typing import get_args
 
 from n8n_vitals.model.catalogue import FINDING_TITLES, KINDS
+from n8n_vitals.model.one_process import for_one_process
 from n8n_vitals.model.report import SEVERITY_LEVELS, Bottleneck, Finding, Report, Status
 from n8n_vitals.model.snapshot import Snapshot
 from n8n_vitals.outputs.metrics.exposition import Exposition
@@ -22,7 +23,10 @@ AVOID = {kind.id: kind.avoid for kind in KINDS.values() if kind.avoid}
 AVOID_OTHERWISE = "Do not add workers or raise the pool size before you know that it helps."
 
 
-def add_verdict(out: Exposition, report: Report) -> None:
+def add_verdict(out: Exposition, report: Report, *, is_one_process: bool = False) -> None:
+    def warning(text: str) -> str:
+        return "".join(for_one_process([text])) if is_one_process else text
+
     for status in get_args(Status):
         out.set("status", report.status == status, status)
     for kind in get_args(Bottleneck):
@@ -36,7 +40,7 @@ def add_verdict(out: Exposition, report: Report) -> None:
     for finding in _one_of_each_first(report.findings)[:MAX_FINDINGS]:
         muted = "false" if finding.muted is None else "true"
         subject = (finding.subject.get(key, "") for key in _SUBJECT_KEYS)
-        words = FINDING_TITLES.get(finding.id, ""), AVOID.get(finding.id, "")
+        words = FINDING_TITLES.get(finding.id, ""), warning(AVOID.get(finding.id, ""))
         out.set(
             "finding_info", 1, finding.id, finding.severity, muted, finding.bottleneck or "", *words, *subject
         )
@@ -45,7 +49,7 @@ def add_verdict(out: Exposition, report: Report) -> None:
     cause = next((f for f in report.findings if f.bottleneck and f.muted is None), unexplained)
     title, avoid = (
         FINDING_TITLES.get(cause.id, "The cause is not known"),
-        AVOID.get(cause.id, AVOID_OTHERWISE),
+        warning(AVOID.get(cause.id, AVOID_OTHERWISE)),
     )
     subject = (cause.subject.get(key, "") for key in _SUBJECT_KEYS[:4])
     out.set("cause_info", 1, cause.id, report.bottleneck, title, avoid, *subject)
