@@ -1,8 +1,6 @@
 """The TOML file of VITALS_CONFIG: what the operator expects, what matters most, and who is told."""
 
-import difflib
 import re
-import tomllib
 from datetime import UTC, date, datetime, time
 from pathlib import Path
 from typing import Annotated, Literal, Self, get_args
@@ -10,23 +8,20 @@ from zoneinfo import ZoneInfo
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
     ByteSize,
-    ConfigDict,
     Field,
-    StringConstraints,
     TypeAdapter,
     ValidationError,
     model_validator,
 )
+from pydantic_core import ErrorDetails
 
 from n8n_vitals.model.catalogue import FINDING_TITLES
 from n8n_vitals.model.deployment import BacklogWindow, HostLimit, MinItems, ModelPrice, Mute, SeverityRule
 from n8n_vitals.model.report import Severity
 from n8n_vitals.model.schedules import Deadline
-from n8n_vitals.settings.errors import SettingsError, expectation
-from n8n_vitals.settings.files import read_text
+from n8n_vitals.settings.toml_file import Name, Table, VariableName, read_toml, suggestion
 
 Role = Literal["main", "webhook", "worker"]
 ROLES: tuple[str, ...] = get_args(Role)
@@ -70,7 +65,7 @@ def zone_name(name: str) -> str:
 
 def _finding(name: str) -> str:
     if name not in FINDING_TITLES:
-        raise ValueError(f"is not the id of a finding{_suggestion(name, list(FINDING_TITLES))}")
+        raise ValueError(f"is not the id of a finding{suggestion(name, list(FINDING_TITLES))}")
     return name
 
 
@@ -92,12 +87,6 @@ def _host(name: str) -> str:
     return name.lower()
 
 
-def _variable(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-        raise ValueError('must be the name of an environment variable, without a $, such as "SHOP_URLS"')
-    return name
-
-
 def _word(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
@@ -111,20 +100,11 @@ def _listed(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
-def _suggestion(word: str, known: list[str]) -> str:
-    return "".join(f"; did you mean {match}?" for match in difflib.get_close_matches(word, known, 1))
-
-
 Minute = Annotated[int, BeforeValidator(_minute)]
 AboveZero = Annotated[float, Field(gt=0)]
-Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
-class _Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, hide_input_in_errors=True)
-
-
-class _Window(_Table):
+class _Window(Table):
     days: list[Annotated[int, BeforeValidator(_day)]] = Field(list(range(7)), min_length=1)
     start: Minute
     end: Minute
@@ -132,7 +112,7 @@ class _Window(_Table):
     workflows: list[str] = []
 
 
-class _Deadline(_Table):
+class _Deadline(Table):
     workflow: str = Field(min_length=1)
     every_minutes: AboveZero | None = None
     by: Minute | None = None
@@ -149,21 +129,21 @@ class _Deadline(_Table):
         return self
 
 
-class _MinItems(_Table):
+class _MinItems(Table):
     workflow: Annotated[Name, BeforeValidator(_id)]
     node: Name
     items: int = Field(gt=0, lt=10**9)
     every_minutes: AboveZero | None = None
 
 
-class _Mute(_Table):
+class _Mute(Table):
     finding: Annotated[str, AfterValidator(_finding)]
     subject: str | None = Field(None, min_length=1)
     reason: str = ""
     until: Annotated[float, BeforeValidator(_moment)] | None = None
 
 
-class _Severity(_Table):
+class _Severity(Table):
     workflow: Annotated[Name, BeforeValidator(_id)] | None = None
     tag: Name | None = None
     level: Annotated[Severity, BeforeValidator(_word)]
@@ -183,10 +163,10 @@ def _without_conflicts(rules: list[_Severity]) -> list[_Severity]:
     return rules
 
 
-class _Receiver(_Table):
+class _Receiver(Table):
     tag: Name
     urls: Annotated[list[str], BeforeValidator(_listed)] | None = Field(None, repr=False)
-    urls_env: Annotated[Name, AfterValidator(_variable)] | None = None
+    urls_env: VariableName | None = None
     urls_file: Name | None = None
 
     @model_validator(mode="after")
@@ -196,17 +176,17 @@ class _Receiver(_Table):
         return self
 
 
-class _HostLimit(_Table):
+class _HostLimit(Table):
     concurrent_calls: int | None = Field(None, gt=0)
     calls_per_second: AboveZero | None = None
 
 
-class _ModelPrice(_Table):
+class _ModelPrice(Table):
     input: float = Field(ge=0)
     output: float = Field(ge=0)
 
 
-class Policy(_Table):
+class Policy(Table):
     max_wait_seconds: dict[str, AboveZero] = {}
     expected_backlog: list[_Window] = []
     mute: list[_Mute] = []
@@ -257,41 +237,24 @@ class Policy(_Table):
 
 
 def read_policy(path: Path) -> Policy:
-    try:
-        return Policy.model_validate(tomllib.loads(read_text(path, "VITALS_CONFIG")))
-    except tomllib.TOMLDecodeError as error:
-        raise SettingsError(f"VITALS_CONFIG: {path} is not valid TOML: {error}") from None
-    except RecursionError:
-        raise SettingsError(f"VITALS_CONFIG: {path} is nested too deeply") from None
-    except ValidationError as error:
-        raise SettingsError(f"VITALS_CONFIG: in {path}, {_describe(error)}") from None
-    except ValueError:
-        raise SettingsError(f"VITALS_CONFIG: {path} has a number with far too many digits") from None
+    tables: dict[str, type[Table]] = {
+        "expected_backlog": _Window,
+        "deadline": _Deadline,
+        "min_items": _MinItems,
+        "mute": _Mute,
+        "severity": _Severity,
+        "receiver": _Receiver,
+        "host_limits": _HostLimit,
+        "model_prices": _ModelPrice,
+    }
+    return read_toml(path, "VITALS_CONFIG", Policy, tables, _dotted_name)
 
 
-def _describe(error: ValidationError) -> str:
-    # A misspelt key is also a missing one, and the misspelling is the more useful of the two.
-    first = min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
-    place = [first["loc"][0], *(part for part in first["loc"][1:] if part != "[key]")]
-    key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
-    hint = ""
-    if first["type"] == "extra_forbidden":
-        tables: dict[object, type[_Table]] = {
-            "expected_backlog": _Window,
-            "deadline": _Deadline,
-            "min_items": _MinItems,
-            "mute": _Mute,
-            "severity": _Severity,
-            "receiver": _Receiver,
-            "host_limits": _HostLimit,
-            "model_prices": _ModelPrice,
-        }
-        known = list((tables[place[0]] if len(place) > 1 else Policy).model_fields)
-        hint = _suggestion(str(place[-1]), known) or f"; the keys here are {', '.join(known)}"
-    if place[0] in ("host_limits", "max_wait_seconds") and isinstance(first["input"], dict):
-        hint = '; put a name with dots in quotes, as in "api.example.com"'
-    if place[0] == "model_prices" and isinstance(first["input"], dict) and first["type"] != "missing":
-        hint = '; put a name with dots in quotes, as in "gpt-4.1-mini"'
-    if first["type"] == "list_type" and len(place) == 1:
-        hint = f"; start each entry with [[{key}]]"
-    return f"{key} {expectation(first)}{hint}"
+def _dotted_name(error: ErrorDetails) -> str:
+    """TOML reads a bare key with dots as nested tables."""
+    key, is_table = error["loc"][0], isinstance(error["input"], dict)
+    if key in ("host_limits", "max_wait_seconds") and is_table:
+        return '; put a name with dots in quotes, as in "api.example.com"'
+    if key == "model_prices" and is_table and error["type"] != "missing":
+        return '; put a name with dots in quotes, as in "gpt-4.1-mini"'
+    return ""

@@ -1,12 +1,10 @@
 """Tells the receivers when an incident opens, gets worse and ends, and keeps trying until they accept it."""
 
 import hashlib
-import logging
 import sqlite3
-import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from n8n_vitals.history.incidents import Event
@@ -15,35 +13,21 @@ from n8n_vitals.history.store import Store
 from n8n_vitals.model.history import Incident
 from n8n_vitals.model.messages import Message
 from n8n_vitals.model.report import Finding, Report
-from n8n_vitals.model.snapshot import ReceiverHealth, Snapshot
-from n8n_vitals.outputs.notifications.answers import Answer, health_after
-from n8n_vitals.outputs.notifications.outbox import Delivery, Outbox, finding_key
+from n8n_vitals.model.snapshot import Snapshot
+from n8n_vitals.outputs.notifications.courier import Courier
+from n8n_vitals.outputs.notifications.outbox import Outbox, finding_key
 from n8n_vitals.outputs.notifications.receivers import Receiver
 from n8n_vitals.outputs.notifications.succession import Succession
 from n8n_vitals.outputs.notifications.wording import BLIND, Wording
 from n8n_vitals.outputs.routing import receivers_for
 from n8n_vitals.settings import Settings
 
-log = logging.getLogger(__name__)
-
 BLIND_SECONDS = 300.0
 """A status that is unknown for this long is an incident: silence would pass for health."""
-DISK_SECONDS = 2.0
-"""A message waits this long to be stored, and is then sent all the same."""
 _BLINDING = ("redis_unreachable", "postgres_unreachable", "queue_not_found", "main_down")
 
 
-@dataclass(eq=False, slots=True)
-class _Line:
-    receiver: Receiver
-    outbox: Outbox
-    health: ReceiverHealth
-    wake: threading.Event = field(default_factory=threading.Event)
-
-
-class Notifier:
-    """Each receiver has its own thread, so one that fails delays neither samples nor the others."""
-
+class Notifier(Courier):
     def __init__(
         self,
         receivers: Sequence[Receiver],
@@ -52,14 +36,10 @@ class Notifier:
         public_url: str | None = None,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._store, self._clock, self._tag_receivers = store, clock, settings.tag_receivers
-        self._wording = Wording(settings.name, public_url)
+        super().__init__(receivers, Wording(settings.name, public_url), clock)
+        self._store, self._tag_receivers = store, settings.tag_receivers
         # It tells this n8n from others whose alerts go to the same on-call service.
         self._key_prefix = f"n8n-{_digest(f'{settings.database_place} {public_url}')}-"
-        self._lines = [
-            _Line(it, Outbox(it.id, it.kind, it.manner), ReceiverHealth(it.name, it.setting))
-            for it in receivers
-        ]
         sender = Sender(_digest(settings.database_place), tuple(receiver.id for receiver in receivers))
         self._writer, self._watched = OutboxWriter(sender), sender.watched
         self._succession = Succession(
@@ -68,24 +48,7 @@ class Notifier:
             self._key_prefix,
             settings.deployment.interval_seconds,
         )
-        self._lock = threading.Lock()
-        self._closing = False
-        self._threads: list[threading.Thread] = []
-        self._report: Report | None = None
         self._blind: tuple[Incident, float] | None = None
-
-    def start(self) -> None:
-        for line in self._lines:
-            self._threads.append(threading.Thread(None, self._run, "notifications", [line], daemon=True))
-            self._threads[-1].start()
-
-    def close(self, timeout_seconds: float = 2) -> None:
-        """Waits for the requests that are under way, so that the next process does not repeat them."""
-        self._closing, deadline = True, time.monotonic() + timeout_seconds
-        for line in self._lines:
-            line.wake.set()
-        for thread in self._threads:
-            thread.join(max(0.0, deadline - time.monotonic()))
 
     def is_beside_stranger(self) -> bool:
         """The history is being written by a process that watches another n8n."""
@@ -140,60 +103,6 @@ class Notifier:
                 if line.outbox.manner.hears_all and not line.outbox.manner.is_pager:
                     line.outbox.post(key, message)
 
-    def health(self) -> tuple[ReceiverHealth, ...]:
-        with self._lock:
-            return tuple(
-                replace(
-                    line.health,
-                    waiting=0 if line.outbox in self._succession.held else len(line.outbox.due),
-                    failed=line.outbox.failed,
-                )
-                for line in self._lines
-            )
-
-    def deliver(self) -> bool:
-        """One request to each receiver that has one due, on the caller's thread. False if none had."""
-        return sum(map(self._deliver, self._lines)) > 0
-
-    def _run(self, line: _Line) -> None:
-        complained = False
-        while not self._closing:
-            line.wake.clear()
-            try:
-                if self._deliver(line):
-                    continue
-            except Exception:
-                if not complained:
-                    log.exception("A message could not be sent. This is a bug in n8n-vitals")
-                complained = True
-            line.wake.wait(1)
-
-    def _deliver(self, line: _Line) -> bool:
-        receiver, outbox = line.receiver, line.outbox
-        with self._lock:
-            report = self._report
-            if report is None or outbox in self._succession.held or not (job := outbox.next(self._clock())):
-                return False
-        self._save(DISK_SECONDS)
-        answer = Answer("was not sent a message, because of a bug in n8n-vitals", 400)
-        try:
-            answer = receiver.send(self._message(job, report, receiver), job.notices[0].key, cut=job.cut)
-        finally:  # So that a bug with one message shows, and does not hold up the others.
-            with self._lock:
-                outbox.settle(job, answer, self._clock())
-                line.health = health_after(line.health, answer)
-        self._save(DISK_SECONDS)
-        return True
-
-    def _message(self, job: Delivery, report: Report, receiver: Receiver) -> Message:
-        if len(job.notices) > 1:
-            return self._wording.digest(job.notices, report, receiver.max_characters)
-        message = self._wording.next_message(notice := job.notices[0], report)
-        # A pager's alert is closed also when we can no longer tell.
-        return (
-            replace(message, type="success") if receiver.manner.is_pager and not notice.is_untold else message
-        )
-
     def _tags(self, finding: Finding, snapshot: Snapshot) -> set[str]:
         chosen = receivers_for(finding, snapshot, self._tag_receivers) if self._tag_receivers else []
         return {receiver.tag for receiver in chosen}
@@ -213,6 +122,9 @@ class Notifier:
 
     def _outboxes(self) -> list[Outbox]:
         return [*(line.outbox for line in self._lines), *self._succession.orphans]
+
+    def _is_held(self, outbox: Outbox) -> bool:
+        return outbox in self._succession.held
 
     def _save(self, patience_seconds: float = 0) -> None:
         def write(db: sqlite3.Connection) -> None:

@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -14,6 +14,7 @@ from n8n_vitals.outputs.notifications import pagers
 from n8n_vitals.outputs.notifications.answers import Answer, no_answer, refusal
 from n8n_vitals.outputs.notifications.outbox import Manner
 from n8n_vitals.settings import Settings, SettingsError
+from n8n_vitals.settings.receivers import TagReceiver
 
 _answers: ContextVar[list[Answer]] = ContextVar("answers")
 
@@ -62,10 +63,14 @@ class Receiver:
 
 
 def load_receivers(settings: Settings) -> list[Receiver]:
+    return receivers_of(settings.notify_urls, settings.tag_receivers)
+
+
+def receivers_of(notify_urls: str, tag_receivers: Iterable[TagReceiver] = ()) -> list[Receiver]:
     """A URL that is given twice is one receiver."""
-    given = [(None, settings.notify_urls, "VITALS_NOTIFY_URLS")] if settings.notify_urls else []
+    given = [(None, notify_urls, "VITALS_NOTIFY_URLS")] if notify_urls else []
     found: dict[str, Receiver] = {}
-    for tag, urls, setting in (*given, *((it.tag, it.urls, it.setting) for it in settings.tag_receivers)):
+    for tag, urls, setting in (*given, *((it.tag, it.urls, it.setting) for it in tag_receivers)):
         for number, (url, plugin) in enumerate(_plugins(urls, setting), 1):
             if known := found.get(url):
                 found[url] = replace(known, tags=(*known.tags, tag) if known.tags and tag else None)
