@@ -6,7 +6,9 @@ from n8n_vitals import __version__
 from n8n_vitals_cli.check import check
 from n8n_vitals_cli.export import export
 from n8n_vitals_cli.init import init
+from n8n_vitals_cli.mcp import mcp
 from n8n_vitals_cli.notify_test import notify_test
+from n8n_vitals_cli.overview import overview
 from n8n_vitals_cli.plan import plan
 from n8n_vitals_cli.replay import replay
 from n8n_vitals_cli.report import report
@@ -14,7 +16,7 @@ from n8n_vitals_cli.serve import serve
 
 
 @click.group(
-    commands=[init, serve, check, notify_test, plan, report, export, replay],
+    commands=[init, serve, check, notify_test, plan, report, export, replay, overview, mcp],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="n8n-vitals")

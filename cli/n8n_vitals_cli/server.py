@@ -21,9 +21,9 @@ from waitress.task import ThreadedTaskDispatcher
 
 QUICK_PATHS = ("/metrics", "/healthz", "/api/v1/status", "/api/v1/health", "/api/v1/scale")
 """They answer from the latest tick and never block, so the thread that runs the server answers them."""
-WAITING_PATHS = ("/executions", "/api/v1/executions", "/static/")
-"""These may wait for n8n's database or for the disk, so they have threads of their own. All other pages
-share one thread: Python runs one at a time, so more would only hold more pages in memory at once."""
+WAITING_PATHS = ("/executions", "/api/v1/executions", "/api/v1/deployments/", "/static/")
+"""These may wait for n8n's database, a deployment or the disk, so they have threads of their own. All other
+pages share one thread: Python runs one at a time, so more would only hold more pages in memory at once."""
 
 MAX_CONNECTIONS = 256
 """Each may hold an open file too, and a process may often have only 1,024."""

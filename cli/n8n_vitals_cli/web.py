@@ -1,7 +1,8 @@
-"""Serves the dashboard, for `serve` and `replay`, until an interrupt."""
+"""Serves the dashboard, for `serve`, `replay` and `overview`, until an interrupt."""
 
 import logging
 import socket
+from wsgiref.types import WSGIApplication
 
 from n8n_vitals.model.data_source import DataSource
 from n8n_vitals.settings import Serving, SettingsError
@@ -28,10 +29,10 @@ def run(source: DataSource, serving: Serving, listener: socket.socket) -> None:
     # Flask is a tenth of a second that the commands without a server need not spend.
     from n8n_vitals_dashboard import Access, create_app
 
-    access = Access(
-        serving.username, serving.password, serving.path_prefix, serving.is_local, serving.host_names
-    )
-    app = create_app(source, access)
+    run_app(create_app(source, Access.of(serving)), serving, listener)
+
+
+def run_app(app: WSGIApplication, serving: Serving, listener: socket.socket) -> None:
     server = Server(app, listener, serving.path_prefix)
     host = "localhost" if serving.host in ("", "0.0.0.0", "::") else serving.host
     address = f"[{host}]" if ":" in host else host

@@ -3,7 +3,7 @@
 from flask import Flask
 
 from n8n_vitals.model.data_source import DataSource
-from n8n_vitals_dashboard import api, assets, rendering, silences
+from n8n_vitals_dashboard import api, api_pages, assets, rendering, silences
 from n8n_vitals_dashboard.access import Access, guard
 from n8n_vitals_dashboard.pages import (
     connections,
@@ -31,6 +31,7 @@ def create_app(source: DataSource, access: Access) -> Flask:
     rendering.install(app)
     for module in (
         api,
+        api_pages,
         assets,
         silences,
         now,

@@ -5,11 +5,14 @@ import re
 import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Self
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from flask import Flask, Response, abort, current_app, request
 from flask_wtf.csrf import CSRFError, CSRFProtect
 from werkzeug.sansio.utils import host_is_trusted
+
+from n8n_vitals.settings import Serving
 
 # Plotly adds styles of its own, which differ from release to release. No script is ever inline.
 CONTENT_SECURITY_POLICY = (
@@ -43,6 +46,12 @@ class Access:
     """It listens on loopback only, and has no public URL elsewhere."""
     host_names: tuple[str, ...] = ()
     """Further names to answer to without a password. A whole domain begins with a dot."""
+
+    @classmethod
+    def of(cls, serving: Serving) -> Self:
+        return cls(
+            serving.username, serving.password, serving.path_prefix, serving.is_local, serving.host_names
+        )
 
     def answers_to(self, host: str) -> bool:
         """Whether a Host header is one that no web site can have.

@@ -3,11 +3,13 @@
 import gzip
 import json
 import re
+import sys
 import time
 from contextlib import suppress
 from html import unescape
 
 import pytest
+from mcp import StdioServerParameters
 from prometheus_client.parser import text_string_to_metric_families
 
 from lab import judging
@@ -16,6 +18,7 @@ from lab.install import DEFAULT_N8N, N8N_VERSIONS
 from lab.processes import wait_for
 from lab.servers import MARKER
 from lab.service_workflows import MODEL, agent
+from tests.overview.deployments import converse
 
 # Only the scorecard times verdicts. Here a busy machine must not turn a right verdict into a failure.
 PATIENCE_SECONDS = 150
@@ -160,8 +163,8 @@ def test_oldest_job_age_is_right_while_newer_jobs_overtake_it(lab, vitals):
 
 def test_no_secret_or_payload_gets_out(lab, vitals, tmp_path):
     with ongoing(lab, "throttling"):
-        await_verdict(vitals, "throttling")
-        outputs = crawl(vitals)
+        status = await_verdict(vitals, "throttling")
+        outputs = crawl(vitals) | ask_an_assistant(vitals, status["findings"][0]["key"])
     planted = lab.postgres.execute("SELECT count(*) FROM execution_data WHERE strpos(data, %s) > 0", [MARKER])
     assert planted[0][0] > 10
     assert metric(vitals, "payloads_total", result="read") > 0
@@ -194,6 +197,34 @@ def test_no_secret_or_payload_gets_out(lab, vitals, tmp_path):
     assert "nightly-archive" in outputs["/api/v1/status under a lock"]
     assert len(outputs) > 20
     assert [place for place, text in outputs.items() if MARKER in text] == []
+
+
+def ask_an_assistant(vitals, key):
+    """Follows a throttled service through `n8n-vitals mcp`, and gives each tool's answer."""
+    answers = {}
+
+    async def talk(ask, client):
+        async def data(tool, **arguments):
+            answers[tool] = json.dumps(answer := await ask(tool, **arguments))
+            assert isinstance(answer, dict), answer
+            return answer
+
+        [finding] = (await data("get_status", finding=key))["findings"]
+        assert finding["subject"]["host"] == "warehouse.localhost"
+        assert any("workers" in sentence for sentence in finding["avoid"])
+        groups = (await data("list_failures", since="10m"))["groups"]
+        group = next(it for it in groups if "429" in it["text"])
+        run = await data("explain_run", execution_id=group["execution_ids"][0])
+        assert (run["source"], run["status"], run["workflow"]) == ("n8n", "error", group["workflow"])
+        [incident] = (it for it in (await data("list_incidents"))["incidents"] if it["key"] == key)
+        assert (await data("get_incident", incident_id=incident["id"]))["ended_at"] is None
+        assert (await data("list_triggers"))["counts"]["working"] > 0
+        for tool in ("list_workflows", "list_changes", "get_report", "get_blind_spots"):
+            await data(tool)
+
+    arguments = ["-m", "n8n_vitals_cli", "mcp", "--url", vitals.url]
+    converse(StdioServerParameters(command=sys.executable, args=arguments), talk)
+    return answers
 
 
 def crawl(vitals):

@@ -35,13 +35,13 @@ def status_json(
         "lead": (lead.key or lead.id) if (lead := report.lead) else None,
         "sampled_at": iso(report.sampled_at),
         "sources": {name: _source(state) for name, state in report.sources.items()},
-        "findings": [_finding(finding, path_prefix) for finding in report.findings],
+        "findings": [finding_json(finding, path_prefix) for finding in report.findings],
         "unjudged": report.unjudged,
         "queues": [_queue(flow, desired.get(flow.queue)) for flow in report.flows],
         "slot_accounts": report.slot_accounts,
-        "levers": [_lever(lever) for lever in report.levers],
+        "levers": [lever_json(lever) for lever in report.levers],
         "service_limits": [_service_limit(limit) for limit in report.service_limits],
-        "experiments": [_experiment(experiment) for experiment in report.experiments],
+        "experiments": [experiment_json(experiment) for experiment in report.experiments],
         "headroom": [
             {"limit": room.limit, "used_ratio": _rounded(room.used_ratio), "text": room.text}
             for room in report.headroom
@@ -78,7 +78,7 @@ def _source(state: SourceState) -> dict[str, Any]:
     return {"up": state.up, "error": state.error, "last_success_at": last_success}
 
 
-def _finding(finding: Finding, path_prefix: str) -> dict[str, Any]:
+def finding_json(finding: Finding, path_prefix: str) -> dict[str, Any]:
     return {
         "id": finding.id,
         "key": finding.key or finding.id,
@@ -109,7 +109,7 @@ def _finding(finding: Finding, path_prefix: str) -> dict[str, Any]:
     }
 
 
-def _lever(lever: Lever) -> dict[str, Any]:
+def lever_json(lever: Lever) -> dict[str, Any]:
     return {
         "queue": lever.queue,
         "answer": lever.answer,
@@ -128,7 +128,7 @@ def _service_limit(limit: ServiceLimit) -> dict[str, Any]:
     }
 
 
-def _experiment(experiment: Experiment) -> dict[str, Any]:
+def experiment_json(experiment: Experiment) -> dict[str, Any]:
     return {
         "queue": experiment.queue,
         "kind": experiment.kind,
