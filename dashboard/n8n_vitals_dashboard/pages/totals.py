@@ -104,6 +104,10 @@ def callers_by_workflow(snapshot: Snapshot) -> dict[str, Callers]:
             if step.kind == "subworkflow" and step.target_workflow_id:
                 found[step.target_workflow_id].parents[workflow.id] = workflow
                 found[step.target_workflow_id].waiting.add(not step.detaches)
+    # Runs that pile up outside the slots show it too, where no definition names their workflow.
+    for finding in snapshot.report.findings:
+        if finding.id == "fanout_unbounded" and (id := finding.subject.get("workflow_id")):
+            found[id].waiting = {False}
     return dict(found)
 
 

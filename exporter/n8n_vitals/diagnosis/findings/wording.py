@@ -1,10 +1,20 @@
 """The lines of evidence that several findings give."""
 
+from n8n_vitals.diagnosis.baselines.changes import Example
+from n8n_vitals.diagnosis.baselines.usual import name_and_type
 from n8n_vitals.diagnosis.evidence.backlog import Backlog
 from n8n_vitals.diagnosis.findings.base import DiagnosisContext
 from n8n_vitals.model.readings.connections import ProbesReading, SessionsReading
 from n8n_vitals.model.report import Evidence
 from n8n_vitals.model.units import counted, duration, number
+
+
+def usual_of(context: DiagnosisContext, run: Example) -> float:
+    """Of its node, or of the whole run: the mean that pages show. The tests work with a geometric one."""
+    baseline = context.baselines.of(run.workflow_id)
+    nodes = (node.usual for key, node in baseline.nodes.items() if name_and_type(key)[0] == run.node)
+    usual = baseline.usual if run.node is None else next(nodes, None)
+    return usual.mean_seconds if usual and usual.count else run.usual_seconds
 
 
 def waiting_evidence(backlog: Backlog) -> Evidence:

@@ -17,7 +17,7 @@ STEADY = 0.8
 HORIZON_DAYS = 365
 
 _CHARTED = {
-    "slots": ("active", "slots", "Worker slots", "the slots (a slot runs one execution at a time)"),
+    "slots": ("active", "slots", "Slots", "the slots (a slot runs one execution at a time)"),
     "connections": ("connections_used", "connections_limit", "Database connections", "the connections"),
     "redis_memory": ("redis_used_bytes", "redis_max_bytes", "Redis memory", "Redis's memory limit"),
 }
