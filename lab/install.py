@@ -13,7 +13,7 @@ import stat
 import subprocess
 import sys
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -182,11 +182,17 @@ async def _install_conda(spec: str, prefix: Path) -> None:
     await rattler.install(records, prefix, show_progress=sys.stderr.isatty())
 
 
+def _container_image() -> None:
+    from lab.containers.engine import prepare  # It imports this module.
+
+    prepare()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m lab.install", description=__doc__)
     parser.add_argument("--n8n", nargs="+", choices=N8N_VERSIONS, metavar="VERSION")
     parser.add_argument("--conda", nargs="*", default=[], metavar="SPEC", help="such as postgresql=13")
-    parser.add_argument("--tests", action="store_true", help="also Prometheus, PgBouncer and Chromium")
+    parser.add_argument("--tests", action="store_true", help="also Prometheus, Chromium and our image")
     options = parser.parse_args()
     os.umask(0o022)
     if options.tests:
@@ -195,7 +201,12 @@ def main() -> None:
         conda(spec)
     node()
     with ThreadPoolExecutor() as pool:  # npm keeps one core busy for minutes.
-        list(pool.map(n8n, options.n8n or (N8N_VERSIONS if options.tests else [DEFAULT_N8N])))
+        versions = options.n8n or (N8N_VERSIONS if options.tests else [DEFAULT_N8N])
+        installs: list[Future[object]] = [pool.submit(n8n, version) for version in versions]
+        if options.tests:
+            installs.append(pool.submit(_container_image))
+        for each in installs:
+            each.result()
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ ours="--filter=label=com.docker.compose.project=$name"
 mountpoint --quiet /run/netns && was_mounted=yes
 cat
 
+"$@" ps --quiet --all --filter=status=paused "$ours" | xargs -r "$@" unpause
 "$@" ps --quiet "$ours" | xargs -r "$@" stop -t 0
 "$@" ps --quiet --all "$ours" | xargs -r "$@" rm --force --volumes
 "$@" volume ls --quiet "$ours" | xargs -r "$@" volume rm

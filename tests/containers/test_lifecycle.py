@@ -1,0 +1,159 @@
+"""After `init`, n8n-vitals goes on watching through all that people do to their containers.
+
+The tests of one project share it, and each leaves it well.
+"""
+
+from contextlib import suppress
+from urllib.parse import quote
+
+import pytest
+
+from lab.containers.project import fetch
+from n8n_vitals_cli.compose.project import OVERRIDE_NAME
+from tests.containers.watching import ORDERS, after_init, assert_stops_cleanly, starts
+
+pytestmark = [pytest.mark.n8n, pytest.mark.full]
+
+BOTH_FILES = ("-f", "compose.yml", "-f", OVERRIDE_NAME)
+
+
+def address(project, service):
+    (network,) = project.container(service)["NetworkSettings"]["Networks"].values()
+    return network["IPAddress"]
+
+
+def recreate(project, addresses):
+    """Gives these services new containers, at other addresses than they had."""
+    project.compose("rm", "--stop", "--force", *addresses)
+    bystanders = len(project.containers("bystander")) + len(addresses)
+    project.compose("up", "--detach", "--scale", f"bystander={bystanders}", "bystander")
+    project.compose("up", "--detach", "--no-deps", *addresses)
+    assert not any(address(project, service) == old for service, old in addresses.items())
+
+
+class EveryProject:
+    @pytest.fixture(scope="class")
+    def watched(self, engine, tmp_path_factory):
+        with after_init(engine, self.project, tmp_path_factory.mktemp(self.project)) as watched:
+            watched.assert_it_is_watching()
+            yield watched
+
+    @pytest.fixture
+    def undisturbed(self, watched):
+        """For what n8n-vitals must get through without a restart of its own."""
+        before = watched.project.container("n8n-vitals")["State"]["StartedAt"]
+        yield watched
+        assert watched.project.container("n8n-vitals")["State"]["StartedAt"] == before
+
+    def test_a_restart_of_n8n(self, undisturbed):
+        before = starts(undisturbed.project)
+        undisturbed.project.compose("restart", "--no-deps", "n8n")
+
+        assert starts(undisturbed.project) != before
+        undisturbed.assert_it_is_watching()
+
+    def test_a_stopped_n8n_is_named_and_found_again_at_a_new_address(self, undisturbed):
+        before = address(undisturbed.project, "n8n")
+        undisturbed.project.compose("stop", "n8n")
+        finding = undisturbed.finding("main_down")
+        assert finding["severity"] == "critical" and finding["title"] in undisturbed.page("/")
+
+        recreate(undisturbed.project, {"n8n": before})
+
+        undisturbed.assert_it_is_watching()
+
+    def test_down_and_up_without_the_new_file(self, undisturbed):
+        """Compose leaves n8n-vitals running, as an orphan, and with it the network."""
+        undisturbed.project.compose("rm", "--stop", "--force", "bystander")
+        # Whether a network that is still in use fails the command depends on the engine.
+        with suppress(RuntimeError):
+            undisturbed.project.compose("down")
+        assert len(undisturbed.project.containers()) == 1
+        undisturbed.until(lambda: undisturbed.status()["status"] == "critical", "the status critical")
+
+        undisturbed.project.compose("up", "--detach")
+
+        undisturbed.assert_it_is_watching()
+
+    def test_down_and_up_with_the_new_file_keeps_history_and_silences(self, watched):
+        silence = {"finding": "vacuum_behind", "reason": "Until Monday", "duration": "3d"}
+        assert fetch(f"{watched.vitals}/api/v1/silences", watched.password, silence)
+        sampled_at = watched.status()["sampled_at"]
+        watched.project.compose(*BOTH_FILES, "--profile=bystander", "down")
+        assert watched.project.containers() == []
+
+        watched.project.compose(*BOTH_FILES, "up", "--detach")
+
+        watched.assert_it_is_watching()
+        assert "Until Monday" in watched.get("/api/v1/silences")
+        assert fetch(f"{watched.vitals}/?at={quote(sampled_at)}", watched.password)
+
+
+class TestOnSqlite(EveryProject):
+    project = "sqlite"
+
+    def test_it_starts_while_n8n_is_down_and_does_not_keep_n8n_from_its_file(self, watched):
+        """A stopped n8n leaves no WAL, and none can be made on a read-only mount."""
+        watched.project.compose(*BOTH_FILES, "stop")
+        watched.project.compose(*BOTH_FILES, "start", "n8n-vitals")
+        watched.finding("main_down")
+
+        watched.project.compose("start", "n8n")
+
+        watched.assert_it_is_watching()
+
+
+class TestInQueueMode(EveryProject):
+    project = "queue"
+
+    def test_scaled_workers_are_counted_and_each_is_asked(self, undisturbed):
+        def fleet():
+            (queue,) = undisturbed.status()["queues"]
+            return queue["workers"], queue["slots"], undisturbed.series("process_ready")
+
+        for workers in (3, 1):
+            undisturbed.project.compose(
+                "up", "--detach", "--no-deps", "--scale", f"worker={workers}", "worker"
+            )
+
+            expected = (workers, 5 * workers, [1] * (1 + workers))
+            undisturbed.until(lambda expected=expected: fleet() == expected, f"{workers} ready workers")
+            undisturbed.assert_it_is_watching()
+
+    def test_stopped_workers_are_named_and_their_backlog_drains(self, undisturbed):
+        undisturbed.project.compose("stop", "worker")
+        for _ in range(5):
+            undisturbed.call(ORDERS, stock="plenty")
+
+        finding = undisturbed.finding("no_workers")
+        undisturbed.until(lambda: undisturbed.status()["queues"][0]["waiting"] == 5, "five waiting jobs")
+        assert undisturbed.status()["bottleneck"] == "no_consumer"
+        assert finding["title"] in undisturbed.page("/")
+
+        expected = undisturbed.runs(ORDERS, "success") + 5
+        undisturbed.project.compose("start", "worker")
+        undisturbed.until(lambda: undisturbed.runs(ORDERS, "success") == expected, "the five runs")
+        undisturbed.assert_it_is_watching()
+
+    def test_postgres_and_redis_are_found_again_at_new_addresses(self, undisturbed):
+        project = undisturbed.project
+        project.compose("stop", "n8n", "worker")
+
+        recreate(project, {service: address(project, service) for service in ("postgres", "redis")})
+        project.compose("up", "--detach")
+
+        undisturbed.assert_it_is_watching()
+
+    def test_it_stops_cleanly_while_postgres_and_redis_hang(self, watched):
+        def down():
+            sources = watched.status()["sources"]
+            return not sources["postgres"]["up"] and not sources["redis"]["up"]
+
+        watched.project.compose("pause", "postgres", "redis")
+        try:
+            watched.until(down, "both servers to be missed")
+            assert_stops_cleanly(watched.project)
+        finally:
+            watched.project.compose("unpause", "postgres", "redis")
+            watched.project.compose(*BOTH_FILES, "up", "--detach")
+        watched.assert_it_is_watching()
