@@ -9,12 +9,11 @@ from urllib.parse import quote
 import pytest
 
 from lab.containers.project import fetch
-from n8n_vitals_cli.compose.project import OVERRIDE_NAME
 from tests.containers.watching import ORDERS, after_init, assert_stops_cleanly, starts
 
 pytestmark = [pytest.mark.n8n, pytest.mark.full]
 
-BOTH_FILES = ("-f", "compose.yml", "-f", OVERRIDE_NAME)
+BOTH_FILES = ("-f", "compose.yml", "-f", "compose.n8n-vitals.yml")
 
 
 def address(project, service):
