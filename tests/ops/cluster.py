@@ -59,7 +59,7 @@ class Cluster(Server):
         self._environment = {"KUBECONFIG": str(self.folder / "kubeconfig"), "HOME": str(self.folder)}
 
     def attempt(self, program, *arguments, objects=()):
-        options = {"input": yaml.safe_dump_all(objects), "env": self._environment, "text": True}
+        options = {"input": "".join(map(json.dumps, objects)), "env": self._environment, "text": True}
         return subprocess.run([program, *arguments], capture_output=True, check=False, **options)
 
     def kubectl(self, *arguments, objects=()):
@@ -119,12 +119,13 @@ class Cluster(Server):
         for ((kind, source),) in map(dict.items, container["envFrom"]):
             environment |= sources[kind.removesuffix("Ref").lower(), source["name"]]
         for variable in container["env"]:
-            if "value" in variable:
-                environment[variable["name"]] = variable["value"]
+            if "valueFrom" not in variable:
+                environment[variable["name"]] = variable.get("value", "")
                 continue
-            source = variable["valueFrom"]["secretKeyRef"]
-            if source["key"] in sources["secret", source["name"]] or not source.get("optional"):
-                environment[variable["name"]] = sources["secret", source["name"]][source["key"]]
+            ((kind, source),) = variable["valueFrom"].items()
+            data = sources[kind.removesuffix("KeyRef").lower(), source["name"]]
+            if source["key"] in data or not source.get("optional"):
+                environment[variable["name"]] = data[source["key"]]
         return environment
 
     def _quietly(self, program, *arguments, objects=()):

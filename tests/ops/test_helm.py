@@ -62,6 +62,7 @@ def test_the_kustomize_files_are_the_chart_rendered(tmp_path):
     [
         ({"n8n": {"configMap": "n8n"}}, "No image is published"),
         (IMAGE, "Say where n8n's settings are"),
+        (IMAGE | {"n8n": {"mainDeployment": "n8n"}}, "found no Deployment n8n"),
         (IMAGE | {"n8n": {"configmap": "n8n"}}, "configmap"),
         (IMAGE | {"n8n": {"secret": "n8n"}, "ingress": {"enabled": True}}, "needs ingress.host"),
         (
@@ -138,8 +139,9 @@ def test_beside_n8ns_own_chart_it_needs_no_operator_and_its_environment_works(
     n8n = n8n_postgres.env() | redis_server.env() | {"PORT": "5678"}
     password = holding("Secret", "n8n-db", {"password": n8n.pop("DB_POSTGRESDB_PASSWORD")})
     cluster.add_namespace("plain", holding("ConfigMap", "n8n", n8n), password)
-    values = manual_values("databasePassword")
-    del values["n8n"]["redisPassword"], values["settings"]["VITALS_N8N_URLS"]
+    values = manual_values("configMap")
+    values["n8n"]["databasePassword"] = {"name": "n8n-db"}
+    del values["settings"]["VITALS_N8N_URLS"]
 
     template = install(cluster, "plain", values)
     environment = cluster.environment_of("plain", template)
@@ -165,6 +167,74 @@ def test_beside_n8ns_own_chart_it_needs_no_operator_and_its_environment_works(
     privileged = copy.deepcopy(template)
     del privileged["spec"]["securityContext"]["seccompProfile"]
     assert 'violates PodSecurity "restricted' in cluster.admit("plain", privileged).stderr
+
+
+def running(name, *containers):
+    """A Deployment of n8n's. The namespace's level would only warn about it."""
+    labels = {"app": name}
+    safe = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}, "runAsNonRoot": True}
+    usual = {"image": "n8nio/n8n", "securityContext": safe | {"seccompProfile": {"type": "RuntimeDefault"}}}
+    pod = {"containers": [usual | {"name": f"c{number}"} | it for number, it in enumerate(containers)]}
+    spec = {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}
+    return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec}
+
+
+def entries(**values):
+    return [{"name": name, "valueFrom" if isinstance(v, dict) else "value": v} for name, v in values.items()]
+
+
+@pytest.mark.servers
+def test_what_n8ns_chart_puts_on_its_pods_is_read_from_them(cluster):
+    shared = entries(
+        DB_POSTGRESDB_PASSWORD={"secretKeyRef": {"name": "db", "key": "pw"}},
+        N8N_ENCRYPTION_KEY={"secretKeyRef": {"name": "db", "key": "N8N_ENCRYPTION_KEY"}},
+        EXECUTIONS_DATA_HARD_DELETE_BUFFER="12",
+        EXECUTIONS_DATA_PRUNE_SOFT_DELETE_INTERVAL="30",
+        EXECUTIONS_DATA_PRUNE_HARD_DELETE_INTERVAL="5",
+        EXECUTIONS_DATA_PRUNE_MAX_COUNT="1e+06",  # As Helm prints a million.
+        EXECUTIONS_DATA_MAX_AGE="48",
+    )
+    extra = {
+        "envFrom": [{"secretRef": {"name": "db"}}, {"configMapRef": {"name": "more"}, "prefix": "QUEUE_"}]
+    }
+    own = entries(DB_POSTGRESDB_POOL_SIZE="6", NODE_OPTIONS="--max-old-space-size=900", EXECUTIONS_TIMEOUT="")
+    worker = {"args": ["worker", "--concurrency=7"], "env": shared + own}
+    runner = {"image": "n8nio/runners:2", "env": entries(N8N_RUNNERS_MAX_CONCURRENCY="3")}
+    cluster.add_namespace(
+        "read",
+        holding("ConfigMap", "n8n", {"DB_TYPE": "postgresdb", "EXECUTIONS_MODE": "queue"}),
+        holding("ConfigMap", "more", {"BULL_PREFIX": "shop"}),
+        holding("Secret", "db", {"pw": "n8ns", "N8N_ENCRYPTION_KEY": "key", "DB_POSTGRESDB_USER": "owner"}),
+        holding("Secret", "own", {"VITALS_POSTGRES_URL": "postgresql://reader@db/n8n"}),
+        running("n8n-main", {"image": "proxy"}, extra | {"env": shared}),
+        running("n8n-worker", runner, extra | worker),
+    )
+
+    template = install(
+        cluster, "read", {"n8n": {"configMap": "n8n"}, "settings": {"EXECUTIONS_DATA_MAX_AGE": 9}}
+    )
+    environment = cluster.environment_of("read", template)
+    settings = load_settings(environment)
+    deployment, retention = settings.deployment, settings.deployment.retention
+    assert (retention.hard_delete_buffer_hours, retention.max_count, retention.max_age_hours) == (
+        12,
+        10**6,
+        9,
+    )
+    assert (retention.soft_delete_interval_minutes, retention.hard_delete_interval_minutes) == (30, 5)
+    assert (deployment.concurrency.value, deployment.runner_concurrency.value) == (7, 3)
+    assert (deployment.pool_size.value, deployment.pool_size_by_role) == (6, {"main": 2})
+    assert (deployment.queue_prefix, deployment.heap_limit_by_role) == ("shop", {})
+    assert (settings.postgres.parameters["user"], settings.postgres.parameters["password"]) == (
+        "owner",
+        "n8ns",
+    )
+    assert "N8N_ENCRYPTION_KEY" not in environment and "n8ns" not in json.dumps(template)
+    assert "read from n8n-main and n8n-worker" in cluster.helm("get", "notes", "n8n-vitals", "-nread")
+
+    named = {"n8n": {"mainDeployment": "n8n-main"}, "existingSecret": "own"}
+    environment = cluster.environment_of("read", install(cluster, "read", named))
+    assert environment["EXECUTIONS_DATA_MAX_AGE"] == "48" and "DB_POSTGRESDB_PASSWORD" not in environment
 
 
 def checked(environment):

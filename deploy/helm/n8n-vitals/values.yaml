@@ -9,6 +9,10 @@ imagePullSecrets: []
 
 # Where n8n's settings already are, in the namespace of this release.
 n8n:
+  # n8n's variables are read from these Deployments at each install and upgrade. If they are not named,
+  # those of n8n's own chart are looked for: the name of the ConfigMap below, with -main and -worker.
+  mainDeployment: ""
+  workerDeployment: ""
   # A ConfigMap whose keys are n8n's variables, such as DB_POSTGRESDB_HOST.
   configMap: ""
   # A Secret whose keys are n8n's variables. Only those that n8n-vitals reads reach its pod.
@@ -17,7 +21,7 @@ n8n:
   databasePassword: {name: "", key: password}
   redisPassword: {name: "", key: password}
 
-# Any variable of docs/settings.md that is no secret. These win over n8n's ConfigMap and Secret.
+# Any variable of docs/settings.md that is no secret. These win over n8n's own.
 settings: {}
 #  VITALS_WORKER_CONCURRENCY: 10
 #  VITALS_N8N_URLS: http://n8n-main:5678

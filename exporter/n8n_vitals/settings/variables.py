@@ -21,11 +21,16 @@ def _flag(value: str) -> bool:
     return value.lower() in ("true", "1")
 
 
+def _number(value: object) -> object:
+    """Helm writes a million as 1e+06, and n8n reads that."""
+    return float(str(value)) if re.fullmatch(r"[0-9](\.[0-9]+)?e\+?0?[0-9]", str(value)) else value
+
+
 Flag = Annotated[bool, BeforeValidator(_flag)]
 Port = Annotated[int, Field(ge=1, le=65535)]
-Count = Annotated[int, Field(ge=0, le=10**9)]
-Positive = Annotated[int, Field(ge=1, le=10**9)]
-OrNone = Annotated[int, Field(ge=-1, le=10**9)]
+Count = Annotated[int, Field(ge=0, le=10**9), BeforeValidator(_number)]
+Positive = Annotated[int, Field(ge=1, le=10**9), BeforeValidator(_number)]
+OrNone = Annotated[int, Field(ge=-1, le=10**9), BeforeValidator(_number)]
 
 
 class Variables(BaseModel):

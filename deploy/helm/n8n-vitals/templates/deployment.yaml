@@ -1,6 +1,6 @@
 {{- $values := .Values }}
-{{- if not (or $values.n8n.configMap $values.n8n.secret $values.existingSecret $values.settings $values.extraEnv) }}
-{{- fail "Say where n8n's settings are: set n8n.configMap, n8n.secret, settings or existingSecret." }}
+{{- if not (or $values.n8n.mainDeployment $values.n8n.workerDeployment $values.n8n.configMap $values.n8n.secret $values.existingSecret $values.settings $values.extraEnv) }}
+{{- fail "Say where n8n's settings are: set n8n.mainDeployment, n8n.configMap, n8n.secret, settings or existingSecret." }}
 {{- end }}
 {{- $build := "No image is published: build the Dockerfile, push it, and set image.repository and image.tag." }}
 {{- /* Each variable may be listed once only, so these are gathered by name. */}}
@@ -18,8 +18,14 @@
 {{- if $values.n8n.redisPassword.name }}
 {{- $_ := set $fromSecrets "QUEUE_BULL_REDIS_PASSWORD" $values.n8n.redisPassword }}
 {{- end }}
+{{- $ofPods := (include "vitals.n8n" . | fromJson).env }}
+{{- range $name, $reference := $fromSecrets }}
+{{- /* n8n's pods know best, apart from a password that is named here. */}}
+{{- $_ := unset (ternary $fromSecrets $ofPods (and (hasKey $ofPods $name) (hasKey $reference "optional"))) $name }}
+{{- end }}
 {{- range $values.extraEnv }}
 {{- $_ := unset $fromSecrets .name }}
+{{- $_ := unset $ofPods .name }}
 {{- end -}}
 apiVersion: apps/v1
 kind: Deployment
@@ -78,6 +84,9 @@ spec:
             - name: {{ $name }}
               valueFrom:
                 secretKeyRef: {{ toJson $reference }}
+            {{- end }}
+            {{- range $name, $entry := $ofPods }}
+            - {{ merge (dict "name" $name) $entry | toJson }}
             {{- end }}
             {{- with $values.extraEnv }}
             {{- toYaml . | nindent 12 }}
