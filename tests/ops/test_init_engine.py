@@ -48,6 +48,25 @@ def test_the_name_files_env_file_and_profile_are_those_of_the_running_project(en
     assert re.search("worker +jobs", output) and "is taken to be" not in output
 
 
+def test_a_file_that_only_an_older_container_remembers_is_left_out(engine, tmp_path):
+    project(tmp_path, n8n=MAIN, redis=ASLEEP | {"image": "redis"})
+    for place in ("dev", "prod"):
+        project(tmp_path, f"{place}.yml", n8n={"environment": {"DB_POSTGRESDB_DATABASE": place}})
+    with compose_project(engine, tmp_path) as running:
+        for place in ("dev", "prod"):
+            running.up(flags=("-f", "compose.yaml", "-f", f"{place}.yml"))
+        assert flags_in(said(running)) == f"-f compose.yaml -f prod.yml -f {OVERRIDE}"
+
+
+def test_a_copy_of_a_project_that_runs_from_portainers_folder_gets_a_service_to_paste(engine, tmp_path):
+    (kept := tmp_path / "portainer/compose/7").mkdir(parents=True)
+    with compose_project(engine, project(kept, n8n=MAIN)) as running:
+        running.up()
+        output = init(project(tmp_path / running.name, n8n=MAIN), environment=engine.environment).output
+
+    assert "paste into Portainer" in " ".join(output.split())
+
+
 def test_files_in_a_subfolder_keep_their_project_directory(engine, tmp_path):
     project(tmp_path / "deploy", "n8n.yml", n8n=ASLEEP | {"volumes": ["./data:/home/node/.n8n"]})
     (tmp_path / "data").mkdir()

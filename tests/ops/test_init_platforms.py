@@ -4,6 +4,8 @@ import json
 import re
 import shlex
 import subprocess
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
 
 import pytest
 import yaml
@@ -168,6 +170,47 @@ def test_on_sqlite_it_goes_to_n8ns_node_and_volume_and_a_second_run_changes_noth
 )
 def test_a_compose_project_that_resembles_a_stack_is_not_taken_for_one(tmp_path, services):
     assert "Swarm" not in ours(project(tmp_path, **services))[1]
+
+
+class _Swarm(BaseHTTPRequestHandler):
+    """As much of Docker's API as it takes to list a Swarm's services, and no containers."""
+
+    def do_GET(self):
+        names = ("live_n8n", "live_db", "other_db") if "/services" in self.path else ()
+        mode = {"Mode": {"Replicated": {}}, "TaskTemplate": {"ContainerSpec": {"Image": "a"}}}
+        listed = [{"ID": name, "Spec": {"Name": name} | mode, "ServiceStatus": {}} for name in names]
+        self.send_response_only(200)
+        self.send_header("Api-Version", "1.47")
+        self.end_headers()
+        self.wfile.write(json.dumps(listed).encode() * (self.command == "GET"))
+
+    do_HEAD = do_GET
+
+
+def test_a_stack_whose_file_shows_nothing_is_known_by_its_running_services(tmp_path):
+    (tmp_path / "cli-plugins").mkdir()
+    (tmp_path / "cli-plugins/docker-compose").symlink_to(install.conda("docker-compose") / "docker-compose")
+    folder = project(tmp_path / "shop", n8n={"environment": POSTGRES}, db={"image": "postgres"})
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Swarm) as server:
+        Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        environment = {"PATH": str(install.conda("docker-cli")), "DOCKER_CONFIG": str(tmp_path)}
+        result = init(
+            folder, environment=environment | {"DOCKER_HOST": f"tcp://127.0.0.1:{server.server_port}"}
+        )
+        server.shutdown()
+
+    assert deployed(folder, result.output)[0] == "live"
+
+
+def test_a_stack_needs_nothing_from_a_dot_env_that_swarm_does_not_read(tmp_path):
+    (tmp_path / ".env").write_text(
+        "DB_POSTGRESDB_PASSWORD=theirs\nVITALS_PASSWORD=ours\nN8N_ENCRYPTION_KEY=key\n"
+    )
+    project(tmp_path, n8n={"environment": POSTGRES, "env_file": ".env", "deploy": ON_A_MANAGER})
+    environment = deployed(tmp_path, said_by(tmp_path))[1]["services"]["n8n-vitals"]["environment"]
+
+    assert (environment["DB_POSTGRESDB_PASSWORD"], environment["N8N_ENCRYPTION_KEY"]) == ("theirs", "")
+    assert len(environment["VITALS_PASSWORD"]) == 24
 
 
 def pasted(folder, text, **variables):

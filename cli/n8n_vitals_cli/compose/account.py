@@ -139,7 +139,6 @@ def _swarm_steps(project: Project, watchers: list[Watcher], source: Source) -> I
     stack, name = project.stack or "STACK", watchers[0].name
     texts = (text for watcher in watchers for text in watcher.environment.written().values())
     needed = {it for text in texts for it in re.findall(r"\$\{?(\w+)", text.replace("$$", ""))}
-    needed |= project.variables.keys() & {"VITALS_PASSWORD"}
     yield f"Wrote {project.compose.folder / OVERRIDE_NAME}, which adds a service to n8n's stack."
     yield from _build_steps(source, "on the node that will run it")
     yield "".join(
@@ -192,6 +191,5 @@ def _in_folder(project: Project, command: str) -> str:
 
 
 def _sign_in(project: Project, address: str) -> str:
-    has_own = project.variables.get("VITALS_PASSWORD")
-    where = (project.compose.env_files or [".env"])[-1] if has_own else OVERRIDE_NAME
+    where = (project.compose.env_files or [".env"])[-1] if project.has_our_password else OVERRIDE_NAME
     return f"Then open {address}, and sign in as admin with the VITALS_PASSWORD in {where}."

@@ -15,10 +15,17 @@ TIMEOUT_SECONDS = 20
 @dataclass(frozen=True, slots=True)
 class Container:
     service: str
+    image: str
+    created: str
+    """As text that sorts by time."""
     is_running: bool
     files: tuple[Path, ...]
     env_files: tuple[Path, ...]
     directory: Path
+
+    @property
+    def may_be_n8n(self) -> bool:
+        return "n8n" in f"{self.service} {self.image}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +40,8 @@ class Engine:
         return [
             Container(
                 entry["Service"],
+                entry.get("Image", ""),
+                entry.get("CreatedAt", ""),
                 entry["State"] in ("running", "restarting"),
                 _paths(_label(labels, "project.config_files")),
                 _paths(_label(labels, "project.environment_file")),

@@ -114,7 +114,8 @@ def _take(project: Project, service: N8nService, name: str, environment: Environ
         return
     environment.values[name], environment.origins[name] = value, service
     text = project.written_environment(service.name).get(name)
-    if (text is None or (text == value and _is_secret(name))) and project.variables.get(name) == value:
+    is_in_dot_env = project.variables.get(name) == value and project.platform != "swarm"  # It reads none.
+    if (text is None or (text == value and _is_secret(name))) and is_in_dot_env:
         environment.references[name] = f"${{{name}}}"
     elif text is not None:
         # The default in `${NAME:-default}` may be a password too, and is not needed while NAME is set.

@@ -66,7 +66,7 @@ def plan_watchers(
 
 def override_text(project: Project, watchers: list[Watcher], image: Model, earlier: dict[str, Model]) -> str:
     """Compose reads a draft, and where it gives another value than n8n has, the value is copied."""
-    password = "${VITALS_PASSWORD}" if project.variables.get("VITALS_PASSWORD") else secrets.token_hex(12)
+    password = "${VITALS_PASSWORD}" if project.has_our_password else secrets.token_hex(12)
 
     def model() -> Model:
         services = {w.name: _service(project, w, image, password) for w in watchers}

@@ -80,8 +80,12 @@ def swarm_sign(model: Model) -> str | None:
     """Of a project as Compose resolves it. Compose takes these keys, but does nothing with them."""
     services: dict[str, Model] = model.get("services") or {}
     needs = (need for keys in services.values() for need in (keys.get("depends_on") or {}).values())
-    if any(need.get("condition") != "service_started" for need in needs):
-        return None  # `docker stack deploy` refuses these.
+    if (
+        any(need.get("condition") != "service_started" for need in needs)
+        or any("network_mode" in keys or "image" not in keys for keys in services.values())
+        or any(keys.get("driver") == "bridge" for keys in (model.get("networks") or {}).values())
+    ):
+        return None  # A stack does not work with these.
     deploys = {name: keys.get("deploy") or {} for name, keys in services.items()}
     signs = [
         *(f"it reaches {host} by a stack's name" for host, _ in stack_hosts(services)),

@@ -42,6 +42,11 @@ class Project:
     def networks(self) -> dict[str, Model]:
         return self.model.get("networks") or {}
 
+    @property
+    def has_our_password(self) -> bool:
+        """Elsewhere the variable might not arrive, and the dashboard would have no password."""
+        return self.platform == "compose" and bool(self.variables.get("VITALS_PASSWORD"))
+
     def environment(self, service: str) -> dict[str, str]:
         return built_image(self.services[service]).environment() | environment_of(self.services[service])
 

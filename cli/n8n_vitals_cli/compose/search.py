@@ -10,7 +10,7 @@ from pathlib import Path
 
 from n8n_vitals.settings import SettingsError
 from n8n_vitals.settings.files import read_text
-from n8n_vitals_cli.compose.command import OVERRIDE_NAME, Compose
+from n8n_vitals_cli.compose.command import OVERRIDE_NAME, Compose, Model
 from n8n_vitals_cli.compose.engine import Container, Engine
 from n8n_vitals_cli.compose.platforms import (
     PASTED,
@@ -83,8 +83,12 @@ def _usual_files(compose: Compose) -> tuple[str, ...]:
 def files_with_n8n(folder: Path) -> dict[str, str]:
     """The Compose files in a folder that speak of n8n, each with its services as text."""
     paths = (path for path in sorted(folder.glob("*.y*ml")) if path.name != OVERRIDE_NAME and path.is_file())
-    texts = {path.name: str((load_file(path) or {}).get("services")) for path in paths}
+    texts = {path.name: str(_services_in(path)) for path in paths}
     return {name: text for name, text in texts.items() if "n8n" in text.lower()}
+
+
+def _services_in(path: Path) -> Model:
+    return dict((load_file(path) or {}).get("services", {}))
 
 
 def start_scripts(folder: Path) -> Iterator[tuple[str, list[str]]]:
@@ -121,9 +125,8 @@ def _started_from(
 
     def is_from_here(path: Path) -> bool:
         path = path.resolve()
-        if given.files:
-            return path in known
-        return path in known or path.parent == folder or (not usual and folder in path.parents)
+        is_near = path.parent == folder or (not usual and folder in path.parents)
+        return path in known or (not given.files and is_near and "n8n" in str(_services_in(path)).lower())
 
     projects = {
         name: theirs
@@ -131,7 +134,7 @@ def _started_from(
         if given.name in (None, name) and any(map(is_from_here, files))
         if (theirs := [it for it in engine.containers(name) if not it.service.startswith(SERVICE)])
     }
-    for is_likelier in (lambda it: it.is_running, lambda it: it.is_running and "n8n" in it.service):
+    for is_likelier in (lambda it: it.is_running, lambda it: it.is_running and it.may_be_n8n):
         projects = {name: its for name, its in projects.items() if any(map(is_likelier, its))} or projects
     if len(projects) > 1:
         raise SettingsError(
@@ -141,27 +144,26 @@ def _started_from(
 
 
 def _as_started(given: Compose, name: str | None, containers: list[Container]) -> Compose:
-    """A container keeps the files that it was made with, so a file that came later is on only some."""
+    """A container keeps the files that it was made with, so they may differ. n8n's newest counts most."""
     folder = given.folder.resolve()
     containers = [it for it in containers if it.is_running] or containers
-    containers.sort(key=lambda it: -len(it.files))
+    first, *others = sorted(
+        containers, key=lambda it: (it.may_be_n8n, it.created, len(it.files)), reverse=True
+    )
+    files = list(first.files)
+    for container in others:
+        if not any(container.service in _services_in(path) for path in files):
+            files += container.files
 
     def short(*paths: Path) -> tuple[str, ...]:
         present = (path for path in paths if os.path.exists(path) and path.name != OVERRIDE_NAME)  # noqa: PTH110
-        places = (path.parent.resolve() / path.name for path in present)
-        return tuple(
-            dict.fromkeys(str(p.relative_to(folder) if p.is_relative_to(folder) else p) for p in places)
-        )
+        places = dict.fromkeys(path.parent.resolve() / path.name for path in present)
+        return tuple(str(it.relative_to(folder) if it.is_relative_to(folder) else it) for it in places)
 
-    compose = replace(
-        given,
-        name=name,
-        files=given.files or short(*(path for it in containers for path in it.files)),
-        env_files=given.env_files or short(*containers[0].env_files),
-    )
-    directory = containers[0].directory
-    if not given.files and directory.is_absolute() and directory.resolve() != compose.root:
-        return replace(compose, directory=next(iter(short(directory)), None))
+    env_files = given.env_files or short(*first.env_files)
+    compose = replace(given, name=name, files=given.files or short(*files), env_files=env_files)
+    if not given.files and first.directory.is_absolute() and first.directory.resolve() != compose.root:
+        return replace(compose, directory=next(iter(short(first.directory)), None))
     return compose
 
 

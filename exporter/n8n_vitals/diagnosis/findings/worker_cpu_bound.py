@@ -18,7 +18,7 @@ from n8n_vitals.diagnosis.findings.base import (
     need_executions,
     present,
 )
-from n8n_vitals.diagnosis.findings.wording import flow_evidence
+from n8n_vitals.diagnosis.findings.wording import flow_evidence, usual_of
 from n8n_vitals.diagnosis.stats import ratio
 from n8n_vitals.model.report import Evidence, Finding
 from n8n_vitals.model.units import duration, percent
@@ -89,7 +89,7 @@ def _finding(
         evidence=present(
             Evidence(
                 f"{f'{node} computes for' if node else f'{name} takes'} {duration(run.seconds)} a run, "
-                f"against {duration(run.usual_seconds)} usually",
+                f"against {duration(usual_of(context, run))} usually",
                 "node_seconds",
                 run.seconds,
                 "seconds",
