@@ -1,7 +1,6 @@
 """Asks n8n's processes whether they are alive and ready, and if told to, for their metrics."""
 
 import http.client
-import math
 import re
 import socket
 import ssl
@@ -14,6 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from urllib.parse import SplitResult, unquote, urlsplit
 
+from n8n_vitals.collectors.n8n_metrics import samples_named
 from n8n_vitals.collectors.runner import CollectionError
 from n8n_vitals.collectors.webhook_calls import CallReporter, Counts, Routes, counts_in
 from n8n_vitals.model.readings import Gap
@@ -26,6 +26,19 @@ MAX_REPLICAS = 100
 """Of one URL."""
 ONLY_ON_MAIN = "/rest/settings"
 """The editor asks for this before anyone has signed in."""
+_GAUGES = (
+    "instance_role_leader",
+    "db_pool_connections_active",
+    "db_pool_connections_max",
+    "db_pool_requests_pending",
+    "nodejs_eventloop_lag_seconds",
+    "nodejs_eventloop_lag_p90_seconds",
+    "nodejs_eventloop_lag_max_seconds",
+    "nodejs_heap_size_used_bytes",
+    "process_cpu_seconds_total",
+    "process_resident_memory_bytes",
+    "process_start_time_seconds",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -184,8 +197,7 @@ class _Process:
                 if status == 200:
                     self.is_cut_off = len(text.encode()) >= MAX_METRICS_BYTES
                     text = text.rpartition("\n")[0] if self.is_cut_off else text
-                    # A caller chooses what a path says, and could make it look like any gauge.
-                    self._read_gauges("\n".join(line for line in text.split("\n") if '_path="' not in line))
+                    self._read_gauges(text)
                     self._read_calls(text)
 
     def _ask_readiness(self) -> None:
@@ -231,8 +243,9 @@ class _Process:
             connection.close()
 
     def _read_gauges(self, text: str) -> None:
-        probe = _with_gauges(self._probe, text)
-        cpu_seconds, now = _gauge(text, "process_cpu_seconds_total"), time.monotonic()
+        gauges, version = _gauges_and_version(text)
+        probe = replace(_with_gauges(self._probe, gauges), version=version)
+        cpu_seconds, now = gauges.get("process_cpu_seconds_total"), time.monotonic()
         if cpu_seconds is not None:
             if self._cpu and self._cpu[0] == probe.started_stamp and cpu_seconds >= self._cpu[1]:
                 ratio = (cpu_seconds - self._cpu[1]) / (now - self._cpu[2])
@@ -247,29 +260,32 @@ class _Process:
             self._new_calls = totals - before[1] if before and before[0] == started else Counter()
 
 
-def _gauge(text: str, name: str) -> float | None:
-    """Matches the ends of names, since N8N_METRICS_PREFIX can be anything."""
-    match = re.search(rf"{name}(?:\{{[^}}\n]*\}})? ([0-9]+(?:\.[0-9]+)?(?:e-?[0-9]+)?)$", text, re.MULTILINE)
-    return round(float(match[1]), 3) if match and math.isfinite(float(match[1])) else None
+def _gauges_and_version(text: str) -> tuple[dict[str, float], str | None]:
+    gauges: dict[str, float] = {}
+    version = None
+    for name, sample in samples_named(text, *_GAUGES, "version_info"):
+        if name != "version_info":
+            gauges.setdefault(name, round(sample.value, 3))
+        elif not sample.name.endswith("nodejs_version_info"):
+            said = re.fullmatch(r"v?([0-9][\w.-]{0,30})", sample.labels.get("version", ""))
+            version = version or (said and said[1])
+    return gauges, version
 
 
-def _with_gauges(probe: Probe, text: str) -> Probe:
+def _with_gauges(probe: Probe, gauges: dict[str, float]) -> Probe:
     def whole(name: str) -> int | None:
-        value = _gauge(text, name)
-        return None if value is None else int(value)
+        return int(gauges[name]) if name in gauges else None
 
-    versions = re.findall(r'(\w{0,7})version_info\{(?:[^}\n]*,)?version="v?([0-9][\w.-]{0,30})"', text)
-    lag = _gauge(text, "nodejs_eventloop_lag_p90_seconds")
+    lag = gauges.get("nodejs_eventloop_lag_p90_seconds", gauges.get("nodejs_eventloop_lag_seconds"))
     return replace(
         probe,
-        role="main" if whole("instance_role_leader") is not None else probe.role,
-        version=next((version for prefix, version in versions if prefix != "nodejs_"), None),
+        role="main" if "instance_role_leader" in gauges else probe.role,
         pool_active=whole("db_pool_connections_active"),
         pool_max=whole("db_pool_connections_max"),
         pool_pending=whole("db_pool_requests_pending"),
-        event_loop_lag_seconds=_gauge(text, "nodejs_eventloop_lag_seconds") if lag is None else lag,
-        event_loop_max_lag_seconds=_gauge(text, "nodejs_eventloop_lag_max_seconds"),
-        started_stamp=_gauge(text, "process_start_time_seconds"),
+        event_loop_lag_seconds=lag,
+        event_loop_max_lag_seconds=gauges.get("nodejs_eventloop_lag_max_seconds"),
+        started_stamp=gauges.get("process_start_time_seconds"),
         heap_bytes=whole("nodejs_heap_size_used_bytes"),
         resident_bytes=whole("process_resident_memory_bytes"),
     )

@@ -9,6 +9,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
+from n8n_vitals.collectors.n8n_metrics import samples_named
 from n8n_vitals.collectors.payloads.triggers import METHODS, Entrance
 from n8n_vitals.model.readings.triggers import WebhookCalls
 from n8n_vitals.model.triggers import Trigger
@@ -26,10 +27,7 @@ Counts = Counter[tuple[Target, int]]
 """By status."""
 
 _SWITCHED_ON = re.compile(r"^# TYPE \S*(?:webhook_request|form_submission)_duration_seconds ", re.MULTILINE)
-_SERIES = re.compile(
-    r"^[\w:]*(?:webhook_request|form_submission)_duration_seconds_count\{(.*)\} ([0-9]{1,15})$", re.MULTILINE
-)
-_LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*)"(?:,|$)')
+_COUNTS = ("webhook_request_duration_seconds_count", "form_submission_duration_seconds_count")
 
 
 class Routes:
@@ -65,8 +63,8 @@ def counts_in(text: str, routes: Routes) -> Counts | None:
     if not _SWITCHED_ON.search(text):
         return None
     counts: Counts = Counter()
-    for series in _SERIES.finditer(text):
-        labels = dict(_LABEL.findall(series[1][:2000]))
+    for _, sample in samples_named(text, *_COUNTS):
+        labels = sample.labels
         method, status = labels.get("method", "POST"), labels.get("status_code", "")
         path, workflow_id = (
             labels.get("webhook_path") or labels.get("form_path", ""),
@@ -75,9 +73,8 @@ def counts_in(text: str, routes: Routes) -> Counts | None:
         if workflow_id is None or method not in METHODS or not re.fullmatch("[1-5][0-9][0-9]", status):
             continue
         if target := routes.target(method, path, workflow_id):
-            counts[target, NOT_FOUND if status == "404" and not workflow_id else int(status)] += int(
-                series[2]
-            )
+            answer = NOT_FOUND if status == "404" and not workflow_id else int(status)
+            counts[target, answer] += int(sample.value)
     return counts
 
 

@@ -3,9 +3,6 @@
 Rows are found by primary key: those above the highest id seen, and those known to be open. That also
 catches unsaved runs, whose soft-deleted rows are in no useful index, and it depends on no clock. The
 `stoppedAt` index, the queue's jobs and 2.x's status index add what was resumed or was never tracked.
-
-A restore or a failover can take ids back, and give them out again. Only then does the time of creation
-decide which rows are new.
 """
 
 import math
@@ -18,6 +15,7 @@ from typing import Any
 
 from n8n_vitals.collectors.clock import MAX_SKEW_SECONDS, SLACK_SECONDS, N8nClock
 from n8n_vitals.collectors.tables.base import NO_TIME, Sql, Tables, stamp_of
+from n8n_vitals.collectors.tables.rewinds import Rewinds
 from n8n_vitals.model.readings.executions import Execution
 
 OPEN = ("new", "running")
@@ -37,7 +35,6 @@ MAX_STOPPED = 20_000
 OVERLAP_SECONDS = 5.0
 """`stoppedAt` is set before the commit."""
 
-MAX_LAST_ROWS = 100
 MAX_HOLES = 1000
 HOLE_READINGS = 3
 """A missing id may belong to an insert that has not committed yet."""
@@ -80,14 +77,10 @@ class Ledger:
         """When each open execution was first seen in its status, on the monotonic clock."""
         self.untracked: IdRange | None = None
         """Ids among which there may be more open executions."""
-        self._identity: tuple[int, int] | None = None
-        self._last_rows: dict[int, float | None] = {}
-        """When they were created, of the rows with the highest ids up to `_top`."""
-        self.is_restoring = False
-        """Since a restore, no new row has appeared. More old ones may yet be loaded."""
+        self._rewinds = Rewinds(tables, clock)
         self._read_at: float | None = None
         self._top = self._issued = 0
-        self._newest_created = self._stopped_after = self._server_started = 0.0
+        self._stopped_after = self._server_started = 0.0
         self._counted: dict[int, float] = {}
         self._paused: dict[int, float] = {}
         self._holes: list[set[int]] = []
@@ -95,21 +88,20 @@ class Ledger:
         self._probed_workflow = ""
         self._changed_count = 0
 
+    @property
+    def is_restoring(self) -> bool:
+        return self._rewinds.is_restoring
+
     def update(self, job_executions: Collection[int]) -> Changes:
         """Changes nothing unless every query succeeds."""
         head, changed = self._look(job_executions)
         now, first = time.monotonic(), self._read_at is None
         self._clock.tick(head.now)
         self._clock.vouch()
-        top, untracked, ids_lost, is_restored = self._top, self.untracked, 0, False
+        position = self._rewinds.position(head, self._top, self._issued, self._holes)
+        top, untracked, is_restored = position.top, self.untracked, position.is_restored
+        changed |= {i for i in self.open if i > top}
         restarted = not first and head.server_started != self._server_started
-        went_back = not first and self._went_back(head)
-        replaced = not first and self._current_identity() != self._identity
-        if went_back or replaced or (self.is_restoring and head.max_id > top):
-            top = self._known_id()
-            is_restored = went_back or replaced or top > self._top
-            ids_lost = max(0, self._issued - top) if went_back else 0
-            changed |= {i for i in self.open if i > top}
         reopened: set[int] = set()
         if is_restored or restarted:
             # A run whose end was lost is open again, among the ids that we have passed.
@@ -138,7 +130,7 @@ class Ledger:
         # A row that enters the window at its far end was written long ago, by a clock that was ahead.
         stopped -= {row.id for row in rows if (row.stopped or 0.0) > self._clock.now + MAX_SKEW_SECONDS / 2}
         changes = Changes(
-            ids_lost=ids_lost,
+            ids_lost=position.ids_lost,
             is_restored=is_restored,
             discarded=set(ends),
             workflow_by_id={i: self.open[i].workflow_id for i in job_executions if i in unchanged},
@@ -172,7 +164,6 @@ class Ledger:
             # A crash or a failover makes the sequence skip ids that no execution ever had.
             skips = restarted or is_restored or self.is_restoring
             changes.created = sum(row.id > self._issued for row in fresh) if skips else issued - self._issued
-            self.is_restoring = (is_restored or self.is_restoring) and not fresh
             if 0 < len(fresh) < MAX_FRESH:
                 newest = max(stamp_of(row.created) or 0.0 for row in fresh)
                 self._clock.saw_fresh(
@@ -184,8 +175,7 @@ class Ledger:
 
         self._read_at, self._issued, self._due = now, issued, set(head.due)
         self._server_started = head.server_started
-        self._identity = self._current_identity()
-        self._note_creations(rows, fresh, head, min(top, head.last_id or 0))
+        self._rewinds.note(head, rows, replace(position, top=top))
         self._probed_workflow, self.untracked = probed_workflow, untracked
         self._advance(top, rows, fresh, head, first=first)
         self._evict(changed)
@@ -237,33 +227,6 @@ class Ledger:
         )
         return head
 
-    def _current_identity(self) -> tuple[int, int]:
-        relation = self._tables.relation("execution_entity")
-        assert relation is not None
-        return relation.identity, self._tables.restores
-
-    def _went_back(self, head: Any) -> bool:
-        """The highest id alone does not tell: it also falls when n8n deletes a run that it does not save."""
-        if head.sequence is not None and max(head.sequence, head.max_id) < self._issued:
-            return True
-        # Ids are given out in order, so if any has been given out again, the highest up to ours has.
-        created = stamp_of(head.last_created)
-        if created is None or any(head.last_id in holes for holes in self._holes):
-            return False
-        if head.last_id in self._last_rows:
-            return created != self._last_rows[head.last_id]
-        return created > self._newest_created and not self._clock.is_future(created)
-
-    def _known_id(self) -> int:
-        [known] = self._tables.query(
-            "known_id",
-            created=self._created_column(),
-            new_after=self._newest_created + 0.0005,
-            new_until=self._clock.now + MAX_SKEW_SECONDS,
-            limit=MAX_FRESH,
-        )
-        return int(known.id)
-
     def _newest_open(self, top: int) -> set[int]:
         """The walk would come to these last, and they are the likeliest to have lost their end."""
         low = max(0, top - WALK_ROWS + 1)
@@ -274,18 +237,6 @@ class Ledger:
         self._issued, self._holes = top, []
         self._counted = {i: stamp for i, stamp in self._counted.items() if i <= top}
         self._paused = {i: stamp for i, stamp in self._paused.items() if i <= top}
-        self._tables.restores += 1
-
-    def _note_creations(self, rows: list[Any], fresh: list[Any], head: Any, kept_up_to: int) -> None:
-        last = {i: stamp for i, stamp in self._last_rows.items() if i <= kept_up_to}
-        if head.last_id == kept_up_to:
-            last[kept_up_to] = stamp_of(head.last_created)
-        last |= {row.id: stamp_of(row.created) for row in fresh}
-        self._last_rows = dict(sorted(last.items())[-MAX_LAST_ROWS:])
-        clock, before = self._clock, self._newest_created
-        stamps = (*last.values(), *(stamp_of(row.created) for row in rows))
-        past = [stamp for stamp in stamps if stamp and not clock.is_future(stamp)]
-        self._newest_created = max([clock.now if clock.is_future(before) else before, *past])
 
     def _not_ahead(self, run: Execution) -> Execution:
         """A run during which the clock jumped forward did not take that long."""
