@@ -254,7 +254,7 @@ def test_a_lock_fails_the_reading_and_loses_no_count(database, on_postgres):
 
 @pytest.mark.parametrize("n8n_version", ["2.40.7"])
 def test_statistics_that_pile_up_while_main_is_down_are_counted_once(database, on_postgres, monkeypatch):
-    monkeypatch.setattr("n8n_vitals.collectors.tables.outcomes.MAX_UNFOLDED", 10)
+    monkeypatch.setattr("n8n_vitals.collectors.tables.statistics.MAX_UNFOLDED", 10)
     on_postgres.executions()
     database.add("w", "success", 15)
     database.count("w", "production_success", 18)

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from lab.processes import wait_for
-from n8n_vitals.collectors.tables import payloads
+from n8n_vitals.collectors.tables import backfill, payloads
 from tests.collectors.staging import HTTP, flatted, grant, on_both_databases, payload, task
 
 pytestmark = pytest.mark.servers
@@ -103,7 +103,8 @@ def test_backfill_has_the_counts_of_all_time_also_where_no_run_is_saved(database
 
 
 @on_both_databases
-def test_backfill_takes_busy_workflows_first_and_each_only_once(database, watching):
+def test_backfill_takes_busy_workflows_first_and_each_only_once(database, watching, monkeypatch):
+    monkeypatch.setattr(backfill, "WORKFLOWS_A_READING", 10)
     for number in range(25):
         database.add(f"w{number:02}")
     database.add("w24", "new")

@@ -122,7 +122,7 @@ def _read_tables(
         TriggersCollector(tables, workflows, tracer, latest),
         *([PayloadsCollector(tables, tracer, latest)] if tracer else []),
         *([ParentsCollector(tables, clock)] if tracer else []),
-        BackfillCollector(tables, tracer, clock, latest),
+        BackfillCollector(tables, workflows, tracer, clock, latest),
         StoredRunsCollector(tables, tracer, clock, latest, timeouts, counted, settings.history_days * 86400),
         StorageCollector(tables, clock, deployment),
     ]

@@ -1,5 +1,6 @@
 """Reads each workflow's stored past once, so that there is a baseline from the first minute."""
 
+import heapq
 import math
 import time
 from dataclasses import replace
@@ -13,8 +14,9 @@ from n8n_vitals.collectors.tables.base import NO_TIME, Tables, stamp_of
 from n8n_vitals.collectors.tables.insights import Insights
 from n8n_vitals.collectors.tables.payloads import Tracer
 from n8n_vitals.collectors.tables.tracker import execution_of
+from n8n_vitals.collectors.tables.workflows import WorkflowsCollector
 from n8n_vitals.model.readings import Gap
-from n8n_vitals.model.readings.executions import BackfillReading, Past, RunTime, Trace
+from n8n_vitals.model.readings.executions import BackfillReading, Past, RunTime, Trace, Workflow
 
 TRACES = 24
 STEPS_BACK_SECONDS = (20, 40, 60, 120, 240, 480, 960, 1920, 3600, 4 * 3600, 86_400, 3 * 86_400, 7 * 86_400)
@@ -22,7 +24,9 @@ RECENT_STARTS = 50
 HOURS = 14 * 24
 QUIET_SECONDS = 30
 
-WORKFLOWS_A_READING = 10
+LISTED_A_QUERY = 2000
+MAX_LISTED = 40_000
+WORKFLOWS_A_READING = 100
 MAX_WORKFLOWS = 10_000
 BUDGET_SECONDS = 1.5
 BUDGET_BYTES = 6_000_000
@@ -34,13 +38,23 @@ class BackfillCollector:
     name = "backfill"
 
     def __init__(
-        self, tables: Tables, tracer: Tracer | None, clock: N8nClock, latest: LatestExecutions
+        self,
+        tables: Tables,
+        workflows: WorkflowsCollector,
+        tracer: Tracer | None,
+        clock: N8nClock,
+        latest: LatestExecutions,
     ) -> None:
         self._tables = tables
+        self._workflows = workflows
         self._tracer = tracer
         self._clock = clock
         self._latest = latest
-        self._remaining: set[str] | None = None
+        self._remaining: set[str] = set()
+        self._listed_to: str | None = ""
+        """None once every workflow with a stored run has been listed."""
+        self._last_start_at: dict[str, float] = {}
+        self._room = MAX_WORKFLOWS
         self._oldest_stamp: float | None = None
         self._run_times: dict[str, list[RunTime]] = {}
 
@@ -48,22 +62,50 @@ class BackfillCollector:
         latest = self._latest
         if latest.failure:
             raise CollectionError(latest.failure.kind, latest.failure.message)
-        if self._remaining is None:
-            self._oldest_stamp = stamp_of(self._tables.query("oldest_stopped")[0].stopped)
-            rows = self._tables.query("stored_workflows", limit=MAX_WORKFLOWS)
-            self._remaining = {intern(row.id) for row in rows}
-            # One that saves no run still has its statistics.
-            unsaved = sorted(latest.last_ran.keys() - self._remaining, key=lambda w: -latest.last_ran[w])
-            self._remaining.update(unsaved[: MAX_WORKFLOWS - len(self._remaining)])
-            self._run_times = Insights(self._tables, self._clock).past_successes()
+        deadline = time.monotonic() + BUDGET_SECONDS
+        while self._listed_to is not None and time.monotonic() < deadline:
+            self._list_more(self._listed_to)
+        pasts = self._read_pasts() if self._listed_to is None else []
+        last_start_at, self._last_start_at = self._last_start_at, {}
+        done = self._listed_to is None and not (self._remaining and self._room)
+        if done:
+            self._remaining, self._run_times = set(), {}
+        return BackfillReading(tuple(pasts), done, last_start_at)
+
+    def _list_more(self, after: str) -> None:
+        """n8n's statistics lack a run that is waiting or was canceled. Its schedule must not seem missed for
+        as long as it takes to come to that workflow's past."""
+        last_ran, clock = self._latest.last_ran, self._clock
+        rows = self._tables.query("stored_workflows", after=after, limit=LISTED_A_QUERY)
+        for row in rows:
+            self._remaining.add(workflow_id := intern(row.id))
+            if (started := stamp_of(row.started)) and not clock.is_future(started):
+                at = round(min(steady_time.now(), started + clock.shift_seconds), 3)
+                if at > last_ran.get(workflow_id, 0.0) + 1:
+                    self._last_start_at[workflow_id] = at
+        if len(rows) == LISTED_A_QUERY and len(self._remaining) < MAX_LISTED:
+            self._listed_to = rows[-1].id
+            return
+        self._oldest_stamp = stamp_of(self._tables.query("oldest_stopped")[0].stopped)
+        self._remaining.update(last_ran)  # One that saves no run still has its statistics.
+        self._run_times = Insights(self._tables, clock).past_successes()
+        self._listed_to = None
+
+    def _next_in_turn(self) -> list[str]:
+        latest = self._latest
         busy = {workflow_id: place for place, workflow_id in enumerate(latest.busy_workflows)}
-        order = sorted(
-            self._remaining, key=lambda w: (busy.get(w, len(busy)), -latest.last_ran.get(w, 0.0), w)
+        need = {workflow.id: _need_of_a_past(workflow) for workflow in self._workflows.listed}
+        return heapq.nsmallest(
+            min(WORKFLOWS_A_READING, self._room),
+            self._remaining,
+            key=lambda w: (busy.get(w, len(busy)), -need.get(w, 0), -latest.last_ran.get(w, 0.0), w),
         )
 
+    def _read_pasts(self) -> list[Past]:
+        latest = self._latest
         pasts: list[Past] = []
         deadline, fetched_bytes = time.monotonic() + BUDGET_SECONDS, 0
-        for workflow_id in order[:WORKFLOWS_A_READING]:
+        for workflow_id in self._next_in_turn():
             if time.monotonic() > deadline or fetched_bytes > BUDGET_BYTES:
                 break
             try:
@@ -83,7 +125,8 @@ class BackfillCollector:
                 past = replace(past, run_times=tuple(times[:: math.ceil(len(times) / TRACES)]))
             pasts.append(replace(past, succeeded=succeeded, failed=failed))
             fetched_bytes += size
-        return BackfillReading(tuple(pasts), done=not self._remaining)
+        self._room -= len(pasts)
+        return pasts
 
     def _past(self, workflow_id: str) -> tuple[Past, int]:
         [span] = self._tables.query("past_span", workflow=workflow_id, recent=RECENT_STARTS, hours=HOURS)
@@ -124,6 +167,17 @@ class BackfillCollector:
             stored_since_at=self._oldest_stamp and round(self._oldest_stamp + to_our_clock),
         )
         return past, fetched_bytes
+
+
+def _need_of_a_past(workflow: Workflow) -> int:
+    """Most for a trigger that only its rhythm can vouch for. Least while its triggers are not known."""
+    if workflow.triggers is None:
+        return 0
+    is_unrecorded = any(
+        trigger.kind == "listener" or (trigger.kind == "schedule" and not trigger.schedules)
+        for trigger in workflow.triggers
+    )
+    return 2 if is_unrecorded else 1
 
 
 def moments(oldest: float, newest: float) -> list[float]:

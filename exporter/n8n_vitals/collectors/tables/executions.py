@@ -15,7 +15,8 @@ from n8n_vitals.collectors.handover import LatestExecutions, QueuedExecutions, S
 from n8n_vitals.collectors.runner import CollectionError
 from n8n_vitals.collectors.tables.base import Tables, stamp_of
 from n8n_vitals.collectors.tables.insights import Insights
-from n8n_vitals.collectors.tables.outcomes import Key, Outcomes, Statistics
+from n8n_vitals.collectors.tables.outcomes import Key, Outcomes
+from n8n_vitals.collectors.tables.statistics import Statistics, StatisticsReader
 from n8n_vitals.collectors.tables.timeouts import Timeouts
 from n8n_vitals.collectors.tables.tracker import Changes, Ledger, execution_of
 from n8n_vitals.model.readings import Gap
@@ -63,7 +64,8 @@ class ExecutionsCollector:
         self._latest = latest
         self._timeouts = timeouts
         self._ledger = Ledger(tables, clock, read_payloads=read_payloads)
-        self._outcomes = Outcomes(tables)
+        self._statistics = StatisticsReader(tables)
+        self._outcomes = Outcomes()
         self._insights = Insights(tables, clock)
         self._rows_ahead = Counter[Key]()
         self._rowless_since: dict[int, float] = {}
@@ -73,7 +75,7 @@ class ExecutionsCollector:
         self._latest.finished, self._latest.rowless_successes = [], {}
         try:
             self._tables.require_executions()
-            statistics = self._outcomes.read(gaps)
+            statistics = self._statistics.read(gaps)
             late = {"late_seconds": OVERDUE_SECONDS - self._clock.offset}
             waiting = self._tables.query("waiting", limit=MAX_WAITING, **late)
             overdue = []

@@ -2,13 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
-from sys import intern
 
-from n8n_vitals import steady_time
-from n8n_vitals.collectors.tables.base import Sql, Tables, identifier
+from n8n_vitals.collectors.tables.statistics import Statistics
 from n8n_vitals.collectors.tables.tracker import Changes
-from n8n_vitals.model.readings import Gap
 from n8n_vitals.model.readings.executions import Execution
 from n8n_vitals.model.run_log import UNCOUNTED_MODES
 
@@ -16,7 +12,6 @@ NESTED_MODES = ("integrated", "error", "internal")
 """What `rootCount` leaves out."""
 
 SILENT_READINGS = 3
-MAX_UNFOLDED = 20_000
 LATE_SECONDS = 2.0
 """n8n takes the time of an event before it writes it."""
 
@@ -24,24 +19,10 @@ Key = tuple[str, bool]
 """A workflow's id, and whether the runs succeeded."""
 
 
-@dataclass(frozen=True, slots=True)
-class Statistics:
-    counts: dict[bool, dict[str, int]]
-    """By whether the runs succeeded, then by workflow."""
-    all_failures: dict[str, int]
-    """On 1.x these include the runs as a sub-workflow, and pauses too."""
-    last_success_at: dict[str, float]
-    last_ran_at: dict[str, float]
-    errors: str
-    """What its failures are: `exact` on 2.x; on 1.x `root_only`, or without rootCount `with_pauses`."""
-    read_at: float
-
-
 class Outcomes:
     """Statistics and rows each miss some runs, so a workflow's total is whichever of the two is ahead."""
 
-    def __init__(self, tables: Tables) -> None:
-        self._tables = tables
+    def __init__(self) -> None:
         self._previous: Statistics | None = None
         self._statistics_lead: Counter[Key] = Counter()
         self._pauses: Counter[str] = Counter()
@@ -50,39 +31,6 @@ class Outcomes:
     @property
     def exact(self) -> bool:
         return self._previous is not None and self._silent_readings < SILENT_READINGS
-
-    def read(self, gaps: list[Gap]) -> Statistics | None:
-        tables = self._tables
-        delta = "workflow_statistics_delta"
-        needed = (
-            ["workflow_statistics", delta]
-            if tables.has(delta, "id", "createdAt")
-            else ["workflow_statistics"]
-        )
-        denied = [table for table in needed if not tables.can_read(table, "workflowId", "name")]
-        gaps += [tables.gap(table, "runs that are not saved may go uncounted") for table in denied]
-        if "workflow_statistics" in denied or not tables.has("workflow_statistics", "count", "latestEvent"):
-            return None
-        errors = "exact"
-        if tables.n8n_major == 1:
-            errors = "root_only" if tables.can_read("workflow_statistics", "rootCount") else "with_pauses"
-        unfolded = Sql("")
-        if delta in needed and not denied:
-            unfolded = tables.fragment("statistics_delta", limit=MAX_UNFOLDED)
-        error_count = identifier("rootCount" if errors == "root_only" else "count")
-        rows = tables.query("statistics", error_count=error_count, unfolded=unfolded)
-        now = steady_time.now()
-        read = Statistics({True: {}, False: {}}, {}, {}, {}, errors, now)
-        for row in rows:
-            # Interned, since the same ids are held in many places.
-            workflow_id, at = intern(row.workflow_id), round(now - row.age, 3)
-            read.counts[row.succeeded][workflow_id] = row.count
-            read.last_ran_at[workflow_id] = max(at, read.last_ran_at.get(workflow_id, at))
-            if row.succeeded and row.count:
-                read.last_success_at[workflow_id] = at
-            elif not row.succeeded:
-                read.all_failures[workflow_id] = row.all_runs
-        return read
 
     def count(
         self,
@@ -111,7 +59,7 @@ class Outcomes:
             {
                 (workflow_id, succeeded): rise
                 for succeeded, totals in statistics.counts.items()
-                for workflow_id, total in totals.items()
+                for workflow_id, total in totals.items() - previous.counts[succeeded].items()
                 if (rise := total - previous.counts[succeeded].get(workflow_id, 0)) > 0
                 # A restore may load the statistics later than the rows. They then rise without any run.
                 and not (

@@ -23,11 +23,15 @@ from n8n_vitals.model.readings.executions import Workflow, WorkflowsReading
 from n8n_vitals.model.triggers import Trigger
 
 MAX_WORKFLOWS = 20_000
-DEFINITIONS_A_READING = 500
+ROWS_A_QUERY = 1000
+"""SQLite keeps a workflow's settings behind its nodes, so to list them all at once would hold n8n up."""
+MAX_ROWS = 200_000
+DEFINITIONS_A_READING = 1000
 """In each sample, until all have been read."""
 DEFINITIONS_A_QUERY = 50
 MAX_DEFINITION_BYTES = 1_000_000
-BUDGET_BYTES = 8_000_000
+QUERY_BYTES = 4_000_000
+BUDGET_BYTES = 24_000_000
 BUDGET_SECONDS = 2.0
 
 COLUMNS = ("id", "name", "active", "activeVersionId", "versionId", "settings", "nodes")
@@ -61,13 +65,7 @@ class WorkflowsCollector:
         if hidden := [c for c in COLUMNS if tables.has(table, c) and not tables.can_read(table, c)]:
             message = f"Some columns of {table} cannot be read, so workflows' settings or nodes are unknown."
             gaps.append(Gap(table, message, tables.grant(table, hidden)))
-        rows = tables.query(
-            "workflows",
-            **self._publication_columns(),
-            archived=tables.column(table, "w", "isArchived", False),
-            settings=tables.column(table, "w", "settings"),
-            limit=MAX_WORKFLOWS,
-        )
+        rows = self._list()
         definitions = self._running = self._running_definitions(rows, gaps)
         workflow_by_path = {
             path: row.id
@@ -91,6 +89,10 @@ class WorkflowsCollector:
             self._routes.publish({w.id: self.entrances(w.id) for w in workflows}, set(self.published()))
         return self._last
 
+    @property
+    def listed(self) -> tuple[Workflow, ...]:
+        return self._last.workflows
+
     def entrances(self, workflow_id: str) -> tuple[Entrance, ...]:
         """Of its published version, or if it has none, of its draft. Empty while that is not known."""
         definition = self._running.get(workflow_id)
@@ -112,6 +114,29 @@ class WorkflowsCollector:
         return [
             workflow.id for workflow in self._last.workflows if not (workflow.active or workflow.archived)
         ]
+
+    def _list(self) -> list[Any]:
+        """The active ones first."""
+        tables, table = self._tables, "workflow_entity"
+        active: list[Any] = []
+        others: list[Any] = []
+        after = ""
+        for _ in range(MAX_ROWS // ROWS_A_QUERY):
+            rows = tables.query(
+                "workflows",
+                **self._publication_columns(),
+                archived=tables.column(table, "w", "isArchived", False),
+                settings=tables.column(table, "w", "settings"),
+                after=after,
+                limit=ROWS_A_QUERY,
+            )
+            for row in rows:
+                (active if row.active else others).append(row)
+            del active[MAX_WORKFLOWS:], others[MAX_WORKFLOWS - len(active) :]
+            if len(rows) < ROWS_A_QUERY or len(active) == MAX_WORKFLOWS:
+                break
+            after = rows[-1].id
+        return active + others
 
     def _publication_columns(self) -> dict[str, Sql]:
         tables, table = self._tables, "workflow_entity"
@@ -184,7 +209,7 @@ class WorkflowsCollector:
             version=self._tables.column(table, "w", "versionId"),
             ids=list(workflow_by_key),
             max_bytes=MAX_DEFINITION_BYTES,
-            budget=BUDGET_BYTES // 2,
+            budget=QUERY_BYTES,
         )
         return [(workflow_by_key[row.id], row.version, row.nodes or "") for row in rows]
 
@@ -197,7 +222,10 @@ class WorkflowsCollector:
             gaps.append(tables.gap(table, consequence, PUBLICATION_COLUMNS))
             return {}
         return {
-            row.id: at for row in tables.query("publications", ids=ids) if (at := stamp_of(row.published))
+            row.id: at
+            for first in range(0, len(ids), ROWS_A_QUERY)
+            for row in tables.query("publications", ids=ids[first : first + ROWS_A_QUERY])
+            if (at := stamp_of(row.published))
         }
 
 

@@ -99,7 +99,9 @@ class ScheduleLog:
         match sample.reading:
             case WorkflowsReading(workflows=workflows):
                 self._see_workflows(workflows, sample.at)
-            case BackfillReading(workflows=stored):
+            case BackfillReading(workflows=stored, last_start_at=last_start_at):
+                for workflow_id, at in last_start_at.items():
+                    self._ran(workflow_id, at)
                 for past in stored:
                     self._ran(past.workflow_id, max(past.recent_starts_at, default=0.0))
                     self._see_traces(past.traces)

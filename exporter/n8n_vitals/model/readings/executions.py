@@ -300,6 +300,8 @@ class BackfillReading:
 
     workflows: tuple[Past, ...] = ()
     done: bool = False
+    last_start_at: dict[str, float] = field(default_factory=dict)
+    """In the first readings, by workflow: its last production run, where n8n's statistics lack that."""
     kind: Literal["backfill"] = "backfill"
 
 

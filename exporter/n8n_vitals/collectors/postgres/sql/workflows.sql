@@ -6,5 +6,6 @@ SELECT w.id,
        rtrim({published}::text) AS published,
        left({settings}::text, 10000) AS settings
 FROM {workflow_entity} w
-ORDER BY 3 DESC, 1
+WHERE w.id > {after}
+ORDER BY w.id
 LIMIT {limit}

@@ -1,0 +1,1 @@
+SELECT count(*) AS workflows FROM {workflow_entity}
