@@ -126,7 +126,7 @@ def _workflow(row: Row, start: float, end: float) -> dict[str, Any]:
 @routes.get("/blind-spots")
 def blind_spots() -> Response:
     moment = look()
-    snapshot, triggers = moment.snapshot, moment.report.triggers
+    snapshot, triggers, known = moment.snapshot, moment.report.triggers, moment.snapshot.workflows.workflows
     return jsonify(
         sampled_at=iso(moment.report.sampled_at),
         sources=[
@@ -139,7 +139,7 @@ def blind_spots() -> Response:
         unjudged=moment.report.unjudged,
         unjudged_triggers=by_state(triggers.counts)["unjudged"] if triggers else None,
         unread_workflows=triggers.unread_workflows if triggers else None,
-        unsaved_workflows=sum(not snapshot.saves_successes(it) for it in snapshot.workflows.workflows),
+        unsaved_workflows=sum(not snapshot.saves_successes(it) for it in known) if known else None,
         assumed=[
             {"name": fact.name, "value": fact.value if fact.origin else None, "setting": fact.setting}
             for fact in setup.facts(snapshot)
