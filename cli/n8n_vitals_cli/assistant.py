@@ -66,7 +66,7 @@ class Tools:
                 "findings": [_finding(it) for it in findings[:whole]],
                 "other_findings": [_only(it, *brief) for it in findings[whole:]],
                 "checks_not_made": list(status["unjudged"]),
-                **_only(status, "levers", "experiments", "queues", "headroom", "n8n_version"),
+                **_only(status, "levers", "experiments", "queues", "headroom", "receivers", "n8n_version"),
             }
             return _answer(answer, _caution(status))
 

@@ -24,6 +24,8 @@ from n8n_vitals.outputs.notifications.answers import no_answer, refusal
 from n8n_vitals.settings.overview import Remote
 
 TIMEOUT_SECONDS = 10.0
+CONNECT_SECONDS = 5.0
+"""For each of a host's addresses, so that there is time for a second when the first is dead."""
 MAX_BYTES = 4_000_000
 """A status with a thousand findings fits."""
 MAX_TEXT = 300
@@ -81,9 +83,9 @@ def _request(remote: Remote, target: str) -> tuple[int, str, bytes]:
         headers["Authorization"] = f"Basic {base64.b64encode(login).decode()}"
     try:
         connection = (
-            HTTPSConnection(parts.netloc, timeout=TIMEOUT_SECONDS, context=_tls())
+            HTTPSConnection(parts.netloc, timeout=CONNECT_SECONDS, context=_tls())
             if parts.scheme == "https"
-            else HTTPConnection(parts.netloc, timeout=TIMEOUT_SECONDS)
+            else HTTPConnection(parts.netloc, timeout=CONNECT_SECONDS)
         )
         with closing(connection):
             connection.request("GET", f"{quote(parts.path, safe='/%')}/api/v1/{target}", headers=headers)
