@@ -113,6 +113,21 @@ def test_rows_merged_across_an_end_of_the_range_give_no_cause_more_than_it_had(s
             assert group.count == 3 * hours if group.is_exact else group.count <= 3 * hours
 
 
+def test_a_range_that_begins_after_a_crash_holds_no_run_from_before_it(store, tmp_path):
+    store.write(tick(T0, ExecutionsReading()))
+    for minute in range(1, 20):
+        store.write(tick(T0 + 60 * minute, outcomes(w=1)))
+    store._use_memory()
+    again = Store(tmp_path, 14, 5)
+    again.write(tick(T0 + HOUR, ExecutionsReading()))
+    again.write(stored(T0 + HOUR + 5, T0 + 60 * 19, T0 + HOUR, run(1, at=T0 + 2000)))
+    for hour in range(2, 30):
+        again.write(tick(T0 + hour * HOUR))
+    total = again.reader.workflow_totals(T0 + 1800, T0 + 2 * HOUR).workflows["w"]
+    assert (total.succeeded, total.failed) == (0, 1)
+    again.close()
+
+
 def test_totals_of_stored_runs_are_read_as_lists_too(store):
     store.write(tick(T0, ExecutionsReading()))
     store.write(stored(T0 + 5, T0 - HOUR, T0, run(1, at=T0 - 60)))

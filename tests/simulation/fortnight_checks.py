@@ -18,7 +18,8 @@ from tests.simulation.system import DAY, HOUR, MONDAY
 
 THINNED_SECONDS = 1800 + 2 * INTERVAL_SECONDS
 """The oldest days keep one tick in half an hour."""
-LEARNING_SECONDS = 2 * HOUR
+LEARNING_RUNS = 100
+"""After an edit, the diagnosis moves from the old time to the new one over so many runs."""
 OTHER_PAGES = ("/triggers", "/connections", "/storage", "/plan", "/setup", "/api/v1/triggers")
 
 
@@ -52,7 +53,7 @@ def totals(world, at, seconds):
     start, end = span_of(report)
     assert at - THINNED_SECONDS <= end <= at
     oldest = max(MONDAY, world.now() - KEPT_DAYS * DAY)
-    assert start == approx(max(at - seconds, oldest), abs=2 * THINNED_SECONDS)
+    assert at - seconds - 2 * THINNED_SECONDS <= start <= max(at - seconds, oldest) + THINNED_SECONDS
     runs = world.countable(start, end)
     figures = report["figures"]
     assert (figures["runs"], figures["failed"]) == (len(runs), len(failed_of(runs)))
@@ -90,9 +91,15 @@ def totals(world, at, seconds):
         assert page.text("figures").startswith(f"Failed runs {number(figures['failed'])} ")
     linked = map(int, re.findall(r"/executions/(\d+)", " ".join(page.values("href"))))
     assert set(linked) <= {run.id for run in world.between(start - 3 * INTERVAL_SECONDS, end)}
-    if stored := [run for run in runs if run.saved]:
-        slowest = max(stored, key=lambda run: run.stopped - run.started)
-        assert seconds_of(page.rows("slowest")[0][4]) == approx(slowest.stopped - slowest.started, rel=0.2)
+    slowest = _slowest(runs)
+    # Of older days, only the slowest few runs of each workflow are kept.
+    day = slowest.stopped // DAY * DAY if slowest else 0
+    if slowest and slowest is _slowest(world.between(day, day + DAY, slowest.workflow.id)):
+        assert seconds_of(page.rows("slowest")[0][4]) == approx(slowest.stopped - slowest.started, rel=0.05)
+
+
+def _slowest(runs):
+    return max((run for run in runs if run.saved), key=lambda run: run.stopped - run.started, default=None)
 
 
 def period(world, at, seconds):
@@ -161,10 +168,9 @@ def incidents(world, at, seconds):
 
 
 def _is_learned(world, run):
-    edits = world.edited_at.get(run.workflow.id, ())
-    return run.stopped > world.first_start and not any(
-        -300 < run.created - at < LEARNING_SECONDS for at in edits
-    )
+    edits = [at for at in world.edited_at.get(run.workflow.id, ()) if at < run.created + 300]
+    since_edit = world.between(edits[-1], run.created, run.workflow.id) if edits else None
+    return run.stopped > world.first_start and (since_edit is None or len(since_edit) >= LEARNING_RUNS)
 
 
 def runs(world, at, seconds):
@@ -195,12 +201,42 @@ def workflow(world, at, seconds):
     watched = [run for run in own if any(since < run.stopped <= until for since, until in world.watched)]
     if len(watched) < 10 or end - start < 2 * THINNED_SECONDS:
         return
+    if "History has kept no sample" in page.text("nodes"):
+        assert end - start < (world.now() - start) / 8
+        return
     parts = {name: (seconds_of(mean), share) for name, _, share, mean, *_ in page.rows("nodes")}
     whole = sum(mean for mean, _ in parts.values())
     lengths = [run.stopped - run.created for run in own]
     assert 0.9 * min(lengths) <= whole <= 1.1 * max(lengths)
     for mean, share in parts.values():
         assert float(share.strip("<>%")) == approx(100 * mean / whole, abs=6)
+
+
+def marks(world, at, seconds):
+    """A service's trouble marks the workflows that call it, and no others."""
+    then = world.history.at(at).report
+    for finding in then.findings:
+        if finding.id in ("downstream_slow", "downstream_errors") and (host := finding.subject.get("host")):
+            table = read(world, "/workflows", **asked(world, at, seconds))
+            marked = {
+                w.id for w in SYSTEM.workflows if finding.severity.title() in table.text(f"workflow-{w.id}")
+            }
+            others = re.search(r"and (\d+) other", finding.summary)
+            assert len(marked & {w.id for w in SYSTEM.callers(host)}) >= 1 + (int(others[1]) if others else 0)
+            assert len(then.findings) > 1 or marked <= {w.id for w in SYSTEM.callers(host)}
+
+
+def routes(world, at, seconds):
+    query = asked(world, at, seconds)
+    found = answer(world, "/api/v1/workflows", **query)
+    runs = world.countable(*span_of(found))
+    for row in found["workflows"]:
+        assert row["failed"] == len(failed_of(run for run in runs if run.workflow.id == row["id"]))
+    end = world.history.at(at).report.sampled_at
+    said = {(f.key, f.severity) for it in world.seen_between(0, end) for f in it.findings}
+    for row in answer(world, "/api/v1/incidents", **query)["incidents"]:
+        assert (row["key"], row["severity"]) in said
+        assert row["ended_at"] is None or row["ended_at"] <= iso(end)
 
 
 def backlog(world):
@@ -212,4 +248,4 @@ def backlog(world):
     assert shares["Waiting to start"] == approx(100 * waited, abs=5)
 
 
-CHECKS = (totals, period, queue, incidents, runs, workflow)
+CHECKS = (totals, period, queue, incidents, runs, workflow, marks, routes)

@@ -9,7 +9,6 @@ from typing import Literal
 from n8n_vitals.model.catalogue import FINDING_TITLES
 from n8n_vitals.model.history import Incident, Turn
 from n8n_vitals.model.report import OUTAGE_KEYS, SEVERITY_LEVELS, Experiment, Finding, Lever, Report
-from n8n_vitals.model.snapshot import Snapshot
 
 MAX_EXECUTION_IDS = 200
 MAX_EXPERIMENTS = 50
@@ -171,7 +170,7 @@ def at_its_worst(incident: Incident) -> Incident:
 
 
 def as_known_during(
-    incident: Incident, start: float, end: float, snapshot_at: Callable[[float], Snapshot | None]
+    incident: Incident, start: float, end: float, report_at: Callable[[float], Report | None]
 ) -> Incident | None:
     """With the worst that it was between two times. None if no report had shown it by then."""
     last_seen_at, key = min(incident.last_seen_at, end), incident.finding.incident_key
@@ -179,9 +178,8 @@ def as_known_during(
     incident = replace(incident, last_seen_at=last_seen_at, ended_at=ended_at)
     if start <= incident.peak_at <= end:
         return incident
-    then = snapshot_at(last_seen_at)
-    shown = [f for f in then.report.findings if f.incident_key == key] if then else []
-    shown = shown if then and then.report.sampled_at >= start else []
+    then = report_at(last_seen_at)
+    shown = [f for f in then.findings if f.incident_key == key] if then and then.sampled_at >= start else []
     earlier = [turn.level for turn in incident.turns if turn.at < start]
     levels = [*earlier[-1:], *(turn.level for turn in incident.turns if start <= turn.at <= end)]
     if not (incident.turns or shown) and incident.peak_at < start:

@@ -8,7 +8,7 @@ import operator
 import sys
 from bisect import bisect_left
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from n8n_vitals.model.deployment import Deployment
@@ -96,18 +96,19 @@ class Ledger:
 
 
 def _sum(own: RunningTotals, stored: RunningTotals) -> RunningTotals:
-    return replace(
-        own,
-        succeeded=own.succeeded + stored.succeeded,
-        failed=own.failed + stored.failed,
-        crashed=own.crashed + stored.crashed,
-        canceled=own.canceled + stored.canceled,
-        slot_seconds=round(own.slot_seconds + stored.slot_seconds, 3),
-        stored_bytes=own.stored_bytes + stored.stored_bytes,
-        wait_sum_seconds=own.wait_sum_seconds + stored.wait_sum_seconds,
-        run_sum_seconds=own.run_sum_seconds + stored.run_sum_seconds,
-        wait_buckets=shared(tuple(map(operator.add, own.wait_buckets, stored.wait_buckets))),
-        run_buckets=shared(tuple(map(operator.add, own.run_buckets, stored.run_buckets))),
+    return RunningTotals(
+        own.succeeded + stored.succeeded,
+        own.failed + stored.failed,
+        own.crashed + stored.crashed,
+        own.canceled + stored.canceled,
+        round(own.slot_seconds + stored.slot_seconds, 3),
+        own.stored_bytes + stored.stored_bytes,
+        own.wait_sum_seconds + stored.wait_sum_seconds,
+        own.run_sum_seconds + stored.run_sum_seconds,
+        shared(tuple(map(operator.add, own.wait_buckets, stored.wait_buckets))),
+        shared(tuple(map(operator.add, own.run_buckets, stored.run_buckets))),
+        *(own.last_success_at, own.changed_at, own.models),
+        *(own.unsaved_successes, own.unsaved_failures, own.traced),
     )
 
 

@@ -21,6 +21,7 @@ from n8n_vitals.history.schema import COARSE, FINE, TICK
 from n8n_vitals.history.writer import Writer
 from n8n_vitals.model.history import Change, Incident, Runs, Series, Totals
 from n8n_vitals.model.readings.executions import Execution, Trace
+from n8n_vitals.model.report import Report
 from n8n_vitals.model.run_log import Interval
 from n8n_vitals.model.snapshot import Snapshot
 from n8n_vitals.model.usual import Usual
@@ -255,9 +256,15 @@ class Reader:
     def incidents_as_of(
         self, start: float, end: float, limit: int = 200, *, only_within: bool = False
     ) -> list[Incident]:
-        since, at = start if only_within else -math.inf, cache(self.at)
+        since, at = start if only_within else -math.inf, cache(self._report_at)
         known = (as_known_during(it, since, end + 0.001, at) for it in self.incidents(start, end, limit))
         return [incident for incident in known if incident]
+
+    def _report_at(self, time: float) -> Report | None:
+        sql = "SELECT data FROM reports WHERE at BETWEEN ? AND ? ORDER BY at DESC LIMIT 1"
+        return next(
+            iter(self._values(codec.REPORT.unpack, sql, time - LONGEST_GAP_SECONDS, time + 0.001)), None
+        )
 
     def incident(self, incident_id: str) -> Incident | None:
         found = self._values(_incident, "SELECT data FROM incidents WHERE id = ?", incident_id)

@@ -102,10 +102,10 @@ class Writer:
         self._take_up()
 
     def _close_earlier_process(self) -> None:
-        """One that was killed has left no copy of its last totals, and its last ticks will be thinned."""
-        if not self._previous_at:
-            (copied_at,) = self.db.execute("SELECT max(at) FROM totals").fetchone()
-            if self.ledger.at > (copied_at or math.inf):
+        """One that was killed has not set aside a copy of its last totals, which thinning would take."""
+        if not self._previous_at and self.ledger.at:
+            kept = "UPDATE totals SET keep = max(keep, ?) WHERE at = ?"
+            if not self.db.execute(kept, (Keep.SPARSE, self.ledger.at)).rowcount:
                 self.write_ledger(Keep.SPARSE, self.ledger.at)
 
     def write_ledger(self, keep: Keep, at: float) -> None:

@@ -2,7 +2,7 @@
 
 import heapq
 import json
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -49,20 +49,23 @@ class _Sum:
 
 def _reconcile(sums: list[_Sum], counted: Mapping[str, int], start: float, end: float) -> None:
     """Makes each workflow's groups add up to its count. A cause gets only runs that are surely its own."""
-    by_workflow = defaultdict[str, list[_Sum]](list)
+    left = dict(counted)
     for it in sums:
-        if it.outcome != "continued":
-            by_workflow[it.workflow_id].append(it)
-    for workflow_id, failed in counted.items():
-        own = by_workflow[workflow_id]
-        left, astride = failed - sum(it.runs for it in own), sum(it.astride for it in own)
+        if it.outcome != "continued" and it.workflow_id in left:
+            left[it.workflow_id] -= it.runs
+    short: dict[str, list[_Sum]] = {id: [] for id, runs in left.items() if runs > 0}
+    for it in sums:
+        if it.outcome != "continued" and it.workflow_id in short:
+            short[it.workflow_id].append(it)
+    for workflow_id, own in short.items():
+        unplaced, astride = left[workflow_id], sum(it.astride for it in own)
         for it in own:
-            it.runs += max(0, min(it.astride, left - (astride - it.astride)))
-        if (left := failed - sum(it.runs for it in own)) > 0:
-            if unread := next((it for it in own if it.is_unread), None):
-                unread.runs += left
-            else:
-                sums.append(_Sum(workflow_id, 0, "failed", False, start, end, left))
+            surely = max(0, min(it.astride, left[workflow_id] - (astride - it.astride)))
+            it.runs, unplaced = it.runs + surely, unplaced - surely
+        if unread := next((it for it in own if it.is_unread), None):
+            unread.runs += unplaced
+        else:
+            sums.append(_Sum(workflow_id, 0, "failed", False, start, end, unplaced))
 
 
 class RunLogReader:
