@@ -9,13 +9,14 @@ from pathlib import Path
 
 from n8n_vitals.diagnosis.assessor import Assessor
 from n8n_vitals.history import schema
-from n8n_vitals.history.incidents import IncidentTracker
+from n8n_vitals.history.incidents import IncidentTracker, as_known_during
 from n8n_vitals.history.ledger import Ledger
 from n8n_vitals.history.reader import Reader
 from n8n_vitals.history.recording import MAX_WORKFLOWS, Entry, Point, RecordingError, read_entries, too_large
 from n8n_vitals.history.writer import Tick, Writer
 from n8n_vitals.model.history import Change, History, Incident
 from n8n_vitals.model.readings.executions import WorkflowsReading
+from n8n_vitals.model.report import Report
 from n8n_vitals.model.run_log import FailureRecord
 from n8n_vitals.model.snapshot import HistoryHealth, Publication, Snapshot
 from n8n_vitals.model.timeline import NotFetched
@@ -95,7 +96,8 @@ def _load(
             case Point() if entry.at + schema.FINE <= until:
                 writer.write_point(schema.FINE, entry.at, entry.values)
             case Incident() if last and entry.started_at <= until:
-                writer.write_incident(_within(entry, first_at, last.report.sampled_at))
+                if incident := _within(entry, first_at, last.report):
+                    writer.write_incident(incident)
             case Change() if entry.at <= until:
                 writer.write_change(entry)
             case FailureRecord():
@@ -109,10 +111,6 @@ def _load(
     return last
 
 
-def _within(incident: Incident, start: float, end: float) -> Incident:
-    return replace(
-        incident,
-        peak_at=min(max(incident.peak_at, start), end),
-        last_seen_at=min(incident.last_seen_at, end),
-        ended_at=incident.ended_at if incident.ended_at is not None and incident.ended_at <= end else None,
-    )
+def _within(incident: Incident, start: float, last: Report) -> Incident | None:
+    known = as_known_during(incident, -math.inf, last.sampled_at, lambda _: last)
+    return known and replace(known, peak_at=max(known.peak_at, start))

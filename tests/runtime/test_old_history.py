@@ -7,15 +7,18 @@ from dataclasses import replace
 import pytest
 
 from n8n_vitals.history import thinning
+from n8n_vitals.history.export import export
 from n8n_vitals.history.incidents import IncidentTracker
 from n8n_vitals.history.run_log import failures, writer
 from n8n_vitals.history.store import Store
 from n8n_vitals.model.deployment import Figure
 from n8n_vitals.model.readings.executions import ExecutionsReading, PayloadsReading, Trace
 from n8n_vitals.model.readings.queue import RedisReading
-from n8n_vitals.model.report import Flow
+from n8n_vitals.model.report import Flow, Headroom
 from n8n_vitals.model.usual import Usual
 from n8n_vitals.outputs.period_report import build_report
+from n8n_vitals.outputs.period_report.limits import nearest_limit
+from n8n_vitals.replay import open_replay
 from tests.runtime.builders import DAY, HOUR, T0, finding, outcomes, record, report, tick
 from tests.runtime.test_run_log import finished, run, stored, thrown
 
@@ -97,6 +100,27 @@ def test_a_peak_of_one_sample_is_the_peak_of_its_period_and_of_no_other(store):
     history = record(store, [*ticks, *(tick(T0 + HOUR * n) for n in range(1, 4))]).reader
     assert history.peaks(T0, T0 + 600)["slots"] == 0.9
     assert history.peaks(T0, T0 + 490)["slots"] == history.peaks(T0 + 510, T0 + 600)["slots"] == 0.2
+
+
+def test_a_burst_that_fills_the_slots_does_not_hide_a_disk_that_is_nearly_full(store):
+    disk = (Headroom("disk", 0.85, "85 GB of 100 GB is in use"),)
+    ticks = (
+        tick(T0 + 300 * n, flows=backlog(0, active=10 if n == 5 else 2), headroom=disk) for n in range(30)
+    )
+    history, end = record(store, ticks).reader, T0 + 300 * 29
+    assert build_report(history, history.at(end), T0, end).limit.limit == "disk"
+    slots = nearest_limit(history, None, T0, end)
+    assert "peak, use reached 100% of" in slots.text
+    assert "In the busiest hour, it was 27% on average." in slots.text
+
+
+def test_a_replay_that_stops_early_does_not_know_how_bad_it_got(store, tmp_path):
+    course = [(), *((finding(severity=it, summary=it),) for it in ("warning", "critical")), ()]
+    record(store, (tick(T0 + 5 * n, findings=shown) for n, shown in enumerate(course)))
+    export(tmp_path, tmp_path / "out.jsonl.gz")
+    for seconds, expected in ((5, "warning"), (15, "critical")):
+        [incident] = open_replay(tmp_path / "out.jsonl.gz", T0 + seconds).history.incidents(T0, T0 + DAY)
+        assert incident.finding.severity == incident.finding.summary == expected
 
 
 def test_rows_merged_across_an_end_of_the_range_give_no_cause_more_than_it_had(store, monkeypatch):

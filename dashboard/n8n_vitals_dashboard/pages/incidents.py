@@ -110,8 +110,8 @@ def one(incident_id: str) -> str:
 def _as_at_its_worst(finding: Finding, incident: Incident) -> Finding:
     """A finding that was recovering no longer says what had happened. And the onset may have been estimated
     again since, while the page gives only one."""
-    worst = incident.finding if finding.recovering else finding
-    return replace(worst, since=incident.started_at, severity=incident.finding.severity)
+    is_milder = finding.recovering or finding.severity != incident.finding.severity
+    return replace(incident.finding if is_milder else finding, since=incident.started_at)
 
 
 def _silence_now(incident: Incident) -> Mute | None:

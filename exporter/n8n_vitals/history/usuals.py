@@ -34,15 +34,19 @@ def write(db: sqlite3.Connection, snapshot: Snapshot) -> None:
         last, data = db.execute(sql, [workflow_id]).fetchone(), USUAL.pack(usual)
         if last and last[2] == data:
             continue
-        # Until a workflow's usual is first learned, nothing was in force that a run could be compared with.
-        if last and (
-            last[1] is None or math.isclose(usual.seconds or 0, last[1], rel_tol=DRIFT, abs_tol=0.01)
-        ):
+        if last and _has_only_drifted(last[1], USUAL.unpack(last[2]), usual):
             sql = "UPDATE usuals SET first_seconds = coalesce(first_seconds, ?), data = ? WHERE rowid = ?"
             db.execute(sql, (usual.seconds, data, last[0]))
         else:
             row = workflow_id, snapshot.report.sampled_at, usual.seconds, data
             db.execute("INSERT INTO usuals VALUES (?, ?, ?, ?)", row)
+
+
+def _has_only_drifted(first_seconds: float | None, before: Usual, now: Usual) -> bool:
+    if {node.name for node in before.nodes} - {node.name for node in now.nodes}:
+        return False
+    # Until a usual is learned, nothing is in force that a run could be compared with.
+    return first_seconds is None or math.isclose(now.seconds or 0, first_seconds, rel_tol=DRIFT, abs_tol=0.01)
 
 
 def _as_reported(snapshot: Snapshot) -> dict[str, Usual]:

@@ -1,5 +1,6 @@
 """The limit that n8n will reach first, and when."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import StatisticsError, correlation, linear_regression
@@ -39,9 +40,10 @@ def nearest_limit(
     history: History, snapshot: Snapshot | None, start: float, end: float
 ) -> NearestLimit | None:
     """The one with the earliest date. Where none has a date, the one that is most used."""
-    at_end = _present(snapshot, end) if snapshot else ()
-    found = {it.limit: it for it in (*at_end, *_charted(history, start, end))}
-    return min(found.values(), key=lambda it: (it.reached_at or float("inf"), -it.used_ratio), default=None)
+    at_end = ((it, it.used_ratio) for it in _present(snapshot, end)) if snapshot else ()
+    found = {it.limit: (it, use) for it, use in (*at_end, *_charted(history, start, end))}
+    ranked = sorted(found.values(), key=lambda it: (it[0].reached_at or math.inf, -it[1]))
+    return ranked[0][0] if ranked else None
 
 
 def _present(snapshot: Snapshot, end: float) -> Iterator[NearestLimit]:
@@ -56,7 +58,8 @@ def _present(snapshot: Snapshot, end: float) -> Iterator[NearestLimit]:
         yield NearestLimit("disk", "Disk", room.used_ratio, full_at, f"{room.text.rstrip('.')}.")
 
 
-def _charted(history: History, start: float, end: float) -> Iterator[NearestLimit]:
+def _charted(history: History, start: float, end: float) -> Iterator[tuple[NearestLimit, float]]:
+    """Each with the use by which it ranks. Any burst fills the slots, so they go by the busiest hour."""
     names = [name for used, size, *_ in _CHARTED.values() for name in (used, size)]
     series, highest = history.series(names, end - TREND_DAYS * DAY, end), history.peaks(start, end)
     for limit, (used, size, name, whole) in _CHARTED.items():
@@ -82,7 +85,8 @@ def _charted(history: History, start: float, end: float) -> Iterator[NearestLimi
         if hours := [ratio for at, ratio in points if at >= start and limit == "slots"]:
             text += f" In the busiest hour, it was {percent(max(hours))} on average."
         reached_at = None if days_left is None else end + days_left * DAY
-        yield NearestLimit(limit, name, highest[limit], reached_at, f"{text} {outlook}")
+        nearest = NearestLimit(limit, name, highest[limit], reached_at, f"{text} {outlook}")
+        yield nearest, max(hours, default=nearest.used_ratio)
 
 
 def _days_until_full(peaks: dict[int, float]) -> float | None:
