@@ -17,7 +17,7 @@ from n8n_vitals.model.catalogue import FINDING_TITLES
 from n8n_vitals.outputs.silenced import mute_of
 from n8n_vitals.outputs.status import iso
 from n8n_vitals.outputs.triggers import STATE_NAMES
-from n8n_vitals_dashboard import access, context, words
+from n8n_vitals_dashboard import access, context, grants, words
 
 MAX_QUERY_BYTES = 8000
 UNKNOWN = Markup('<span class="unknown">unknown</span>')
@@ -68,8 +68,8 @@ def _time(at: float | None, style: str = "") -> Markup:
 
 
 def _with_code(text: str) -> Markup:
-    """Plain text in which the names of settings stand out."""
-    parts = enumerate(_SETTING.split(text))
+    """Plain text in which the names of settings stand out, and no command runs on as prose."""
+    parts = enumerate(_SETTING.split(grants.without_command(text)))
     return Markup().join(Markup("<code>{}</code>").format(part) if odd % 2 else part for odd, part in parts)
 
 

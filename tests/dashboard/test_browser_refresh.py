@@ -80,7 +80,7 @@ def test_a_refresh_leaves_a_half_typed_plan_alone(serve, visit):
     source = Playback(before(OVERLOAD))
     page = visit(serve(source), "/plan")
     page.get_by_label("Multiplier").fill("1")
-    page.get_by_label("Peak rate today").fill("50")
+    page.get_by_label("Peak rate", exact=True).fill("50")
     source.replay = during(OVERLOAD)
     come_back_to(page)
     expect(page.locator("#status")).to_contain_text(source.report.status.capitalize())

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from click.testing import CliRunner
@@ -7,7 +8,8 @@ from hypothesis import strategies as st
 
 from n8n_vitals.model import units
 from n8n_vitals.planning import make_plan
-from n8n_vitals.planning.load import parse_load
+from n8n_vitals.planning.load import Host, Load, LoadError, parse_load
+from n8n_vitals.planning.typed import BY_HAND
 from n8n_vitals_cli.plan import plan as command
 
 
@@ -139,20 +141,23 @@ def test_sizes_are_read_as_people_type_them(typed, expected):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--rate -1", "--rate should be at least 0.0001."),
-        ("--rate 0", "--rate should be at least"),
+        ("--rate -1", "--rate should be a number from 0.0001 to 100000."),
+        ("--rate 0", "--rate should be a number from"),
         ("--rate nan", "--rate should be"),
-        ("--rate 1e9", "--rate should be at most 100,000."),
-        ("--rate 2,5", "--rate should be a number"),
+        ("--rate 1e9", "--rate should be a number from 0.0001 to 100000."),
+        ("--rate 2;5", "--rate should be a number"),
         ("--rate 5000 --slot-seconds 2000", "--rate would need 1,250,000 workers"),
-        ("--concurrency 0", "--concurrency should be more than 0."),
+        ("--concurrency 0", "--concurrency should be a whole number from 1 to 1,000."),
         ("--concurrency 2.5", "--concurrency should be a whole number"),
-        ("--utilisation 80", "--utilisation should be at most 0.95, which you can also write as 95%."),
+        ("--utilisation 80", "--utilisation needs a percent sign: write 80%."),
         ("--average-rate 9", "--average-rate should not be above"),
-        ("--disk-size 1,5GB", "--disk-size should be a size"),
+        ("--payload-size 1.5", "--payload-size needs a unit"),
         ("--disk-size -5GB", "--disk-size should be a size"),
-        ("--disk-size 50", "--disk-size should be at least 10 MB; a number without a unit counts bytes."),
-        ("--max-wait-seconds 5e-324 --burst 9", "--max-wait-seconds should be at least 0.001."),
+        (
+            "--disk-size 50",
+            "--disk-size should be a size from 10 MB to 10 PB; a number without a unit counts bytes.",
+        ),
+        ("--max-wait-seconds 5e-324 --burst 9", "--max-wait-seconds should be a number from 0.001 to"),
         ("--retention-count 10.000", "--retention-count could mean two things: write 10000 or 10."),
         ("--rate 2,500", "--rate could mean two things: write 2500 or 2.5."),
         ("--mains 0 --average-rate 9", "--average-rate should not be above"),
@@ -200,3 +205,30 @@ def test_no_more_workers_are_advised_than_a_service_keeps_busy(rate, workers, li
     result = plan(rate=rate, slot_seconds=3, concurrency=6, hosts=hosts)
     assert (result.workers, result.limited_by, result.fits) == (workers, limited_by, not limited_by)
     assert check(plan(rate=rate, slot_seconds=3, concurrency=6, hosts=hosts, workers=2), "slots").advice == ""
+
+
+@pytest.mark.parametrize("context", [BY_HAND, None])
+@pytest.mark.parametrize("text", ["1.125", "1,125", "1.500", "0,8", "1,5", "80", "1.5", "1.125GB", "x", "-1"])
+def test_whatever_a_message_says_to_write_is_accepted(text, context):
+    def problem(name, typed):
+        host = {"name": "a", "seconds": "1"}
+        figures = {name: typed} if name in Load.model_fields else {"hosts": [host | {name: typed}]}
+        try:
+            parse_load({"rate": "100000", "slot_seconds": "0.001"} | figures, context)
+        except LoadError as error:
+            return error.problems.get(name) or error.problems.get(f"hosts.0.{name}", "")
+        return ""
+
+    for name in (Load.model_fields | Host.model_fields).keys() - {"hosts", "name"}:
+        if message := problem(name, text):
+            ways = re.search(r"write (.*)|from (.*) to ([^;]*)", message)
+            for way in ways[1].split(" or ") if ways[1] else ways.groups()[1:]:
+                assert way != text and not problem(name, way), (name, message)
+
+
+@pytest.mark.parametrize(
+    ("text", "count"),
+    [("1,5GB", 15 * 10**8), ("1.5 gb", 15 * 10**8), ("512Mi", 2**29), ("2g", 2 * 10**9), ("1 000 MB", 10**9)],
+)
+def test_sizes_as_people_write_them(text, count):
+    assert parse_load({"rate": "1", "slot_seconds": "1", "disk_size": text}, BY_HAND).disk_size == count

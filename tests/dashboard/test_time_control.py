@@ -9,8 +9,9 @@ import pytest
 from playwright.sync_api import expect
 
 from n8n_vitals.outputs.status import iso
-from tests.dashboard.documents import Document, client_of, read
-from tests.dashboard.sources import Playback, replay_of
+from n8n_vitals_dashboard.context import at_parameter
+from tests.dashboard.documents import Document, client_of, read, shared_client_of
+from tests.dashboard.sources import Playback, during, pages_of, replay_of
 from tests.runtime.builders import T0, tick
 
 DAY = iso(T0)[:10]
@@ -157,3 +158,24 @@ def test_charts_run_on_through_a_change_of_the_clocks(serve, visit, change, labe
         page.get_by_text("Choose a time").click()
         page.get_by_role("button", name="Show").click()
         page.wait_for_url(f"**/queue?at={moment}&range=1h")
+
+
+def test_a_chosen_time_follows_every_link_and_form():
+    source = Playback(during("downstream_throttling"))
+    at, client = at_parameter(source.now() - 20), shared_client_of(source)
+    for path in pages_of(source):
+        page = read(source, path, at=at)
+        home = (one for one in page.root.iter("a") if one.get("class") == "brand")
+        still_open = (one for one in page.root.iter("a") if page.text(one).startswith("Still open"))
+        to_the_present = {page.find("back-to-now"), *home, *still_open}
+        links = {one.get("href") for one in page.root.iter("a") if one not in to_the_present}
+        untimed = [
+            href
+            for href in links
+            if href.startswith("/") and "at=" not in href and href not in ("/api/v1/status", "/metrics")
+            if href != next((it.get("href") for it in page.root.iter("a") if it.get("title") == "Later"), "")
+        ]
+        assert untimed == [], path
+        for form in page.root.iter("form"):
+            assert "at" in [field.get("name") for field in form.iter("input")], path
+    assert client.get(f"/executions?q=7&at={at}").location == f"/executions/7?at={at}"

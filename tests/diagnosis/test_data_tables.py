@@ -57,7 +57,7 @@ def test_the_warning_has_the_date_and_the_largest_table():
     finding = over_hours(Watch(), [100 + hour / 2 for hour in range(9)]).lead
     assert (finding.severity, finding.subject) == ("warning", {"data_table": "orders"})
     assert finding.summary == (
-        "n8n's data tables are 52% full, and reach their cap in 8 days, around 2026-12-31. "
+        "n8n's data tables are 52% full, and reach their cap in 8 days, around 2026-12-31 (UTC). "
         "The largest is orders"
     )
     assert f"N8N_DATA_TABLES_MAX_SIZE_BYTES={400 * MIB}" in finding.commands

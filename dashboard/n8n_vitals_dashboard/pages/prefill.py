@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 from n8n_vitals.history.points import STATUS_LEVELS
+from n8n_vitals.model.completeness import completeness
+from n8n_vitals.model.history import Totals
 from n8n_vitals.model.readings.queue import RedisReading
 from n8n_vitals.model.readings.storage import StorageReading
 from n8n_vitals.model.report import NodeLoad, Report, ServiceLimit
@@ -18,6 +20,21 @@ SLOWEST_RATE = 0.0001
 PEAK_SECONDS = 60
 """A peak lasts at least this long. Anything shorter is a burst, which the queue absorbs."""
 
+CAVEATS = {
+    "unhealthy": "The time per execution was measured while n8n was not healthy, so it may be too long.",
+    "overloaded": "n8n was overloaded, so the rate and the time per execution are those of that moment.",
+    "regular": "n8n runs in regular mode. This plan is for the same load in queue mode with PostgreSQL.",
+    "queues": "The rates of all queues are added up, as if the same workers served them.",
+    "no_pruning": "Pruning is off, so the disk is checked for a year of executions.",
+    "calls": "The time per execution is what the calls to services with a limit usually take for the"
+    " workflows that run now. That is longer than an execution took on average in this range.",
+}
+
+
+def _rounded(value: float) -> str:
+    """To three digits. A fourth would give `1.125`, which the form refuses as unclear."""
+    return f"{float(f'{value:.3g}'):g}"
+
 
 @dataclass(slots=True)
 class Prefill:
@@ -25,14 +42,14 @@ class Prefill:
     origins: dict[str, str] = field(default_factory=dict)
     """`measured`, `configured` or `assumed`."""
     caveats: dict[str, str] = field(default_factory=dict)
-    """By the field that each is about: it does not apply once that has been entered."""
+    """Keys of CAVEATS, by the field that each is about: it does not apply once that has been entered."""
     limits: dict[str, ServiceLimit] = field(default_factory=dict)
     """The measured limits, by the name of their service in the form. They fill no field, so that a limit
     which is configured or entered takes their place."""
 
     def put(self, name: str, value: float | str | None, origin: str = "measured") -> None:
         if value is not None:
-            self.values[name] = f"{float(f'{value:.3g}'):g}" if isinstance(value, float) else str(value)
+            self.values[name] = _rounded(value) if isinstance(value, float) else str(value)
             self.origins[name] = "measured" if origin == "observed" else origin
 
 
@@ -82,9 +99,7 @@ def _traffic(moment: Moment, found: Prefill) -> None:
     if chosen := healthy or timed:
         found.put("slot_seconds", fmean([held for _, held, _ in chosen], [left for left, *_ in chosen]))
     if timed and not healthy:
-        found.caveats["slot_seconds"] = (
-            "The time per execution was measured while n8n was not healthy, so it may be too long."
-        )
+        found.caveats["slot_seconds"] = "unhealthy"
 
 
 def _overload(report: Report, found: Prefill) -> None:
@@ -102,9 +117,7 @@ def _overload(report: Report, found: Prefill) -> None:
         found.put("average_rate", min(sum(rates), float(found.values.get("average_rate", "inf"))))
         found.put("slot_seconds", fmean([seconds for _, seconds in loads], rates))
         found.caveats.pop("slot_seconds", None)
-        found.caveats["rate"] = (
-            "n8n is overloaded, so the rate and the time per execution are those of this moment."
-        )
+        found.caveats["rate"] = "overloaded"
 
 
 def _processes(moment: Moment, found: Prefill) -> None:
@@ -114,11 +127,9 @@ def _processes(moment: Moment, found: Prefill) -> None:
     if concurrency.value > 0 and deployment.mode == "queue":
         found.put("concurrency", concurrency.value, concurrency.origin)
     if deployment.mode == "regular":
-        found.caveats["mode"] = (
-            "n8n runs in regular mode. This plan is for the same load in queue mode with PostgreSQL."
-        )
+        found.caveats["mode"] = "regular"
     if len(report.flows) > 1:
-        found.caveats["queues"] = "The rates of all queues are added up, as if the same workers served them."
+        found.caveats["queues"] = "queues"
     budget = report.budget
     pool = budget.pool_sizes.get("worker", deployment.pool_size) if budget else deployment.pool_size
     found.put("pool_size", pool.value, pool.origin)
@@ -140,14 +151,43 @@ def _typed_size(count_bytes: float | None) -> str | None:
         return None
     units = ((1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1.0, "B"))
     divisor, unit = next((pair for pair in units if count_bytes >= pair[0]), units[-1])
-    return f"{max(1.0, count_bytes / divisor):.4g}{unit}"
+    return f"{_rounded(max(1.0, count_bytes / divisor))}{unit}"
+
+
+def _saved_runs(moment: Moment, totals: Totals) -> dict[str, int]:
+    """By workflow: of the runs in the range, as many as n8n saves with the settings that it has now."""
+    workflows = {workflow.id: workflow for workflow in moment.snapshot.workflows.workflows}
+    saved = {}
+    for id, total in totals.workflows.items():
+        workflow = workflows.get(id)
+        known = completeness(total, totals, workflow, moment.snapshot)
+        successes = total.succeeded if known.saves_successes else 0
+        failures = total.failed - total.unsaved_failures if not workflow or workflow.saves_failures else 0
+        saved[id] = successes + max(0, failures)
+    return saved
+
+
+def _saved_share(moment: Moment, totals: Totals, found: Prefill) -> None:
+    runs: float = sum(total.succeeded + total.failed for total in totals.workflows.values())
+    saved = sum(_saved_runs(moment, totals).values())
+    if not runs:
+        return
+    if totals.misses_unsaved_runs and not moment.deployment.saves_successes:
+        runs = max(runs, float(found.values.get("average_rate", 0)) * totals.observed_seconds)
+    # That no run has failed yet does not mean that none will.
+    found.put("saved_share", f"{max(0.001, 100 * max(1, saved) / runs):.3g}%")
 
 
 def _sizes(moment: Moment, found: Prefill) -> None:
     deployment, retention = moment.deployment, moment.deployment.retention
-    totals = source().history.workflow_totals(moment.start, moment.end).workflows.values()
-    sizes = (total.stored_bytes / runs for total in totals if (runs := total.succeeded + total.failed))
+    totals = source().history.workflow_totals(moment.start, moment.end)
+    sizes = (
+        total.stored_bytes / runs
+        for total in totals.workflows.values()
+        if (runs := total.succeeded + total.failed - total.unsaved_successes - total.unsaved_failures) > 0
+    )
     found.put("payload_size", _typed_size(max(sizes, default=None)))
+    _saved_share(moment, totals, found)
     storage = moment.snapshot.reading(StorageReading)
     if storage and storage.last_day_bytes and storage.last_day_executions:
         found.put(
@@ -162,7 +202,7 @@ def _sizes(moment: Moment, found: Prefill) -> None:
     found.put("retention_hours", retention.max_age_hours if retention.prune else 365 * 24, origins["age"])
     found.put("retention_count", retention.max_count if retention.prune else 0, origins["count"])
     if not retention.prune:
-        found.caveats["retention_hours"] = "Pruning is off, so the disk is checked for a year of executions."
+        found.caveats["retention_hours"] = "no_pruning"
 
 
 def _hostless(moment: Moment, workflow_id: str, node: NodeLoad, measured: dict[str, str]) -> str | None:
@@ -177,10 +217,7 @@ def _at_least_the_calls(found: Prefill, call_seconds: float) -> None:
     With too short a time, the plan would have fewer slots than a service's limit can fill."""
     if call_seconds > float(found.values.get("slot_seconds", "inf")):
         found.put("slot_seconds", call_seconds)
-        found.caveats["slot_seconds"] = (
-            "The time per execution is what the calls to services with a limit usually take for the"
-            " workflows that run now. That is longer than an execution took on average in this range."
-        )
+        found.caveats["slot_seconds"] = "calls"
 
 
 def _hosts(moment: Moment, found: Prefill) -> None:

@@ -14,6 +14,7 @@ from n8n_vitals.model.readings.storage import StorageReading
 from n8n_vitals.model.snapshot import Snapshot
 from n8n_vitals.model.table_growth import CAP_SETTING
 from n8n_vitals.model.units import duration, number, size
+from n8n_vitals_dashboard import grants
 from n8n_vitals_dashboard.context import look, source
 
 routes = Blueprint("setup", __name__)
@@ -85,6 +86,7 @@ def page() -> str:
     return render_template(
         "setup.html",
         source_parts=source_parts(moment.snapshot),
+        grants=grants,
         facts=facts(moment.snapshot),
         unjudged=unjudged,
         history=source().latest().history,

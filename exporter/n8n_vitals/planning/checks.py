@@ -234,25 +234,29 @@ def _redis(load: Load) -> Check:
 def _disk(load: Load) -> Check:
     each, average = load.stored_size or load.payload_size, load.average_rate or load.rate
     retention_seconds = load.retention_hours * 3600
-    by_age = average * retention_seconds
+    saved = average * load.saved_share
+    by_age = saved * retention_seconds
     kept = min(by_age, load.retention_count or float("inf"))
-    unpruned = average * PRUNING_DELAY_SECONDS
+    unpruned = saved * PRUNING_DELAY_SECONDS
     needed, max_rate, arithmetic = None, None, ""
     if each:
         needed = (kept + unpruned) * each
         arithmetic = (
             f"{average:g} executions/s ({'the average' if load.average_rate else 'the peak'} rate)"
-            f" × {load.retention_hours:g} hours = {counted(by_age, 'execution')}"
+            + (f" × {load.saved_share * 100:.3g}% that are saved" if load.saved_share < 1 else "")
+            + f" × {load.retention_hours:g} hours = {counted(by_age, 'execution')}"
             + (f", of which pruning keeps {number(kept)}. " if kept < by_age else ". ")
             + f"({number(kept)} kept + {number(unpruned)} waiting to be pruned) × {size(each)}"
-            f" = {size(needed)}. n8n writes {size(average * 86400 * each)} a day."
+            f" = {size(needed)}. n8n writes {size(saved * 86400 * each)} a day."
         )
-    if each and load.disk_size:
+    if each and saved and load.disk_size:
         room = load.disk_size / each
         rate_by_age = room / (retention_seconds + PRUNING_DELAY_SECONDS)
         rate_by_count = (room - load.retention_count) / PRUNING_DELAY_SECONDS if load.retention_count else 0.0
-        max_rate = max(rate_by_age, rate_by_count) * load.rate / average
+        max_rate = max(rate_by_age, rate_by_count) * load.rate / saved
     state = _state(needed, load.disk_size)
+    # Where most runs are not saved, those that are left are failures, or are kept on purpose.
+    other_way = "stop saving successful runs" if load.saved_share > 0.5 else "enlarge the disk"
     return Check(
         id="disk",
         title="Disk",
@@ -263,7 +267,7 @@ def _disk(load: Load) -> Check:
         needed=needed,
         limit=load.disk_size,
         max_rate=max_rate,
-        advice="Shorten the retention, or stop saving successful runs." if state == "exceeded" else "",
+        advice=f"Shorten the retention, or {other_way}." if state == "exceeded" else "",
         missing=(*(() if each else ("stored_size",)), *_missing(load, "disk_size")),
     )
 

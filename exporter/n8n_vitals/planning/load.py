@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from n8n_vitals.model.units import size
-from n8n_vitals.planning.typed import Count, Number, Share, Size
+from n8n_vitals.planning.typed import Count, Number, Share, Size, UnclearError
 
 MAX_WORKERS = 10_000
 MAX_HOSTS = 20
 MAX_NAME = 253
 SIZE_FIELDS = ("payload_size", "worker_memory", "redis_memory", "stored_size", "disk_size")
+SHARE_FIELDS = ("utilisation", "saved_share")
 
 
 class _Figures(BaseModel):
@@ -152,11 +153,18 @@ class Load(_Figures):
         gt=0,
         le=10**10,
         title="Stored per execution",
-        description="The average size on disk. If left out, the data per execution is used.",
+        description="The size on disk of one that is saved. If left out, the data per execution is used.",
+    )
+    saved_share: Share = Field(
+        1,
+        ge=0,
+        le=1,
+        title="Share saved",
+        description="How many of the executions n8n saves, such as 2% if it saves only those that fail.",
     )
     retention_hours: Number = Field(
         336,
-        gt=0,
+        ge=0.01,
         le=876_000,
         title="Retention hours",
         description="How long executions are kept: EXECUTIONS_DATA_MAX_AGE.",
@@ -234,7 +242,7 @@ def parse_load(values: Mapping[str, Any], context: str | None = None) -> Load:
     try:
         load = Load.model_validate(values, context=context)
     except ValidationError as error:
-        problems = {".".join(map(str, e["loc"])): _problem(e) for e in error.errors()}
+        problems = {".".join(map(str, e["loc"])): _problem(e, context) for e in error.errors()}
         wrong = {name.partition(".")[0] for name in problems}
         if wrong & {"rate", "slot_seconds", "concurrency", "utilisation"}:
             raise LoadError(problems) from None
@@ -244,24 +252,44 @@ def parse_load(values: Mapping[str, Any], context: str | None = None) -> Load:
     return load
 
 
-def _problem(error: Mapping[str, Any]) -> str:
-    context, name = error.get("ctx", {}), error["loc"][-1]
-    for bound, words in (("gt", "more than"), ("ge", "at least"), ("le", "at most")):
-        if bound in context and name in SIZE_FIELDS:
-            return f"should be {words} {size(context[bound])}; a number without a unit counts bytes"
-        if bound in context and name == "utilisation":
-            return f"should be {words} {context[bound]}, which you can also write as {context[bound]:.0%}"
-        if bound in context:
-            return f"should be {words} {context[bound]:,f}".rstrip("0").rstrip(".")
+def _problem(error: Mapping[str, Any], context: str | None) -> str:
+    """Whatever it tells the reader to write is accepted in that field."""
+    details, name = error.get("ctx", {}), error["loc"][-1]
     problems = {
         "missing": "is required",
         "extra_forbidden": "is not a figure that the planner knows",
-        "float_parsing": "should be a number such as 2.5",
-        "int_parsing": "should be a whole number",
         "too_long": f"should be at most {MAX_HOSTS}",
-        "value_error": str(context.get("error")),
     }
-    return problems.get(error["type"], str(error["msg"]).partition(" ")[2])
+    field = (Host if len(error["loc"]) > 1 else Load).model_fields.get(name)
+    if error["type"] in problems or field is None or name in ("name", "hosts"):
+        return problems.get(error["type"], str(error["msg"]).partition(" ")[2])
+    annotation: Any = Annotated[field.annotation, field]
+    adapter = TypeAdapter(annotation)
+
+    def is_accepted(text: str) -> bool:
+        try:
+            adapter.validate_python(text, context=context)
+        except ValidationError:
+            return False
+        return True
+
+    unclear = details.get("error")
+    if isinstance(unclear, UnclearError) and (spellings := list(filter(is_accepted, unclear.spellings))):
+        return f"{unclear}: write {' or '.join(spellings)}"
+    bounds = {
+        key: getattr(rule, key) for rule in field.metadata for key in ("gt", "ge", "le") if hasattr(rule, key)
+    }
+    least, most = bounds.get("ge", 1), bounds["le"]
+    if name in SIZE_FIELDS:
+        bare = "; a number without a unit counts bytes" * str(error["input"]).isdecimal()
+        return f"should be a size from {size(least)} to {size(most)}{bare * (context is None)}"
+    if name in SHARE_FIELDS:
+        return f"should be from {least:.0%} to {most:.0%}"
+    if is_accepted("1.5"):
+        # With a comma, 86,400 could be a fraction.
+        low, high = (f"{bound:f}".rstrip("0").rstrip(".") for bound in (least, most))
+        return f"should be a number from {low} to {high}"
+    return f"should be a whole number from {least:,} to {most:,}"
 
 
 def _contradictions(load: Load) -> dict[str, str]:

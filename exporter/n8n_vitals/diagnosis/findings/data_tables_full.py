@@ -56,7 +56,7 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
 
 def _date(now: float, seconds: float) -> str:
     at = datetime.fromtimestamp(now + seconds, UTC)
-    return f"{at:%Y-%m-%d %H:%M} UTC" if seconds < 2 * DAY else f"{at:%Y-%m-%d}"
+    return f"{at:%Y-%m-%d %H:%M} UTC" if seconds < 2 * DAY else f"{at:%Y-%m-%d} (UTC)"
 
 
 def _refusing(context: DiagnosisContext, refusals: Refusals) -> Detection:
@@ -127,7 +127,7 @@ def _finding(context: DiagnosisContext, summary: str, severity: Severity) -> Fin
             else None,
         ),
         avoid=(
-            "Do not edit the workflows or add workers: the cap is for all data tables together.",
+            "Do not edit the workflows: the cap is for all data tables together.",
             "Do not drop a data_table_user_ table with SQL. Delete the data table in n8n.",
         ),
         commands=(
