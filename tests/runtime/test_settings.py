@@ -263,7 +263,7 @@ def test_the_policy_file_reaches_the_deployment(tmp_path):
         """,
     )
     assert deployment.wait_limit_seconds("x", "Nightly export") == 3600
-    assert (deployment.pool_size_of("main"), deployment.pool_size_of("worker")) == (10, 2)
+    assert (deployment.pool_size_by_role, deployment.pool_size.value) == ({"main": 10}, 2)
     assert deployment.host_limits == {"api.example.com": HostLimit(4, 2)}
     assert deployment.backlog_windows == (BacklogWindow((0, 4), 23 * 60 + 30, 60, "Europe/Berlin"),)
     assert deployment.mutes == (Mute("oversized_payloads", "Nightly export", "", 1_798_156_799),)

@@ -207,13 +207,6 @@ class Deployment:
     min_items: tuple[MinItems, ...] = ()
     severity_rules: tuple[SeverityRule, ...] = ()
 
-    @property
-    def database_product(self) -> str:
-        return "SQLite" if self.database_type == "sqlite" else "PostgreSQL"
-
-    def pool_size_of(self, role: str) -> int:
-        return self.pool_size_by_role.get(role, self.pool_size.value)
-
     def wait_limit_seconds(self, workflow_id: str | None, name: str | None) -> float:
         limits = self.max_wait_by_workflow
         return limits.get(workflow_id or "", limits.get(name or "", self.max_wait_seconds))
