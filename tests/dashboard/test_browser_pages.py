@@ -14,6 +14,9 @@ SERIOUS_VIOLATIONS = """async (options) => (await axe.run(options)).violations
     .filter((found) => ["serious", "critical"].includes(found.impact))
     .map((found) => `${found.id}: ${found.nodes.map((node) => node.target).slice(0, 3)}`)"""
 
+NO_COLUMN_IS_CUT_OFF = """() => [...document.querySelectorAll(".scroll :is(td, th)")]
+    .every((cell) => cell.getBoundingClientRect().right <= innerWidth)"""
+
 
 def drawn(page):
     expect(page.locator(".plot:not(:has(.trace))")).to_have_count(0)
@@ -31,6 +34,7 @@ def audit(page, axe, path):
     page.emulate_media(color_scheme="dark")
     page.set_viewport_size(PHONE)
     page.wait_for_function("() => document.documentElement.scrollWidth <= innerWidth")
+    page.wait_for_function(NO_COLUMN_IS_CUT_OFF)
     assert (
         page.evaluate(SERIOUS_VIOLATIONS, {"runOnly": ["color-contrast"], "resultTypes": ["violations"]})
         == []
@@ -97,6 +101,7 @@ def test_names_stay_text_in_pages_and_in_plotly(serve, visit):
         expect(page.locator("main")).to_contain_text(HOSTILE)
         assert page.locator("planted, img").count() == 0
         assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"], path
+        assert page.evaluate(NO_COLUMN_IS_CUT_OFF), path
     page.set_viewport_size(WIDE)
     page.reload()
     page.locator("#plot-timeline .trace").last.locator(".point").nth(5).hover(force=True)

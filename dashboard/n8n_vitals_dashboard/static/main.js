@@ -2,6 +2,7 @@ import { drawCharts } from "./charts.js";
 import { enhanceRunPages } from "./runs.js";
 import { keepFresh, refresh } from "./refresh.js";
 import { enhanceSilences } from "./silences.js";
+import { fitTables } from "./tables.js";
 import { localiseTimes } from "./times.js";
 
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
@@ -84,6 +85,12 @@ addEventListener("pageshow", ({ persisted }) => persisted && drawCharts());
 localiseTimes(document);
 enhanceRunPages();
 enhanceSilences();
-keepFresh(drawCharts);
+fitTables();
+addEventListener("resize", fitTables);
+document.addEventListener("toggle", fitTables, true);
+keepFresh(() => {
+  fitTables();
+  drawCharts();
+});
 // The chart library is large: let the verdict be painted first.
 requestAnimationFrame(() => setTimeout(drawCharts));

@@ -40,7 +40,7 @@ class BaselineView(View):
 
     def usual_run_seconds(self, workflow_id: str) -> float | None:
         run = self.baselines.of(workflow_id).usual
-        return run.typical_seconds if run.count else None
+        return run.mean_seconds if run.count else None
 
     @cached_property
     def responsiveness(self) -> Responsiveness:
