@@ -6,7 +6,9 @@ name: n8n-vitals
 x-service: &service
   restart: unless-stopped
   logging:
-    driver: local  # Rotates, unlike the default.
+    # By default a log grows without limit. Podman does not have Docker's `local` driver.
+    driver: json-file
+    options: {max-size: 20m, max-file: "5"}
 
 x-check: &check
   interval: 10s

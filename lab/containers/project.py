@@ -114,6 +114,6 @@ def fetch(url: str, password: str | None = None, body: object = None) -> str | N
         )
     try:
         with opener.open(request, timeout=60) as answer:
-            return str(answer.read().decode())
+            return str(answer.read().decode(errors="replace"))
     except (OSError, HTTPException):
         return None

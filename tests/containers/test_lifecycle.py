@@ -9,7 +9,7 @@ from urllib.parse import quote
 import pytest
 
 from lab.containers.project import fetch
-from tests.containers.watching import ORDERS, after_init, assert_stops_cleanly, starts
+from tests.containers.watching import ORDERS, after_init, assert_stops_cleanly
 
 pytestmark = [pytest.mark.n8n, pytest.mark.full]
 
@@ -30,26 +30,31 @@ def recreate(project, addresses):
     assert not any(address(project, service) == old for service, old in addresses.items())
 
 
-class EveryProject:
-    @pytest.fixture(scope="class")
-    def watched(self, engine, tmp_path_factory):
-        with after_init(engine, self.project, tmp_path_factory.mktemp(self.project)) as watched:
-            watched.assert_it_is_watching()
-            yield watched
-
-    @pytest.fixture
-    def undisturbed(self, watched):
-        """For what n8n-vitals must get through without a restart of its own."""
-        before = watched.project.container("n8n-vitals")["State"]["StartedAt"]
+@pytest.fixture(scope="class")
+def watched(engine, tmp_path_factory, request):
+    with after_init(engine, request.cls.project, tmp_path_factory.mktemp("project")) as watched:
+        watched.assert_it_is_watching()
+        # These tests do restart n8n every few minutes. That silence must hide none of their outages.
+        silence = {"finding": "process_restarting", "reason": "Maintenance", "duration": "4h"}
+        assert fetch(f"{watched.vitals}/api/v1/silences", watched.password, silence), watched.project.logs()
         yield watched
-        assert watched.project.container("n8n-vitals")["State"]["StartedAt"] == before
 
+
+@pytest.fixture
+def undisturbed(watched):
+    """For what n8n-vitals must get through without a restart of its own."""
+    before = watched.project.container("n8n-vitals")["State"]["StartedAt"]
+    yield watched
+    assert watched.project.container("n8n-vitals")["State"]["StartedAt"] == before
+
+
+class EveryProject:
     def test_a_restart_of_n8n(self, undisturbed):
-        before = starts(undisturbed.project)
+        before = sum(undisturbed.series("process_restarts_total", role="main"))
         undisturbed.project.compose("restart", "--no-deps", "n8n")
 
-        assert starts(undisturbed.project) != before
         undisturbed.assert_it_is_watching()
+        assert undisturbed.series("process_restarts_total", role="main") == [before + 1]
 
     def test_a_stopped_n8n_is_named_and_found_again_at_a_new_address(self, undisturbed):
         before = address(undisturbed.project, "n8n")
@@ -75,8 +80,6 @@ class EveryProject:
         undisturbed.assert_it_is_watching()
 
     def test_down_and_up_with_the_new_file_keeps_history_and_silences(self, watched):
-        silence = {"finding": "vacuum_behind", "reason": "Until Monday", "duration": "3d"}
-        assert fetch(f"{watched.vitals}/api/v1/silences", watched.password, silence)
         sampled_at = watched.status()["sampled_at"]
         watched.project.compose(*BOTH_FILES, "--profile=bystander", "down")
         assert watched.project.containers() == []
@@ -84,7 +87,7 @@ class EveryProject:
         watched.project.compose(*BOTH_FILES, "up", "--detach")
 
         watched.assert_it_is_watching()
-        assert "Until Monday" in watched.get("/api/v1/silences")
+        assert "Maintenance" in watched.get("/api/v1/silences")
         assert fetch(f"{watched.vitals}/?at={quote(sampled_at)}", watched.password)
 
 

@@ -78,9 +78,12 @@ class Watched:
 
         return self.until(well, "the status ok, with every source read")
 
+    def _has_editor(self):
+        return (fetch(f"{self.n8n}/rest/settings") or "").startswith('{"data"')
+
     def publish(self, *workflows):
         """In an n8n that has no owner yet."""
-        self.until(lambda: (fetch(f"{self.n8n}/rest/settings") or "").startswith('{"data"'), "n8n's editor")
+        self.until(self._has_editor, "n8n's editor")
         self.editor.set_up_owner()
         for workflow in workflows:
             self.editor.publish(workflow)
@@ -101,6 +104,7 @@ class Watched:
 
     def assert_it_is_watching(self):
         """All is well, and each new run is counted once."""
+        self.until(self._has_editor, "n8n's editor")
         self.until_all_is_well()
         before = self.runs(ORDERS, "success")
         for _ in range(3):

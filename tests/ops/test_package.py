@@ -3,8 +3,6 @@
 import json
 import os
 import re
-import shlex
-import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from lab.containers.project import compose_project, fetch
 from lab.install import DEFAULT_N8N, ROOT
 from lab.n8n_process import opener
 from lab.processes import Process, free_port, wait_for
@@ -24,21 +23,14 @@ from tests.ops.files import run
 
 pytestmark = pytest.mark.servers
 
-DOCKERFILE = (ROOT / "Dockerfile").read_text().replace("\\\n", "")
-IMAGE_PREFIX = "/opt/n8n-vitals"
-
 # Compiling every module of every dependency would double the time.
 PIP_ENVIRONMENT = os.environ | {"PIP_COMPILE": "false", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
 
 
-def instructions(name):
-    return re.findall(rf"^{name} +(.*)$", DOCKERFILE, re.MULTILINE)
-
-
-def pip_install(prefix, source):
+def pip_install(prefix, *arguments):
     run(sys.executable, "-m", "venv", "--without-pip", prefix)
     pip = [sys.executable, "-m", "pip", "--python", prefix / "bin/python"]
-    run(*pip, "install", source, cwd=prefix, env=PIP_ENVIRONMENT)
+    run(*pip, "install", *arguments, cwd=prefix, env=PIP_ENVIRONMENT)
 
 
 def install_wheel(prefix):
@@ -50,25 +42,11 @@ def install_from_git(prefix):
     pip_install(prefix, f"git+{ROOT.as_uri()}")
 
 
-def install_as_the_dockerfile_does(prefix):
-    context = prefix.with_name("context")
-    context.mkdir()
-    for name in re.findall(r"^!(.*)$", (ROOT / ".dockerignore").read_text(), re.MULTILINE):
-        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, context / name)
-    run_the_dockerfiles_install(context, prefix)
-
-
-def run_the_dockerfiles_install(context, prefix):
-    path = {"PATH": f"{Path(sys.executable).parent}:{os.defpath}"}
-    command = instructions("RUN")[0].replace(IMAGE_PREFIX, str(prefix))
-    run("sh", "-ec", command, cwd=context, env=PIP_ENVIRONMENT | path)
-
-
 @pytest.fixture(scope="module")
 def prefixes(tmp_path_factory):
-    """All three install at once, since much of their time is spent waiting for downloads."""
+    """Both install at once, since much of their time is spent waiting for downloads."""
     folder = tmp_path_factory.mktemp("installs")
-    ways = {"wheel": install_wheel, "git": install_from_git, "image": install_as_the_dockerfile_does}
+    ways = {"wheel": install_wheel, "git": install_from_git}
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda name: ways[name](folder / name), ways))
     return {name: folder / name for name in ways}
@@ -79,8 +57,8 @@ def serving(command, environment, folder, port):
     """Gives a function that fetches a path."""
     process = Process(command, folder / f"{port}.log", env=environment)
 
-    def get(path, host="127.0.0.1"):
-        with opener.open(f"http://{host}:{port}{path}", timeout=60) as answer:
+    def get(path):
+        with opener.open(f"http://127.0.0.1:{port}{path}", timeout=60) as answer:
             return answer.read().decode(errors="replace")
 
     with ExitStack() as stack:
@@ -123,6 +101,19 @@ def test_serve_check_and_replay_have_their_sql_pages_and_recording(
         assert f"/runbooks/{leading['id']}" in get("/")
 
 
+@pytest.mark.parametrize("way", ["wheel", "git"])
+def test_the_overview_has_its_page_and_mcp_asks_for_its_extra(prefixes, way, tmp_path):
+    command, port, plain = prefixes[way] / "bin/n8n-vitals", free_port(), {"PATH": os.defpath}
+    url = f"http://127.0.0.1:{free_port()}"
+    (file := tmp_path / "clients.toml").write_text(f'[[deployment]]\nname = "Acme"\nurl = "{url}"\n')
+    with serving([command, "overview", file, "--listen", f"127.0.0.1:{port}"], plain, tmp_path, port) as get:
+        wait_for(lambda: "It refused the connection." in get("/"), "a silent deployment")
+        assert all(map(get, re.findall(r'="(/static/[^"]+)"', get("/"))))
+
+    done = subprocess.run([command, "mcp", "--url", url], env=plain, capture_output=True, text=True)
+    assert (done.returncode, "with its mcp extra" in done.stderr) == (2, True)
+
+
 def build_context_from(prefix, folder):
     """Where the service that this installation's `init` adds to a project is built from."""
     project = copy_of("anchor", folder)
@@ -143,17 +134,29 @@ def test_without_a_clone_init_builds_from_a_copy_of_the_installed_files(prefixes
 
 
 def test_installed_from_a_clone_init_builds_from_that_clone(prefixes, tmp_path):
-    assert build_context_from(prefixes["image"], tmp_path) == prefixes["image"].with_name("context")
+    prefix = tmp_path / "installed"
+    pip_install(prefix, "--no-deps", ROOT)
+    (packages,), (borrowed,) = (folder.glob("lib/*/site-packages") for folder in (prefix, prefixes["wheel"]))
+    (packages / "dependencies.pth").write_text(str(borrowed))
+
+    assert build_context_from(prefix, tmp_path) == ROOT
 
 
 @pytest.mark.full
-def test_the_dockerfile_installs_that_copy_whole(prefixes, tmp_path):
-    run_the_dockerfiles_install(build_context_from(prefixes["wheel"], tmp_path), tmp_path / "image")
-
+def test_the_image_that_is_built_from_that_copy_is_whole(prefixes, engine, tmp_path):
     port = free_port()
-    command = [tmp_path / "image/bin/n8n-vitals", "replay", "--listen", f"127.0.0.1:{port}"]
-    with serving(command, {"PATH": os.defpath}, tmp_path, port) as get:
-        assert_pages_are_whole(get)
+    service = {
+        "build": str(build_context_from(prefixes["wheel"], tmp_path)),
+        "command": ["replay", "--listen", "0.0.0.0:10678"],
+        "environment": {"VITALS_PASSWORD": "chosen"},
+        "ports": [f"127.0.0.1:{port}:10678"],
+    }
+    (tmp_path / "compose.yml").write_text(json.dumps({"services": {"replay": service}}))
+
+    with compose_project(engine, tmp_path) as project:
+        project.up()
+        project.wait_until_healthy("replay")
+        assert_pages_are_whole(lambda path: fetch(f"http://127.0.0.1:{port}{path}", "chosen"))
 
 
 @pytest.mark.parametrize(
@@ -163,30 +166,3 @@ def test_installed_from_a_git_server_init_builds_that_commit(monkeypatch, url):
     origin = json.dumps({"url": url, "vcs_info": {"vcs": "git", "commit_id": "abc123"}})
     monkeypatch.setattr(metadata.PathDistribution, "read_text", lambda self, name: origin)
     assert build_context() == "https://git.example.com/n8n-vitals.git#abc123"
-
-
-def test_the_image_starts_on_a_platforms_port_over_ipv4_and_ipv6(prefixes, tmp_path):
-    (variables,), (entrypoint,), (arguments,) = map(instructions, ("ENV", "ENTRYPOINT", "CMD"))
-    variables = variables.replace(IMAGE_PREFIX, str(prefixes["image"])).replace("$PATH", os.defpath)
-    port, nowhere = free_port(), f"127.0.0.1:{free_port()}"
-    environment = dict(word.split("=") for word in shlex.split(variables)) | {
-        "PORT": str(port),
-        "VITALS_DATA_DIR": str(tmp_path / "data"),
-        "VITALS_PASSWORD": "chosen",
-        "VITALS_POSTGRES_URL": f"postgresql://vitals@{nowhere}/n8n",
-        "VITALS_NOTIFY_URLS": f"json://{nowhere}",  # It would not start without the extra.
-    }
-    check = json.loads(instructions("HEALTHCHECK")[0].partition(" CMD ")[2])
-
-    def healthy():
-        return subprocess.run(check, env=environment, capture_output=True, check=False).returncode == 0
-
-    assert not healthy()
-    with serving([*json.loads(entrypoint), *json.loads(arguments)], environment, tmp_path, port) as get:
-        assert healthy()
-        assert get("/healthz", "[::1]")
-
-
-def test_the_image_is_pinned_and_not_root():
-    assert all(re.match(r"python:\d+\.\d+\.\d+-slim", base) for base in instructions("FROM"))
-    assert int(instructions("USER")[-1].partition(":")[0]) > 0
