@@ -354,6 +354,7 @@ def test_a_database_on_the_host_and_its_ca_are_reached_as_n8n_reaches_them(tmp_p
         ({"web": {"image": "nginx"}}, [], "Name n8n's service with --service"),
         ({"n8n": {}}, ["--service", "n9n"], "has no service n9n"),
         ({"n8n": {}}, [], "on no named volume or bind mount"),
+        ({"n8n": {"environment": POSTGRES | {"DB_TYPE": "Postgresdb"}}}, [], "not exactly postgresdb"),
         ({"n8n": {"volumes": ["./db:/home/node/.n8n/database.sqlite"]}}, [], "on no named volume"),
         (
             {"n8n": {"environment": POSTGRES | {"DB_POSTGRESDB_PASSWORD_FILE": "/p"}}},

@@ -62,7 +62,7 @@ def test_a_copy_of_a_project_that_runs_from_portainers_folder_gets_a_service_to_
     (kept := tmp_path / "portainer/compose/7").mkdir(parents=True)
     with compose_project(engine, project(kept, n8n=MAIN)) as running:
         running.up()
-        output = init(project(tmp_path / running.name, n8n=MAIN), environment=engine.environment).output
+        output = init(project(tmp_path / "copy", n8n=MAIN), environment=engine.environment).output
 
     assert "paste into Portainer" in " ".join(output.split())
 

@@ -126,6 +126,7 @@ def test_a_stack_gets_a_file_of_its_own_that_swarm_reads(tmp_path):
     ],
     ids=["another stack's database", "labels", "overlay", "named"],
 )
+@pytest.mark.full
 def test_other_signs_of_a_stack(tmp_path, n8n, rest, arguments, stack):
     output = said_by(project(tmp_path, n8n=n8n, **rest), *arguments)
 
@@ -134,7 +135,29 @@ def test_other_signs_of_a_stack(tmp_path, n8n, rest, arguments, stack):
     assert ("docker build" in output) == ("--platform=swarm" not in arguments)
 
 
-def test_on_sqlite_it_goes_to_n8ns_node_and_volume_and_a_second_run_changes_nothing(tmp_path):
+@pytest.mark.full
+def test_a_script_that_deploys_the_file_gives_the_stacks_name(tmp_path):
+    project(tmp_path, n8n={"environment": POSTGRES})
+    (tmp_path / "deploy.sh").write_text("docker stack deploy --prune \\\n  -c ./compose.yaml live\n")
+
+    assert deployed(tmp_path, said_by(tmp_path))[0] == "live"
+
+
+@pytest.mark.full
+def test_beside_a_stack_for_each_process_on_a_shared_network_it_is_a_stack_too(tmp_path):
+    for role in ("start", "worker"):
+        keys = {"command": role, "environment": QUEUE, "networks": ["all"], "deploy": ON_A_MANAGER}
+        project(
+            tmp_path / "shop", f"{role}.yml", **{f"n8n_{role}": keys}, networks={"all": {"external": True}}
+        )
+    stack, model = deployed(tmp_path / "shop", output := said_by(tmp_path / "shop"))
+
+    assert (stack, model["networks"]["all"]["external"]) == ("vitals-shop", True)
+    assert model["services"]["n8n-vitals"]["environment"]["VITALS_N8N_URLS"] == "http://tasks.n8n_start:5678"
+    assert "n8n_worker (concurrency 10)" in output
+
+
+def test_on_sqlite_it_goes_to_n8ns_node_and_volume_and_a_second_run_keeps_its_port(tmp_path):
     n8n = {"volumes": ["data:/home/node/.n8n"], "deploy": ON_A_MANAGER}
     project(tmp_path, n8n=n8n, volumes={"data": {"external": True, "name": "n8n_data"}})
     _, model = deployed(tmp_path, said_by(tmp_path))
@@ -146,7 +169,10 @@ def test_on_sqlite_it_goes_to_n8ns_node_and_volume_and_a_second_run_changes_noth
         ("volume", True),
         ("tmpfs", None),
     ]
-    assert deployed(tmp_path, said_by(tmp_path, "--force"))[1] == model
+    added = (tmp_path / OVERRIDE).read_text().replace("    deploy:", '    ports: ["9000:10678"]\n    deploy:')
+    (tmp_path / OVERRIDE).write_text(added)
+    _, again = deployed(tmp_path, said_by(tmp_path, "--force"))
+    assert again["services"]["n8n-vitals"].pop("ports")[0]["published"] == 9000 and again == model
 
 
 @pytest.mark.parametrize(
@@ -168,8 +194,9 @@ def test_on_sqlite_it_goes_to_n8ns_node_and_volume_and_a_second_run_changes_noth
     ],
     ids=["keys that Compose follows", "a container's name", "what Swarm refuses"],
 )
+@pytest.mark.full
 def test_a_compose_project_that_resembles_a_stack_is_not_taken_for_one(tmp_path, services):
-    assert "Swarm" not in ours(project(tmp_path, **services))[1]
+    assert "looks like" not in ours(project(tmp_path, **services))[1]
 
 
 class _Swarm(BaseHTTPRequestHandler):
@@ -187,6 +214,7 @@ class _Swarm(BaseHTTPRequestHandler):
     do_HEAD = do_GET
 
 
+@pytest.mark.full
 def test_a_stack_whose_file_shows_nothing_is_known_by_its_running_services(tmp_path):
     (tmp_path / "cli-plugins").mkdir()
     (tmp_path / "cli-plugins/docker-compose").symlink_to(install.conda("docker-compose") / "docker-compose")
@@ -259,6 +287,7 @@ def test_a_coolify_template_gets_a_service_that_follows_the_platforms_variables(
     ],
     ids=["undeclared volume", "Dokploy's files", "Dokploy's folder", "Portainer's folder"],
 )
+@pytest.mark.full
 def test_on_sqlite_the_pasted_service_mounts_what_n8n_mounts_there(tmp_path, folder, mount, platform, source):
     (folder := tmp_path / folder).mkdir(parents=True)
     output = said_by(project(folder, n8n={"volumes": [mount]}))

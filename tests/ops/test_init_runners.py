@@ -21,9 +21,10 @@ RUNNER = {LIMIT: "7", BROKER: "http://worker:5679"}
         ),
         ("external", [{BROKER: "http://worker:5679"}], None),
         ("external", [{LIMIT: limit, BROKER: "http://worker:5679"} for limit in ("30", "8")], None),
+        ("external", [{LIMIT: "4", BROKER: "http://n8n:5679"}], "4"),
         ("internal", [], "15"),
     ],
-    ids=["the worker's runner", "its default", "they differ", "internal"],
+    ids=["the worker's runner", "its default", "they differ", "all on main", "internal"],
 )
 def test_the_limit_is_that_of_the_runners_which_serve_the_workers(tmp_path, mode, runners, expected):
     shared = {"DB_TYPE": "postgresdb", "DB_POSTGRESDB_HOST": "db", "EXECUTIONS_MODE": "queue"}

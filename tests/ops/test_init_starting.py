@@ -27,6 +27,7 @@ WORKER = {"environment": QUEUE, "command": "worker"}
         ("up.sh", "# docker compose -p old up\ndocker compose -f compose.yaml up -d\n", None),
     ],
 )
+@pytest.mark.full
 def test_a_script_that_starts_it_otherwise_is_pointed_out(tmp_path, script, text, flags):
     (project(tmp_path / "shop", n8n=N8N) / script).write_text(text)
     _, said = ours(tmp_path / "shop")
@@ -46,9 +47,12 @@ def test_queue_mode_with_no_worker_names_the_file_that_has_one(tmp_path):
     assert f"add `-f {OVERRIDE}`" in said and "COMPOSE_FILE" not in said
 
 
-def test_several_files_of_unusual_names_are_listed(tmp_path):
+def test_files_of_unusual_names_are_read_together_unless_they_are_alternatives(tmp_path):
     project(project(tmp_path, "editor.yml", n8n=N8N), "worker.yml", jobs=WORKER)
-    assert "These speak of n8n: editor.yml, worker.yml" in refusal(tmp_path)
+    assert "-f editor.yml -f worker.yml" in ours(tmp_path)[1]
+
+    project(tmp_path, "trial.yml", n8n=N8N)
+    assert "These speak of n8n: editor.yml, trial.yml, worker.yml" in refusal(tmp_path, "--force")
 
 
 @pytest.mark.parametrize(
@@ -88,6 +92,7 @@ def test_a_second_project_gets_another_port_and_each_keeps_its_own(tmp_path):
         assert (port_of(first, "--force"), port_of(second, "--force")) == ports
 
 
+@pytest.mark.full
 def test_a_port_that_another_program_holds_is_passed_over(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as other:
         taken = other.getsockname()[1]
@@ -116,6 +121,7 @@ def test_a_port_that_another_program_holds_is_passed_over(tmp_path):
     ],
     ids=["alone", "wins over the old name", "the editor's wins", "two domains", "a webhook process's port"],
 )
+@pytest.mark.full
 def test_links_lead_to_the_editor(tmp_path, variables, has_webhook_process, expected):
     hooks = {"hooks": {"environment": QUEUE, "command": "webhook", "ports": ["5679:5678"]}}
     n8n = {"environment": QUEUE | variables, "ports": ["5678:5678"]}

@@ -62,7 +62,7 @@ def _found(watcher: Watcher) -> Iterator[str]:
 def _platform_notes(project: Project) -> Iterator[str]:
     if project.sign:
         yield (
-            f"This looks like a project of {project.platform.title()}, because {project.sign}. If it is not, "
+            f"This looks like a {project.platform.title()} project, because {project.sign}. If it is not, "
             "run init again with --force and --platform."
         )
     if project.platform != "compose" or project.is_seen:
@@ -77,7 +77,10 @@ def _platform_notes(project: Project) -> Iterator[str]:
             )
             return
     if not project.compose.name:
-        yield f"{assumed} If you start it with -p or -f, run init again with --force and the same flags."
+        yield (
+            f"{assumed} If you start it with -p or -f, run init again with --force and the same flags. "
+            "If Swarm, Coolify, Dokploy or Portainer starts it, run it again with --force and --platform."
+        )
 
 
 def _notes(project: Project, watchers: list[Watcher], source: Source) -> Iterator[str]:
@@ -137,24 +140,30 @@ def _compose_steps(project: Project, watchers: list[Watcher], source: Source) ->
 
 def _swarm_steps(project: Project, watchers: list[Watcher], source: Source) -> Iterator[str]:
     stack, name = project.stack or "STACK", watchers[0].name
+    # With nothing of the stack's own to share, it needs no name of n8n's and can be a stack by itself.
+    shares = (w.keys.keys() & {"volumes", "secrets", "configs"} for w in watchers)
+    networks = (project.networks.get(it, {}) for w in watchers for it in w.keys.get("networks", ()))
+    if not project.stack and not any(shares) and all(network.get("external") for network in networks):
+        stack = f"vitals-{project.name}"
     texts = (text for watcher in watchers for text in watcher.environment.written().values())
     needed = {it for text in texts for it in re.findall(r"\$\{?(\w+)", text.replace("$$", ""))}
-    yield f"Wrote {project.compose.folder / OVERRIDE_NAME}, which adds a service to n8n's stack."
+    yield f"Wrote {project.compose.folder / OVERRIDE_NAME}, which is a stack file with one more service."
     yield from _build_steps(source, "on the node that will run it")
     yield "".join(
         [
-            "Deploy it with this command, which leaves the stack's other services as they are.",
-            " Replace STACK with the name of n8n's stack in `docker stack ls`." * (not project.stack),
+            "Deploy it with this command, which leaves n8n's services as they are.",
+            " Replace STACK with the name of n8n's stack in `docker stack ls`." * (stack == "STACK"),
             f" Swarm reads no .env, so first export {', '.join(sorted(needed))} as you do for n8n."
             * bool(needed),
         ]
     )
     yield _in_folder(project, shlex.join(["docker", "stack", "deploy", "-c", OVERRIDE_NAME, stack]))
-    yield (
-        f"If you deploy the stack with --prune, add `-c {OVERRIDE_NAME}` to that command too. If Portainer "
-        "holds the stack, paste the service and its volume there in place of this command. With several "
-        "nodes, set deploy.placement to one node: n8n's, if it is on SQLite."
-    )
+    if stack in (project.stack, "STACK"):
+        yield (
+            f"If you deploy the stack with --prune, add `-c {OVERRIDE_NAME}` to that command too. If "
+            "Portainer holds the stack, paste the service and its volume there in place of this command."
+        )
+    yield "With several nodes, set deploy.placement in the file to one node: n8n's, if it is on SQLite."
     yield (
         f"No port is published, because Swarm would open it to everyone. Point your reverse proxy at port "
         f"{CONTAINER_PORT} of {stack}_{name}, or add `ports` to the file. {_sign_in(project, 'it')}"

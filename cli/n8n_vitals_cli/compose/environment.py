@@ -140,14 +140,22 @@ def _add_concurrency(deployment: N8nDeployment, environment: Environment) -> Non
 
 def _add_runner_limit(project: Project, deployment: N8nDeployment, environment: Environment) -> None:
     """An external runner has its own value. The worker's has no effect on it."""
-    name, limits = "N8N_RUNNERS_MAX_CONCURRENCY", set[str]()
-    executors = {service.name for service in deployment.services if service.role == deployment.executor.role}
-    for service in project.services.keys() - {service.name for service in deployment.services}:
+    name, executor = "N8N_RUNNERS_MAX_CONCURRENCY", deployment.executor
+    roles = {service.name: service.role for service in deployment.services}
+    by_role: dict[Role, set[str]] = {}
+    for service in sorted(project.services.keys() - roles.keys()):
         variables = project.environment(service)
         broker = re.match(r"\w+://([\w.-]+)", variables.get("N8N_RUNNERS_TASK_BROKER_URI", ""))
         shared = str(project.services[service].get("network_mode", "")).removeprefix("service:")
-        if shared in executors or (broker and project.service_at(broker[1], service) in executors):
-            limits.add(variables.get(name, "").strip())
+        served = shared if shared in roles else broker and project.service_at(broker[1], service)
+        if served in roles:
+            by_role.setdefault(roles[served], set()).add(variables.get(name, "").strip())
+    limits = by_role.get(executor.role) or by_role.get("main", set())
+    if by_role and executor.role not in by_role:
+        environment.notes.append(
+            f"{executor.name} needs an external task runner for its Code nodes, but no runner here names it "
+            "in N8N_RUNNERS_TASK_BROKER_URI."
+        )
     environment.drop(name)
     environment.drop(f"{name}_FILE")
     if len(limits) == 1 and re.fullmatch(r"[1-9][0-9]{0,5}", limit := limits.pop()):
@@ -172,8 +180,11 @@ def _add_editor_url(project: Project, deployment: N8nDeployment, environment: En
         return
 
     def is_given(name: str) -> bool:
-        # A platform fills in its variables later, so they are empty here.
-        is_filled_later = project.platform != "compose" and "$" in environment.references.get(name, "")
+        # A platform or a script fills in its variables later, so they are empty here.
+        used = re.findall(r"\$\{?(\w+)", environment.references.get(name, ""))
+        is_filled_later = any(variable in project.undefined for variable in used) and (
+            project.platform != "compose" or main.value(name).startswith("http")
+        )
         return is_filled_later or bool(re.match(r"https?://\w", main.value(name)))
 
     def published(service: N8nService) -> list[str]:

@@ -38,8 +38,10 @@ def share_files(project: Project, deployment: N8nDeployment, environment: Enviro
             )
             continue
         elif name == "VITALS_SQLITE_PATH":
+            has_host = service.value("DB_POSTGRESDB_HOST")
             raise SettingsError(
-                f"{service.name} keeps its SQLite database in {path.parent}. That folder is on no named "
+                ("DB_TYPE is not exactly postgresdb, so " if has_host else "")
+                + f"{service.name} keeps its SQLite database in {path.parent}. That folder is on no named "
                 "volume or bind mount, so no other container can read it. Copy it out with `docker compose "
                 "cp` before you add a volume there: n8n loses its data when its container is replaced"
             )

@@ -78,6 +78,8 @@ def override_text(project: Project, watchers: list[Watcher], image: Model, earli
     project.compose.resolve(_dump(final := model()))
     if project.platform == "swarm":
         final = as_stack(project, final, {w.name: w.deployment.main.definition for w in watchers})
+        for name, service in final["services"].items():
+            service |= {key: value for key, value in earlier.get(name, {}).items() if key == "ports"}
     return f"{HEADER}{EXEC_LINE}{exec_command(project, watchers[0].name)} check\n{_dump(final)}"
 
 

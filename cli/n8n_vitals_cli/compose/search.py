@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -39,7 +38,7 @@ def find_project(given: Compose, engine: Engine | None, platform: Platform | Non
     usual = _usual_files(given)
     name, containers = _started_from(given, engine, usual) if engine else (None, [])
     compose = _as_started(given, name, containers) if containers else given
-    compose = replace(compose, files=compose.files or usual or _only_file(given.folder))
+    compose = replace(compose, files=compose.files or usual or _unusual_files(given.folder))
     paths = [compose.folder / file for file in compose.files]
     sign = None
     if platform is None:
@@ -93,27 +92,43 @@ def _services_in(path: Path) -> Model:
 
 def start_scripts(folder: Path) -> Iterator[tuple[str, list[str]]]:
     """Each script in the folder that starts Compose with flags of its own, and those flags."""
-    for path in sorted(folder.iterdir()):
-        if path.is_file() and re.fullmatch(r".*\.(sh|service)|makefile|justfile", path.name.lower()):
-            with suppress(SettingsError, ValueError):
-                text = read_text(path, path.name).replace("\\\n", " ")
-                flags = r"(?:[ \t]+(?:-[pf]|--project-name|--file|--env-file|--profile)[ =]\S+)+"
-                if found := re.search(rf"^[^#\n]*docker[ -]compose({flags})([ \t]+up\b|$)", text, re.M):
-                    yield path.name, shlex.split(found[1])
+    flags = r"(?:[ \t]+(?:-[pf]|--project-name|--file|--env-file|--profile)[ =]\S+)+"
+    for name, text in _scripts(folder):
+        if found := re.search(rf"^[^#\n]*docker[ -]compose({flags})([ \t]+up\b|$)", text, re.MULTILINE):
+            yield name, [word.strip("'\"") for word in found[1].split()]
 
 
-def _only_file(folder: Path) -> tuple[str, ...]:
-    files = list(files_with_n8n(folder))
-    if len(files) != 1:
-        raise SettingsError(
-            f"There is no compose.yaml or docker-compose.yml in {folder}. "
-            + (
-                f"Name each file that you use with --file. These speak of n8n: {', '.join(files)}"
-                if files
-                else "Give the folder of your Compose project, or name its file with --file"
-            )
+def _scripts(folder: Path) -> Iterator[tuple[str, str]]:
+    for path in sorted(folder.glob("*")):
+        if re.fullmatch(r".*\.(sh|service)|makefile|justfile", path.name.lower()) and path.is_file():
+            with suppress(SettingsError):
+                yield path.name, read_text(path, path.name).replace("\\\n", " ")
+
+
+def _deploying_script(compose: Compose) -> tuple[str, str | None] | None:
+    """One that deploys the first file as a stack, with the stack's name if it is spelled out."""
+    command = rf"^[^#\n]*docker stack deploy .*[ /=]{re.escape(Path(compose.files[0]).name)}\b.*"
+    for name, text in _scripts(compose.folder):
+        if found := re.search(command, text, re.MULTILINE):
+            last = found[0].split()[-1]
+            return name, last if re.fullmatch(r"\w[\w-]*", last) else None
+    return None
+
+
+def _unusual_files(folder: Path) -> tuple[str, ...]:
+    """Files that define the same service are alternatives, and only the user knows which is in use."""
+    files = tuple(files_with_n8n(folder))
+    services = [service for file in files for service in _services_in(folder / file)]
+    if files and len(services) == len(set(services)):
+        return files
+    raise SettingsError(
+        f"There is no compose.yaml or docker-compose.yml in {folder.absolute()}. "
+        + (
+            f"Name each file that you use with --file. These speak of n8n: {', '.join(files)}"
+            if files
+            else "Give the folder of your Compose project, or name its file with --file"
         )
-    return (files[0],)
+    )
 
 
 def _started_from(
@@ -181,10 +196,14 @@ def _has_that_name(project: Project) -> bool:
 
 
 def _other_platform(project: Project, engine: Engine | None) -> tuple[Platform | None, str | None]:
-    for path in engine.projects.get(project.name, ()) if engine else ():
-        if platform := platform_at(path):
-            return platform, f"the engine runs {project.name} from {path}"
+    """For files from which no container was started. They may be a copy of what a platform keeps."""
+    for name, files in engine.projects.items() if engine else ():
+        platform = next(filter(None, map(platform_at, files)), None)
+        if engine and platform and project.services.keys() == {it.service for it in engine.containers(name)}:
+            return platform, f"the engine runs the same services from {files[0]}"
     sign = swarm_sign(project.model)
+    if not sign and (script := _deploying_script(project.compose)):
+        sign = f"{script[0]} deploys it as a stack"
     if not sign and engine and engine.stacks_with(project.services):
         sign = "the engine runs its services in a stack"
     return ("swarm", sign) if sign else (None, None)
@@ -194,4 +213,5 @@ def _stack_name(project: Project, engine: Engine | None) -> str | None:
     """Nothing in a stack's files has to say what it is called."""
     stacks = {stack for _, stack in stack_hosts(project.services) if stack}
     stacks = stacks or set(engine.stacks_with(project.services) if engine else ())
-    return project.compose.name or (stacks.pop() if len(stacks) == 1 else None)
+    _, in_script = _deploying_script(project.compose) or (None, None)
+    return project.compose.name or (stacks.pop() if len(stacks) == 1 else in_script)

@@ -26,8 +26,7 @@ def as_stack(project: Project, override: Model, mains: dict[str, Model]) -> Mode
 
 def _service(keys: Model, main: Model) -> Model:
     service = {key: value for key, value in keys.items() if key not in _NOT_FOR_SWARM}
-    # It would publish our loopback port on every address of every node.
-    service["ports"] = [port for port in keys.get("ports", ()) if not str(port).startswith("127.0.0.1:")]
+    service.pop("ports", None)  # It would publish our loopback port on every address of every node.
     service["extra_hosts"] = [entry.replace("=", ":", 1) for entry in keys.get("extra_hosts", ())]
     if "group_add" in keys:
         service["user"] = f"{keys['user'].partition(':')[0]}:{keys['group_add'][0]}"
