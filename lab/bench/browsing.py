@@ -8,7 +8,7 @@ from playwright.sync_api import sync_playwright
 
 from lab import install
 from lab.bench import history, visits
-from lab.bench.figures import Client, Row, Size, ms, percentile, resident_mb, under
+from lab.bench.figures import Client, Row, Size, ms, percentile, resident_mb, slowest, under
 from lab.bench.stage import Stage, Watcher
 from lab.vitals import Vitals
 from n8n_vitals_dashboard.context import RANGES
@@ -38,26 +38,27 @@ def run(size: Size, filled: history.Filled) -> Iterator[Row]:
     name = f"History of {history.DAYS} days for {filled.workflows:,} workflows"
     yield under(name, filled.largest_bytes / 1e6, history.MAX_MB, "MB")
     with Stage(size.n8n, workflows=filled.workflows, executions=2 * filled.workflows) as stage:
-        server = Watcher(stage.settings() | {"VITALS_INTERVAL_SECONDS": "2"}, hurried=True)
+        server = Watcher(stage.settings() | {"VITALS_INTERVAL_SECONDS": "2"})
         server.data_dir = filled.folder
         with server, stage.traffic(history.PER_SECOND):
             server.wait_for_backfill()
             pages = visits.find_pages(server)
-            yield from serving(server, pages)
+            yield serving(server, pages)
             yield painting(server)
             yield under("Memory after every page in every range", resident_mb(server), MAX_RESIDENT_MB, "MB")
             yield among_people(server, visits.in_every_range(list(pages.values())))
             yield among_stuck_clients(server)
 
 
-def serving(server: Vitals, pages: Mapping[str, str]) -> Iterator[Row]:
+def serving(server: Vitals, pages: Mapping[str, str]) -> Row:
     """Each page in its slowest time range. The ranges take turns, so no request finds the last one's work."""
+    times = {}
     with Client(server) as client:
         for name, path in pages.items():
             rounds = [[client.seconds_for(f"{path}?range={span}") for span in RANGES] for _ in range(REPEATS)]
             seconds, span = max(zip(map(median, zip(*rounds, strict=True)), RANGES, strict=True))
-            limit = f"Under {ms(MAX_PAGE_SECONDS)}"
-            yield Row(f"Page `{name}`", f"{ms(seconds)}, for {span}", limit, seconds < MAX_PAGE_SECONDS)
+            times[f"`{name}` over {span}"] = seconds
+    return slowest("A page", times, MAX_PAGE_SECONDS)
 
 
 def among_people(server: Vitals, paths: list[str]) -> Row:

@@ -143,6 +143,9 @@ class OnSqlite(Estate):
         return self._sql  # type: ignore[no-any-return]
 
 
+DATABASES = (OnPostgres.name, OnSqlite.name)
+
+
 @contextmanager
 def estate_on(database: str, workflows: int) -> Iterator[Estate]:
     """With the tables of n8n 2.x, which has the most to read."""

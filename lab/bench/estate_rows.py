@@ -173,7 +173,7 @@ def execution(id: int, it: Staged, at: float, status: str = "success") -> Iterat
     times = {
         "createdAt": stamp(at),
         "startedAt": None if status == "error" else stamp(at + 0.02),
-        "stoppedAt": stamp(at + 0.3),
+        "stoppedAt": stamp(at + 0.3 * (status != "error")),
         "waitTill": "3000-01-01 00:00:00.000" if status == "waiting" else None,
     }
     yield "execution_entity", values | times

@@ -10,6 +10,7 @@ from typing import Self
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
+from lab import install
 from lab.servers import Server
 
 
@@ -34,6 +35,15 @@ class Row:
 
 def under(measure: str, value: float, limit: float, unit: str) -> Row:
     return Row(measure, f"{value:.0f} {unit}", f"Under {limit:.0f} {unit}", value < limit)
+
+
+def slowest(measure: str, seconds: Mapping[str, float], limit: float) -> Row:
+    """One row for many pages. It names each that is over the limit, and the log has them all."""
+    install.say(f"{measure}: " + "; ".join(f"{name} {ms(it)}" for name, it in seconds.items()))
+    ranked = sorted(seconds, key=lambda name: -seconds[name])
+    over = [name for name in ranked if seconds[name] >= limit]
+    figure = "; ".join(f"{ms(seconds[name])} for {name}" for name in over or ranked[:1])
+    return Row(f"{measure}, slowest of {len(seconds)}", figure, f"Under {ms(limit)}", not over)
 
 
 def percentile(values: Sequence[float], share: float) -> float:

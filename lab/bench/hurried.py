@@ -1,7 +1,7 @@
-"""`n8n-vitals`, with the reading that it spreads over its first hour done in its first minute.
+"""`n8n-vitals`, with the reading that it spreads over its first ten minutes done in its first two.
 
-It reads the definitions and the stored past of a few workflows with each sample. Memory is only at its
-steady level once all are read, so the benchmark lets it take many at a time. Nothing else differs.
+Memory is only at its steady level once the definitions and the stored past of all workflows are read, so the
+benchmark lets it take more at a time. Nothing else differs.
 """
 
 from n8n_vitals.collectors.tables import backfill, workflows

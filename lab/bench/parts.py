@@ -1,6 +1,7 @@
 """The parts of the benchmark, and the order in which they run."""
 
 import multiprocessing
+import os
 import time
 import traceback
 from collections.abc import Callable, Iterable
@@ -11,6 +12,7 @@ from functools import partial
 from lab import install
 from lab.bench import (
     browsing,
+    first_start,
     fortnight,
     history,
     large,
@@ -23,6 +25,7 @@ from lab.bench import (
     throughput,
     tokens,
 )
+from lab.bench.estate import DATABASES
 from lab.bench.figures import Row, Size
 from lab.processes import scratch_folder
 
@@ -30,6 +33,7 @@ PARTS = {
     "peers": peers,
     "browsing": browsing,
     "scale": scale,
+    "first-start": first_start,
     "large": large,
     "throughput": throughput,
     "payloads": payloads,
@@ -39,8 +43,10 @@ PARTS = {
     "tokens": tokens,
 }
 ONLY_ON_REQUEST = ("fortnight", "run-pages", "sqlite", "tokens")
-UNTIMED = ("scale", "large", "fortnight", "run-pages", "throughput", "payloads")
-"""They measure CPU time, memory and counts, which a busy machine hardly changes. So they run side by side."""
+SIDE_BY_SIDE = ("first-start", "scale", "large", "fortnight", "run-pages", "throughput", "payloads")
+"""The longest first. They measure CPU time, memory and counts, which a busy machine hardly changes."""
+PACED = ("first-start", "throughput")
+"""These must also keep up with the clock, so the others give way to them."""
 
 
 def rows_of(name: str, run: Callable[[], Iterable[Row]]) -> list[Row]:
@@ -56,20 +62,34 @@ def rows_of(name: str, run: Callable[[], Iterable[Row]]) -> list[Row]:
     return rows
 
 
-def run_untimed(name: str, size: Size) -> list[Row]:
-    return rows_of(name, partial(PARTS[name].run, size))
+def _run(name: str, *arguments: object) -> list[Row]:
+    os.nice(0 if name in PACED else 10)
+    return rows_of(name, partial(PARTS[name].run, *arguments))
 
 
 def measure(names: list[str], size: Size) -> dict[str, list[Row]]:
-    """The real n8n is watched all the while that the untimed parts run. Times are taken after them."""
-    folder = scratch_folder("bench")
+    """The real n8n is watched all the while that other parts run side by side. Times are taken after them."""
+    folder, results = scratch_folder("bench"), dict[str, list[Row]]()
     with ExitStack() as stack:
-        watch = stack.enter_context(peers.watching(size)) if "peers" in names else None
-        with ProcessPoolExecutor(4, multiprocessing.get_context("spawn")) as pool:
+
+        def start_peers() -> Iterable[Row]:
+            watches.append(stack.enter_context(peers.watching(size)))
+            return ()
+
+        watches: list[peers.Watch] = []
+        if "peers" in names:
+            results["peers"] = rows_of("the start of peers", start_peers)
+        with ProcessPoolExecutor(5, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
             filled = pool.submit(history.prepare, folder, size) if "browsing" in names else None
-            untimed = {name: pool.submit(run_untimed, name, size) for name in UNTIMED if name in names}
-            results = {name: future.result() for name, future in untimed.items()}
-        if watch:
+            running = [
+                (name, pool.submit(_run, name, size, *more))
+                for name in SIDE_BY_SIDE
+                if name in names
+                for more in ([[database] for database in DATABASES] if name == "first-start" else [[]])
+            ]
+            for name, future in running:
+                results.setdefault(name, []).extend(future.result())
+        for watch in watches:
             results["peers"] = rows_of("peers", watch.compare)
     if filled:
         results["browsing"] = rows_of("browsing", lambda: browsing.run(size, filled.result()))

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 
 from lab.bench import rows
-from lab.bench.figures import Row, Size, peak_resident_mb, resident_mb
+from lab.bench.figures import Row, Size, peak_resident_mb, resident_mb, under
 from lab.bench.stage import Stage
 from lab.bench.throughput import scrape_after
 from n8n_vitals.collectors.tables.payloads import MAX_PAYLOAD_BYTES
@@ -20,6 +20,7 @@ def run(size: Size) -> Iterator[Row]:
         with stage.traffic(10):
             time.sleep(10)
         before, usual_mb = scrape_after(server, time.time()), resident_mb(server)
+        counts, is_met = [], True
         for megabytes, runs in RUNS_BY_MB.items():
             payload = rows.payload(items=round(megabytes * 1e6 / len(rows.payload(items=20_000)) * 20_000))
             for _ in range(BATCHES):
@@ -30,11 +31,8 @@ def run(size: Size) -> Iterator[Row]:
                 after.total("payloads_total", result=result) - before.total("payloads_total", result=result)
                 for result in ("read", "too_large")
             )
-            before, rise_mb = after, peak_resident_mb(server) - usual_mb
-            past_cap = len(payload) > MAX_PAYLOAD_BYTES
-            yield Row(
-                f"{runs} payloads of {len(payload) / 1e6:.1f} MB",
-                f"Memory rose by {rise_mb:.0f} MB; {read:.0f} read, {too_large:.0f} counted as too large",
-                f"At most {MAX_RISE_MB} MB; {'all counted, none' if past_cap else 'some'} read",
-                rise_mb <= MAX_RISE_MB and ((read, too_large) == (0, runs) if past_cap else read > 0),
-            )
+            before, past_cap = after, len(payload) > MAX_PAYLOAD_BYTES
+            is_met &= (read, too_large) == (0, runs) if past_cap else read > 0
+            counts.append(f"{read:.0f} of {runs} at {len(payload) / 1e6:.2g} MB")
+        yield under("Highest rise in memory", peak_resident_mb(server) - usual_mb, MAX_RISE_MB, "MB")
+        yield Row("Payloads read", ", ".join(counts), "Some up to 2.5 MB; larger ones only counted", is_met)

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from statistics import median
@@ -38,17 +39,10 @@ class Exporter(Server):
 @dataclass(frozen=True, slots=True)
 class Watch:
     servers: dict[str, Server]
-    size: Size
-    began: float
-
-    def scrape_until(self, stopped: threading.Event) -> None:
-        while not stopped.wait(SCRAPE_EVERY_SECONDS):
-            for server in self.servers.values():
-                with suppress(OSError), Client(server) as client:
-                    client.seconds_for("/metrics")
+    cores: Future[dict[str, float]]
 
     def compare(self) -> Iterator[Row]:
-        cores = self._cores()
+        cores = self.cores.result()
         memory = {name: resident_mb(server) for name, server in self.servers.items()}
         seconds = self._scrape_seconds()
         share = seconds[OURS] / seconds["redis_exporter"]
@@ -66,16 +60,6 @@ class Watch:
                 name, f"{ms(seconds[name])} a scrape, {memory[name]:.0f} MB, {cores[name]:.2%} of a core"
             )
 
-    def _cores(self) -> dict[str, float]:
-        with Client(self.servers[OURS]) as client:
-            client.seconds_for("/")
-        time.sleep(max(0, self.began + self.size.of(WARM_SECONDS, 10) - time.monotonic()))
-        before = {name: cpu_seconds(server.process.pid) for name, server in self.servers.items()}
-        time.sleep(seconds := self.size.of(STEADY_SECONDS, 30))
-        return {
-            name: (cpu_seconds(it.process.pid) - before[name]) / seconds for name, it in self.servers.items()
-        }
-
     def _scrape_seconds(self) -> dict[str, float]:
         clients = {name: Client(server) for name, server in self.servers.items()}
         proofs = ('\nn8n_vitals_source_up{source="redis"} 1', "\nredis_up 1", "\npg_up 1")
@@ -84,6 +68,22 @@ class Watch:
                 raise RuntimeError(f"{name} cannot read its server:\n{self.servers[name].log.read_text()}")
         rounds = [[client.seconds_for("/metrics") for client in clients.values()] for _ in range(SCRAPES)]
         return dict(zip(clients, map(median, zip(*rounds, strict=True)), strict=True))
+
+
+def _scrape_until(servers: dict[str, Server], stopped: threading.Event) -> None:
+    while not stopped.wait(SCRAPE_EVERY_SECONDS):
+        for server in servers.values():
+            with suppress(OSError), Client(server) as client:
+                client.seconds_for("/metrics")
+
+
+def _cores(servers: dict[str, Server], size: Size) -> dict[str, float]:
+    time.sleep(size.of(WARM_SECONDS, 10))
+    with Client(servers[OURS]) as client:
+        client.seconds_for("/")
+    before = {name: cpu_seconds(server.process.pid) for name, server in servers.items()}
+    time.sleep(seconds := size.of(STEADY_SECONDS, 30))
+    return {name: (cpu_seconds(it.process.pid) - before[name]) / seconds for name, it in servers.items()}
 
 
 @contextmanager
@@ -102,11 +102,11 @@ def watching(size: Size) -> Iterator[Watch]:
             lab.vitals() as ours,
             Exporter("prometheus-redis-exporter", to_redis) as redis,
             Exporter("prometheus-postgres-exporter", to_postgres) as postgres,
+            ThreadPoolExecutor(2) as threads,
         ):
             servers = {OURS: ours, "redis_exporter": redis, "postgres_exporter": postgres}
-            watch, stopped = Watch(servers, size, time.monotonic()), threading.Event()
-            threading.Thread(target=watch.scrape_until, args=[stopped], daemon=True).start()
+            threads.submit(_scrape_until, servers, stopped := threading.Event())
             try:
-                yield watch
+                yield Watch(servers, threads.submit(_cores, servers, size))
             finally:
                 stopped.set()

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 
-from lab.bench.figures import Row, Size, under
+from lab.bench.figures import Row, Size, slowest, under
 from n8n_vitals.history import schema
 from n8n_vitals.history.incidents import IncidentTracker
 from n8n_vitals.history.points import SERIES
@@ -42,7 +42,7 @@ STEP_SECONDS = 3600
 """One tick stands for this long, which takes minutes to write in place of hours."""
 FAILURES_A_STEP = 150
 STORED_RUNS = 200_000
-MAX_PAGE_MS = 100
+MAX_PAGE_SECONDS = 0.1
 MAX_HISTORY_MB = 200
 REPEATS = 7
 
@@ -130,15 +130,16 @@ def fill(directory: Path, end: float, watched_days: int, stored_runs: int) -> St
     return store
 
 
-def page_rows(store: Store, end: float, history: str) -> Iterator[Row]:
+def page_rows(store: Store, end: float, history: str) -> Row:
     """In CPU time. Each request asks for a range of its own, so that no answer is reused."""
     source = Replay(Publisher().publish(_tick(end, []).snapshot, HistoryHealth()), store.reader)
     client = create_app(source, Access()).test_client()
     keep_pauses_short()
-    [slowest, *_] = store.reader.run_log.notable_runs(_IDS[0], 0, end).slowest
+    [run, *_] = store.reader.run_log.notable_runs(_IDS[0], 0, end).slowest
+    seconds = {}
     for name, path, days in (
         ("/failures", "/failures?", DAYS),
-        ("/executions/<id>", f"/executions/{slowest.id}?", 1),
+        ("/executions/<id>", f"/executions/{run.id}?", 1),
         ("/report", "/report?", 7),
         ("/report?tag=", "/report?tag=team-3&", 7),
         ("/api/v1/report", "/api/v1/report?", 7),
@@ -151,7 +152,8 @@ def page_rows(store: Store, end: float, history: str) -> Iterator[Row]:
             if answer.status_code != 200:
                 raise RuntimeError(f"{path} answered {answer.status}")
         # The first request also compiles the templates.
-        yield under(f"CPU time of `{name}`, {history}", median(times[1:]) * 1000, MAX_PAGE_MS, "ms")
+        seconds[f"`{name}`"] = median(times[1:])
+    return slowest(f"CPU time of a page, {history}", seconds, MAX_PAGE_SECONDS)
 
 
 def run(size: Size) -> Iterator[Row]:
@@ -162,6 +164,6 @@ def run(size: Size) -> Iterator[Row]:
         with tempfile.TemporaryDirectory() as directory:
             store = fill(Path(directory), end, watched_days, stored)
             megabytes = sum(file.stat().st_size for file in Path(directory).iterdir()) / 1e6
-            yield from page_rows(store, end, history)
+            yield page_rows(store, end, history)
             store.close()
         yield under(f"Size of history, {history}", megabytes, MAX_HISTORY_MB, "MB")

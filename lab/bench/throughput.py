@@ -1,4 +1,4 @@
-"""Five hundred executions a second among a thousand workflows, some failed and some not saved."""
+"""A thousand executions a second among a thousand workflows, some failed and some not saved."""
 
 import time
 from collections.abc import Iterator
@@ -8,8 +8,9 @@ from lab.bench.stage import Stage
 from lab.processes import wait_for
 from lab.vitals import Vitals
 
-PER_SECOND = 500
-SECONDS = 30
+PER_SECOND = 1000
+SECONDS = 60
+MAX_CORES = 0.2
 
 
 def run(size: Size) -> Iterator[Row]:
@@ -32,10 +33,13 @@ def run(size: Size) -> Iterator[Row]:
     wrong = [
         f"{name} {counted:,.0f} of {true:,}" for name, (counted, true) in pairs.items() if counted != true
     ]
-    name = f"at {finished / SECONDS:.0f} executions a second"
+    name = f"at {finished / SECONDS:,.0f} executions a second"
+    kept_pace = finished > 0.97 * PER_SECOND * SECONDS
     figure = "; ".join(wrong) or f"All {len(pairs)} exact after {finished:,} executions"
-    yield Row(f"Counters {name}", figure, "Exact", not wrong)
-    yield Row("Memory and CPU", f"{memory:.0f} MB, {cores:.1%} of a core")
+    yield Row(f"Counters {name}", figure, f"Exact at {PER_SECOND:,}", kept_pace and not wrong)
+    yield Row(
+        "CPU", f"{cores:.1%} of a core, with {memory:.0f} MB", f"Under {MAX_CORES:.0%}", cores < MAX_CORES
+    )
 
 
 def scrape_after(server: Vitals, moment: float) -> Scrape:
