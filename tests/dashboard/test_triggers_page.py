@@ -41,7 +41,7 @@ def test_each_trigger_has_its_kind_state_times_and_evidence_and_the_broken_are_f
         f"Poller {FEED} credential Feed key",
         "Failing since 2026-12-24 23:55:00 UTC",
         "2026-12-24 22:53:20 UTC 67 min ago",
-        "2026-12-25 00:01:00 UTC in 60 s",
+        "2026-12-25 00:01:00 UTC in 60 s or up to 59 s later",
         "Its last 5 polls ended in HTTP 503.",
     ]
     assert [row[2:5] for row in rows[2:4]] == [

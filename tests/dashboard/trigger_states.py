@@ -6,6 +6,7 @@ from typing import get_args
 
 from n8n_vitals.model.readings.executions import Workflow, WorkflowsReading
 from n8n_vitals.model.report import Evidence, Harm
+from n8n_vitals.model.schedules import Schedule
 from n8n_vitals.model.triggers import Health, Trigger, TriggerCount, TriggerState, TriggerSummary
 from tests.runtime.builders import T0, finding, outcomes, tick
 
@@ -68,7 +69,9 @@ def tick_of(states, at=T0, findings=(), unread=0, readings=None, **report):
     names, triggers = {it.workflow_id: it.workflow for it in states}, {}
     for it in states:
         source = (FEED, "Feed key") if it.kind == "poller" else ()
-        triggers.setdefault(it.workflow_id, []).append(Trigger(it.node, it.type, it.kind, *source))
+        rules = (Schedule("0 * * * * *", spread_seconds=59),) if it.kind == "poller" else ()
+        trigger = Trigger(it.node, it.type, it.kind, *source, schedules=rules)
+        triggers.setdefault(it.workflow_id, []).append(trigger)
     workflows = [
         Workflow(id, name, True, tags=(id[0],), triggers=tuple(triggers[id])) for id, name in names.items()
     ]

@@ -112,7 +112,7 @@ def test_ten_pollers_of_a_failing_host_are_one_finding_which_ends_by_itself():
         "critical",
         {"host": "news.example"},
     )
-    assert finding.summary == "10 triggers of 10 workflows cannot poll news.example: the service fails (503)"
+    assert finding.summary == "10 triggers in 10 workflows cannot poll news.example: the service fails (503)"
     assert (watch.ever(), finding.consequences) == ({"trigger_failing"}, ())
     assert set(states(watch).values()) == {"failing"}
     assert watch.see(seconds=120).status == "ok"
@@ -147,7 +147,7 @@ def test_polls_that_fail_now_and_then_raise_nothing():
 def test_without_payloads_the_workflow_is_named_and_neither_of_its_pollers_is_vouched_for():
     watch = watching(workflow("a", SHEET, FEED, HOOK))
     finding = only(fail_minutes(watch, 3, ("a", None), cause=None))
-    assert finding.summary == "A trigger of a cannot poll"
+    assert finding.summary == "A trigger in a cannot poll"
     assert [states(watch)["a", node] for node in ("Sheet", "Feed", "Hook")] == ["unjudged"] * 2 + ["working"]
 
 
@@ -221,7 +221,7 @@ def test_many_faults_of_one_kind_are_one_finding_for_as_long_as_any_is_left():
     watch = watching(*(workflow(f"w{number}", HOOK, FORM) for number in range(40)))
     found = [TriggerFault(f"w{number}", "webhook_unregistered", (HOOK, FORM)) for number in range(40)]
     many = only(watch.see(faults(*found)))
-    assert many.summary.startswith("Calls to 80 triggers of 40 workflows are refused")
+    assert many.summary.startswith("Calls to 80 triggers in 40 workflows are refused")
     assert len(many.harms) == 40
     assert only(watch.see(faults(*found[:2]), seconds=30)).key == many.key
 

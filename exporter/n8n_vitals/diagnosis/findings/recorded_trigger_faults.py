@@ -68,8 +68,8 @@ class _Group:
         """For the middle of a sentence."""
         nodes = self.nodes
         if self.is_one and len(nodes) <= 1:
-            return f"{f'the trigger {nodes[0]}' if nodes else 'a trigger'} of {self.workflows}"
-        return f"{sum(len(fault.triggers) or 1 for fault in self.faults):,} triggers of {self.workflows}"
+            return f"{f'the trigger “{nodes[0]}”' if nodes else 'a trigger'} in {self.workflows}"
+        return f"{sum(len(fault.triggers) or 1 for fault in self.faults):,} triggers in {self.workflows}"
 
     @property
     def cause(self) -> TriggerError | None:
