@@ -1,6 +1,7 @@
 """Where n8n records nothing, a trigger's own rhythm shows that it has stopped."""
 
 import json
+from collections import Counter
 from dataclasses import replace
 from itertools import count
 from random import Random
@@ -8,7 +9,11 @@ from random import Random
 import pytest
 
 from n8n_vitals.diagnosis import Analyst
+from n8n_vitals.diagnosis.baselines.pauses import Pause
+from n8n_vitals.diagnosis.baselines.processes import ProcessLogs
 from n8n_vitals.diagnosis.baselines.rhythm import Rhythm
+from n8n_vitals.diagnosis.baselines.rhythm_log import RhythmLog, Rhythms
+from n8n_vitals.diagnosis.memory import Memory, dump
 from n8n_vitals.model.readings.executions import (
     BackfillReading,
     Execution,
@@ -341,7 +346,51 @@ def office_timer(until, days, period=60, lunch=False):
         hour = at % DAY // HOUR
         if (at - MONDAY) // DAY % 7 < 5 and 9 <= hour < 17 and not (lunch and hour == 12):
             rhythm.fire(at, 1, 5)
-    return rhythm.outlook(5, young_seconds=0)
+    return rhythm.outlook(5, 1, young_seconds=0)
+
+
+def random_since(days, mean_seconds, seed=1, until=START):
+    rhythm, grain = Rhythm(), 5
+    for at, events in Counter(
+        t // grain * grain for t in at_random(mean_seconds, seed)(until - days * DAY, until)
+    ).items():
+        rhythm.fire(at, events, grain)
+    return rhythm
+
+
+@pytest.mark.parametrize(("mean_seconds", "among"), [(60, 10), (60, 500), (600, 10)])
+def test_random_events_at_an_even_pace_are_missed_as_soon_as_chance_allows(mean_seconds, among):
+    rhythm = random_since(2.2, mean_seconds)
+    missed_at = rhythm.outlook(5, among, young_seconds=0).missed_at
+    assert 10 <= (missed_at - rhythm.last_at) / mean_seconds <= 19
+
+
+def test_pauses_at_night_do_not_delay_a_silence_at_noon():
+    rhythm = random_since(2.2, 60)
+    for night, hour, minutes in ((1, 1, 40), (2, 3, 70)):
+        start = int(MONDAY + night * DAY + hour * HOUR)
+        rhythm.add_pause(Pause(start, start + 60 * minutes))
+    assert rhythm.outlook(5, 10, young_seconds=0).missed_at - rhythm.last_at <= 20 * 60
+
+
+def with_random_pasts(trigger, workflows, mean_seconds):
+    watch = Events(trigger, workflows=workflows)
+    rhythms = {w: Rhythms(random_since(2.2, mean_seconds, seed)) for seed, w in enumerate(watch.ids)}
+    watch.analyst = Analyst(watch.deployment, dump(Memory(processes=ProcessLogs(rhythms=RhythmLog(rhythms)))))
+    return watch
+
+
+@pytest.mark.parametrize(("trigger", "finding_id"), [(HOOK, "workflow_silent"), (ORDERS, "trigger_failing")])
+def test_random_triggers_with_one_way_in_are_missed_together_within_three_events_each(trigger, finding_id):
+    watch = with_random_pasts(trigger, workflows=8, mean_seconds=120)
+    assert 120 < watch.seconds_until_loud(most=400) <= 3 * 120
+    [finding] = watch.reports[-1].findings
+    assert (finding.id, finding.severity, len(finding.harms)) == (finding_id, "warning", 8)
+    assert loud(watch.send(5, {trigger: every(5)})) == []
+
+
+def test_listeners_that_share_no_credential_are_not_missed_together():
+    assert with_random_pasts(REFUNDS, workflows=8, mean_seconds=120).seconds_until_loud(most=400) is None
 
 
 @pytest.mark.parametrize("days", [2.2, 9, 16])

@@ -206,6 +206,7 @@ def test_quick_runs_with_an_innocent_reason_are_not_suspected(steps, takes):
     [
         pytest.param((FILTERED,), [0.6], [0.04], id="behind a filter"),
         pytest.param((FILTERED,), [0.6, 0.6, 0.01], [0.04, 0.04, 0.01], id="often idle"),
+        pytest.param((Step("Pick", kind="compute"), CONTINUES), [0.6], [0.04], id="behind a Code node"),
         pytest.param((FETCH, CONTINUES), [1.0], [0.45], id="the second of two calls"),
         pytest.param((FETCH, replace(CONTINUES, name="Log"), FILTERED), [2.0, 5.0], [0.5], id="three calls"),
         pytest.param((replace(CALL, may_be_skipped=True),), [0.6], [0.01], id="a filter passes nothing"),

@@ -24,22 +24,28 @@ from n8n_vitals.model.readings.executions import (
     BackfillReading,
     Execution,
     ExecutionsReading,
-    NodeTrace,
     Past,
     PayloadsReading,
+    RunTime,
     Tally,
     Trace,
     Workflow,
     WorkflowsReading,
 )
 from n8n_vitals.model.readings.queue import FleetReading
+from n8n_vitals.model.readings.triggers import FailedPoll, TriggerError, TriggersReading
 from n8n_vitals.model.schedules import Schedule
 from n8n_vitals.model.triggers import Trigger
 from tests.diagnosis.watch import HEALTHY, SOURCES
 from tests.simulation.senders import DAY, HOUR, MONDAY, WEEK, at_random, events_for
+from tests.simulation.trigger_work import Work
 
 KINDS = {"schedule": 20, "listener": 20, "webhook": 32, "poller": 16, "form": 6, "chat": 6}
 CRONS = ("*/5 * * * *", "*/15 * * * *", "0 * * * *", "0 2 * * *", "*/30 9-17 * * 1-5", "0 8 * * 1")
+SERVERS = 25
+"""That the listeners are connected to."""
+FAILED_POLLS_A_DAY = 20
+RECORDS = ("starts", "registrations", "unpublishing")
 STORED_SECONDS = (HOUR, 3 * DAY, 14 * DAY)
 """How far back n8n's stored runs reach, by the seed. Its default of 10,000 runs is about an hour here."""
 
@@ -56,6 +62,20 @@ class Source:
     """Otherwise all its events are alike."""
     repeated_share: float
     """Of its events, those that its sender sends twice."""
+    outages: list = field(default_factory=list)
+    """The spans in which n8n did not listen."""
+
+
+def past_of(workflow_id, starts, oldest):
+    moments = backfill.moments(starts[0], starts[-1]) if starts else ()
+    return Past(
+        workflow_id,
+        recent_starts_at=tuple(starts[-backfill.RECENT_STARTS :]),
+        active_hours=tuple({int(at // HOUR) for at in starts}),
+        quiet_at=tuple((starts[bisect(starts, moment + 0.001) - 1], moment) for moment in moments),
+        first_start_at=min(starts, default=None),
+        stored_since_at=oldest,
+    )
 
 
 @dataclass
@@ -66,6 +86,9 @@ class Week:
     interval_seconds: float = 60
     sources: list[Source] = field(default_factory=list)
     workflows: dict[str, Workflow] = field(default_factory=dict)
+    work: dict[str, Work] = field(default_factory=dict)
+    busy: set[str] = field(default_factory=set)
+    """Of these workflows' runs only the count is played, since their times would take most of the CPU."""
     edits: list = field(default_factory=list)
     """Each is a time, a workflow's id and the fields that change."""
 
@@ -85,17 +108,21 @@ class Week:
         random, workflow_id = self.random, f"w{len(self.workflows)}"
         sources = [self._source(workflow_id, number) for number in range(triggers)]
         published = {"active": True, "triggers": tuple(source.trigger for source in sources)}
-        published["schedules"] = tuple(rule for source in sources for rule in source.trigger.schedules)
+        timed = (source.trigger for source in sources if source.trigger.kind == "schedule")
+        published["schedules"] = tuple(rule for trigger in timed for rule in trigger.schedules)
         # As scaling guides advise, a busy workflow saves no successes. Its runs then leave only a count.
         is_busy = sum(len(source.events) for source in sources) > (self.end - self.stored_from) / 60
+        self.busy |= {workflow_id} if is_busy else set()
+        scheduled = any(source.trigger.kind == "schedule" for source in sources)
+        work = self.work[workflow_id] = Work.drawn(Random(random.random()), scheduled, self.start, self.end)
         unpublished = {"active": False, "triggers": (), "schedules": (), "published_stamp": None}
         workflow = Workflow(
             workflow_id,
             workflow_id,
             version="0",
             saves_successes=random.random() > 0.15 and not is_busy,
-            scheduled=any(source.trigger.kind == "schedule" for source in sources),
-            steps=(),
+            scheduled=scheduled,
+            steps=work.steps,
             timezone="UTC",
             published_stamp=self.start - 30 * DAY,
             **published,
@@ -113,9 +140,12 @@ class Week:
                 off.append((at, at + 2))
                 self.edits.append((at, workflow_id, {"version": str(at), "published_stamp": at + 2}))
         for source in sources:
+            source.outages = off
             for low, high in off:
                 # One schedule that is missed in a restart is a true finding.
-                if not (source.trigger.schedules and low == self.restart_at):
+                if not (
+                    source.trigger.kind == "schedule" and source.trigger.schedules and low == self.restart_at
+                ):
                     del source.events[bisect_left(source.events, low) : bisect_left(source.events, high)]
         self.workflows[workflow_id] = workflow
         self.sources += sources
@@ -124,6 +154,8 @@ class Week:
         random = Random(self.random.random())
         [kind] = random.choices(list(KINDS), list(KINDS.values()))
         trigger = Trigger(f"{kind} {number}", f"n8n-nodes-base.{kind}Trigger", kind)
+        if kind == "poller":
+            trigger = replace(trigger, schedules=(Schedule("0 * * * * *", 59),))
         if kind == "schedule":
             cron, second = random.choice(CRONS), random.uniform(0, 59)
             # n8n's statistics know its last run, even if that has been pruned.
@@ -135,7 +167,11 @@ class Week:
             if random.random() > 0.15:  # The others are Cron nodes, whose rules are not read.
                 trigger = replace(trigger, schedules=(Schedule(f"0 {cron}", 59),))
         else:
-            sender, events = events_for(kind, random, self.stored_from, self.end)
+            events = []
+            while not events or events[-1] < self.start:  # One that never fires would test nothing.
+                sender, events = events_for(kind, random, self.stored_from, self.end)
+            if kind == "listener":
+                trigger = replace(trigger, credential=f"server {random.randrange(SERVERS)}")
         repeats = 0 if kind == "schedule" else random.choice((0, 0, 0, 0.002, 0.03))
         return Source(workflow_id, trigger, sender, events, random.random() > 0.15, repeats)
 
@@ -163,6 +199,7 @@ class Week:
             if is_new or (self.edits and self.edits[-1][0] <= now):
                 usual["workflows"] = self._listed(now)
             readings = {"workflows": None} | usual | self._runs(runs, now)
+            readings["triggers"] = TriggersReading(read=RECORDS, failed_polls=self._failed_polls(now))
             if is_new:
                 tallies = tuple(Tally(workflow_id, last_run_at=at) for workflow_id, at in ran_at.items())
                 readings |= {
@@ -187,6 +224,22 @@ class Week:
         self.states = Counter(state.state for state in analyst.triggers)
         return opened
 
+    def _failed_polls(self, now):
+        """A feed is away for one poll now and then."""
+        if self.random.random() > FAILED_POLLS_A_DAY * self.interval_seconds / DAY:
+            return ()
+        pollers = [source for source in self.sources if source.trigger.kind == "poller"]
+        return tuple(
+            FailedPoll(
+                source.workflow_id,
+                now - 1,
+                source.trigger.node,
+                next(self.ids),
+                TriggerError("server", "503"),
+            )
+            for source in self.random.sample(pollers, min(1, len(pollers)))
+        )
+
     def _first_of(self, source):
         first = bisect(source.events, self.start)
         return [first] if first < len(source.events) else []
@@ -205,27 +258,48 @@ class Week:
         scale = self.interval_seconds / 5
         counts, rows, saved = Counter(source.workflow_id for _, source in runs), [], defaultdict(list)
         kept, created = round(MAX_FINISHED * scale), len(runs)
-        runs = [run for run in runs if self.workflows[run[1].workflow_id].saves_successes]
-        for at, source in runs if len(runs) <= kept else self.random.sample(runs, kept):
-            rows.append(self._execution(at, source))
-            saved[source.workflow_id].append((rows[-1], source))
+        unsaved = defaultdict(list)
+        for at, source in runs:
+            if not self.workflows[source.workflow_id].saves_successes:
+                unsaved[source.workflow_id].append((at, source))
+        run_times = tuple(
+            RunTime(workflow_id, True, self._trace(at, source).execution.run_seconds, now - at)
+            for workflow_id, own in unsaved.items()
+            for at, source in own
+            if workflow_id not in self.busy
+        )
+        runs = [run for run in runs if run[1].workflow_id not in unsaved]
+        for at, source in (
+            runs if len(runs) <= kept else sorted(self.random.sample(runs, kept), key=lambda run: run[0])
+        ):
+            saved[source.workflow_id].append(trace := self._trace(at, source))
+            rows.append(trace.execution)
         traces, weights = [], {}
         each = max(1, round(MAX_TRACES * scale / max(1, sum(len(own) > 2 for own in saved.values()))))
         for workflow_id, own in saved.items():
             if len(own) > each:
                 own, weights[workflow_id] = self.random.sample(own, each), len(own) / each
-            for run, source in own:
-                node = NodeTrace(source.trigger.node, source.trigger.type, "trigger")
-                traces.append(Trace(run, 0.01, (node,), event=str(source.has_own_data and run.created_stamp)))
-        tallies = tuple(Tally(workflow_id, runs) for workflow_id, runs in counts.items())
-        executions = ExecutionsReading(
-            2, elapsed_seconds=self.interval_seconds, created=created, tallies=tallies, finished=tuple(rows)
+            traces += own
+        without_data = {workflow_id: len(own) for workflow_id, own in unsaved.items()}
+        tallies = tuple(
+            Tally(key, runs, unsaved_successes=without_data.get(key, 0)) for key, runs in counts.items()
         )
-        return {"executions": executions, "payloads": PayloadsReading(tuple(traces), weights=weights)}
+        executions = ExecutionsReading(
+            2,
+            elapsed_seconds=self.interval_seconds,
+            created=created,
+            tallies=tallies,
+            finished=tuple(rows),
+            run_times=run_times,
+        )
+        payloads = PayloadsReading(tuple(traces), weights=weights, without_data=without_data)
+        return {"executions": executions, "payloads": payloads}
 
-    def _execution(self, at, source):
-        mode = source.trigger.mode
-        return Execution(next(self.ids), source.workflow_id, "success", mode, at, at + 0.02, at + 0.07)
+    def _trace(self, at, source):
+        nodes, outlets = self.work[source.workflow_id].run(source.trigger, at)
+        stamps = at, at + 0.02, at + 0.04 + sum(node.seconds for node in nodes)
+        run = Execution(next(self.ids), source.workflow_id, "success", source.trigger.mode, *stamps)
+        return Trace(run, 0.01, nodes, event=str(source.has_own_data and at), outlets=outlets)
 
     def _stored(self, now):
         stored, oldest = defaultdict(list), now - (self.start - self.stored_from)
@@ -234,19 +308,7 @@ class Week:
                 stored[source.workflow_id] += source.events[
                     bisect(source.events, oldest) : bisect(source.events, now)
                 ]
-        pasts = []
-        for workflow_id in self.workflows:
-            starts = sorted(stored[workflow_id])
-            moments = backfill.moments(starts[0], starts[-1]) if starts else ()
-            past = Past(
-                workflow_id,
-                recent_starts_at=tuple(starts[-backfill.RECENT_STARTS :]),
-                active_hours=tuple({int(at // HOUR) for at in starts}),
-                quiet_at=tuple((starts[bisect(starts, moment + 0.001) - 1], moment) for moment in moments),
-                first_start_at=min(starts, default=None),
-                stored_since_at=oldest,
-            )
-            pasts.append(past)
+        pasts = (past_of(key, sorted(stored[key]), oldest) for key in self.workflows)
         return BackfillReading(tuple(pasts), done=True)
 
     def senders_of(self, finding):
@@ -267,10 +329,12 @@ def main():
         for at, finding in opened:
             day = (at - week.start) / DAY
             print(f"  day {day:.2f}, {finding.severity}: {finding.summary} ({week.senders_of(finding)})")
+        fired = sum(any(at > week.start for at in source.events[-1:]) for source in week.sources)
         severities = Counter(finding.severity for _, finding in opened)
         print(
             f"seed {seed}: {severities['critical']} critical, {severities['warning']} warnings; "
-            f"{week.states['working']} of {week.states.total()} triggers are judged at the end",
+            f"{fired} of {len(week.sources)} triggers fired, and "
+            f"{week.states['working']} are shown as working at the end",
             flush=True,
         )
 

@@ -15,6 +15,7 @@ from n8n_vitals.diagnosis.verdict.lifecycle import Track, advance
 from n8n_vitals.diagnosis.verdict.listing import shown_findings
 from n8n_vitals.diagnosis.verdict.mutes import mute_of
 from n8n_vitals.diagnosis.verdict.worker_advice import with_worker_advice
+from n8n_vitals.model.one_process import for_one_process
 from n8n_vitals.model.report import Bottleneck, Experiment, Finding, Report, Scale
 from n8n_vitals.model.silences import silenced_summary
 from n8n_vitals.model.units import counted, duration
@@ -157,6 +158,8 @@ def _advised(
                     context, finding, backlog, decisions[backlog.name], scales.get(backlog.name)
                 )
                 break
+    if context.regular:
+        advised = [replace(finding, avoid=for_one_process(finding.avoid)) for finding in advised]
     return tuple(advised)
 
 

@@ -15,6 +15,8 @@ NIGHT_SECONDS = 6 * HOUR
 """A pause of this length is taken for a rest from the first time."""
 HICCUP_SECONDS = 120
 """A pause of up to this length is no sign that its sender ever stops for long."""
+BREAK_SECONDS = 900
+"""The shortest break that people take."""
 MOST_DAYS_OFF = 4
 """So many long pauses without a daily pattern are two weekends and a holiday or two. More are strays."""
 WEEKEND = (24 * HOUR, 108 * HOUR)
@@ -46,10 +48,14 @@ class Habits:
     patience_seconds: float = 0.0
     """For how long a stray may last."""
     has_working_hours: bool = False
+    strays: tuple[Pause, ...] = ()
 
     @classmethod
-    def of(cls, pauses: Sequence[Pause], known_seconds: float, shortest_seconds: float) -> "Habits":
-        """A stray that is not longer than `shortest_seconds` is chance."""
+    def of(
+        cls, pauses: Sequence[Pause], known_seconds: float, shortest_seconds: float, chance_seconds: float
+    ) -> "Habits":
+        """A stray that is not longer than `shortest_seconds` is chance. Up to `chance_seconds`, so is any
+        pause that cannot be a daily break."""
         days = int(known_seconds // DAY)
         rests, daily, odd = [], [], []
         for pause in pauses:
@@ -59,6 +65,10 @@ class Habits:
             spread = max((offset for other, offset in twins if other.source == pause.source), default=0)
             margin = min(pause.seconds, 600 + 1.5 * spread + EDGE_SECONDS / (1 + len(twins)) ** 2)
             is_daily = pause.seconds < DAY and len(twins) >= max(1, days // 4)
+            if pause.seconds <= chance_seconds and (
+                pause.seconds < BREAK_SECONDS or (days >= 3 and not twins)
+            ):
+                continue
             if pause.seconds >= DAY:
                 shifts: Sequence[int] = _WEEKLY
             else:
@@ -77,7 +87,15 @@ class Habits:
         kept = (rest for rest in rests if rest[0] not in odd or rest[0].seconds > max(strays))
         longest = max(strays)
         factor = 2.5 + (10 / len(strays) if longest > HICCUP_SECONDS else 0)
-        return cls(tuple(kept), longest * factor, bool(daily))
+        return cls(tuple(kept), longest * factor, bool(daily), tuple(p for p in odd if p.seconds in strays))
+
+    def patience_at(self, at: float, seconds: float) -> float:
+        """For a silence of so many seconds from then. Strays at night say nothing of one at noon."""
+        around = Pause(round(at - EDGE_SECONDS), round(at + seconds + EDGE_SECONDS))
+        near = [stray.seconds for stray in self.strays if _overlap(stray, around, DAY) > 0]
+        return (
+            self.patience_seconds * max(near) / max(stray.seconds for stray in self.strays) if near else 0.0
+        )
 
     def resting(self, after: float, early_seconds: float, back_at: float) -> list[Span]:
         """The rests to come. It has been firing again since `back_at`, so one that ended then is over."""

@@ -23,19 +23,23 @@ def calls_of(view: BaselineView, workflow_id: str) -> list[Step]:
     return [step for step in view.steps_of(workflow_id) if step.kind != "compute"]
 
 
+def has_filter(view: BaselineView, workflow_id: str) -> bool:
+    """A Code node can be one too."""
+    return any(step.may_be_skipped or step.kind == "compute" for step in view.steps_of(workflow_id))
+
+
 def only_call(view: BaselineView, workflow_id: str) -> Step | None:
     """One that hides its errors, and that every run makes. Any other workflow may be quick because it has
     found nothing to do."""
     calls = calls_of(view, workflow_id)
-    is_alone = len(calls) == 1 and not calls[0].may_be_skipped
+    is_alone = len(calls) == 1 and not has_filter(view, workflow_id)
     return next(iter(hiding_errors(view, workflow_id)), None) if is_alone else None
 
 
 def may_skip_unseen(view: BaselineView, workflow_id: str) -> bool:
     """A refused call or a filter can take its work away, and its runs would still succeed."""
-    return leaves_no_data(view, workflow_id) and any(
-        step.continues or step.may_be_skipped for step in calls_of(view, workflow_id)
-    )
+    calls = calls_of(view, workflow_id) if leaves_no_data(view, workflow_id) else []
+    return bool(calls) and (has_filter(view, workflow_id) or any(step.continues for step in calls))
 
 
 def _full_seconds(view: BaselineView, workflow_id: str, usual: Durations) -> float:

@@ -17,6 +17,7 @@ from n8n_vitals.diagnosis.baselines.pauses import (
     HICCUP_SECONDS,
     HOUR,
     KEPT_SECONDS,
+    NIGHT_SECONDS,
     WEEK,
     Habits,
     Pause,
@@ -30,8 +31,13 @@ MAX_PAUSES = 40
 MISSED_EVENTS = 3
 EMPTY_READINGS = 9
 """However often it fires, so many readings in a row must find nothing."""
-TRIGGERS = 1000
-"""The false alarms are shared among so many."""
+FEWEST_SHARES = 30
+"""The false alarms are shared among a third of the workflows. The others are timers, or at rest."""
+CLUMPED_SHARE = 0.004
+"""Of its gaps. Chance makes a pause of one in 4,000."""
+EVEN_BLOCKS = 5
+EVEN_VARIANCE = 1.7 / GAPS_KEPT
+"""Chance alone gives the logarithm of a mean of n random gaps a variance of 1/n."""
 UNEVEN_SHARE = 0.02
 BRISK_SECONDS = 7.5
 """Between sightings. At this pace, people who go home slow it down before it stops."""
@@ -56,6 +62,12 @@ class Outlook:
     """It has fired at this time on earlier days."""
     is_explained: bool = False
     """It has paused like this before. Otherwise it is only not known whether it does."""
+    chance_seconds: float | None = None
+    """The longest silence that chance explains, if its events come singly and at random."""
+
+    def silent_seconds(self, since: float, now: float) -> float:
+        """Those in which it should have fired."""
+        return sum(max(0.0, min(end, now) - max(start, since)) for start, end in self.expected)
 
 
 @dataclass(slots=True)
@@ -83,6 +95,12 @@ class Rhythm:
     uneven_gaps: float = 0.0
     uneven_events: float = 0.0
     """Both: the share of its sightings that no timer would give."""
+    blocks: int = 0
+    long_gap: float = 0.0
+    drift: float = 0.0
+    """All three: how often `gaps` has been renewed, and the mean and the relative variance of its means."""
+    short_pauses: float = 0.0
+    """The share of its gaps that were pauses, but too short for a night."""
     pauses: list[Pause] = field(default_factory=list)
     _limit_seconds: Annotated[float | None, Field(exclude=True)] = field(default=None, compare=False)
     _habits: Annotated[Habits | None, Field(exclude=True)] = field(default=None, compare=False)
@@ -177,6 +195,11 @@ class Rhythm:
         return self.is_steady and self.uneven_events < 2 * UNEVEN_SHARE
 
     @property
+    def comes_singly(self) -> bool:
+        """At random, and not in batches or conversations."""
+        return self.blocks >= 2 and self.short_pauses < CLUMPED_SHARE and not self.is_steady
+
+    @property
     def has_rested(self) -> bool:
         return any(pause.source != "unsure" and pause.seconds > HICCUP_SECONDS for pause in self.pauses)
 
@@ -202,14 +225,26 @@ class Rhythm:
         if self.sightings >= FEWEST_GAPS and not (gap > longest and gap > HOUR and self.in_a_row >= 4):
             share = 1 / min(self.sightings + 1, MEMORY)
             self.uneven_gaps += share * (_is_uneven(gap, self._median_gap, grain) - self.uneven_gaps)
+        if self.sightings >= GAPS_KEPT:
+            is_short_pause = longest < gap < NIGHT_SECONDS
+            self.short_pauses += (is_short_pause - self.short_pauses) / min(self.sightings, 2 * MEMORY)
         self._limit_seconds = None
         self.gaps.append(round(gap if self.sightings < FEWEST_GAPS else min(gap, longest)))
         del self.gaps[:-GAPS_KEPT]
         self.sightings += 1
+        if self.sightings % GAPS_KEPT == 0:
+            self._note_block(sum(self.gaps) / len(self.gaps))
         if self.events and gap <= longest:  # The first and the last sighting of a spell are cut short.
             self.mean_events += (self.events - self.mean_events) / min(max(1, self.sightings - 1), GAPS_KEPT)
             is_uneven = abs(self.events - self.mean_events) > 1.5 + self.mean_events / 10
             self.uneven_events += (is_uneven - self.uneven_events) / min(self.sightings, MEMORY)
+
+    def _note_block(self, mean: float) -> None:
+        most = MEMORY // GAPS_KEPT
+        if self.blocks:
+            self.drift += (math.log(mean / self.long_gap) ** 2 - self.drift) / min(self.blocks, most)
+        self.blocks += 1
+        self.long_gap += (mean - self.long_gap) / min(self.blocks, most)
 
     def _settle(self, grain: float) -> None:
         """Only now can its first gaps be told from pauses."""
@@ -220,47 +255,52 @@ class Rhythm:
         self.pauses = [pause for pause in self.pauses if pause.seconds > self._pause_seconds(grain)]
         self._habits = None
 
-    def is_overdue(self, now: float, grain: float) -> bool:
-        """By its pace alone, whatever the time of day."""
+    def is_overdue(self, now: float, grain: float, among: int) -> bool:
+        """By its pace alone, whatever the time of day. It is one `among` so many that may be silent."""
         seconds = now - (self.last_at or now)
         if self.sightings < FEWEST_GAPS or seconds < EMPTY_READINGS * grain:
             return False
-        return seconds >= self._pace_limit(grain)
+        return seconds >= self._pace_limit(grain, among)
 
-    def _pace_limit(self, grain: float) -> float:
-        self._limit_seconds = self._limit_seconds or self._longest_gap(grain)
+    def _pace_limit(self, grain: float, among: int) -> float:
+        self._limit_seconds = self._limit_seconds or self._longest_gap(grain, among)
         return self._limit_seconds
 
-    def _longest_gap(self, grain: float) -> float:
+    def _longest_gap(self, grain: float, among: int) -> float:
         """The longest silence that its pace explains. After n random gaps, the next is over k times their
-        mean with a chance of (1 + k/n)^-n."""
+        mean with a chance of (1 + k/n)^-n. So a pace that has long been the same allows a shorter one."""
         if self.is_timer:
             return max(EMPTY_READINGS * grain, (MISSED_EVENTS + 0.2) * self._median_gap)
-        count, seconds = len(self.gaps), sum(self.gaps)
-        empty_share = max(0.0, seconds - count * grain) / seconds
-        mean = grain / -math.log(max(empty_share, 1 / (count + 1)))
-        chance = mean * count * math.expm1(threshold(WEEK / mean, TRIGGERS) / count)
+        count, gap = len(self.gaps), sum(self.gaps) / len(self.gaps)
+        is_even = self.blocks >= EVEN_BLOCKS and self.drift < EVEN_VARIANCE and self.comes_singly
+        if is_even and gap < 1.5 * self.long_gap:
+            count, gap = min(MEMORY, self.blocks * GAPS_KEPT), self.long_gap
+        mean = grain / -math.log(max(1 - grain / gap, 1 / (count + 1)))
+        shares = max(FEWEST_SHARES, among / 3)
+        chance = mean * count * math.expm1(threshold(WEEK / mean, shares) / count)
         return max(EMPTY_READINGS * grain, chance)
 
-    def outlook(self, grain: float, *, young_seconds: float) -> Outlook:
+    def outlook(self, grain: float, among: int, *, young_seconds: float) -> Outlook:
         """Until a day is known, it must have fired steadily for `young_seconds`."""
         if self._outlook is None:
-            self._outlook = self._look_ahead(grain, young_seconds)
+            self._outlook = self._look_ahead(grain, self._pace_limit(grain, among), young_seconds)
         return self._outlook
 
-    def can_miss(self, grain: float, *, young_seconds: float) -> bool:
+    def can_miss(self, grain: float, among: int, *, young_seconds: float) -> bool:
         """Whether a silence would be noticed at some time. It costs less than the outlook."""
         if self.last_at is None or self.sightings < FEWEST_GAPS:
             return False
         if self.last_at - self.since >= DAY:
             patience = self._known_habits(grain).patience_seconds
-            return self.is_timer or max(self._pace_limit(grain), patience) < WEEK
+            return self.is_timer or max(self._pace_limit(grain, among), patience) < WEEK
         return self._is_in_full_flow(grain, young_seconds)
 
     def _known_habits(self, grain: float) -> Habits:
         if self._habits is None:
             known = min(KEPT_SECONDS, (self.last_at or 0.0) - self.since)
-            self._habits = Habits.of(self.pauses, known, self._pause_seconds(grain))
+            shortest = self._pause_seconds(grain)
+            chance = 1.5 * shortest if self.comes_singly else 0.0
+            self._habits = Habits.of(self.pauses, known, shortest, chance)
         return self._habits
 
     @property
@@ -283,19 +323,34 @@ class Rhythm:
             and self._known_habits(grain).patience_seconds <= 2.5 * HICCUP_SECONDS
         )
 
-    def _look_ahead(self, grain: float, young_seconds: float) -> Outlook:
+    def _has_watched(self, at: float) -> bool:
+        """Whether we have seen it work around this time on enough earlier days to know of a break."""
+        if at - self.exact_since >= WEEK:
+            return True
+        days_off = [pause for pause in self.pauses if pause.seconds >= DAY or pause.source == "unsure"]
+        days = sum(
+            then - HOUR >= self.exact_since
+            and not any(pause.start < then + HOUR and pause.end > then - HOUR for pause in days_off)
+            for then in (at - days * DAY for days in range(1, 7))
+        )
+        # People skip a break now and then, and the pauses between clumps of events vary even more.
+        sleeps = any(pause.seconds >= NIGHT_SECONDS for pause in self.pauses)
+        return days >= 1 if self.is_steady else self.comes_singly and days >= (3 if sleeps else 1)
+
+    def _look_ahead(self, grain: float, pace_limit: float, young_seconds: float) -> Outlook:
         if self.last_at is None or self.sightings < FEWEST_GAPS:
             return Outlook()
         last_at, habits, known = self.last_at, self._known_habits(grain), (self.since, self.last_at)
-        lead = self._median_gap + grain if self.is_timer else self._longest_gap(grain) / 4
+        lead = self._median_gap + grain if self.is_timer else pace_limit / 4
         may_be_closing = not self._is_brisk or (last_at + lead) % ROUND_SECONDS <= lead + 3 * grain
-        limit = max(self._longest_gap(grain), habits.patience_seconds)
         after = max(last_at, self.held_at, self.ran_until)
+        patience = habits.patience_at(after, pace_limit) if self.comes_singly else habits.patience_seconds
+        limit = max(pace_limit, patience)
         back_at = max(p.end for p in self.pauses) if self.pauses and self.in_a_row >= FEWEST_GAPS else 0
         # When the clocks go forward, its rest begins an hour early.
         resting = habits.resting(after, HOUR if may_be_closing else 0, back_at)
         is_stored = self.since < self.exact_since
-        if may_be_closing and last_at - self.exact_since < WEEK and (is_stored or self.has_rested):
+        if may_be_closing and (is_stored or self.has_rested) and not self._has_watched(last_at):
             # It may have a break that is not known yet. A short one does not show in the stored hours.
             resting.append((last_at, last_at + 2 * HOUR))
         expected = habits.expected(known, after, resting, anyhow=False)
@@ -309,7 +364,8 @@ class Rhythm:
             if end - start >= limit:
                 is_sure &= not habits.patience_seconds
                 is_explained = is_usual_time or self.has_rested
-                return Outlook(start + limit, tuple(expected), is_sure, is_usual_time, is_explained)
+                chance = pace_limit if self.comes_singly and patience <= pace_limit else None
+                return Outlook(start + limit, tuple(expected), is_sure, is_usual_time, is_explained, chance)
             limit -= end - start
         return Outlook()
 

@@ -23,6 +23,7 @@ from n8n_vitals.diagnosis.findings.base import (
 )
 from n8n_vitals.diagnosis.findings.harm import harming, with_losses
 from n8n_vitals.diagnosis.findings.service_wording import FINDING_OF_ERROR, MORE_CALLS, failing_services
+from n8n_vitals.diagnosis.findings.wording import usual_of
 from n8n_vitals.model.readings.executions import PayloadsReading, Step
 from n8n_vitals.model.report import Evidence, Finding
 from n8n_vitals.model.units import counted, duration, percent
@@ -73,7 +74,7 @@ def _suspicion(context: DiagnosisContext, key: str, change: Change, step: Step) 
         evidence=present(
             Evidence(
                 f"Since this began, {change.bad:.0f} of {counted(change.runs, 'run')} ended far sooner than "
-                f"usual: the last in {duration(run.seconds)}, against {duration(run.usual_seconds)}",
+                f"usual: the last in {duration(run.seconds)}, against {duration(usual_of(context, run))}",
                 "quick_ratio",
                 change.bad / change.runs,
                 "ratio",

@@ -22,7 +22,7 @@ from n8n_vitals.diagnosis.findings.base import (
 )
 from n8n_vitals.diagnosis.findings.harm import harming
 from n8n_vitals.diagnosis.findings.service_wording import MORE_CALLS
-from n8n_vitals.diagnosis.findings.wording import account_evidence
+from n8n_vitals.diagnosis.findings.wording import account_evidence, usual_of
 from n8n_vitals.diagnosis.stats import quantile
 from n8n_vitals.model.report import Confidence, Evidence, Finding
 from n8n_vitals.model.units import counted, duration, rate
@@ -148,7 +148,7 @@ def _with_step(context: DiagnosisContext, service: str, run: Example) -> Example
 def _code_finding(context: DiagnosisContext, slowdown: Slowdown, key: str) -> Finding:
     run, node = slowdown.heaviest, context.computing.code_node
     name, what = context.name_of(run.workflow_id), f"The node {node}" if slowdown.traced else "A run"
-    text = f"{what} takes {duration(run.seconds)}, against {duration(run.usual_seconds)} usually"
+    text = f"{what} takes {duration(run.seconds)}, against {duration(usual_of(context, run))} usually"
     return Finding(
         id="downstream_slow",
         key=key,
@@ -175,17 +175,18 @@ def _responsive_evidence(context: DiagnosisContext, slowdown: Slowdown) -> Evide
     startup = context.responsiveness.startup_seconds
     if startup is None or startup >= slowdown.added_seconds / EFFECT_ON_A_RUN:
         return None
-    text = f"Workers are responsive: they start an execution within {duration(startup)}"
+    text = f"n8n is responsive: it starts an execution within {duration(startup)}"
     return Evidence(text, "startup_seconds", startup, "seconds")
 
 
 def _finding(context: DiagnosisContext, slowdown: Slowdown, key: str) -> Finding:
     change, traced, service = slowdown.change, bool(slowdown.traced), slowdown.service
     run = service_wording.typical(context, key, slowdown.examples)
+    usual = usual_of(context, run)
     alike = [e for e in slowdown.examples if (e.workflow_id, e.node) == (run.workflow_id, run.node)][-5:]
     seconds = quantile((example.seconds for example in alike), 0.5) or run.seconds
     if slowdown.slight:  # Its examples are only the slower calls.
-        seconds = run.usual_seconds * slowdown.factor
+        seconds = usual * slowdown.factor
     if not traced:
         run = (
             replace(run, node=None, host=None)
@@ -204,9 +205,7 @@ def _finding(context: DiagnosisContext, slowdown: Slowdown, key: str) -> Finding
     too_early = together and context.now - change.since < context.paced(2 * RECENT_SECONDS)
     is_unchecked = together and context.responsiveness.startup_seconds is None
     confidence = "low" if slowdown.held_up or too_early or is_unchecked else confidence
-    suspects = [
-        "the workers or their task runners" if it == COMPUTE else it for it in (service, *slowdown.rivals)
-    ]
+    suspects = ["n8n or its task runners" if it == COMPUTE else it for it in (service, *slowdown.rivals)]
     return Finding(
         id="downstream_slow",
         key=key,
@@ -219,8 +218,7 @@ def _finding(context: DiagnosisContext, slowdown: Slowdown, key: str) -> Finding
         subject=context.subject(run.workflow_id, node=run.node, host=run.host, model=run.model),
         evidence=present(
             Evidence(
-                f"{what} {'at least ' * run.running}{duration(seconds)}, against "
-                f"{duration(run.usual_seconds)} usually",
+                f"{what} {'at least ' * run.running}{duration(seconds)}, against {duration(usual)} usually",
                 "node_seconds" if traced else "run_seconds",
                 seconds,
                 "seconds",
@@ -248,11 +246,11 @@ def _finding(context: DiagnosisContext, slowdown: Slowdown, key: str) -> Finding
             "slow calls cannot hold the slots that other workflows need.",
         ),
         confirm=present(
-            "Workers are slow to respond too, which can make calls look slow. Check their CPU use."
+            "n8n is slow to respond too, which can make calls look slow. Check its CPU use."
             if slowdown.held_up
             else None,
-            "Other services became slow at the same time. Check what they share first: the workers' CPU, "
-            "their network, DNS or a proxy."
+            "Other services became slow at the same time. Check what they share first: the CPU of n8n, "
+            "its network, DNS or a proxy."
             if together
             else None,
             f"The time may be spent in any of these: {', '.join(suspects[:5])}." if slowdown.rivals else None,

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from n8n_vitals.diagnosis.baselines.losses import BLIP_RUNS
 from n8n_vitals.diagnosis.baselines.passages import Spell
-from n8n_vitals.diagnosis.baselines.quick_runs import calls_of, may_skip_unseen
+from n8n_vitals.diagnosis.baselines.quick_runs import has_filter, may_skip_unseen
 from n8n_vitals.diagnosis.baselines.unsaved import hiding_errors, service_called
 from n8n_vitals.diagnosis.findings.advice import recent_edit, save_successes
 from n8n_vitals.diagnosis.findings.base import DiagnosisContext, present
@@ -31,11 +31,10 @@ def _finding(context: DiagnosisContext, workflow_id: str, spell: Spell) -> Findi
     failing = {failures.service for failures in context.rising_failures}
     refused = next((step for step in hidden if service_called(context, workflow_id, step) in failing), None)
     suspect = refused or (hidden[0] if len(hidden) == 1 else None)
-    has_filter = any(step.may_be_skipped for step in calls_of(context, workflow_id))
     names = ", ".join(map(_named, hidden[:NAMES_SHOWN]))
     causes = present(
         f"a call may be refused, since the run goes on after an error in {names}" if hidden else None,
-        "a filter may pass nothing" if has_filter else "it may find nothing to do",
+        "a filter may pass nothing" if has_filter(context, workflow_id) else "it may find nothing to do",
     )
     return Finding(
         id="workflow_ineffective",

@@ -51,7 +51,8 @@ def _detections(
     many: Callable[[DiagnosisContext, list[Silence]], Finding],
 ) -> Iterator[Detection]:
     silences = sorted(silences, key=lambda silence: (not silence.outlook.is_sure, silence.last_at))
-    for group in [silences] if len(silences) > MAX_SINGLY else [[silence] for silence in silences]:
+    is_one = len(silences) > MAX_SINGLY or any(silence.is_joint for silence in silences)
+    for group in [silences] if is_one else [[silence] for silence in silences]:
         ids = [silence.workflow.id for silence in group]
         losing = {silence.workflow.id for silence in group if silence.is_listener and silence.outlook.is_sure}
         finding = one(context, group[0]) if len(group) == 1 else many(context, group)
