@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 EXIT_GRACE_SECONDS = 0.5
+TRIM_SECONDS = 5.0
 _M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
 
 
@@ -29,12 +30,20 @@ def keep_memory_low() -> None:
     """Call it before any thread starts.
 
     glibc keeps what a thread has freed for that thread alone, and after one large block it stops giving
-    such blocks back to the system. Each thread would hold its own highest use for good.
+    such blocks back to the system. Each thread would hold its own highest use for good. And unless it is
+    asked to, it gives back only what is free at the very end of its heap.
     """
     if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_ARENA_MAX, 1)
-        mallopt(_M_MMAP_THRESHOLD, 128 * 1024)
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_ARENA_MAX, 1)
+        libc.mallopt(_M_MMAP_THRESHOLD, 128 * 1024)
+        threading.Thread(target=_keep_trimming, args=[libc], name="trim", daemon=True).start()
+
+
+def _keep_trimming(libc: ctypes.CDLL) -> None:
+    while True:
+        time.sleep(TRIM_SECONDS)
+        libc.malloc_trim(ctypes.c_size_t(0))
 
 
 def keep_pauses_short() -> None:

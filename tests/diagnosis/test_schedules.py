@@ -141,6 +141,14 @@ def test_runs_that_do_not_fit_the_assumed_zone_delay_the_verdict_and_say_so():
     assert missed(until(watch, MONDAY + 3 * DAY))
 
 
+@pytest.mark.parametrize("still_waits", [False, True])
+def test_a_miss_from_before_the_start_is_reported_in_minutes_while_the_past_is_still_read(still_waits):
+    watch = Watch(TWO_AM + HOUR).always(WorkflowsReading((NIGHTLY,)), BackfillReading())
+    watch.see(rows(Tally("n", last_run_at=TWO_AM - DAY + 30)))
+    watch.see(BackfillReading(last_start_at={"n": TWO_AM + 20} if still_waits else {}))
+    assert bool(missed(watch.see(seconds=240))) != still_waits
+
+
 def test_a_frequent_rule_must_miss_twice():
     every_five = replace(NIGHTLY, schedules=(Schedule("0 */5 * * * *", 59),))
     watch = watching(TWO_AM + 30, every_five, last_run_at=TWO_AM + 20)

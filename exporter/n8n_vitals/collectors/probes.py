@@ -69,7 +69,10 @@ class ProbesCollector:
             message = f"No n8n answers {self._routes.health} at {addresses}."
             raise CollectionError("unreachable", f"{message} Check VITALS_N8N_URLS and N8N_ENDPOINT_HEALTH.")
         if silent := [probe.address for probe in probes if not probe.alive]:
-            remedy = "Check VITALS_N8N_URLS. A worker needs QUEUE_HEALTH_CHECK_ACTIVE=true."
+            remedy = "Check VITALS_N8N_URLS."
+            # One that timed out has answered before.
+            if any(not (probe.alive or probe.timed_out or probe.role == "main") for probe in probes):
+                remedy += " A worker needs QUEUE_HEALTH_CHECK_ACTIVE=true."
             gaps.append(Gap("n8n_health", f"No answer from {', '.join(silent[:5])}.", remedy))
         ready = [probe for probe in probes if probe.ready and self._routes.read_metrics]
         # n8n 1.x has no pool gauges to switch on.

@@ -8,6 +8,7 @@ import json
 import math
 from collections.abc import Iterator
 from itertools import islice
+from sys import intern
 from typing import Any
 
 
@@ -90,8 +91,10 @@ def parse_flatted(text: str) -> Value:
 
 
 def label(text: str) -> str:
-    """A name fit to keep: bounded, and without the lone surrogates that JSON allows and UTF-8 does not."""
-    return text[:128].encode(errors="replace").decode()
+    """A name fit to keep: bounded, and without the lone surrogates that JSON allows and UTF-8 does not.
+
+    It is interned, since every trace of a workflow repeats the same few."""
+    return intern(text[:128].encode(errors="replace").decode())
 
 
 def _loads(text: str) -> Any:
