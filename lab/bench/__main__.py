@@ -4,6 +4,7 @@ Exits with 1 if a target is missed or a part fails.
 """
 
 import argparse
+import compileall
 import sys
 import time
 
@@ -27,6 +28,9 @@ def main() -> None:
     parser.add_argument("--small", action="store_true", help="try the parts at a small size; write nothing")
     options = parser.parse_args()
 
+    # As pip does. A process that compiles its own source keeps some of that memory.
+    for package in ("exporter", "dashboard", "cli"):
+        compileall.compile_dir(install.ROOT / package, quiet=1)
     began, origin = time.monotonic(), page.origin(options.n8n)
     results = measure(options.only, Size(options.n8n, options.small))
     for name in options.only:

@@ -1,7 +1,6 @@
 """A first start, with default settings, on twenty thousand workflows with every kind of trigger."""
 
 import json
-import re
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -48,13 +47,14 @@ def _lack(server: Vitals, estate: Estate) -> str | None:
     expected = estate_rows.expected_states(estate.workflows)
     answer = json.loads(server.get("/api/v1/triggers?per_page=1000"))
     counts = Counter(answer["counts"])
-    if wrong := [
-        f"{counts[state]:,} {state} of {n:,}" for state, n in expected.items() if counts[state] != n
-    ]:
-        return ", ".join(wrong)
-    for trigger in answer["triggers"]:
-        if trigger["state"] != estate_rows.Staged(int(re.sub(r"\D", "", trigger["workflow_id"])), 0).state:
-            return f"{trigger['workflow']} is {trigger['state']}"
+    lacks = [f"{counts[state]:,} {state} of {n:,}" for state, n in expected.items() if counts[state] != n]
+    lacks += [
+        f"{trigger['workflow']} is {trigger['state']} ({trigger['basis']})"
+        for trigger in answer["triggers"]
+        if trigger["state"] != estate_rows.Staged(int(trigger["workflow_id"][2:]), 0).state
+    ][:2]
+    if lacks:
+        return ", ".join(lacks)
     if not any(finding["reason"] == "schedule_missed" for finding in server.status()["findings"]):
         return "no finding on the missed schedules"
     return None

@@ -46,6 +46,11 @@ SELECT {_WORKFLOW_OF}, 'Workflow ' || n, true, %(nodes)s, '{{}}', gen_random_uui
 FROM generate_series(0, %(workflows)s - 1) n
 """
 
+REGISTRATIONS = """
+INSERT INTO webhook_entity ("workflowId", "webhookPath", method, node)
+SELECT id, id, 'GET', 'Webhook' FROM workflow_entity
+"""
+
 STATISTICS = """
 INSERT INTO workflow_statistics ("workflowId", name, count, "rootCount", "latestEvent")
 SELECT id, outcome, 1, 1, now()

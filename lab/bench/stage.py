@@ -22,6 +22,8 @@ WORKERS = 10
 CONCURRENCY = 20
 STEP_SECONDS = 0.25
 """How long a staged execution runs."""
+MAX_STEP = 1000
+"""A machine that cannot keep the rate falls behind. It must not stage one huge backlog in its place."""
 FULL_PAYLOADS = 40_000
 """So many of the latest stored runs have nodes."""
 FAILED_SHARE, UNSAVED_SHARE = 0.02, 0.2
@@ -119,6 +121,7 @@ class Stage:
                 admin.execute(drop)
             sizes = {"workflows": self.workflows, "count": self._finished, "last": self._created}
             admin.execute(rows.WORKFLOWS, sizes | {"nodes": rows.NODES})
+            admin.execute(rows.REGISTRATIONS)
             admin.execute(rows.STATISTICS)
             admin.execute(rows.PAST_RUNS, sizes)
             admin.execute(rows.NEW_RUNS, sizes | {"first": self._finished + 1})
@@ -172,6 +175,7 @@ class Stage:
             began, before = time.monotonic(), self.done["arrived"]
             while not stopped.wait(STEP_SECONDS):
                 due = round((time.monotonic() - began) * per_second) - (self.done["arrived"] - before)
+                due = min(due, MAX_STEP)
                 self.step(due, round(due * started_share))
             self.step(0)
 

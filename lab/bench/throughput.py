@@ -19,6 +19,7 @@ def run(size: Size) -> Iterator[Row]:
         with stage.traffic(PER_SECOND):
             time.sleep(SECONDS)
         cores, memory = (cpu_seconds(server.process.pid) - cpu) / SECONDS, resident_mb(server)
+        scrape_after(server, time.time())  # A sample takes 10,000 new rows at most.
         scrape, done = scrape_after(server, time.time()), stage.done
     finished = done["success"] + done["error"]
     pairs = {
