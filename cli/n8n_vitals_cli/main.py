@@ -1,22 +1,26 @@
 """The `n8n-vitals` command."""
 
+from collections import UserDict
+from importlib import import_module
+from typing import Any
+
 import click
 
 from n8n_vitals import __version__
-from n8n_vitals_cli.check import check
-from n8n_vitals_cli.export import export
-from n8n_vitals_cli.init import init
-from n8n_vitals_cli.mcp import mcp
-from n8n_vitals_cli.notify_test import notify_test
-from n8n_vitals_cli.overview import overview
-from n8n_vitals_cli.plan import plan
-from n8n_vitals_cli.replay import replay
-from n8n_vitals_cli.report import report
-from n8n_vitals_cli.serve import serve
+
+_NAMES = ("init", "serve", "check", "notify-test", "plan", "report", "export", "replay", "overview", "mcp")
+
+
+class _Commands(UserDict[str, Any]):
+    """Each is imported when it is used, so that `serve` does not keep the others in memory."""
+
+    def __getitem__(self, name: str) -> Any:
+        module = self.data[name]
+        return getattr(import_module(f"n8n_vitals_cli.{module}"), module)
 
 
 @click.group(
-    commands=[init, serve, check, notify_test, plan, report, export, replay, overview, mcp],
+    commands=_Commands({name: name.replace("-", "_") for name in _NAMES}),
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="n8n-vitals")

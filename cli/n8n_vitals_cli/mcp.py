@@ -6,6 +6,7 @@ from importlib.util import find_spec
 import click
 
 from n8n_vitals.settings import SettingsError
+from n8n_vitals.settings.overview import load_remote
 from n8n_vitals_cli.options import refusing
 
 
@@ -16,8 +17,6 @@ def mcp(url: str) -> None:
 
     It can only read. It signs in with VITALS_USERNAME, and VITALS_PASSWORD or VITALS_PASSWORD_FILE.
     """
-    from n8n_vitals.settings.overview import load_remote
-
     with refusing():
         remote = load_remote(url, os.environ)
         # The second came with version 2 of the SDK.

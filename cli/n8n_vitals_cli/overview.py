@@ -24,7 +24,7 @@ def overview(file: Path, listen: str | None, env_file: Path | None) -> None:
 
     FILE is TOML. It has a [[deployment]] for each, with name, url, and password_env or password_file.
     """
-    # Imported here, so that `serve` does not hold them in memory.
+    # Imported here, so that `n8n-vitals --help` need not load Flask.
     from n8n_vitals.overview.fleet import Fleet
     from n8n_vitals.settings.overview import load_overview
     from n8n_vitals_dashboard.access import Access
