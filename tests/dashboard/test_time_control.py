@@ -116,6 +116,7 @@ def test_a_wrong_time_gets_a_message_at_its_field_and_nothing_typed_is_lost(type
     assert page.values("aria-invalid") == ["true"]
 
 
+@pytest.mark.full
 @pytest.mark.servers
 def test_a_typo_in_a_time_is_corrected_in_place(serve, visit):
     page = visit(serve(hour()), "/queue", timezone_id="America/New_York", locale="en-US")

@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from n8n_vitals.model.times import TimeError, parse_duration, read_time
+from n8n_vitals.model.times import TimeError, parse_duration, parse_time, read_time
 
 BERLIN = ZoneInfo("Europe/Berlin")
 NOW = datetime.fromisoformat("2026-12-25T12:00+01:00").timestamp()
@@ -91,3 +91,12 @@ def test_a_time_that_is_wrong_or_unclear_is_never_guessed(text, message):
 )
 def test_lengths(text, seconds):
     assert parse_duration(text) == seconds
+
+
+def test_a_flag_takes_a_time_of_day_only_with_its_zone():
+    assert [parse_time(text, NOW) for text in ("11:00", "11 am", "11:00Z", "12:00+01:00")] == [
+        None,
+        None,
+        NOW,
+        NOW,
+    ]

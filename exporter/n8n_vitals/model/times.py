@@ -43,6 +43,9 @@ def parse_duration(text: str) -> float | None:
 
 
 def parse_time(text: str, now: float) -> float | None:
+    """For a flag or an API, where nothing shows how it was read. `19:08` alone is surely not meant in UTC."""
+    if (match := _CLOCK.match(text.strip().lower())) and not (match["zone"] or match["abbreviation"]):
+        return None
     try:
         return read_time(text, now, UTC)
     except TimeError:
