@@ -100,6 +100,9 @@ def test_a_peak_of_one_sample_is_the_peak_of_its_period_and_of_no_other(store):
     history = record(store, [*ticks, *(tick(T0 + HOUR * n) for n in range(1, 4))]).reader
     assert history.peaks(T0, T0 + 600)["slots"] == 0.9
     assert history.peaks(T0, T0 + 490)["slots"] == history.peaks(T0 + 510, T0 + 600)["slots"] == 0.2
+    # Points without that series still tell the busiest 15 seconds.
+    history.writer.db.execute("UPDATE points SET slots_used_ratio = NULL")
+    assert history.peaks(T0, T0 + HOUR)["slots"] == pytest.approx((9 + 2 + 2) / 30)
 
 
 def test_a_burst_that_fills_the_slots_does_not_hide_a_disk_that_is_nearly_full(store):

@@ -137,7 +137,8 @@ def queue(world, at, seconds):
         y for line in drawn["data"] if line.get("name") == "Waiting" for y in line["y"] if y is not None
     )
     assert highest <= max(it.waiting for it in world.seen_between(at - seconds - THINNED_SECONDS, at + 300))
-    assert highest >= max((it.waiting for it in world.seen_between(at - seconds, at)), default=0)
+    kept = world.seen_between(max(at - seconds, world.now() - KEPT_DAYS * DAY + 300), at)
+    assert highest >= max((it.waiting for it in kept), default=0)
     answer(world, world.random.choice(OTHER_PAGES), **query)
 
 

@@ -34,6 +34,20 @@ LONGEST_GAP_SECONDS = 1900
 """A little more than the time between the ticks that are kept longest."""
 _STEPS = (15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 86400)
 
+_PEAKS = f"""
+SELECT {", ".join(f"max({ratio})" for ratio in USED_RATIOS.values())} FROM (
+    SELECT * FROM points WHERE step = {COARSE} AND at BETWEEN ?1 AND ?2 - {COARSE}
+    UNION ALL SELECT * FROM points WHERE step = {FINE} AND at BETWEEN ?1 AND min(?2 - {FINE}, (
+        SELECT coalesce(max(at), ?1) + {COARSE} FROM points
+        WHERE step = {COARSE} AND at BETWEEN ?1 AND ?2 AND slots > 0 AND slots_used_ratio IS NULL
+    ))
+    UNION ALL SELECT * FROM points WHERE step = {FINE} AND at BETWEEN max(?1, ?2 - {COARSE}) AND ?2 - {FINE}
+    UNION ALL SELECT * FROM points WHERE step = {TICK} AND at BETWEEN ?1 AND min(?1 + {FINE}, ?2)
+    UNION ALL SELECT * FROM points WHERE step = {TICK} AND at BETWEEN max(?1, ?2 - {FINE}) AND ?2 + 0.001
+)
+"""
+"""Only points that lie wholly within the range: finer ones at its ends, and where a peak is missing."""
+
 UNREADABLE = (sqlite3.Error, zlib.error, ValidationError, json.JSONDecodeError)
 
 
@@ -161,14 +175,7 @@ class Reader:
         return bool(rows and rows[0][0])
 
     def peaks(self, start: float, end: float) -> dict[str, float]:
-        rows = self._rows(
-            f"SELECT {', '.join(f'max({ratio})' for ratio in USED_RATIOS.values())} FROM ("
-            "SELECT * FROM points WHERE step = ?3 AND at BETWEEN ?1 AND ?2 + 0.001 UNION ALL "
-            "SELECT * FROM points WHERE step = ?4 AND at BETWEEN ?1 AND ?2 - ?4 UNION ALL "
-            "SELECT * FROM points WHERE step = ?5 AND at BETWEEN ?1 AND "
-            "coalesce((SELECT min(at) FROM points WHERE step = ?4 AND at < ?2), ?2) - ?5)",
-            *(start, end, TICK, FINE, COARSE),
-        )
+        rows = self._rows(_PEAKS, start, end)
         return {
             limit: peak
             for row in rows

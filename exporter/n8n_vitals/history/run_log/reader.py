@@ -27,6 +27,18 @@ WHERE f.first_at <= ?2 AND (?3 IS NULL OR +workflow_id IN (SELECT value FROM jso
 GROUP BY id
 """
 
+_LEADING = """
+SELECT workflow_id FROM failure_causes JOIN (
+    SELECT cause FROM failures WHERE at > ?1 AND at <= ?2 AND (?3 IS NULL OR cause IN (
+        SELECT id FROM failure_causes WHERE workflow_id IN (SELECT value FROM json_each(?3))
+    )) GROUP BY cause ORDER BY sum(count) DESC, cause LIMIT ?4
+) ON id = cause
+"""
+
+
+def _as_json(workflow_ids: frozenset[str] | None) -> str | None:
+    return None if workflow_ids is None else json.dumps(list(workflow_ids))
+
 
 @dataclass(slots=True)
 class _Sum:
@@ -123,7 +135,13 @@ class RunLogReader:
         limit: int,
         counted: Mapping[str, int] | None = None,
     ) -> tuple[FailureGroup, ...]:
-        sums = self._sums(start, end, workflow_ids, counted)
+        # Thousands of groups would take longer to hand to Python than all the rest of a report.
+        leading = self._rows(_LEADING, start, end + SLACK_SECONDS, _as_json(workflow_ids), limit)
+        failing = {id: n for id, n in (counted or {}).items() if workflow_ids is None or id in workflow_ids}
+        candidates = frozenset(
+            [*(id for (id,) in leading), *heapq.nlargest(limit, failing, failing.__getitem__)]
+        )
+        sums = self._sums(start, end, candidates, counted)
         return self._groups(heapq.nsmallest(limit, sums, key=lambda it: (-it.runs, it.id)), sums, start, end)
 
     def _knows_before(self, start: float) -> bool:
@@ -132,7 +150,7 @@ class RunLogReader:
     def _sums(
         self, start: float, end: float, workflow_ids: frozenset[str] | None, counted: Mapping[str, int] | None
     ) -> list[_Sum]:
-        only = None if workflow_ids is None else json.dumps(list(workflow_ids))
+        only = _as_json(workflow_ids)
         sums = [
             _Sum(*row) for row in self._rows(_SUMS, start, end + SLACK_SECONDS, only, counted is not None)
         ]

@@ -95,8 +95,10 @@ def _sections(report: PeriodReport, zone: tzinfo) -> Iterator[tuple[str, list[st
         return f"{datetime.fromtimestamp(at, zone):%a %Y-%m-%d %H:%M}"
 
     zone_name = f"{datetime.fromtimestamp(report.end, zone):%Z}"
+    # A period's ends are those of samples, which fall a few seconds beside the minute that was asked for.
+    start, end = (when(round(at / 60) * 60) for at in (report.start, report.end))
     yield (
-        f"{report.selection.text}, {when(report.start)} to {when(report.end)} {zone_name}",
+        f"{report.selection.text}, {start} to {end} {zone_name}",
         [
             *report.notes,
             *(f"{it.label}: {it.value}{f' ({it.note})' if it.note else ''}" for it in headlines(report)),
