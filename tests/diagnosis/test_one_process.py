@@ -4,6 +4,10 @@ import re
 
 import pytest
 
+from lab.install import ROOT
+from lab.rejudge import reports_of, rounds_of
+from n8n_vitals.diagnosis import Analyst
+from n8n_vitals.history.recording import read_recording
 from n8n_vitals.model.catalogue import KINDS
 from n8n_vitals.model.deployment import Deployment
 from n8n_vitals.model.one_process import for_one_process
@@ -53,3 +57,26 @@ def test_no_runbook_speaks_of_them_and_each_still_has_all_its_parts(client, find
 
     assert not of_workers(text)
     assert not re.search(r"</h2>\s*<h2>|<ol start|<p>\|", text)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "recordings/crash-loops/sqlite-2.40.7",
+        pytest.param("diagnosis/sqlite/overload-2.40.7", marks=pytest.mark.full),
+        pytest.param("recordings/slow-unsaved-regular-2.40.7-seed1", marks=pytest.mark.full),
+    ],
+)
+def test_no_finding_of_a_real_incident_speaks_of_them(name):
+    recording = read_recording(ROOT / f"tests/{name}.jsonl.gz")
+    reports = reports_of(rounds_of(recording), Analyst(recording.ticks[0].snapshot.deployment))
+    texts = {
+        text
+        for report in reports
+        for it in report.findings
+        if it.severity != "info"
+        for text in (it.summary, *it.do, *it.avoid, *it.confirm, *(part.text for part in it.evidence))
+    }
+
+    assert any(text.startswith("Do not") for text in texts)
+    assert not of_workers("\n".join(texts))

@@ -368,6 +368,7 @@ def test_a_database_on_the_host_and_its_ca_are_reached_as_n8n_reaches_them(tmp_p
             [],
             "host name or address only",
         ),
+        ({"n8n": {"volumes": 5}}, [], "Compose cannot read"),
         ({"n8n": {"environment": ["A=${B:?set B first}"]}}, [], "set B first"),
     ],
 )

@@ -309,5 +309,6 @@ def test_on_sqlite_the_pasted_service_mounts_what_n8n_mounts_there(tmp_path, fol
         ({"environment": POSTGRES}, ["--platform=swarm", "--port=9000"], "Leave out --port"),
     ],
 )
+@pytest.mark.full
 def test_what_only_the_platform_knows_is_asked_for(tmp_path, n8n, arguments, expected):
     assert expected in refusal(project(tmp_path, n8n=n8n), *arguments)

@@ -47,6 +47,7 @@ def test_queue_mode_with_no_worker_names_the_file_that_has_one(tmp_path):
     assert f"add `-f {OVERRIDE}`" in said and "COMPOSE_FILE" not in said
 
 
+@pytest.mark.full
 def test_files_of_unusual_names_are_read_together_unless_they_are_alternatives(tmp_path):
     project(project(tmp_path, "editor.yml", n8n=N8N), "worker.yml", jobs=WORKER)
     assert "-f editor.yml -f worker.yml" in ours(tmp_path)[1]

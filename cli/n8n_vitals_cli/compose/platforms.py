@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 import yaml
+from pydantic import BaseModel, ValidationError
 
 from n8n_vitals.settings import SettingsError
 from n8n_vitals.settings.files import read_text
@@ -19,7 +20,7 @@ PASTED: tuple[Platform, ...] = ("coolify", "dokploy", "portainer")
 """These keep the file themselves, and take no second one."""
 
 _COOLIFY_VARIABLE = re.compile(r"\bSERVICE_(FQDN|URL|USER|PASSWORD|BASE64)_\w+")
-_PLAIN_VALUES = {"merge": "<<", "null": "~|null|", "bool": "true|false", "int": "0|[1-9][0-9]*"}
+_PLAIN_VALUES = {"merge": "<<", "null": "~|null|", "bool": "[Tt]rue|[Ff]alse", "int": "0|[1-9][0-9]*"}
 _FOLDERS: dict[Platform, str] = {
     "coolify": r"/data/coolify/",
     "dokploy": r"/etc/dokploy/",
@@ -37,13 +38,24 @@ for _kind, _pattern in _PLAIN_VALUES.items():
 _Loader.add_multi_constructor("!", lambda *_: None)
 
 
+class _Service(BaseModel):
+    volumes: list[str | Model] | None = None
+    env_file: str | list[str | Model] | None = None
+
+
+class _File(BaseModel):
+    """The parts that are read here, without Compose."""
+
+    services: dict[str, _Service]
+    volumes: dict[str, Model | None] | None = None
+
+
 def load_file(path: Path) -> Model | None:
     """A Compose file as it is written. None for anything else, of which Compose will say what is wrong."""
-    with suppress(SettingsError, yaml.YAMLError, RecursionError):
+    with suppress(SettingsError, yaml.YAMLError, ValidationError, RecursionError):
         model = yaml.load(read_text(path, path.name), _Loader)
-        services = model.get("services") if isinstance(model, dict) else None
-        if isinstance(services, dict) and all(isinstance(keys, dict) for keys in services.values()):
-            return dict(model)
+        _File.model_validate(model)
+        return dict(model)
     return None
 
 
@@ -141,7 +153,9 @@ def readable_text(paths: Sequence[Path], root: Path) -> str | None:
                     mount.pop(key, None)
             _leave_out_missing_env_files(name, service, root)
         # The platform has the values of required variables, and we do not.
-        documents.append(re.sub(r"\$\{(\w+):?\?[^}]*\}", r"${\1}", json.dumps(model, ensure_ascii=False)))
+        documents.append(
+            re.sub(r"\$\{(\w+):?\?[^}]*\}", r"${\1}", json.dumps(model, ensure_ascii=False, default=str))
+        )
     return "\n---\n".join(documents)
 
 
