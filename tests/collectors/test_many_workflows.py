@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from n8n_vitals.collectors.runner import CollectionError
 from n8n_vitals.collectors.tables import backfill, workflows
 from n8n_vitals.collectors.tables.base import Tables
 from tests.collectors.staging import on_both_databases
@@ -86,3 +87,20 @@ def test_the_backfill_gives_every_last_start_at_once_and_takes_listeners_first(d
     assert ages == pytest.approx({"listener": 7200, "paused": 600}, abs=60)
     assert [past.workflow_id for past in first.workflows] == ["listener"]
     assert (first.done, second.done, second.last_start_at) == (False, True, {})
+
+
+def test_a_past_is_tried_again_after_a_timeout_but_not_for_ever(database, watching, monkeypatch):
+    timeouts, query = {"once": 1, "always": 99}, Tables.query
+
+    def slow_at_times(tables, name, **values):
+        if name == "past_span" and timeouts[values["workflow"]]:
+            timeouts[values["workflow"]] -= 1
+            raise CollectionError("slow", "It took too long.")
+        return query(tables, name, **values)
+
+    monkeypatch.setattr(Tables, "query", slow_at_times)
+    for name in timeouts:
+        database.add(name)
+    samples = (watching.samples("tables").get("backfill") for _ in range(7))
+    pasts = [past for it in samples if it and it.reading for past in it.reading.workflows]
+    assert ([past.workflow_id for past in pasts], timeouts["always"]) == (["once"], 96)

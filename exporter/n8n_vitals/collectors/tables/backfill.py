@@ -3,6 +3,7 @@
 import heapq
 import math
 import time
+from collections import Counter
 from dataclasses import replace
 from sys import intern
 
@@ -32,6 +33,8 @@ BUDGET_SECONDS = 1.5
 BUDGET_BYTES = 6_000_000
 """A reading takes on no further workflow once it has used either."""
 WORKFLOW_BYTES = 6_000_000
+MAX_TIMEOUTS = 3
+"""Of one workflow. A busy machine causes one now and then."""
 
 
 class BackfillCollector:
@@ -54,6 +57,7 @@ class BackfillCollector:
         self._listed_to: str | None = ""
         """None once every workflow with a stored run has been listed."""
         self._last_start_at: dict[str, float] = {}
+        self._timeouts = Counter[str]()
         self._room = MAX_WORKFLOWS
         self._oldest_stamp: float | None = None
         self._run_times: dict[str, list[RunTime]] = {}
@@ -111,9 +115,9 @@ class BackfillCollector:
             try:
                 past, size = self._past(workflow_id)
             except CollectionError as error:
-                # Asking again for what timed out would add to the server's trouble, and a row that cannot be
-                # read would keep every later workflow waiting.
-                if error.failure.kind in ("slow", "error"):
+                # A past that cannot be read must not keep every later workflow waiting.
+                self._timeouts[workflow_id] += error.failure.kind == "slow"
+                if error.failure.kind == "error" or self._timeouts[workflow_id] >= MAX_TIMEOUTS:
                     self._remaining.discard(workflow_id)
                 if not pasts:
                     raise
