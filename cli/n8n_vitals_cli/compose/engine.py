@@ -7,9 +7,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from n8n_vitals_cli.compose.command import Program
-
-TIMEOUT_SECONDS = 20
+from n8n_vitals.settings import SettingsError
+from n8n_vitals_cli.compose.command import TIMEOUT_SECONDS, Program
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,8 +77,11 @@ def _ask(*command: str) -> str | None:
             timeout=TIMEOUT_SECONDS,
             check=True,
         )
-    except (subprocess.TimeoutExpired, subprocess.CalledProcessError):
+    except subprocess.CalledProcessError:
         return None
+    except subprocess.TimeoutExpired:
+        # An engine is there, so a guess at what it runs could well be wrong.
+        raise SettingsError(f"`{' '.join(command)}` did not answer within {TIMEOUT_SECONDS} s") from None
     return done.stdout
 
 
