@@ -360,13 +360,13 @@ def random_since(days, mean_seconds, seed=1, until=START):
 
 @pytest.mark.parametrize(("mean_seconds", "among"), [(60, 10), (60, 500), (600, 10)])
 def test_random_events_at_an_even_pace_are_missed_as_soon_as_chance_allows(mean_seconds, among):
-    rhythm = random_since(2.2, mean_seconds)
+    rhythm = random_since(3.2, mean_seconds)
     missed_at = rhythm.outlook(5, among, young_seconds=0).missed_at
     assert 10 <= (missed_at - rhythm.last_at) / mean_seconds <= 19
 
 
 def test_pauses_at_night_do_not_delay_a_silence_at_noon():
-    rhythm = random_since(2.2, 60)
+    rhythm = random_since(3.2, 60)
     for night, hour, minutes in ((1, 1, 40), (2, 3, 70)):
         start = int(MONDAY + night * DAY + hour * HOUR)
         rhythm.add_pause(Pause(start, start + 60 * minutes))
@@ -375,7 +375,7 @@ def test_pauses_at_night_do_not_delay_a_silence_at_noon():
 
 def with_random_pasts(trigger, workflows, mean_seconds):
     watch = Events(trigger, workflows=workflows)
-    rhythms = {w: Rhythms(random_since(2.2, mean_seconds, seed)) for seed, w in enumerate(watch.ids)}
+    rhythms = {w: Rhythms(random_since(3.2, mean_seconds, seed)) for seed, w in enumerate(watch.ids)}
     watch.analyst = Analyst(watch.deployment, dump(Memory(processes=ProcessLogs(rhythms=RhythmLog(rhythms)))))
     return watch
 

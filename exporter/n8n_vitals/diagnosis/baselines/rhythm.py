@@ -33,6 +33,10 @@ EMPTY_READINGS = 9
 """However often it fires, so many readings in a row must find nothing."""
 FEWEST_SHARES = 30
 """The false alarms are shared among a third of the workflows. The others are timers, or at rest."""
+SHARES_OF_A_CHANGING_PACE = 2.5
+"""For each workflow. A pace that falls makes long gaps likelier than its latest ones suggest."""
+FAMILIAR_SECONDS, SHARES_AT_FIRST = 3 * DAY, 1000
+"""Until a random trigger has been watched for so long, its quiet hours may still surprise."""
 CLUMPED_SHARE = 0.004
 """Of its gaps. Chance makes a pause of one in 4,000."""
 EVEN_BLOCKS = 5
@@ -195,9 +199,18 @@ class Rhythm:
         return self.is_steady and self.uneven_events < 2 * UNEVEN_SHARE
 
     @property
+    def _is_familiar(self) -> bool:
+        return (self.last_at or 0.0) - self.exact_since >= FAMILIAR_SECONDS
+
+    @property
     def comes_singly(self) -> bool:
         """At random, and not in batches or conversations."""
-        return self.blocks >= 2 and self.short_pauses < CLUMPED_SHARE and not self.is_steady
+        return (
+            self._is_familiar
+            and self.blocks >= 2
+            and self.short_pauses < CLUMPED_SHARE
+            and not self.is_steady
+        )
 
     @property
     def has_rested(self) -> bool:
@@ -273,10 +286,13 @@ class Rhythm:
             return max(EMPTY_READINGS * grain, (MISSED_EVENTS + 0.2) * self._median_gap)
         count, gap = len(self.gaps), sum(self.gaps) / len(self.gaps)
         is_even = self.blocks >= EVEN_BLOCKS and self.drift < EVEN_VARIANCE and self.comes_singly
+        shares = max(
+            FEWEST_SHARES if self._is_familiar else SHARES_AT_FIRST, among * SHARES_OF_A_CHANGING_PACE
+        )
         if is_even and gap < 1.5 * self.long_gap:
             count, gap = min(MEMORY, self.blocks * GAPS_KEPT), self.long_gap
+            shares = max(FEWEST_SHARES, among / 3)
         mean = grain / -math.log(max(1 - grain / gap, 1 / (count + 1)))
-        shares = max(FEWEST_SHARES, among / 3)
         chance = mean * count * math.expm1(threshold(WEEK / mean, shares) / count)
         return max(EMPTY_READINGS * grain, chance)
 
