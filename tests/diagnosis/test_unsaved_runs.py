@@ -242,6 +242,16 @@ def test_a_workflow_that_mostly_finds_nothing_to_do_is_healthy(seed):
     assert n8n.watch.ever() == set()
 
 
+@pytest.mark.parametrize(("takes", "is_slow"), [(2.0, False), (8.0, True)])
+def test_a_schedule_that_has_work_again_is_not_slow_unless_it_takes_longer_than_before(takes, is_slow):
+    n8n = N8n("row")
+    n8n.watch.always(WorkflowsReading((replace(SYNC, steps=(FETCH, CALL), scheduled=True),)))
+    n8n.play(40, [0.2])
+    n8n.play(30, [2.0])
+    assert loud(n8n.play(60, [0.2])[-1]) == []
+    assert loud(n8n.play(40, [takes])[-1]) == ["downstream_slow"] * is_slow
+
+
 def test_the_end_of_a_slowdown_is_not_taken_for_lost_work():
     n8n = N8n("row", steps=(FETCH, CONTINUES))
     n8n.play(60, [0.6])

@@ -87,6 +87,9 @@ class WorkflowBaseline:
     """The same where it has a filter or several calls. A run that took its full time counts as an item."""
     full_seconds: float = 0.0
     """A run that does the work takes at least this long."""
+    longest_seconds: float = 0.0
+    longest_lately_seconds: float = 0.0
+    """Of its runs before the present rise in their time, and within it. The first halves in a week."""
     is_estimated: bool = False
     """The usual time of `run` comes from sightings alone."""
     occupancy: Occupancy = field(default_factory=Occupancy)
@@ -169,6 +172,7 @@ class WorkflowBaseline:
 
     def forget_run(self) -> None:
         self.run, self.occupancy, self.extra_seconds = Timing(), Occupancy(), 0.0
+        self.longest_seconds = self.longest_lately_seconds = 0.0
         self.quick_ends, self.full_runs = FailureTest(), None
 
     def forget_durations(self) -> None:

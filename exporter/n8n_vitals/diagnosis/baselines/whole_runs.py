@@ -4,6 +4,7 @@ from n8n_vitals.diagnosis.baselines import quick_runs
 from n8n_vitals.diagnosis.baselines.changes import (
     CLEARLY_SLOW,
     ESTABLISHED_RUNS,
+    WEEK_SECONDS,
     YOUNG_RUNS,
     Example,
     Timing,
@@ -12,7 +13,7 @@ from n8n_vitals.diagnosis.baselines.changes import (
 from n8n_vitals.diagnosis.baselines.responsiveness import EFFECT_ON_A_CALL
 from n8n_vitals.diagnosis.baselines.service_times import add_evidence, is_as_usual, may_learn, time_call
 from n8n_vitals.diagnosis.baselines.services import COMPUTE, time_by_service
-from n8n_vitals.diagnosis.baselines.usual import Sighting
+from n8n_vitals.diagnosis.baselines.usual import Sighting, WorkflowBaseline
 from n8n_vitals.diagnosis.baselines.view import BaselineView
 from n8n_vitals.model.readings.executions import RunTime
 
@@ -47,6 +48,7 @@ def observe_run(view: BaselineView, seen: Example, *, calm: bool, estimated: boo
         learn = learn and (evidence < CLEARLY_SLOW or baseline.run.usual.count >= YOUNG_RUNS)
     elif quick_runs.observe(view, seen, usual):
         learn = False
+    _note_longest(baseline, seen)
     baseline.run.observe(evidence, seen, 3 * len(baselines.workflows), seen.seconds, learn=learn)
     if baseline.has_traces or not usual.count:
         return False
@@ -65,6 +67,14 @@ def observe_run(view: BaselineView, seen: Example, *, calm: bool, estimated: boo
         if evidence > 0 or not (change := baselines.service(name).slowness.change) or seen.at > change.since:
             add_evidence(view, name, evidence, seen, counted)
     return True
+
+
+def _note_longest(baseline: WorkflowBaseline, run: Example) -> None:
+    if baseline.run.change is None:
+        kept = 0.5 ** (abs(run.at - baseline.run.last_run_at) / WEEK_SECONDS)
+        baseline.longest_seconds = max(kept * baseline.longest_seconds, baseline.longest_lately_seconds)
+        baseline.longest_lately_seconds = 0.0
+    baseline.longest_lately_seconds = max(baseline.longest_lately_seconds, run.seconds)
 
 
 def observe_late(view: BaselineView, run: RunTime, at: float) -> bool:

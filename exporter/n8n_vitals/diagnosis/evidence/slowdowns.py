@@ -12,6 +12,7 @@ from n8n_vitals.diagnosis.baselines.changes import (
     Change,
     Example,
 )
+from n8n_vitals.diagnosis.baselines.quick_runs import calls_of, has_filter
 from n8n_vitals.diagnosis.baselines.responsiveness import (
     EFFECT_ON_A_CALL,
     EFFECT_ON_A_RUN,
@@ -118,6 +119,8 @@ def may_be_usual(view: BaselineView, slowdown: Slowdown) -> bool:
     known = sum(view.baselines.of(workflow_id).usual.count for workflow_id in change.workflows)
     if known < YOUNG_RUNS:
         return True
+    if not slowdown.traced and all(_may_have_more_work(view, slowdown, key) for key in change.workflows):
+        return True
     if slowdown.traced or known >= ESTABLISHED_RUNS:
         return False
     for workflow_id in change.workflows:
@@ -128,6 +131,15 @@ def may_be_usual(view: BaselineView, slowdown: Slowdown) -> bool:
         runs += count
         long_runs += count * usual.share_above(quantile(times, 0.5) or math.inf)
     return unevenness(change.bad, max(change.bad, change.runs), long_runs, runs) < UNEVEN_BY_CHANCE
+
+
+def _may_have_more_work(view: BaselineView, slowdown: Slowdown, workflow_id: str) -> bool:
+    """A schedule that idles at night has its long runs in a row, so its baseline never learns them."""
+    workflow = view.workflows.get(workflow_id)
+    varies = has_filter(view, workflow_id) or len(calls_of(view, workflow_id)) > 1
+    seconds = quantile((e.seconds for e in slowdown.examples if e.workflow_id == workflow_id), 0.5) or 0.0
+    is_known = seconds <= 1.5 * view.baselines.of(workflow_id).longest_seconds
+    return workflow is not None and workflow.scheduled and varies and is_known
 
 
 def code_node(view: BaselineView, run: Example) -> str | None:
