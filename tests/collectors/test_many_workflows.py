@@ -8,7 +8,7 @@ from n8n_vitals.collectors.runner import CollectionError
 from n8n_vitals.collectors.tables import backfill, workflows
 from n8n_vitals.collectors.tables.base import Tables
 from tests.collectors.staging import on_both_databases
-from tests.collectors.test_triggers_collector import EVENTS, HOOK, publish
+from tests.collectors.test_triggers_collector import EVENTS, FEED, HOOK, fail_poll, publish
 
 pytestmark = [pytest.mark.servers, on_both_databases]
 
@@ -104,3 +104,19 @@ def test_a_past_is_tried_again_after_a_timeout_but_not_for_ever(database, watchi
     samples = (watching.samples("tables").get("backfill") for _ in range(7))
     pasts = [past for it in samples if it and it.reading for past in it.reading.workflows]
     assert ([past.workflow_id for past in pasts], timeouts["always"]) == (["once"], 96)
+
+
+def test_polls_that_failed_before_the_start_are_not_lost_to_a_timeout(database, watching, monkeypatch):
+    timeouts, query = ["stored_trigger_errors"], Tables.query
+
+    def slow_once(tables, name, **values):
+        if name in timeouts:
+            timeouts.clear()
+            raise CollectionError("slow", "It took too long.")
+        return query(tables, name, **values)
+
+    monkeypatch.setattr(Tables, "query", slow_once)
+    publish(database, "w", FEED)
+    fail_poll(database, "w", FEED, {"message": "Status code 503"}, ago=3600)
+    assert watching.samples("tables")["triggers"].failure
+    assert [len(watching.read("tables")["triggers"].failed_polls) for _ in range(2)] == [1, 0]

@@ -18,6 +18,7 @@ BUDGET_BYTES = 2_000_000
 STORED_ROWS = 5000
 STORED_A_WORKFLOW = 10
 """Both: how far the first reading looks back."""
+LOOK_BACK_TRIES = 3
 
 STATE_COLUMNS = ("workflowId", "nodeId", "consecutiveErrors", "backoffUntil")
 """Not `cursor`, which can hold users' data."""
@@ -28,19 +29,21 @@ class FailedPolls:
         self._tables = tables
         self._workflows = workflows
         self._tracer = tracer
-        self._has_looked_back = False
+        self._tries_left = LOOK_BACK_TRIES
         self._counted: set[FailedPoll] = set()
 
     def read(self, finished: list[Execution], gaps: list[Gap]) -> tuple[FailedPoll, ...]:
         runs = [run for run in finished if run.is_trigger_error]
-        if not self._has_looked_back:
-            self._has_looked_back = True
+        if self._tries_left:
+            self._tries_left -= 1
             runs = self._stored()
         runs = sorted(runs, key=lambda run: run.id)[-MAX_POLLS:]
         traces: dict[int, Trace] = {}
         if self._tracer and self._tracer.allowed:
             traces = self._tracer.trace(_in_turns(runs)[:MAX_TRACES], BUDGET_BYTES).traces
-        return *(_poll(run, traces.get(run.id)) for run in runs), *self._counted_by_n8n(gaps)
+        counted = self._counted_by_n8n(gaps)
+        self._tries_left = 0
+        return *(_poll(run, traces.get(run.id)) for run in runs), *counted
 
     def _stored(self) -> list[Execution]:
         if not self._tables.can_read("execution_entity", "createdAt"):
