@@ -13,7 +13,8 @@ USER 10678:10678
 # A platform's own PORT replaces this one.
 ENV PATH=/opt/n8n-vitals/bin:$PATH PORT=10678 VITALS_DATA_DIR=/data
 EXPOSE 10678
-HEALTHCHECK --interval=30s --timeout=10s --start-period=30s \
+# Without a number of retries, Podman calls it unhealthy after one slow answer.
+HEALTHCHECK --interval=30s --timeout=10s --start-period=30s --retries=3 \
   CMD ["python", "-c", "import http.client, os; c = http.client.HTTPConnection('127.0.0.1', int(os.environ['PORT'])); c.request('GET', '/healthz'); raise SystemExit(c.getresponse().status != 200)"]
 ENTRYPOINT ["n8n-vitals"]
 CMD ["serve"]

@@ -18,6 +18,7 @@ from lab.n8n_process import opener
 from lab.processes import wait_for
 
 TIMEOUT_SECONDS = 900
+_STOPPING, _GRACE = ("stop", "restart", "down", "up"), ("--timeout=60",)
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +44,9 @@ class ComposeProject:
         return done.stdout
 
     def compose(self, *arguments: str) -> str:
-        return self.run(*self.engine.compose, *arguments)
+        # Podman 4.3 kills a container at once unless the request names a timeout. Docker sends SIGTERM.
+        words = (word for argument in arguments for word in (argument, *_GRACE * (argument in _STOPPING)))
+        return self.run(*self.engine.compose, *words)
 
     def up(self, *services: str, flags: tuple[str, ...] = ()) -> None:
         """Starts these services, or all. `flags` go before `up`, as `-f` does."""

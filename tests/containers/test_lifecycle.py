@@ -23,11 +23,16 @@ def address(project, service):
 
 def recreate(project, addresses):
     """Gives these services new containers, at other addresses than they had."""
-    project.compose("rm", "--stop", "--force", *addresses)
+    project.compose("stop", *addresses)
+    project.compose("rm", "--force", *addresses)
     bystanders = len(project.containers("bystander")) + len(addresses)
     project.compose("up", "--detach", "--scale", f"bystander={bystanders}", "bystander")
     project.compose("up", "--detach", "--no-deps", *addresses)
     assert not any(address(project, service) == old for service, old in addresses.items())
+
+
+def remove_bystanders(project):
+    project.compose("rm", "--stop", "--force", "bystander")
 
 
 @pytest.fixture(scope="class")
@@ -68,7 +73,7 @@ class EveryProject:
 
     def test_down_and_up_without_the_new_file(self, undisturbed):
         """Compose leaves n8n-vitals running, as an orphan, and with it the network."""
-        undisturbed.project.compose("rm", "--stop", "--force", "bystander")
+        remove_bystanders(undisturbed.project)
         # Whether a network that is still in use fails the command depends on the engine.
         with suppress(RuntimeError):
             undisturbed.project.compose("down")
@@ -81,7 +86,8 @@ class EveryProject:
 
     def test_down_and_up_with_the_new_file_keeps_history_and_silences(self, watched):
         sampled_at = watched.status()["sampled_at"]
-        watched.project.compose(*BOTH_FILES, "--profile=bystander", "down")
+        remove_bystanders(watched.project)
+        watched.project.compose(*BOTH_FILES, "down")
         assert watched.project.containers() == []
 
         watched.project.compose(*BOTH_FILES, "up", "--detach")
@@ -96,7 +102,9 @@ class TestOnSqlite(EveryProject):
 
     def test_it_starts_while_n8n_is_down_and_does_not_keep_n8n_from_its_file(self, watched):
         """A stopped n8n leaves no WAL, and none can be made on a read-only mount."""
-        watched.project.compose(*BOTH_FILES, "stop")
+        remove_bystanders(watched.project)
+        watched.project.compose(*BOTH_FILES, "stop", "n8n", "n8n-vitals")
+        assert [found["State"]["ExitCode"] for found in watched.project.containers()] == [0, 0]
         watched.project.compose(*BOTH_FILES, "start", "n8n-vitals")
         watched.finding("main_down")
 
@@ -115,7 +123,7 @@ class TestInQueueMode(EveryProject):
 
         for workers in (3, 1):
             undisturbed.project.compose(
-                "up", "--detach", "--no-deps", "--scale", f"worker={workers}", "worker"
+                "up", "--detach", "--no-deps", "--no-recreate", "--scale", f"worker={workers}", "worker"
             )
 
             expected = (workers, 5 * workers, [1] * (1 + workers))
