@@ -18,7 +18,7 @@ PORT = 8123
 
 
 @contextmanager
-def image_with(engine, folder, **settings):
+def image_with(engine, folder, beside=None, **settings):
     service = {
         "build": str(ROOT),
         "ports": [f"127.0.0.1:{free_port()}:{PORT}"],
@@ -28,7 +28,7 @@ def image_with(engine, folder, **settings):
             **settings,
         },
     }
-    (folder / "compose.yml").write_text(json.dumps({"services": {"n8n-vitals": service}}))
+    (folder / "compose.yml").write_text(json.dumps({"services": {"n8n-vitals": service, **(beside or {})}}))
     with compose_project(engine, folder) as project:
         project.up()
         wait_for(lambda: fetch(f"{project.url('n8n-vitals', PORT)}/healthz"), "the image", PATIENCE_SECONDS)
@@ -63,3 +63,35 @@ def test_its_health_check_fails_where_nothing_answers_on_its_port(engine, tmp_pa
 
         with pytest.raises(RuntimeError, match="ConnectionRefusedError"):
             inside(project, *check)
+
+
+@pytest.mark.full
+def test_it_stops_cleanly_while_postgres_and_redis_hang(engine, tmp_path):
+    servers = {
+        "postgres": {
+            "image": "postgres:17.10-alpine",
+            "environment": {"POSTGRES_PASSWORD": "chosen"},
+            "healthcheck": {"test": ["CMD", "pg_isready", "--host=127.0.0.1"], "start_period": "300s"},
+        },
+        "redis": {"image": "redis:8.8.0-alpine"},
+    }
+    settings = {
+        "PORT": str(PORT),
+        "VITALS_POSTGRES_URL": "postgresql://postgres:chosen@postgres/postgres",
+        "VITALS_REDIS_URL": "redis://redis",
+    }
+    with image_with(engine, tmp_path, servers, **settings) as project:
+        url = f"{project.url('n8n-vitals', PORT)}/api/v1/status"
+
+        def sources():
+            return json.loads(fetch(url, "chosen"))["sources"]
+
+        def both_hang():
+            return all("did not answer" in (source["error"] or "") for source in sources().values())
+
+        wait_for(lambda: sources()["redis"]["up"], "Redis to be read", PATIENCE_SECONDS, every=1)
+        project.wait_until_healthy("postgres")
+        project.compose("pause", *servers)
+        wait_for(both_hang, "both servers to time out", every=1)
+
+        assert_stops_cleanly(project)

@@ -9,7 +9,7 @@ from urllib.parse import quote
 import pytest
 
 from lab.containers.project import fetch
-from tests.containers.watching import ORDERS, after_init, assert_stops_cleanly
+from tests.containers.watching import ORDERS, after_init
 
 pytestmark = [pytest.mark.n8n, pytest.mark.full]
 
@@ -153,17 +153,3 @@ class TestInQueueMode(EveryProject):
         project.compose("up", "--detach")
 
         undisturbed.assert_it_is_watching()
-
-    def test_it_stops_cleanly_while_postgres_and_redis_hang(self, watched):
-        def down():
-            sources = watched.status()["sources"]
-            return not sources["postgres"]["up"] and not sources["redis"]["up"]
-
-        watched.project.compose("pause", "postgres", "redis")
-        try:
-            watched.until(down, "both servers to be missed")
-            assert_stops_cleanly(watched.project)
-        finally:
-            watched.project.compose("unpause", "postgres", "redis")
-            watched.project.compose(*BOTH_FILES, "up", "--detach")
-        watched.assert_it_is_watching()
