@@ -29,7 +29,7 @@ IDS = {
     "largest.id",
     *("workflow_id", "target_workflow_id", "removed_ids", "workflows.id", "incident.id", "version"),
     *("accounts{}", "sizes{}", "weights{}", "last_day_bytes{}", "worker", "error_digest", "steps.digest"),
-    *("error_workflow_id", "failed_starts", "without_data{}"),
+    *("error_workflow_id", "failed_starts", "without_data{}", "last_start_at{}"),
 }
 OUR_WORDS = {
     *("finding.id", "findings.id", "finding.reason", "findings.reason", "finding", "subject{}", "unjudged{}"),

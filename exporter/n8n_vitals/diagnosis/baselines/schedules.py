@@ -139,6 +139,12 @@ class ScheduleLog:
         relevant = unread | self.seen.watched.keys()
         self.made_up_at = {w: when for w, when in self.made_up_at.items() if w in relevant}
         self.seen.unchecked_starts = {w: at for w, at in self.seen.unchecked_starts.items() if w in relevant}
+        # A workflow can run before it is listed, so only an old time shows that it has been deleted.
+        listed = {workflow.id for workflow in workflows}
+        for times in (self.seen.last_run_at, self.seen.last_success_at, self.seen.unplaced_at):
+            for workflow_id in times.keys() - listed:
+                if at - times[workflow_id] > DAY_SECONDS:
+                    del times[workflow_id]
         self._weigh_zone()
 
     def _ran(self, workflow_id: str, at: float | None, *, placed: bool = False) -> None:
