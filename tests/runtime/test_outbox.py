@@ -298,7 +298,7 @@ def test_the_stored_outbox_and_silences_of_format_3_are_taken_up(world):
     assert [it.reason for it in process.silences.active(T0)] == ["Known at acme"]
 
 
-@pytest.mark.parametrize("seed", [1, 2, *(pytest.param(n, marks=pytest.mark.full) for n in range(3, 19))])
+@pytest.mark.parametrize("seed", [1, *(pytest.param(n, marks=pytest.mark.full) for n in range(2, 19))])
 def test_through_random_faults_kills_and_storms_every_incident_is_announced_and_resolved(
     world, seed, monkeypatch
 ):
