@@ -72,8 +72,10 @@ def peak_resident_mb(server: Server) -> float:
 class Client:
     """One kept-alive connection that asks for gzip, as Prometheus and browsers do."""
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: Server, *, timed: bool = True) -> None:
+        """A run's page answers 429 while the database is busy. That must not pass for a quick page."""
         self._connection = HTTPConnection(server.host, server.port, timeout=120)
+        self._accepted = (200,) if timed else (200, 429)
 
     def __enter__(self) -> Self:
         return self
@@ -92,7 +94,7 @@ class Client:
     def _get(self, path: str, encoding: str) -> bytes:
         self._connection.request("GET", path, headers={"Accept-Encoding": encoding})
         response = self._connection.getresponse()
-        if response.status != 200:
+        if response.status not in self._accepted:
             raise RuntimeError(f"{path} answered {response.status}")
         return response.read()
 

@@ -21,7 +21,7 @@ _NO_PAGES = ("/static", "/api", "/metrics")
 def find_pages(server: Server) -> dict[str, str]:
     """One path for each kind of page that links lead to, by a name such as `/workflows/<id>`."""
     pages, unread = {"/": "/"}, ["/"]
-    with Client(server) as client:
+    with Client(server, timed=False) as client:
         while unread:
             for link in map(html.unescape, _LINK.findall(client.text_of(f"{unread.pop(0)}?range=14d"))):
                 section, _, rest = link[1:].partition("/")
@@ -43,7 +43,7 @@ def people_browsing(server: Server, paths: Sequence[str], people: int) -> Iterat
 
     def browse(person: int) -> None:
         first = person * len(paths) // people
-        with Client(server) as client:
+        with Client(server, timed=False) as client:
             for path in cycle([*paths[first:], *paths[:first]]):
                 if stopped.is_set():
                     return
