@@ -13,6 +13,8 @@ def test_the_printed_command_starts_an_image_that_names_an_incident_and_stops_cl
         watched.project.wait_until_healthy("n8n-vitals")
         assert fetch(f"{watched.vitals}/healthz") and not fetch(f"{watched.vitals}/api/v1/status")
         watched.assert_it_is_watching()
+        # A new workflow goes by its id until the list of workflows is read again.
+        watched.until(lambda: "take-order" in watched.get("/api/v1/triggers"), "the workflow to be listed")
 
         for _ in range(10):
             watched.call(ORDERS, stock="none")
