@@ -8,7 +8,6 @@ import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, contextmanager
 from itertools import islice
 from pathlib import Path
@@ -16,6 +15,7 @@ from typing import Any
 
 from lab import sqlite, vitals
 from lab.bench import estate_rows
+from lab.bench.background import meanwhile
 from lab.bench.estate_rows import Row, Staged, stamp
 from lab.bench.figures import cpu_seconds
 from lab.processes import scratch_folder
@@ -82,19 +82,12 @@ class Estate(ABC):
 
     @contextmanager
     def traffic(self) -> Iterator[None]:
-        stopped = threading.Event()
-
-        def feed() -> None:
+        def feed(stopped: threading.Event) -> None:
             while not stopped.wait(1):
                 self.step(PER_SECOND)
 
-        with ThreadPoolExecutor(1) as pool:
-            feeding = pool.submit(feed)
-            try:
-                yield
-            finally:
-                stopped.set()
-            feeding.result()
+        with meanwhile(feed):
+            yield
 
 
 class OnPostgres(Estate):

@@ -6,13 +6,13 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Self
 
 from lab import install, vitals
 from lab.bench import rows
+from lab.bench.background import meanwhile
 from lab.bench.figures import Scrape
 from lab.processes import wait_for
 from lab.schema import load_n8n_schema
@@ -169,9 +169,8 @@ class Stage:
     @contextmanager
     def traffic(self, per_second: float, started_share: float = 1.0) -> Iterator[None]:
         """Steps in the background. A step that comes late makes up for it, so the rate holds."""
-        stopped = threading.Event()
 
-        def feed() -> None:
+        def feed(stopped: threading.Event) -> None:
             began, before = time.monotonic(), self.done["arrived"]
             while not stopped.wait(STEP_SECONDS):
                 due = round((time.monotonic() - began) * per_second) - (self.done["arrived"] - before)
@@ -179,13 +178,8 @@ class Stage:
                 self.step(due, round(due * started_share))
             self.step(0)
 
-        with ThreadPoolExecutor(1) as pool:
-            feeding = pool.submit(feed)
-            try:
-                yield
-            finally:
-                stopped.set()
-            feeding.result()
+        with meanwhile(feed):
+            yield
 
     def drain(self) -> None:
         while self._finished < self._created:

@@ -6,10 +6,11 @@ import resource
 import socket
 import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import cycle
 
+from lab.bench.background import meanwhile
 from lab.bench.figures import Client
 from lab.servers import Server
 from n8n_vitals_dashboard.context import RANGES
@@ -39,9 +40,8 @@ def in_every_range(paths: Sequence[str]) -> list[str]:
 @contextmanager
 def people_browsing(server: Server, paths: Sequence[str], people: int) -> Iterator[None]:
     """Each asks for the next page as soon as the last has come."""
-    stopped = threading.Event()
 
-    def browse(person: int) -> None:
+    def browse(person: int, stopped: threading.Event) -> None:
         first = person * len(paths) // people
         with Client(server, timed=False) as client:
             for path in cycle([*paths[first:], *paths[:first]]):
@@ -49,14 +49,8 @@ def people_browsing(server: Server, paths: Sequence[str], people: int) -> Iterat
                     return
                 client.seconds_for(path)
 
-    with ThreadPoolExecutor(people) as pool:
-        visits = [pool.submit(browse, person) for person in range(people)]
-        try:
-            yield
-        finally:
-            stopped.set()
-    for visit in visits:
-        visit.result()
+    with meanwhile(*(partial(browse, person) for person in range(people))):
+        yield
 
 
 @contextmanager
