@@ -164,3 +164,24 @@ def test_regular_mode_is_never_told_how_many_workers_to_run(baseline, takes):
         text for f in findings for text in f.do if re.search(r"\d+ workers?|(?:[Aa]dd|[Mm]ore) workers", text)
     ] == []
     assert {desired(report) for report in watch.reports} == {None}
+
+
+@pytest.mark.parametrize(
+    ("startup", "takes", "workers", "answer"),
+    [
+        (0.5, 1.0, 2, "unknown"),
+        (2.0, 5.0, 6, "unknown"),
+        (0.8, 2.5, 1, "unknown"),
+        (0.05, 1.0, 2, "yes"),
+        (0.4, 25.0, 20, "yes"),
+    ],
+)
+def test_workers_that_were_always_slow_to_start_a_run_get_a_trial_unless_the_runs_are_far_longer(
+    startup, takes, workers, answer
+):
+    watch, capacity = Watch(), 5 * workers / takes
+    run = {"takes": (takes,), "workers": workers, "startup": startup}
+    watch.traffic(seconds=300, per_second=0.4 * capacity, **run)
+    report = watch.traffic(seconds=180, per_second=2 * capacity, **run)
+    assert (report.levers[0].answer, report.scales[0].trial) == (answer, answer == "unknown")
+    assert ("capacity_exhausted" in watch.ever()) == (answer == "yes")

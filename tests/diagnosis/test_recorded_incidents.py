@@ -85,6 +85,15 @@ def test_a_service_just_past_its_knee_gets_only_a_trial():
     assert signals == {(2, False), (3, True)}
 
 
+def test_one_process_that_was_short_of_cpu_from_the_first_sample_is_not_told_to_run_more_at_once():
+    """This n8n 2.40.7 shared two cores with other labs, and took 2 s to start each run."""
+    recording = read_recording(RECORDINGS[0].parent / "unscripted" / "regular-mode-short-of-cpu.jsonl.gz")
+    reports = list(reports_of(rounds_of(recording), Analyst(recording.deployment)))
+    findings = [finding for report in reports for finding in report.findings if finding.severity != "info"]
+    assert {finding.id for finding in findings} == {"backlog_growing"}
+    assert all("Check its CPU use first" in finding.confirm[0] for finding in findings)
+
+
 def on_one_host(sample):
     """n8n's processes as PostgreSQL sees them when they run on one machine."""
     if not isinstance(sample.reading, SessionsReading):

@@ -4,12 +4,15 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 
-from n8n_vitals.diagnosis.baselines.responsiveness import SLOW_START_SECONDS
+from n8n_vitals.diagnosis.baselines.responsiveness import EFFECT_ON_A_RUN, SLOW_START_SECONDS
 from n8n_vitals.diagnosis.baselines.runners import RUNNERS, limit_of
 from n8n_vitals.diagnosis.baselines.services import COMPUTE
 from n8n_vitals.diagnosis.baselines.view import BaselineView
+from n8n_vitals.diagnosis.evidence.backlog import Backlog
+from n8n_vitals.diagnosis.evidence.slot_account import EXPLAINS
 from n8n_vitals.diagnosis.evidence.slowdowns import Slowdown, code_node
 from n8n_vitals.model.readings.executions import RUNNER_TYPES
+from n8n_vitals.model.units import duration
 
 FULL_LOOP = 0.6
 """Only the runs that have finished are seen, so an event loop that is this busy with them is full."""
@@ -81,6 +84,15 @@ class Computing:
         if self._delay < least_seconds or (typical is not None and typical < 0.08):
             return False
         return self.is_hard or not (self._is_far_away or any(use.saturated for use in self._view.pools))
+
+    def lag_in(self, backlog: Backlog) -> str | None:
+        """A sentence, if n8n's own delays may fill its slots. They count even where they are the usual, as
+        after a first start on a crowded machine."""
+        seconds = self._view.responsiveness.typical_startup_seconds or 0.0
+        matters = seconds >= max(SLOW_START_SECONDS, EXPLAINS * (backlog.slot_seconds or 0) / EFFECT_ON_A_RUN)
+        if not matters or self._is_far_away or self._view.workers_are_starting:
+            return None
+        return f"n8n takes {duration(seconds)} just to start a run. It may be short of CPU or of connections."
 
     @property
     def _is_far_away(self) -> bool:

@@ -93,6 +93,8 @@ def _unexplained(context: DiagnosisContext, backlog: Backlog) -> tuple[str, ...]
             "Most slot time goes to n8n's own queries, and PostgreSQL is busy with them. Check its CPU and "
             "disk. If either is at its limit, more workers or a larger pool make it worse.",
         )
+    if lag := context.computing.lag_in(backlog):
+        return (f"{lag} Check its CPU use first. If that is at its limit, give n8n more cores.",)
     if not backlog.holders:
         return ("Open a running execution in n8n and see which node it is in.",)
     workflow_id, pace = next(iter(backlog.holders)), context.slot_use[backlog.name].pace

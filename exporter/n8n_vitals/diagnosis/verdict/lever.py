@@ -191,6 +191,9 @@ def _by_the_time_of_runs(context: DiagnosisContext, backlog: Backlog, before: De
         return Decision(
             "yes", "Runs take their usual time, and round trips to an idle database add the rest.", True
         )
+    if lag := context.computing.lag_in(backlog):
+        # A new worker brings a pool, and perhaps a core. A higher limit in one process brings neither.
+        return Decision("unknown", lag, may_try=not context.regular)
     # A few long runs, or workers that are starting, may cast doubt on it for a while.
     was_named = any(FINDINGS[finding.id].short_of == "slots" for finding in context.open_findings.values())
     goes_on = was_named and added < EXPLAINS and (use.pace is None or pace >= 0.4)
