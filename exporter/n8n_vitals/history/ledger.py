@@ -74,7 +74,7 @@ class Ledger:
     def merge(self, stored: "Ledger") -> None:
         """Adds a ledger of stored runs. It changes no account, since the writer's ledger may share them."""
         for id, other in stored.accounts.items():
-            self.accounts[id] = _sum(self.accounts[id], other) if id in self.accounts else other
+            self.accounts[id] = self.accounts[id].with_stored(other) if id in self.accounts else other
 
     def forget(self, idle_since: float, existing: set[str]) -> None:
         """Drops deleted workflows once no stored range can show any run of theirs."""
@@ -93,23 +93,6 @@ class Ledger:
         }
         watched_seconds = max(0, self.observed_seconds - earlier.observed_seconds)
         return Totals(earlier.at, self.at, watched_seconds + stored_seconds, workflows, stored_seconds)
-
-
-def _sum(own: RunningTotals, stored: RunningTotals) -> RunningTotals:
-    return RunningTotals(
-        own.succeeded + stored.succeeded,
-        own.failed + stored.failed,
-        own.crashed + stored.crashed,
-        own.canceled + stored.canceled,
-        round(own.slot_seconds + stored.slot_seconds, 3),
-        own.stored_bytes + stored.stored_bytes,
-        own.wait_sum_seconds + stored.wait_sum_seconds,
-        own.run_sum_seconds + stored.run_sum_seconds,
-        shared(tuple(map(operator.add, own.wait_buckets, stored.wait_buckets))),
-        shared(tuple(map(operator.add, own.run_buckets, stored.run_buckets))),
-        *(own.last_success_at, own.changed_at, own.models),
-        *(own.unsaved_successes, own.unsaved_failures, own.traced),
-    )
 
 
 def _subtracted(now: tuple[int, ...], then: tuple[int, ...]) -> tuple[int, ...]:

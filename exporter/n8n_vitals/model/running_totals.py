@@ -1,8 +1,9 @@
 """Running totals by workflow, added up from the increments in readings. For metrics and history."""
 
+import operator
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
@@ -56,6 +57,22 @@ class RunningTotals:
     unsaved_successes: int = 0
     unsaved_failures: int = 0
     traced: float = 0.0
+
+    def with_stored(self, stored: "RunningTotals") -> "RunningTotals":
+        """A copy that includes runs which nobody watched. Only their rows are known."""
+        return replace(
+            self,
+            succeeded=self.succeeded + stored.succeeded,
+            failed=self.failed + stored.failed,
+            crashed=self.crashed + stored.crashed,
+            canceled=self.canceled + stored.canceled,
+            slot_seconds=round(self.slot_seconds + stored.slot_seconds, 3),
+            stored_bytes=self.stored_bytes + stored.stored_bytes,
+            wait_sum_seconds=self.wait_sum_seconds + stored.wait_sum_seconds,
+            run_sum_seconds=self.run_sum_seconds + stored.run_sum_seconds,
+            wait_buckets=shared(tuple(map(operator.add, self.wait_buckets, stored.wait_buckets))),
+            run_buckets=shared(tuple(map(operator.add, self.run_buckets, stored.run_buckets))),
+        )
 
     def add(self, increment: "Increment", at: float) -> None:
         tally = increment.tally

@@ -33,6 +33,11 @@ class Trigger:
     """When a schedule fires, or a poller polls. Empty if its rules cannot be read."""
 
     @property
+    def is_unread_schedule(self) -> bool:
+        """Its rules cannot be read, so only its own rhythm says when it is due."""
+        return self.kind == "schedule" and not self.schedules
+
+    @property
     def mode(self) -> str:
         """Of the executions that it starts."""
         return "webhook" if self.kind in CALLED_KINDS else "trigger"

@@ -178,8 +178,7 @@ def _need_of_a_past(workflow: Workflow) -> int:
     if workflow.triggers is None:
         return 0
     is_unrecorded = any(
-        trigger.kind == "listener" or (trigger.kind == "schedule" and not trigger.schedules)
-        for trigger in workflow.triggers
+        trigger.kind == "listener" or trigger.is_unread_schedule for trigger in workflow.triggers
     )
     return 2 if is_unrecorded else 1
 

@@ -312,7 +312,7 @@ def _follow_edits(rhythms: Rhythms, workflow: Workflow, at: float, shift_seconds
         return
     sources = zlib.crc32(repr(sorted(repr((t.type, t.host, _rules(t))) for t in triggers)).encode())
     # An edit may have changed a rule that we cannot read.
-    unread = [t.node for t in triggers if is_edited and t.kind == "schedule" and not t.schedules]
+    unread = [t.node for t in triggers if is_edited and t.is_unread_schedule]
     if unread or rhythms.sources not in (None, sources):
         rhythms.whole, rhythms.by_node, rhythms.is_seeded = Rhythm(at), {}, True
     rhythms.sources, nodes = sources, [trigger.node for trigger in triggers]

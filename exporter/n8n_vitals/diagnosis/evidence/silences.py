@@ -100,7 +100,7 @@ def measure_rhythms(view: BaselineView) -> RhythmEvidence:
                     Judgement(workflow_id, trigger.node, "failing", _DOUBLED, "duplicate_runs", test.since)
                 )
         # A schedule whose rule is known is held to that.
-        unruled = [trigger for trigger in triggers if trigger.kind != "schedule" or not trigger.schedules]
+        unruled = [it for it in triggers if it.kind != "schedule" or it.is_unread_schedule]
         silences = [
             silence
             for trigger in unruled
