@@ -57,11 +57,18 @@ class Results:
             return
         self.folder.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile("w", dir=self.folder) as draft, suppress(FileExistsError):
-            draft.write(json.dumps(result, indent=1, sort_keys=True) + "\n")
+            draft.write(json.dumps(result | {"product": self.folder.name}, indent=1, sort_keys=True) + "\n")
             draft.flush()
             os.fsync(draft.fileno())
             # A link appears whole or not at all, and unlike a rename it never replaces a file.
             os.link(draft.name, self._path(version, name))
+
+    def adopt(self, published: dict[str, dict[str, Any]]) -> None:
+        """So that a run can go on in another clone, and a published miss gets no second try there."""
+        for version, cells in published.items():
+            for name, result in cells.items():
+                if (result.get("product"), result["seed"]) == (self.folder.name, self.seed):
+                    self.keep(version, name, result)
 
     def _path(self, version: str, name: str) -> Path:
         return self.folder / f"{name}-{version}-seed{self.seed}.json"

@@ -5,7 +5,7 @@ import re
 from dataclasses import asdict
 from typing import Any
 
-from lab.incidents import INCIDENTS
+from lab.incidents import INCIDENTS, scored_on
 from lab.install import N8N_VERSIONS, ROOT
 from lab.trial import Outcome
 
@@ -66,6 +66,12 @@ def cell(name: str, result: dict[str, Any] | None) -> str:
     return f"{'; '.join(parts)} (seed {result['seed']})"
 
 
+def _entry(version: str, name: str, result: dict[str, Any] | None) -> str:
+    if result or name in scored_on(version):
+        return cell(name, result)
+    return "not scored" if INCIDENTS[name].applies_to(version) else "cannot happen"
+
+
 def table(results: dict[str, dict[str, Any]]) -> str:
     rows = [
         ["Incident", "What happens", "Expected", "Limit", *(f"n8n {version}" for version in N8N_VERSIONS)]
@@ -79,12 +85,7 @@ def table(results: dict[str, dict[str, Any]]) -> str:
                 incident.story + " *Staged.*" * incident.staged,
                 f"`{expect.finding}`" if expect.finding else "nothing above `info`",
                 f"{expect.within_seconds} s" if expect.finding else "",
-                *(
-                    cell(name, results.get(version, {}).get(name))
-                    if incident.applies_to(version)
-                    else "cannot happen"
-                    for version in N8N_VERSIONS
-                ),
+                *(_entry(version, name, results.get(version, {}).get(name)) for version in N8N_VERSIONS),
             ]
         )
     return "\n".join(
@@ -107,7 +108,7 @@ def totals(results: dict[str, dict[str, Any]]) -> list[str]:
     for version in N8N_VERSIONS:
         run = {name: result for name, result in results.get(version, {}).items() if name in INCIDENTS}
         missed = [f"`{name}`" for name, result in run.items() if misses(name, result)]
-        possible = sum(incident.applies_to(version) for incident in INCIDENTS.values())
+        possible = len({*scored_on(version), *run})
         lines.append(
             f"- n8n {version}: {len(run) - len(missed)} on target, {len(missed)} missed and "
             f"{possible - len(run)} not run, of {possible} incidents."

@@ -13,7 +13,7 @@ import traceback
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from itertools import product, zip_longest
+from itertools import zip_longest
 from pathlib import Path
 from queue import Empty, Queue
 from typing import Any
@@ -22,7 +22,7 @@ import psutil
 
 from lab import install, results, score_table
 from lab.deployment import Lab
-from lab.incidents import INCIDENTS
+from lab.incidents import INCIDENTS, scored_on
 from lab.processes import machine
 from lab.results import Results, git
 from lab.trial import Trial, longest_seconds
@@ -111,7 +111,7 @@ def _options(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m lab.scorecard", description=__doc__)
     add = parser.add_argument
     add("--n8n", nargs="+", choices=install.N8N_VERSIONS, default=install.N8N_VERSIONS, metavar="VERSION")
-    add("--only", nargs="+", choices=INCIDENTS, default=broadest_first(), metavar="INCIDENT")
+    add("--only", nargs="+", choices=INCIDENTS, metavar="INCIDENT")
     add("--seed", type=int, default=1, help="varies rates, durations and the fleet")
     add("--revision", help="score this Git revision of n8n-vitals, not the working tree")
     add("--labs", type=int, choices=range(1, 17), default=1, metavar="N", help="run N labs side by side")
@@ -124,7 +124,6 @@ def _options(arguments: Sequence[str] | None = None) -> argparse.Namespace:
         help="play what HEAD has no result for, and write all its results into docs/scorecard.md",
     )
     options = parser.parse_args(arguments)
-    options.only = list(dict.fromkeys(options.only))
     if options.revision or options.publish or not results.is_edited(*results.PRODUCT):
         options.revision = git("rev-parse", "--short", options.revision or "HEAD").decode().strip()
     options.kept = None
@@ -137,6 +136,7 @@ def _options(arguments: Sequence[str] | None = None) -> argparse.Namespace:
         if options.publish and scored != results.product_of("HEAD"):
             parser.error(f"cannot publish: n8n-vitals has changed between {options.revision} and HEAD")
         options.kept = Results(results.FOLDER / scored, options.seed)
+        options.kept.adopt(score_table.load())
     return options
 
 
@@ -148,6 +148,12 @@ def _why_nothing_is_kept(options: argparse.Namespace) -> str | None:
     if not options.cure or options.at_least:
         return "--no-cure and --at-least change the method"
     return None
+
+
+def _chosen(options: argparse.Namespace) -> Iterator[Cell]:
+    for version in options.n8n:
+        names = options.only or [name for name in broadest_first() if name in scored_on(version)]
+        yield from ((version, name) for name in dict.fromkeys(names) if INCIDENTS[name].applies_to(version))
 
 
 def _publish(kept: Results) -> None:
@@ -167,11 +173,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
         else:
             options.revision, options.source = git("describe", "--always").decode().strip() + "-dirty", None
         wanted = []
-        for version, name in product(options.n8n, options.only):
+        for version, name in _chosen(options):
             if options.kept and (result := options.kept.get(version, name)):
                 scored[version][name] = result
                 print(f"{name:28} {version:9} {score_table.cell(name, result)}, from an earlier run")
-            elif INCIDENTS[name].applies_to(version):
+            else:
                 wanted.append((version, name))
         if options.publish:
             _publish(options.kept)

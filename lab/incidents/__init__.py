@@ -65,6 +65,33 @@ INCIDENTS |= {
     incident.name: incident for incident in (INCIDENTS[name].on_sqlite() for name in _ALSO_ON_SQLITE)
 }
 
+_UNLIKE_ON_1X = {
+    "An unsaved run leaves no row": (
+        "overload-unsaved slow-unsaved slow-unsaved-regular throttling-hidden-unsaved self-trigger-hidden "
+        "slow-unsaved-sqlite"
+    ),
+    "A timeout ends no hung call": "hung timed-out timed-out-holding",
+    "Task runners are optional": (
+        "runners-busy runner-missing runner-missing-mixed runner-timeout runner-dies code-waits"
+    ),
+    "There are no pool gauges": "pool pool-uneven pool-everywhere",
+    "The job of a killed worker runs again": "worker-killed worker-killed-busy",
+    "There is no registry of processes": "main-crash-loop worker-crash-loop extra-main other-key",
+    "Other records show a trigger's state": (
+        "schedule-missed trigger-not-started trigger-not-started-sqlite switched-off listener-lost "
+        "duplicate-runs healthy-deploys"
+    ),
+    "A workflow runs without being published": "error-workflow-deleted error-workflow-closed parent-stranded",
+    "Data tables have another cap and measure": "data-tables-filling data-tables-full",
+}
+
+
+def scored_on(version: str) -> list[str]:
+    """On 1.x, only the incidents in which n8n behaves differently."""
+    unlike = " ".join(_UNLIKE_ON_1X.values()).split()
+    names = unlike if version.startswith("1.") else INCIDENTS
+    return [name for name in names if INCIDENTS[name].applies_to(version)]
+
 
 @contextmanager
 def ongoing(lab: Lab, name: str) -> Iterator[Scene]:

@@ -1,6 +1,7 @@
 """A run that is cut short must still give a true table, and the next must go on from there."""
 
 import json
+import shutil
 import time
 from contextlib import nullcontext
 from queue import Queue
@@ -9,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from lab import install, results, score_table, scorecard
-from lab.incidents import INCIDENTS
+from lab.incidents import INCIDENTS, scored_on
 from lab.install import N8N_VERSIONS
 
 RUN = {"seed": 1, "revision": "abc1234", "labs": 3, "cores": 2}
@@ -95,7 +96,7 @@ def checkout(tmp_path, monkeypatch, page):
 def test_a_partial_run_replaces_the_whole_table_and_says_what_it_lacks(page):
     late = ON_TARGET | {"seconds": 65.0, "cpu_percent": 97}
     score_table.publish({N8N_VERSIONS[0]: {"slow": ON_TARGET, "failing": late}})
-    possible = [sum(incident.applies_to(v) for incident in INCIDENTS.values()) for v in N8N_VERSIONS]
+    possible = [len(scored_on(version)) for version in N8N_VERSIONS]
     text, total = page.read_text(), possible[0]
     assert "Results of commit `abc1234`, with up to 3 labs side by side on 2 cores." in text
     assert f"1 on target, 1 missed and {total - 2} not run, of {total} incidents. Missed: `failing`" in text
@@ -117,6 +118,27 @@ def test_a_miss_gets_no_second_try(checkout):
     checkout.run()
     checkout.answers = {}
     assert (checkout.run(), checkout.exit_code) == ([], True)
+
+
+def test_another_clone_goes_on_from_the_published_results_of_the_same_product(checkout):
+    checkout.answers = {"slow": {"seconds": None}}
+    checkout.run("--only", "slow", "--publish")
+    shutil.rmtree(results.FOLDER)
+    checkout.answers = {}
+    assert (checkout.run(), checkout.exit_code) == (["lock"], True)
+    assert checkout.run("--seed", "2") == ["slow", "lock"]
+    checkout.commit("exporter/a.py")
+    assert checkout.run() == ["slow", "lock"]
+
+
+def test_a_whole_run_plays_every_incident_and_on_1x_those_that_differ(checkout):
+    checkout.answers = {name: {"watched_seconds": 600} for name in INCIDENTS}
+    with pytest.raises(SystemExit):
+        scorecard.main([])
+    assert set(checkout.played) == set(INCIDENTS)
+    twice = {name for name in INCIDENTS if checkout.played.count(name) == 2}
+    assert {"hung", "worker-killed"} <= twice
+    assert not {"slow", "timed-out-holding"} & twice
 
 
 def test_a_result_is_never_overwritten(tmp_path):
