@@ -24,7 +24,8 @@ def event_digest(task: Value) -> str | None:
         if len(values) > MAX_VALUES:
             return None
     for key, value in values:
-        values += [*value.members(MAX_VALUES), *(("", it) for it in value.elements(MAX_VALUES))]
+        if value.has_parts:
+            values += [*value.members(MAX_VALUES), *(("", it) for it in value.elements(MAX_VALUES))]
         if len(values) > MAX_VALUES:
             return None
         digest.update(

@@ -28,8 +28,8 @@ class Value:
     def __getitem__(self, key: str | int) -> "Value":
         raw = self._raw
         if isinstance(key, str):
-            return self._follow(raw.get(key) if isinstance(raw, dict) else None)
-        return self._follow(raw[key] if isinstance(raw, list) and 0 <= key < len(raw) else None)
+            return self._follow(raw[key]) if isinstance(raw, dict) and key in raw else _ABSENT
+        return self._follow(raw[key]) if isinstance(raw, list) and 0 <= key < len(raw) else _ABSENT
 
     def __bool__(self) -> bool:
         return bool(self._raw)
@@ -40,6 +40,10 @@ class Value:
     @property
     def is_object(self) -> bool:
         return isinstance(self._raw, dict)
+
+    @property
+    def has_parts(self) -> bool:
+        return isinstance(self._raw, (dict, list))
 
     @property
     def text(self) -> str:
@@ -74,9 +78,13 @@ class Value:
     def _follow(self, raw: Any) -> "Value":
         table = self._table
         if table is not None and isinstance(raw, str):
-            valid = len(raw) < 10 and raw.isdecimal() and int(raw) < len(table)
-            raw = table[int(raw)] if valid else None
+            if len(raw) < 10 and raw.isdecimal() and (index := int(raw)) < len(table):
+                return Value(table[index], table)
+            return _ABSENT
         return Value(raw, table)
+
+
+_ABSENT = Value(None)
 
 
 def parse_json(text: str) -> Value:

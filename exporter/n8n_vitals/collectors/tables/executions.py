@@ -201,11 +201,7 @@ class ExecutionsCollector:
             times[run.workflow_id].append(run.seconds)
         workflows = {*rows, *times, *last_success, *last_run, *(workflow_id for workflow_id, _ in outcomes)}
         return tuple(
-            replace(
-                _tally(w, rows.get(w, []), times.get(w, []), outcomes),
-                last_success_at=last_success.get(w),
-                last_run_at=last_run.get(w),
-            )
+            _tally(w, rows.get(w, []), times.get(w, []), outcomes, last_success.get(w), last_run.get(w))
             for w in sorted(workflows)
         )
 
@@ -260,7 +256,12 @@ def _histogram(times: Iterable[float | None]) -> tuple[dict[int, int], float]:
 
 
 def _tally(
-    workflow_id: str, runs: list[tuple[Execution, Any]], rowless_seconds: list[float], outcomes: Counter[Key]
+    workflow_id: str,
+    runs: list[tuple[Execution, Any]],
+    rowless_seconds: list[float],
+    outcomes: Counter[Key],
+    last_success_at: float | None,
+    last_run_at: float | None,
 ) -> Tally:
     production = [execution for execution, _ in runs if execution.mode != "manual"]
     wait_buckets, wait_sum = _histogram(e.wait_seconds for e in production)
@@ -282,4 +283,6 @@ def _tally(
         stored_bytes=sum(row.stored_bytes for _, row in runs if not row.deleted),
         unsaved_successes=max(0, outcomes[workflow_id, True] - sum(e.status == "success" for e in saved)),
         unsaved_failures=max(0, outcomes[workflow_id, False] - sum(e.failed for e in saved)),
+        last_success_at=last_success_at,
+        last_run_at=last_run_at,
     )
