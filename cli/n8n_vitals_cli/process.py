@@ -41,8 +41,8 @@ def keep_memory_low() -> None:
 
 
 def _keep_trimming(libc: ctypes.CDLL) -> None:
-    while True:
-        time.sleep(TRIM_SECONDS)
+    # Under libfaketime, which tests of a wrong clock use, time.sleep fails.
+    while not threading.Event().wait(TRIM_SECONDS):
         libc.malloc_trim(ctypes.c_size_t(0))
 
 

@@ -2,6 +2,7 @@
 
 import random
 import uuid
+from contextlib import closing
 
 import pytest
 
@@ -72,7 +73,10 @@ def add_insights(database, rows, oldest, newest=0):
 
 
 def sample(database, watch):
-    return watch(database.env()).samples("tables")["storage"]
+    """By new collectors, which give their connection back: the role may have only a few."""
+    watching = watch(database.env())
+    with closing(watching.collectors):
+        return watching.samples("tables")["storage"]
 
 
 def others(database, watch):

@@ -24,6 +24,8 @@ PROGRESS = {
 }
 STALE_SECONDS = 30
 MAX_LOG_LINES = 12
+_REGISTRATION = """INSERT INTO webhook_entity ("workflowId", node, method, "webhookPath")
+                   VALUES ('w', 'Hook', 'GET', 'in') ON CONFLICT DO NOTHING"""
 
 
 class Rig(ExitStack):
@@ -177,4 +179,5 @@ class Rig(ExitStack):
                 if self._working.is_set():
                     with database.connection.transaction():
                         database.store(database.add(ago=self.skew_seconds))
+                        database.execute(_REGISTRATION)
                         database.count("w", "production_success", 1)
