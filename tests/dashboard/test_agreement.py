@@ -11,6 +11,7 @@ from dataclasses import replace
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from n8n_vitals.diagnosis.readings.queues import REGULAR
 from n8n_vitals.history import schema
 from n8n_vitals.history.reader import Reader
 from n8n_vitals.history.recording import read_entries
@@ -95,7 +96,10 @@ WORDINGS = {
         ("/connections", "budget", rf"up to {COUNT} worker"),
         ("/", "main", rf"for up to {COUNT} worker"),
     ],
-    "growth": [("/storage", "figures", r"per day (\S+ \w?B)"), ("/", "main", r"grows by (\S+ \w?B) a day")],
+    "growth": [
+        ("/storage", "figures", r"per day (\S+ \w?B)"),
+        ("/", "main", r"Execution storage grows by (\S+ \w?B) a day"),
+    ],
 }
 """For each figure: the page, the element and the words in which it is shown."""
 
@@ -167,7 +171,8 @@ def everywhere(source, client):
     metrics = {
         (
             sample.name.removeprefix("n8n_vitals_"),
-            *(value for _, value in sorted(sample.labels.items())),
+            # In regular mode, the one queue has another name.
+            *("jobs" if label == ("queue", REGULAR) else label[1] for label in sorted(sample.labels.items())),
         ): sample.value
         for family in text_string_to_metric_families(client.get("/metrics").text)
         for sample in family.samples
