@@ -46,13 +46,14 @@ def broadest_first() -> list[str]:
 def play(lab: Lab, name: str, options: argparse.Namespace) -> dict[str, Any]:
     stem = f"{name}-{lab.version}-seed{lab.seed}"
     RECORDINGS.mkdir(parents=True, exist_ok=True)
-    psutil.cpu_percent()
+    psutil.cpu_times_percent()
     outcome = Trial(lab, INCIDENTS[name], options.source).run(
         RECORDINGS / f"{stem}.jsonl.gz", at_least_seconds=options.at_least, cure=options.cure
     )
     outcome.revision = options.revision
     (RECORDINGS / f"{stem}.json").write_text(json.dumps(asdict(outcome), indent=1) + "\n")
-    return score_table.summarise(outcome) | {"cpu_percent": round(psutil.cpu_percent())}
+    cpu = psutil.cpu_times_percent()  # Work at a low priority gives way to the lab, so it does not count.
+    return score_table.summarise(outcome) | {"cpu_percent": round(cpu.user + cpu.system)}
 
 
 def take(names: Queue[str], deadline: float) -> Iterator[str]:
