@@ -1,13 +1,14 @@
 """Choosing a time and a range: in the URL, in the form, and by dragging across a chart."""
 
 import re
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cache
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
 from playwright.sync_api import expect
 
+from n8n_vitals.model.report import Growth, Headroom
 from n8n_vitals.outputs.status import iso
 from n8n_vitals_dashboard.context import at_parameter
 from tests.dashboard.documents import Document, client_of, read, shared_client_of
@@ -180,3 +181,14 @@ def test_a_chosen_time_follows_every_link_and_form():
         for form in page.root.iter("form"):
             assert "at" in [field.get("name") for field in form.iter("input")], path
     assert client.get(f"/executions?q=7&at={at}").location == f"/executions/7?at={at}"
+
+
+@pytest.mark.servers
+@pytest.mark.parametrize(("zone", "later_days"), [("Pacific/Auckland", 1), ("America/New_York", 0)])
+def test_the_reports_date_for_the_disk_is_in_the_viewers_zone(serve, visit, zone, later_days):
+    seconds = 9 * 86400 + 20 * 3600
+    disk = {"headroom": (Headroom("disk", 0.3, "It takes 3 GB"),), "growth": Growth(1, True, None, seconds)}
+    source = Playback(replay_of([tick(T0 + 60 * minute, **disk) for minute in range(5)]))
+    page = visit(serve(source), "/report", timezone_id=zone, locale="en-US")
+    day = datetime.fromtimestamp(T0 + seconds + 86400 * later_days, UTC)
+    expect(page.locator("#limit")).to_contain_text(f"Disk: reached around {day:%b} {day.day}, {day.year},")
