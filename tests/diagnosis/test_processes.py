@@ -331,6 +331,25 @@ def test_a_short_stall_of_main_and_a_lagging_worker_are_not_an_unresponsive_main
     assert watch.ever() == set()
 
 
+@pytest.mark.parametrize("mode", ["queue", "regular"])
+@pytest.mark.parametrize("answers", [(False,), (False, None), (False, None, None, None)], ids=str)
+def test_a_sluggish_main_that_is_not_ready_is_never_ok_even_when_it_fails_to_say_so(answers, mode):
+    watch = Watch(**WITH_URLS, mode=mode)
+    assert watch.see(probes(role="main", response_seconds=0.01), seconds=30).status == "ok"
+    for ready in answers * (12 // len(answers)):
+        report = watch.see(probes(role="main", ready=ready, response_seconds=0.4))
+        assert report.status != "ok"
+    assert found(report, "main_down").reason == "unresponsive"
+    assert watch.see(probes(role="main", response_seconds=0.01), seconds=60).status == "ok"
+
+
+@pytest.mark.parametrize(("ready", "seconds"), [(False, 0.01), (True, 0.4), (None, 0.4)])
+def test_a_main_that_refuses_promptly_or_is_only_far_away_is_not_unresponsive(ready, seconds):
+    watch = Watch(**WITH_URLS)
+    watch.see(probes(role="main", ready=ready, response_seconds=seconds), seconds=90)
+    assert "main_down" not in watch.ever()
+
+
 def play(watch, outcomes):
     """One execution a minute: `x` was not found, `k` could not decrypt, and `.` succeeded."""
     for outcome in outcomes:

@@ -45,6 +45,8 @@ class LifeLog:
     """By its URL. None while the silence of that URL means nothing."""
     tells_readiness: bool = False
     """A proxy may pass on only the route that says that it is alive."""
+    refused_at: float | None = None
+    """When it last said that it is not ready, unless it has said otherwise since."""
     worked_at: float | None = None
     has_shown: bool = False
     """Redis or the database has shown the process at some time."""
@@ -69,7 +71,7 @@ class LifeLog:
             return Life("unknown", "n8n answers at its URL, but does not use this database")
         if seen.is_there is False or (seen.is_there is None and is_silent):
             self.stops += not self.stops or self.back_at is not None
-            self.worked_at = self.back_at = self.ready_at = None
+            self.worked_at = self.back_at = self.ready_at = self.refused_at = None
             return Life("gone", seen.text if seen.is_there is False else "n8n's health URL no longer answers")
         self.worked_at = work_since or self.worked_at
         is_vouched_for = self.answered_at is not None or _within(view, self.worked_at, WORK_SECONDS)
@@ -77,8 +79,12 @@ class LifeLog:
             return Life("unknown" if seen.is_readable else "unreadable", seen.text)
         if self.stops and self.back_at is None:
             self.back_at = view.now
-        refuses = answers and all(probe.ready is False for probe in probes if probe.alive)
-        if is_silent or refuses:
+        if answers and all(probe.ready is False for probe in probes if probe.alive):
+            self.refused_at = view.now
+        elif is_ready:
+            self.refused_at = None
+        # A process that is too slow to say it again has not become ready.
+        if is_silent or _within(view, self.refused_at, START_UP_SECONDS):
             self.ready_at = None
             said = "says that it is not ready" if answers else "does not answer"
             state: State = "unready" if is_silent or self.stops else "unknown"

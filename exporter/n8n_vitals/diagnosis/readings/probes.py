@@ -10,6 +10,8 @@ START_UP_SECONDS = 60.0
 LAG_SECONDS = 0.5
 """Taking one call needs a dozen turns of the event loop, and n8n refuses calls once its ping takes 5 s."""
 RESPONSE_SECONDS = 1.0
+UNREADY_RESPONSE_SECONDS = 0.25
+"""A main that is not ready because of its database still answers its health route in milliseconds."""
 
 
 def slow_mains(view: View) -> list[list[Probe]]:
@@ -23,11 +25,17 @@ def slow_mains(view: View) -> list[list[Probe]]:
         probes
         for probes in by_address.values()
         if len(probes) >= 5
-        and sum(map(_is_slow, probes)) >= SLOW_SHARE * len(probes)
+        and _count_slow(probes) >= SLOW_SHARE * len(probes)
         and not any(abs(view.now - (probe.started_stamp or 0)) < START_UP_SECONDS for probe in probes)
     ]
 
 
-def _is_slow(probe: Probe) -> bool:
-    lagging = (probe.event_loop_lag_seconds or 0) >= LAG_SECONDS
-    return probe.timed_out or lagging or (probe.response_seconds or 0) >= RESPONSE_SECONDS
+def _count_slow(probes: list[Probe]) -> int:
+    tells_readiness = any(probe.ready is not None for probe in probes)
+    return sum(
+        probe.timed_out
+        or (probe.event_loop_lag_seconds or 0) >= LAG_SECONDS
+        or (probe.response_seconds or 0)
+        >= (UNREADY_RESPONSE_SECONDS if tells_readiness and not probe.ready else RESPONSE_SECONDS)
+        for probe in probes
+    )
