@@ -224,7 +224,9 @@ def _by_the_time_of_runs(context: DiagnosisContext, backlog: Backlog, before: De
         for s in context.slowdowns
     )
     # Just past a knee, calls take only a little longer. Two measures that agree on that forbid a yes.
-    agree = by_calls > max(DRIFT, calls_error) and by_work > max(DRIFT, 2.5 * work_error)
+    # Once they have, a sample in which one of them just falls short does not bring it back.
+    errors = 1.5 if before and before.is_slower else 2.5
+    agree = by_calls > max(DRIFT, calls_error) and by_work > max(DRIFT, errors * work_error)
     if agree or is_longer or is_limited or use.may_hold_retries:
         text = "Some calls take longer than usual, and it is not known why."
         return Decision("unknown", text, goes_on, is_due or goes_on, is_slower=agree)
