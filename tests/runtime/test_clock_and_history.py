@@ -10,7 +10,7 @@ from n8n_vitals.history.store import Store
 from n8n_vitals.history.writer import Writer
 from n8n_vitals.model.readings.executions import Execution, ExecutionsReading, Tally
 from n8n_vitals.model.readings.stored_runs import StoredRunsReading, StoredStretch
-from tests.runtime.builders import DAY, HOUR, T0, finding, tick
+from tests.runtime.builders import DAY, HOUR, T0, finding, report, tick
 
 YEAR = 365 * DAY
 
@@ -159,3 +159,12 @@ def test_a_file_that_already_has_ticks_from_the_future_is_put_right(rig, monkeyp
         rig.restart()
     rig.run(2)
     rig.assert_whole()
+
+
+def test_an_incident_that_is_taken_over_in_every_tick_keeps_each_turn_once():
+    other, own = IncidentTracker(T0), IncidentTracker(T0)
+    for step in range(40):
+        shown = report(T0 + 5 * step, finding("workflow_failing", "critical" if step >= 20 else "warning"))
+        own.adopt(other.update(shown)[0], shown.sampled_at)
+        [incident], _ = own.update(shown)
+    assert [(turn.at - T0, turn.level) for turn in incident.turns] == [(0, 2), (100, 3)]

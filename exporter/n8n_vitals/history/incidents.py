@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import reduce
 from itertools import count
 from typing import Literal
 
@@ -53,7 +54,7 @@ class IncidentTracker:
                     id=theirs.id,
                     started_at=min(ours.started_at, theirs.started_at),
                     alert_level=max(ours.alert_level, theirs.alert_level),
-                    turns=tuple(sorted((*theirs.turns, *ours.turns), key=lambda turn: turn.at)),
+                    turns=_joined(theirs.turns, ours.turns),
                 )
 
     def update(self, report: Report) -> tuple[tuple[Incident, ...], list[Event]]:
@@ -200,6 +201,16 @@ def _turns(incident: Incident, turn: Turn) -> tuple[Turn, ...]:
     turns = incident.turns
     if not turns and incident.last_seen_at < turn.at:  # It was opened by a release that kept none.
         turns = (Turn(incident.started_at, incident.alert_level),)
+    return _with_turn(turns, turn)
+
+
+def _joined(theirs: tuple[Turn, ...], ours: tuple[Turn, ...]) -> tuple[Turn, ...]:
+    """While two processes overlap, the same turns are joined again in every tick."""
+    in_order = sorted(dict.fromkeys((*theirs, *ours)), key=lambda turn: turn.at)
+    return reduce(_with_turn, in_order, tuple[Turn, ...]())
+
+
+def _with_turn(turns: tuple[Turn, ...], turn: Turn) -> tuple[Turn, ...]:
     if turns and turns[-1].level == turn.level:
         return turns
     if len(turns) >= MAX_TURNS:
