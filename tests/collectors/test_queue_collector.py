@@ -229,3 +229,21 @@ def test_two_mains_both_lead_unless_one_was_elected_or_they_may_be_of_two_deploy
     bull.client.delete("n8n:main_instance_leader")
     redis_server.client(db=3).set("bull:jobs:id", 5)
     assert on_redis.read("redis")["fleet"].leaders is None
+
+
+@pytest.mark.parametrize("next_worker", ["token-a", "token-b"])
+def test_a_stalled_job_that_is_taken_again_has_only_just_begun_to_run(
+    bull, on_redis, monkeypatch, next_worker
+):
+    bull.add(ago=100)
+    job_id = bull.take(ago=100)
+    real = time.monotonic
+    monkeypatch.setattr(time, "monotonic", lambda: real() - 100)
+    on_redis.queue()
+    monkeypatch.setattr(time, "monotonic", real)
+    assert on_redis.queue().active_jobs[0].run_seconds >= 100
+
+    bull.client.lmove(f"{bull.base}active", f"{bull.base}wait")
+    assert bull.take(next_worker) == job_id
+    [job] = on_redis.queue().active_jobs
+    assert job.run_seconds < 50 < job.age_seconds

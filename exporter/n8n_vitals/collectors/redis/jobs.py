@@ -30,7 +30,8 @@ class JobReader:
         self._marks: list[tuple[int, float, float]] = []
         """Values of the id counter, each with when it was first and last seen."""
         self._owners: dict[tuple[int, str], tuple[int | None, str | None]] = {}
-        self._taken: dict[int, Bounds] = {}
+        self._taken: dict[tuple[int, str], Bounds] = {}
+        """By id and the stamp of the take. On n8n 1.x, a job whose worker died is taken again."""
         self._all_active_seen_at: float | None = None
 
     def advance(self, counter: int, now: float) -> None:
@@ -60,7 +61,8 @@ class JobReader:
         self._read_owners(hashes)
         self._calibrate(hashes, now)
 
-        self._taken = {i: self._taken.get(i, (self._all_active_seen_at, now)) for i in active_ids}
+        takes = ((i, fields[2]) for i, (fields, _) in hashes.items() if i in locks)
+        self._taken = {take: self._taken.get(take, (self._all_active_seen_at, now)) for take in takes}
         self._all_active_seen_at = now if all_active else None
         jobs = [self._job(i, fields, locks.get(i), now) for i, (fields, _) in sorted(hashes.items())]
         unlocked = {i for i, (token, _) in locks.items() if token is None}
@@ -103,13 +105,14 @@ class JobReader:
         execution_id, workflow_id = self._owners.get((job_id, fields[0]), (None, None))
         age = self._age(enqueued, self._queued(job_id, now), now)
         token, ttl_ms = lock or (None, -1)
+        take = self._taken.get((job_id, fields[2]))
         return Job(
             id=job_id,
             execution_id=execution_id,
             workflow_id=workflow_id,
             priority=as_int(fields[1]),
             age_seconds=age,
-            run_seconds=None if lock is None else min(age, self._age(taken, self._taken[job_id], now)),
+            run_seconds=None if take is None else min(age, self._age(taken, take, now)),
             enqueued_stamp=enqueued,
             taken_stamp=None if lock is None else taken,
             worker=None if token is None else blake2s(token.encode(), digest_size=4).hexdigest(),
