@@ -106,7 +106,7 @@ def _origin(results: dict[str, dict[str, Any]]) -> str:
 def totals(results: dict[str, dict[str, Any]]) -> list[str]:
     lines = []
     for version in N8N_VERSIONS:
-        run = {name: result for name, result in results.get(version, {}).items() if name in INCIDENTS}
+        run = {name: result for name in INCIDENTS if (result := results.get(version, {}).get(name))}
         missed = [f"`{name}`" for name, result in run.items() if misses(name, result)]
         possible = len({*scored_on(version), *run})
         lines.append(
