@@ -19,7 +19,7 @@ from lab.processes import free_port
 from lab.servers import MARKER
 
 OWN_HOST = "n8n.localhost"
-"""Calls to it go on to the lab's n8n, as they would through its public address."""
+"""Calls to it go on to the lab's n8n, as through a gateway that passes on no header and no answer."""
 
 
 @dataclass

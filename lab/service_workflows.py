@@ -142,9 +142,9 @@ def notifying(name: str, *targets: str) -> Json:
     return webhook(name, call("Update contact", "crm"), *calls)
 
 
-def echoing(name: str, calls_a_run: float) -> Json:
+def echoing(name: str, calls_a_run: float, address: str = OWN_HOST) -> Json:
     """If `body.echo` is set, calls its own webhook once or twice, by a URL that only the run knows."""
-    url = f"['http://{OWN_HOST}', 'webhook', '{name}'].join('/')"
+    url = f"['http://{address}', 'webhook', '{name}'].join('/')"
     urls = f"Math.random() < {calls_a_run - 1:.2f} ? [{url}, {url}] : [{url}]"
     notify = post("Notify subscribers", "={{ $json.url }}")
     echo = {"bodyParameters": {"parameters": [{"name": "echo", "value": "yes"}]}}

@@ -6,6 +6,7 @@ import re
 import sys
 import time
 from contextlib import suppress
+from dataclasses import replace
 from html import unescape
 
 import pytest
@@ -17,7 +18,7 @@ from lab.incidents import INCIDENTS, ongoing
 from lab.install import DEFAULT_N8N, N8N_VERSIONS
 from lab.processes import wait_for
 from lab.servers import MARKER
-from lab.service_workflows import MODEL, agent
+from lab.service_workflows import MODEL, agent, echoing
 from tests.overview.deployments import converse
 
 # Only the scorecard times verdicts. Here a busy machine must not turn a right verdict into a failure.
@@ -65,8 +66,11 @@ def await_metric(vitals, holds, name, **labels):
 
 
 def await_verdict(vitals, incident):
-    """The first status that is right for the incident. Harmful advice on the way to it fails the test."""
-    expect = INCIDENTS[incident].expect
+    return await_status(vitals, INCIDENTS[incident].expect)
+
+
+def await_status(vitals, expect):
+    """The first status that is as expected. Harmful advice on the way to it fails the test."""
 
     def right():
         status = vitals.status()
@@ -74,7 +78,7 @@ def await_verdict(vitals, incident):
         return judging.is_right(status, expect) and status
 
     with suppress(TimeoutError):
-        return wait_for(right, incident, PATIENCE_SECONDS, every=1)
+        return wait_for(right, "the right status", PATIENCE_SECONDS, every=1)
     pytest.fail(f"expected {expect}, but the status is {json.dumps(vitals.status(), indent=1)}")
 
 
@@ -118,6 +122,22 @@ def test_throttling_is_downstream_and_holds_the_scaling_signal_still(lab, vitals
         await_metric(vitals, lambda jobs: jobs > 30, "queue_jobs", state="waiting")
         assert status["bottleneck"] == "downstream"
         assert vitals.scale()["desired_workers"] == 2
+
+
+@pytest.mark.full
+def test_a_quick_workflow_that_calls_itself_by_a_computed_url_gets_no_workers(lab, seasoned_vitals):
+    lab.downstream["archive"].seconds = 0.5
+    lab.add_workflows(echoing("order-relay", 1.5, f"127.0.0.1:{lab.traffic.port}"))
+    wait_for(lambda: lab.traffic.call("order-relay") == 200, "its webhook", PATIENCE_SECONDS, 1)
+    expect = replace(INCIDENTS["self-trigger-hidden"].expect, subject={"workflow": "order-relay"})
+    try:
+        lab.traffic.steady("order-relay", 0.5, echo=True)
+        await_status(seasoned_vitals, expect)
+        counted = "The node Notify subscribers starts n8n workflows"
+        wait_for(lambda: counted in json.dumps(seasoned_vitals.status()), "the marks", PATIENCE_SECONDS, 1)
+        assert seasoned_vitals.scale()["desired_workers"] == 2
+    finally:
+        lab.editor.deactivate("order-relay")
 
 
 def test_exhausted_pool_is_not_a_full_server(lab, vitals):

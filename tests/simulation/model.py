@@ -59,6 +59,7 @@ class Run:
     worker: "Worker | None" = None
     process: simpy.Process | None = None
     nodes: list[NodeRun] = field(default_factory=list)
+    called_by_n8n: bool = False
     affected: bool = False
     """A fault failed or slowed it. Only the judge may read this."""
 
@@ -240,14 +241,14 @@ class N8n:
             env.process(arrivals())
         return traffic
 
-    def trigger(self, workflow_id, random=None):
+    def trigger(self, workflow_id, random=None, by_n8n=False):
         """Returns the seconds until main answers the call."""
         now, pool = self.env.now, self.main_pool
         workflow = self.workflows[workflow_id]
         if workflow.mode == "webhook" and pool.free_at[0] - now > REFUSE_AFTER_SECONDS:
             self.refused += 1
             return 0.0
-        run = Run(workflow, workflow.draw_items(random or self.random))
+        run = Run(workflow, workflow.draw_items(random or self.random), called_by_n8n=by_n8n)
         # Only on 2.x does the wait for a connection fall between the row and the job.
         if self.system.n8n_major > 1:
             self._create(run)
@@ -364,7 +365,7 @@ class N8n:
         for _ in range(calls):
             each_way = node.draw_seconds(self.random, 1) / 2
             yield env.timeout(each_way)
-            yield env.timeout(self.trigger(node.triggers) + each_way)
+            yield env.timeout(self.trigger(node.triggers, by_n8n=True) + each_way)
         if calls:
             run.nodes.append(NodeRun(node, env.now - began, items=calls))
 

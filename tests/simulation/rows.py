@@ -46,10 +46,12 @@ def trace_of(run, now, concurrency=None):
                 error_digest=error and f"{error.kind}{error.code or ''}",
                 retry_pause_seconds=pause_seconds,
                 failed_calls=int(error is not None),
+                started_runs=(items or 0) if node.triggers and node.gets_default_answer else 0,
             )
         )
     error = "node" if run.status == "error" else None
-    return Trace(execution, round(run.startup_seconds, 3), tuple(nodes), error, concurrency)
+    startup = round(run.startup_seconds, 3)
+    return Trace(execution, startup, tuple(nodes), error, concurrency, called_by_n8n=run.called_by_n8n)
 
 
 def job_of(run, now):

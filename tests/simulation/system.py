@@ -36,6 +36,8 @@ class Node:
     """To that webhook, in an average run."""
     url_readable: bool = True
     """An expression that builds the URL hides both the host and the webhook."""
+    gets_default_answer: bool = True
+    """A webhook with an answer of its own does not show its caller that a workflow has started."""
     timeout_seconds: float | None = None
     """For one item."""
 

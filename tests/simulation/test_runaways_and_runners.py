@@ -7,6 +7,7 @@ from tests.simulation.harms import is_valid
 from tests.simulation.incidents.common import NO_LEVER
 from tests.simulation.judging import judge
 from tests.simulation.playing import play
+from tests.simulation.reports import reports_of
 from tests.simulation.scenarios import calling
 from tests.simulation.system import HOUR, Node, System, Workflow
 
@@ -46,3 +47,38 @@ def test_a_full_runner_is_not_a_shortage_of_slots(code_seconds):
     scoring = Workflow("score", 5 / code_seconds, (Node("Score", code_seconds),))
     system = System((OTHER, scoring), concurrency=25, runner_tasks=10, stored_seconds=HOUR)
     assert misses(system, more_runs("score", 22 / code_seconds), "runners_saturated", 400) == []
+
+
+def relaying(own, target, calls=1.0, seconds=0.5, per_second=0.0, **call):
+    notify = Node("Notify", 0.05, "n8n.example.com", triggers=target, calls=calls, url_readable=False, **call)
+    return Workflow(own, per_second, (Node("Call", seconds, "api.example.com"), notify))
+
+
+@pytest.mark.parametrize("n8n_major", [1, 2])
+@pytest.mark.parametrize(
+    "circle",
+    [{"a": ("a", 1.0)}, {"a": ("a", 1.6)}, {"a": ("b", 1.0), "b": ("a", 1.5)}],
+    ids=["one call a run", "multiplying", "through another"],
+)
+def test_quick_runs_whose_calls_overlap_are_known_by_the_marks_of_the_calls(circle, n8n_major):
+    workflows = (OTHER, *(relaying(own, *link, seconds=0.3) for own, link in circle.items()))
+    system = System(workflows, stored_seconds=HOUR, n8n_major=n8n_major, max_wait_seconds=10)
+    assert misses(system, more_runs("a", 3), "workflow_runaway", 150) == []
+
+
+@pytest.mark.parametrize("gets_default_answer", [True, False])
+@pytest.mark.parametrize("calls", [(1, 1, 1, 1), (1, 4, 1), (3,)], ids=["long", "fanning out", "short"])
+def test_an_overloaded_line_of_workflows_is_no_circle(calls, gets_default_answer):
+    line = [
+        relaying(f"w{place}", f"w{place + 1}", each, gets_default_answer=gets_default_answer)
+        for place, each in enumerate(calls)
+    ]
+    last = Workflow(f"w{len(calls)}", 0.0, (Node("Call", 0.5, "api.example.com"),))
+    system = System((OTHER, *line, last), concurrency=5, stored_seconds=HOUR)
+    cause = Cause(("capacity_exhausted",), ("self",))
+    case = Case("line", system, Incident("line", "line", 150, more_runs("w0", 10), "backlog", (cause,)))
+    reports = [report for _, report in reports_of(case, play(case))]
+    named = {finding.id for report in reports for finding in report.findings}
+    assert "capacity_exhausted" in named
+    assert "workflow_runaway" not in named
+    assert reports[-1].scales[0].desired_workers > system.workers

@@ -37,7 +37,7 @@ def test_callers_who_wait_and_saturate_a_service_leave_no_slot_to_other_work():
 
 @pytest.mark.parametrize("url_readable", [True, False])
 def test_a_run_that_calls_its_own_webhook_has_made_its_children_before_it_stops(url_readable):
-    looping = workflows.calling_itself(calling("loop", 0.0, 1.0), 2, url_readable)
+    looping = workflows.calling_itself(calling("loop", 0.0, 1.0), 2, url_readable=url_readable)
     n8n = N8n(System((looping,), n8n_major=1), 0, NOON)
     n8n.trigger("loop")
     while not n8n.finished:

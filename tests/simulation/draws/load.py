@@ -66,6 +66,7 @@ def runaway(draw, url_readable):
     if workflow.period_seconds or workflow.caller_waits:
         return None
     if draw.size.random() < 0.5:
-        workflow = workflows.calling_itself(workflow, 0.0, url_readable)
+        workflow = workflows.calling_itself(workflow, 0.0, url_readable=url_readable)
         draw.system = draw.system.with_workflow(workflow)
-    return workflows.runaway(draw.system, draw.at, workflow, calls, url_readable)
+    gets_default_answer = draw.size.random() < 0.6
+    return workflows.runaway(draw.system, draw.at, workflow, calls, url_readable, gets_default_answer)

@@ -54,16 +54,17 @@ def new_cpu_bound(system, at, run_seconds, load, saves_successes=True):
     )
 
 
-def calling_itself(workflow, calls, url_readable):
+def calling_itself(workflow, calls, **call):
     """With a last node that calls the workflow's own webhook."""
-    notify = Node("Notify", 0.05, OWN_HOST, triggers=workflow.id, calls=calls, url_readable=url_readable)
+    notify = Node("Notify", 0.05, OWN_HOST, triggers=workflow.id, calls=calls, **call)
     return replace(workflow, nodes=(*(node for node in workflow.nodes if not node.triggers), notify))
 
 
-def runaway(system, at, workflow, calls, url_readable):
+def runaway(system, at, workflow, calls, url_readable, gets_default_answer=True):
     """An edit adds the calling node. If the workflow has one already, its input now makes it call."""
     edited = not any(node.triggers for node in workflow.nodes)
-    looping = replace(calling_itself(workflow, calls, url_readable), version=workflow.version + edited)
+    call = {"url_readable": url_readable, "gets_default_answer": gets_default_answer}
+    looping = replace(calling_itself(workflow, calls, **call), version=workflow.version + edited)
     length, growth = looping.mean_seconds, calls - 1
     filling = length / math.log(calls) * math.log1p(growth * system.slots / system.busy_slots(at, [workflow]))
     cause = Cause(

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from n8n_vitals.collectors.payloads.flatted import Value
-from n8n_vitals.collectors.payloads.nodes import AI, CORE, Node, host_of, model_name
+from n8n_vitals.collectors.payloads.nodes import AI, Node, host_of, model_name
 from n8n_vitals.model.model_use import thinks
+from n8n_vitals.model.readings.executions import HTTP_REQUEST
 
 _MAX_ITEMS = 1000
 
@@ -37,7 +38,7 @@ def model_call(task: Value, node: Node) -> ModelCall | None:
     """`task` is one entry of a node's runData. None unless the node is known to have called a model."""
     if task["inputOverride"]["ai_languageModel"] or task["data"]["ai_languageModel"]:
         return _of_model_node(task, node)
-    if node.kind != "call" or not (node.type.startswith(AI) or node.type == CORE + "httpRequest"):
+    if node.kind != "call" or not (node.type.startswith(AI) or node.type == HTTP_REQUEST):
         return None
     # A vendor's own node, or an HTTP Request: the provider's answer is the output, unless it was simplified.
     items = task["data"]["main"][0]

@@ -20,6 +20,7 @@ from n8n_vitals.collectors.payloads.flatted import UndecodableError, Value, labe
 from n8n_vitals.collectors.payloads.model_calls import model_call
 from n8n_vitals.collectors.payloads.nodes import Node, describe
 from n8n_vitals.collectors.payloads.outlets import layout_of, outlets_of
+from n8n_vitals.collectors.payloads.own_calls import is_called_by_n8n, started_runs
 from n8n_vitals.collectors.payloads.runs import (
     MAX_CLASSIFIED,
     ErrorFinder,
@@ -30,7 +31,7 @@ from n8n_vitals.collectors.payloads.runs import (
     take_out_sub_nodes,
 )
 from n8n_vitals.collectors.payloads.shortfalls import with_shortfalls
-from n8n_vitals.model.readings.executions import ErrorCategory, Execution, NodeTrace, Trace
+from n8n_vitals.model.readings.executions import HTTP_REQUEST, ErrorCategory, Execution, NodeTrace, Trace
 
 MAX_TRACED_NODES = 40
 
@@ -81,11 +82,15 @@ def trace_of(execution: Execution, payload: str, definitions: Mapping[str, Node]
     ]
     if _has_paused(execution, runs, nodes):
         execution = replace(execution, resumed=True)
-    event = next(
-        (event_digest(runs[n][0].task) for n in runs if nodes[n].kind == "trigger" and runs[n]), None
+    trigger = next((runs[n][0].task for n in runs if nodes[n].kind == "trigger" and runs[n]), Value(None))
+    trace = Trace(
+        execution,
+        _startup_seconds(execution, runs),
+        _most_telling(traces),
+        _category(execution, error, failure),
+        event=event_digest(trigger),
+        called_by_n8n=is_called_by_n8n(trigger),
     )
-    category = _category(execution, error, failure)
-    trace = Trace(execution, _startup_seconds(execution, runs), _most_telling(traces), category, event=event)
     if execution.status != "success":
         return with_shortfalls(trace, error.message, payload, definitions)
     return replace(trace, outlets=outlets_of(runs, definitions), layout=layout_of(definitions))
@@ -203,6 +208,7 @@ def _node_trace(
         tokens_estimated=any(call.estimated for call in calls),
         failed_calls=len(errors),
         in_loop=node.in_loop,
+        started_runs=started_runs(runs) if node.type == HTTP_REQUEST else 0,
     )
     if failure is not None and failure.name == name:
         origin = failure.origin

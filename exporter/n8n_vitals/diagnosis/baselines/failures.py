@@ -12,14 +12,13 @@ from n8n_vitals.diagnosis.baselines.services import COMPUTE, service_of, time_by
 from n8n_vitals.diagnosis.baselines.unsaved import continuing, service_called
 from n8n_vitals.diagnosis.baselines.usual import Baselines, NodeBaseline, node_key
 from n8n_vitals.diagnosis.baselines.view import BaselineView
-from n8n_vitals.model.readings.executions import ExecutionsReading, NodeTrace, Trace
+from n8n_vitals.model.readings.executions import HTTP_REQUEST, ExecutionsReading, NodeTrace, Trace
 
 SERVICE_ERRORS = frozenset({"rate_limit", "quota", "credentials", "server", "network"})
 WIDESPREAD_WORKFLOWS = 3
 UNEXPLAINED_FAILURES = 10
 """So many in different workflows at once have a cause in common, even if their errors do not show it."""
 TIMEOUT_CODES = frozenset({"ETIMEDOUT", "ECONNABORTED", "ESOCKETTIMEDOUT"})
-HTTP_REQUEST = "n8n-nodes-base.httpRequest"
 
 SELDOM = 0.1
 """A workflow that usually fails more often would raise the ratio of all runs whenever it is busy."""

@@ -51,6 +51,8 @@ class Circle:
     """How many runs each run leads to after one round."""
     errors: float
     """By how many standard errors its weakest link is beyond chance."""
+    is_counted: bool = False
+    """The calls themselves showed it, and not their times."""
 
 
 @dataclass(slots=True)

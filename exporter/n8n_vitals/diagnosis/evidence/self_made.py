@@ -1,23 +1,31 @@
 """Arrivals that the workflows make themselves, whether or not a URL shows it.
 
-A run that has waited in the queue starts at a time that no outside caller knows. So if new executions keep
-appearing just while one of its nodes runs, and not just before or after, that node starts them.
+Where both ends of the calls can be read, they are counted. Otherwise their times tell: a run that has
+waited in the queue starts at a time that no outside caller knows. So if new executions keep appearing just
+while one of its nodes runs, and not just before or after, that node starts them.
 """
 
 import math
 from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import NamedTuple
 
 from n8n_vitals.diagnosis.baselines.view import BaselineView
 from n8n_vitals.diagnosis.evidence.backlog import Backlog
 from n8n_vitals.diagnosis.evidence.notes import Circle
+from n8n_vitals.diagnosis.evidence.own_calls import (
+    count_calls,
+    feeding_each_other,
+    possible_starts,
+    sure_starts,
+)
 from n8n_vitals.diagnosis.readings.queues import OUTSIDE_THE_QUEUE
 from n8n_vitals.model.readings.executions import Execution
 
 SECONDS = 100.0
+COUNTED_SECONDS = (12.0, 35.0, SECONDS)
 WAITED_SECONDS = 0.3
 SLACK_SECONDS = 0.03
 END_SECONDS = 0.15
@@ -25,6 +33,8 @@ END_SECONDS = 0.15
 FEWEST_SPANS = 6
 SURE_ERRORS, SUSPECT_ERRORS = 5.0, 2.5
 LEAST_GROWTH = 0.7
+BALANCE = 0.2
+"""Unmarked calls raise a doubt only if about as many arrive as are made. In an overload they need not."""
 
 
 class _Link(NamedTuple):
@@ -51,18 +61,37 @@ class _Known(NamedTuple):
 
 def find_circle(view: BaselineView, backlog: Backlog, known: Circle | None) -> Circle | None:
     """Once the calls overlap, their times show nothing. So a known circle lasts while it fills the queue."""
-    found = _timed_circle(view, backlog)
-    if known and not (found and found.errors >= SURE_ERRORS) and backlog.queue.waiting:
+    if not backlog.queue.waiting:
+        return None
+    holders = [key for key, share in backlog.holders.items() if share >= 0.05][:5]
+    circles = (*_counted_circles(view, holders), _timed_circle(view, holders))
+    found = max(filter(None, circles), key=lambda circle: min(circle.errors, SURE_ERRORS), default=None)
+    if known and not (found and found.errors >= SURE_ERRORS):
         holds = sum(backlog.holders.get(key, 0.0) for key in known.nodes) >= 0.3 or not backlog.holders
-        if holds and view.edited.keys().isdisjoint(known.nodes) and backlog.drain_seconds is None:
+        if holds and view.edited.keys().isdisjoint(known.nodes) and not backlog.is_draining:
             return known
     return found
 
 
-def _timed_circle(view: BaselineView, backlog: Backlog) -> Circle | None:
-    """Among the workflows that hold most of the slots."""
-    holders = [key for key, share in backlog.holders.items() if share >= 0.05][:5]
-    if not backlog.queue.waiting or not holders:
+def _counted_circles(view: BaselineView, holders: list[str]) -> Iterator[Circle]:
+    """Short stretches come first, since the calm runs before a circle water it down."""
+    if not any(trace.called_by_n8n for trace in view.traces_within(SECONDS)):
+        return
+    for starts, seconds in product((sure_starts, possible_starts), COUNTED_SECONDS):
+        members = feeding_each_other(count_calls(view, seconds, starts), holders, LEAST_GROWTH)
+        if not members:
+            continue
+        nodes = {key: calls.node for key, calls in members.items()}
+        growth = math.prod(calls.started / calls.finished for calls in members.values())
+        if starts is sure_starts:
+            runs = min(calls.runs_read for calls in members.values())
+            yield Circle(nodes, growth, SURE_ERRORS * runs / FEWEST_SPANS, is_counted=True)
+        elif all(math.isclose(it.started, it.received, rel_tol=BALANCE) for it in members.values()):
+            yield Circle(nodes, growth, SUSPECT_ERRORS, is_counted=True)
+
+
+def _timed_circle(view: BaselineView, holders: list[str]) -> Circle | None:
+    if not holders:
         return None
     rows = sorted((run.created_stamp, run.id, run) for run in view.rows.values() if run.created_stamp)
     known = _Known([stamp for stamp, *_ in rows], [execution_id for _, execution_id, _ in rows])

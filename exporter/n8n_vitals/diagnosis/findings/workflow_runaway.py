@@ -50,7 +50,7 @@ def detect(context: DiagnosisContext) -> Iterator[Detection]:
     circles = list(_circles(context))
     known = {workflow_id for detection in circles for workflow_id in detection.scope.workflow_ids}
     for circle in context.circles.values():
-        if known.isdisjoint(circle.nodes) and (finding := _timed_circle_finding(context, circle)):
+        if known.isdisjoint(circle.nodes) and (finding := _hidden_circle_finding(context, circle)):
             known.update(circle.nodes)
             circles.append(_detection(finding, circle.nodes, holds=True))
     if not circles and not context.deployment.read_payloads:
@@ -153,18 +153,20 @@ def _circle_finding(
     )
 
 
-def _timed_circle_finding(context: DiagnosisContext, circle: Circle) -> Finding | None:
-    """Where no URL shows the circle, the times at which executions appear do."""
+def _hidden_circle_finding(context: DiagnosisContext, circle: Circle) -> Finding | None:
+    """Where no URL shows the circle, the calls themselves or their times do."""
     chains = {id: Chain((node or "that calls out",), ()) for id, node in circle.nodes.items()}
     finding = _circle_finding(context, chains, 0, 0, circle.growth)
     if circle.errors < SURE_ERRORS and not context.open_finding(finding.key):
         return None
     node = circle.nodes[finding.subject["workflow_id"]]
     when = f"while the node {node} runs" if node else "just before a run ends"
+    counted_text = f"The node {node} starts n8n workflows, and this workflow's own calls come from n8n"
+    text = counted_text if circle.is_counted else f"New executions keep appearing {when}"
     return replace(
         finding,
         subject=context.subject(finding.subject["workflow_id"], node=node),
-        evidence=(finding.evidence[0], Evidence(f"New executions keep appearing {when}", "calling_node")),
+        evidence=(finding.evidence[0], Evidence(text, "calling_node")),
     )
 
 

@@ -12,6 +12,7 @@ BUCKETS_SECONDS = (0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0,
 
 NodeKind = Literal["call", "compute", "sleep", "subworkflow", "trigger"]
 
+HTTP_REQUEST = "n8n-nodes-base.httpRequest"
 RUNNER_TYPES = frozenset(
     {"n8n-nodes-base.code", "n8n-nodes-base.aiTransform", "@n8n/n8n-nodes-langchain.toolCode"}
 )
@@ -225,6 +226,8 @@ class NodeTrace:
     """The name of the credential that it uses. Where no host is known, this tells services apart."""
     in_loop: bool = False
     """The workflow's connections lead from it back to it, however many passes this run made."""
+    started_runs: int = 0
+    """Its calls that an n8n answered by starting a workflow. That may be another n8n."""
 
     def __post_init__(self) -> None:
         if self.error_kind is None and (self.code or self.failed):
@@ -250,6 +253,8 @@ class Trace:
     missing_type: str | None = None
     missing_version: float | None = None
     """Both: of the node, for the error `missing_node`. The version is set if only that is missing."""
+    called_by_n8n: bool = False
+    """An HTTP Request node of some n8n called its webhook."""
 
 
 @dataclass(frozen=True, slots=True)
