@@ -24,7 +24,12 @@ def service_of(
     if any(step.calls_webhook and step.name == name for step in view.steps_of(workflow_id)):
         return None
     shares_nothing = not node_type or node_type.endswith(CALLS_ANY_HOST)
-    return host or (f"{workflow_id}/{name}" if shares_nothing else node_type)
+    return host or (service_of_node(workflow_id, name) if shares_nothing else node_type)
+
+
+def service_of_node(workflow_id: str, name: str | None) -> str:
+    """Of a node that may call any host, where no host is known."""
+    return f"{workflow_id}/{name}"
 
 
 def time_by_service(view: BaselineView, workflow_id: str, depth: int = 0) -> dict[str, float]:

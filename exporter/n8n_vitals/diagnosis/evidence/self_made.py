@@ -66,6 +66,10 @@ def find_circle(view: BaselineView, backlog: Backlog, known: Circle | None) -> C
     holders = [key for key, share in backlog.holders.items() if share >= 0.05][:5]
     circles = (*_counted_circles(view, holders), _timed_circle(view, holders))
     found = max(filter(None, circles), key=lambda circle: min(circle.errors, SURE_ERRORS), default=None)
+    # A doubt is dropped as soon as the counts no longer show it, but not because there is too much to count.
+    is_countable = view.executions is not None and not view.executions.open_counts_capped
+    if known and known.errors < SURE_ERRORS and is_countable:
+        return found
     if known and not (found and found.errors >= SURE_ERRORS):
         holds = sum(backlog.holders.get(key, 0.0) for key in known.nodes) >= 0.3 or not backlog.holders
         if holds and view.edited.keys().isdisjoint(known.nodes) and not backlog.is_draining:

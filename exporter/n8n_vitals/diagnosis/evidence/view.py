@@ -55,7 +55,9 @@ class EvidenceView(BaselineView):
             if slowdown.at_no_limit:
                 notes.limits.pop(slowdown.service, None)
         notes.circles = {
-            name: circle for name, circle in self.circles.items() if circle.errors >= SURE_ERRORS
+            name: circle
+            for name, circle in self.circles.items()
+            if circle.errors >= SURE_ERRORS or circle.is_counted
         }
         notes.blocked = next(((s.change.since, self.now) for s in slowdowns if s.blocks), notes.blocked)
         notes.answered |= sources.answered(self)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from n8n_vitals.diagnosis.baselines.changes import Example
 from n8n_vitals.diagnosis.baselines.responsiveness import EFFECT_ON_A_RUN, RECENT_SECONDS
-from n8n_vitals.diagnosis.baselines.services import COMPUTE, service_of
+from n8n_vitals.diagnosis.baselines.services import COMPUTE, service_of, service_of_node
 from n8n_vitals.diagnosis.baselines.usual import name_and_type, node_key
 from n8n_vitals.diagnosis.evidence.hung import HUNG_FACTOR, HUNG_SECONDS, may_wait_for_a_runner
 from n8n_vitals.diagnosis.evidence.slot_account import EXPLAINS, MATTERS
@@ -34,7 +34,9 @@ NOTABLE_SECONDS = 0.2
 
 def detect(context: DiagnosisContext) -> Iterator[Detection]:
     need_executions(context)
-    for slowdown in context.slowdowns:
+    # The calls that close a circle go to this n8n, and are slow because of the load that they make.
+    own = {service_of_node(*link) for circle in context.circles.values() for link in circle.nodes.items()}
+    for slowdown in (it for it in context.slowdowns if it.service not in own):
         is_call = slowdown.service != COMPUTE
         if not slowdown.change.confirmed or not (is_call or context.computing.code_node):
             continue
