@@ -10,15 +10,14 @@ from lab.vitals import Vitals
 
 PER_SECOND = 1000
 SECONDS = 60
+STRETCHES = ("first minute, while it reads the stored past", "second minute")
 MAX_CORES = 0.2
 
 
 def run(size: Size) -> Iterator[Row]:
     with Stage(size.n8n, workflows=1000) as stage, stage.watched() as server:
-        cpu = cpu_seconds(server.process.pid)
         with stage.traffic(PER_SECOND):
-            time.sleep(SECONDS)
-        cores, memory = (cpu_seconds(server.process.pid) - cpu) / SECONDS, resident_mb(server)
+            costs = {stretch: cost_of_a_while(server) for stretch in STRETCHES}
         scrape_after(server, time.time())  # A sample takes 10,000 new rows at most.
         scrape, done = scrape_after(server, time.time()), stage.done
     finished = done["success"] + done["error"]
@@ -34,13 +33,20 @@ def run(size: Size) -> Iterator[Row]:
     wrong = [
         f"{name} {counted:,.0f} of {true:,}" for name, (counted, true) in pairs.items() if counted != true
     ]
-    name = f"at {finished / SECONDS:,.0f} executions a second"
-    kept_pace = finished > 0.97 * PER_SECOND * SECONDS
+    per_second = finished / SECONDS / len(STRETCHES)
+    name, kept_pace = f"at {per_second:,.0f} executions a second", per_second > 0.97 * PER_SECOND
     figure = "; ".join(wrong) or f"All {len(pairs)} exact after {finished:,} executions"
     yield Row(f"Counters {name}", figure, f"Exact at {PER_SECOND:,}", kept_pace and not wrong)
-    yield Row(
-        "CPU", f"{cores:.1%} of a core, with {memory:.0f} MB", f"Under {MAX_CORES:.0%}", cores < MAX_CORES
-    )
+    for stretch, (cores, memory) in costs.items():
+        figure = f"{cores:.1%} of a core, with {memory:.0f} MB"
+        yield Row(f"CPU in the {stretch}", figure, f"Under {MAX_CORES:.0%}", cores < MAX_CORES)
+
+
+def cost_of_a_while(server: Vitals) -> tuple[float, float]:
+    """Cores, and megabytes at its end."""
+    before = cpu_seconds(server.process.pid)
+    time.sleep(SECONDS)
+    return (cpu_seconds(server.process.pid) - before) / SECONDS, resident_mb(server)
 
 
 def scrape_after(server: Vitals, moment: float) -> Scrape:

@@ -49,9 +49,14 @@ def test_a_full_runner_is_not_a_shortage_of_slots(code_seconds):
     assert misses(system, more_runs("score", 22 / code_seconds), "runners_saturated", 400) == []
 
 
-def relaying(own, target, calls=1.0, seconds=0.5, per_second=0.0, **call):
+def reports_under(system, begin):
+    case = Case("load", system, Incident("load", "load", 150, begin, "backlog", ()))
+    return [report for _, report in reports_of(case, play(case))]
+
+
+def relaying(own, target, calls=1.0, seconds=0.5, **call):
     notify = Node("Notify", 0.05, "n8n.example.com", triggers=target, calls=calls, url_readable=False, **call)
-    return Workflow(own, per_second, (Node("Call", seconds, "api.example.com"), notify))
+    return Workflow(own, 0.0, (Node("Call", seconds, "api.example.com"), notify))
 
 
 @pytest.mark.parametrize("n8n_major", [1, 2])
@@ -66,6 +71,15 @@ def test_quick_runs_whose_calls_overlap_are_known_by_the_marks_of_the_calls(circ
     assert misses(system, more_runs("a", 3), "workflow_runaway", 150) == []
 
 
+def test_quick_runs_whose_webhook_has_its_own_answer_get_no_workers():
+    looping = relaying("a", "a", 1.6, seconds=0.3, gets_default_answer=False)
+    system = System((OTHER, looping), stored_seconds=HOUR)
+    reports = reports_under(system, more_runs("a", 3))
+    assert reports[-1].status != "ok"
+    assert "capacity_exhausted" not in {finding.id for report in reports for finding in report.findings}
+    assert all(scale.desired_workers <= system.workers for report in reports for scale in report.scales)
+
+
 @pytest.mark.parametrize("gets_default_answer", [True, False])
 @pytest.mark.parametrize("calls", [(1, 1, 1, 1), (1, 4, 1), (3,)], ids=["long", "fanning out", "short"])
 def test_an_overloaded_line_of_workflows_is_no_circle(calls, gets_default_answer):
@@ -75,9 +89,7 @@ def test_an_overloaded_line_of_workflows_is_no_circle(calls, gets_default_answer
     ]
     last = Workflow(f"w{len(calls)}", 0.0, (Node("Call", 0.5, "api.example.com"),))
     system = System((OTHER, *line, last), concurrency=5, stored_seconds=HOUR)
-    cause = Cause(("capacity_exhausted",), ("self",))
-    case = Case("line", system, Incident("line", "line", 150, more_runs("w0", 10), "backlog", (cause,)))
-    reports = [report for _, report in reports_of(case, play(case))]
+    reports = reports_under(system, more_runs("w0", 10))
     named = {finding.id for report in reports for finding in report.findings}
     assert "capacity_exhausted" in named
     assert "workflow_runaway" not in named

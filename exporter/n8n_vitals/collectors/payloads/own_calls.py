@@ -1,8 +1,11 @@
 """The marks that a call from one n8n workflow to another's webhook leaves at both ends, whatever its URL."""
 
-from n8n_vitals.collectors.payloads.flatted import Value
-from n8n_vitals.collectors.payloads.runs import MAX_ITEMS, Run
+from itertools import islice
 
+from n8n_vitals.collectors.payloads.flatted import Value
+from n8n_vitals.collectors.payloads.runs import Run
+
+MAX_ANSWERS = 100
 _DEFAULT_ANSWER = "Workflow was started"
 _ACCEPTED_TYPES = (
     "application/json,text/*;q=0.99",
@@ -18,13 +21,8 @@ def is_called_by_n8n(trigger_task: Value) -> bool:
 
 def started_runs(runs: list[Run]) -> int:
     """How many calls of an HTTP Request node got the answer with which n8n takes a webhook call in."""
-    outputs = (run.task["data"]["main"][0] for run in runs)
-    return sum(
-        _is_taken_in(item["json"])
-        for output in outputs
-        if _is_taken_in(output[0]["json"])
-        for item in output.elements(MAX_ITEMS)
-    )
+    items = (item for run in runs for item in run.task["data"]["main"][0].elements(MAX_ANSWERS))
+    return sum(_is_taken_in(item["json"]) for item in islice(items, MAX_ANSWERS))
 
 
 def _is_taken_in(answer: Value) -> bool:

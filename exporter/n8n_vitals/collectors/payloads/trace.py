@@ -51,8 +51,10 @@ class _Failure:
     """The node that raised it: that same node, or a node of the sub-workflow that it ran."""
 
 
-def trace_of(execution: Execution, payload: str, definitions: Mapping[str, Node]) -> Trace:
-    """Raises UndecodableError unless `payload` is an execution's data."""
+def trace_of(
+    execution: Execution, payload: str, definitions: Mapping[str, Node], *, with_event: bool = True
+) -> Trace:
+    """Raises UndecodableError unless `payload` is an execution's data. The event is a quarter of the cost."""
     result = parse_flatted(payload)["resultData"]
     if not result.is_object:
         raise UndecodableError
@@ -83,17 +85,18 @@ def trace_of(execution: Execution, payload: str, definitions: Mapping[str, Node]
     if _has_paused(execution, runs, nodes):
         execution = replace(execution, resumed=True)
     trigger = next((runs[n][0].task for n in runs if nodes[n].kind == "trigger" and runs[n]), Value(None))
+    succeeded = execution.status == "success"
     trace = Trace(
         execution,
         _startup_seconds(execution, runs),
         _most_telling(traces),
         _category(execution, error, failure),
-        event=event_digest(trigger),
+        event=event_digest(trigger) if with_event else None,
+        outlets=outlets_of(runs, definitions) if succeeded else (),
+        layout=layout_of(definitions) if succeeded else 0,
         called_by_n8n=is_called_by_n8n(trigger),
     )
-    if execution.status != "success":
-        return with_shortfalls(trace, error.message, payload, definitions)
-    return replace(trace, outlets=outlets_of(runs, definitions), layout=layout_of(definitions))
+    return trace if succeeded else with_shortfalls(trace, error.message, payload, definitions)
 
 
 def _category(execution: Execution, error: StoredError, failure: _Failure | None) -> ErrorCategory | None:
@@ -239,6 +242,8 @@ def _with_error(trace: NodeTrace, error: StoredError, classified: Classified) ->
 
 def _most_telling(traces: list[NodeTrace]) -> tuple[NodeTrace, ...]:
     """In their order of execution."""
+    if len(traces) <= MAX_TRACED_NODES:
+        return tuple(traces)
     ranked = sorted(
         traces,
         key=lambda t: (

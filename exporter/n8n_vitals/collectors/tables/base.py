@@ -176,8 +176,8 @@ class Tables(ABC):
 
     def fragment(self, name: str, **values: Any) -> Sql:
         """The text of sql/NAME.sql. `{table}` stands for a table and any other `{name}` for a value."""
-        filled = {key: self._sql(value) for key, value in (self._placeholders | values).items()}
-        return Sql(sql_file(self._package, name).format_map(filled))
+        text, known = sql_file(self._package, name), self._placeholders | values
+        return Sql(text.format_map({key: self._sql(value) for key, value in known.items() if key in text}))
 
     def query(self, name: str, **values: Any) -> list[Any]:
         """The rows of that text, as named tuples."""

@@ -39,7 +39,9 @@ class Tracer:
     def allowed(self) -> bool:
         return self._tables.can_read("execution_data", "executionId", "data", "workflowData")
 
-    def trace(self, executions: Sequence[Execution], budget_bytes: int) -> Traced:
+    def trace(
+        self, executions: Sequence[Execution], budget_bytes: int, *, with_events: bool = False
+    ) -> Traced:
         """In the order given, as many as fit the budget. Sizes are known before anything is fetched."""
         result = Traced()
         if not executions:
@@ -75,7 +77,7 @@ class Tracer:
         for row in rows:
             try:
                 nodes = self._definitions.get(sizes[row.id].digest, {})
-                result.traces[row.id] = trace_of(chosen[row.id], row.data, nodes)
+                result.traces[row.id] = trace_of(chosen[row.id], row.data, nodes, with_event=with_events)
             except UndecodableError:
                 result.undecodable += 1
         return result
@@ -112,7 +114,7 @@ class PayloadsCollector:
             return PayloadsReading(sizes=sizes, stored_elsewhere=elsewhere)
 
         small = [run for run in stored if (run.payload_bytes or 0) <= MAX_PAYLOAD_BYTES]
-        traced = self._tracer.trace(self._in_turn(small)[:MAX_TRACES], BUDGET_BYTES)
+        traced = self._tracer.trace(self._in_turn(small)[:MAX_TRACES], BUDGET_BYTES, with_events=True)
         empty = self._take_out_empty(stored, traced)
         without_data = Counter(run.workflow_id for run in empty.values() if run.status == "success")
         without_data.update(self._latest.rowless_successes)
