@@ -1,5 +1,7 @@
 """Workflows that start themselves, and task runners that are full, with a queue that answers to them."""
 
+from dataclasses import replace
+
 import pytest
 
 from tests.simulation.case import Case, Cause, Incident
@@ -78,6 +80,23 @@ def test_quick_runs_whose_webhook_has_its_own_answer_get_no_workers():
     assert reports[-1].status != "ok"
     assert "capacity_exhausted" not in {finding.id for report in reports for finding in report.findings}
     assert all(scale.desired_workers <= system.workers for report in reports for scale in report.scales)
+
+
+@pytest.mark.parametrize("url_readable", [True, False])
+@pytest.mark.parametrize(
+    ("goes_on", "seconds", "per_second", "load"),
+    [(0.8, 0.5, 0.5, ("a", 8)), (0.9, 1, 0.2, ("a", 2)), (0.97, 1, 0.05, ("b", 21))],
+    ids=["short chains", "longer chains", "beside another's overload"],
+)
+def test_chains_that_end_are_no_runaway_in_an_overload(goes_on, seconds, per_second, load, url_readable):
+    call, notify = relaying("a", "a", goes_on, seconds).nodes
+    paging = Workflow("a", per_second, (call, replace(notify, url_readable=url_readable)))
+    system = System((paging, calling("b", 1, 0.5, "b.example.com")), concurrency=5, stored_seconds=HOUR)
+    findings = [f for report in reports_under(system, more_runs(*load)) for f in report.findings]
+    assert "capacity_exhausted" in {finding.id for finding in findings}
+    # Where the URL shows the chain, one that is three times as long as any before it is reported.
+    told = [finding.evidence[0].text for finding in findings if finding.id == "workflow_runaway"]
+    assert all(url_readable and "have each started another run" in text for text in told)
 
 
 @pytest.mark.parametrize("gets_default_answer", [True, False])

@@ -4,9 +4,10 @@ A run's data shows that it started workflows, or that n8n called it, but not whi
 end. So each workflow is left with only those calls that no other workflow can account for.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping
-from statistics import fmean
+from statistics import fmean, pstdev
 from typing import NamedTuple
 
 from n8n_vitals.diagnosis.baselines.view import BaselineView
@@ -99,3 +100,28 @@ def feeding_each_other(calls: Mapping[str, Calls], among: Collection[str], least
         if len(left) == len(members):
             return left
         members = left
+
+
+class ChainGrowth(NamedTuple):
+    """How many runs each run of a chain leads to after one round."""
+
+    mean: float
+    most: float
+    """What chance leaves possible."""
+
+
+def growth_of_chains(
+    view: BaselineView, seconds: float, nodes: Mapping[str, str | None]
+) -> ChainGrowth | None:
+    """`nodes` has each workflow's calling node. A run that came from outside need not begin a chain."""
+    calls: dict[str, list[int]] = {key: [] for key in nodes}
+    for trace in view.traces_within(seconds):
+        key = trace.execution.workflow_id
+        if trace.called_by_n8n and nodes.get(key) and not trace.execution.failed:
+            calls[key].append(sum(node.items for node in trace.nodes if node.name == nodes[key]))
+    if not all(calls.values()):
+        return None
+    return ChainGrowth(
+        math.prod(map(fmean, calls.values())),
+        math.prod(fmean(each) + 2 * pstdev(each) / math.sqrt(len(each)) for each in calls.values()),
+    )

@@ -18,6 +18,7 @@ from n8n_vitals.diagnosis.evidence.notes import Circle
 from n8n_vitals.diagnosis.evidence.own_calls import (
     count_calls,
     feeding_each_other,
+    growth_of_chains,
     possible_starts,
     sure_starts,
 )
@@ -64,17 +65,31 @@ def find_circle(view: BaselineView, backlog: Backlog, known: Circle | None) -> C
     if not backlog.queue.waiting:
         return None
     holders = [key for key, share in backlog.holders.items() if share >= 0.05][:5]
-    circles = (*_counted_circles(view, holders), _timed_circle(view, holders))
-    found = max(filter(None, circles), key=lambda circle: min(circle.errors, SURE_ERRORS), default=None)
+    circles = filter(None, (*_counted_circles(view, holders), _timed_circle(view, holders)))
+    endless = (circle for circle in circles if _runs_away(view, backlog, circle))
+    found = max(endless, key=lambda circle: min(circle.errors, SURE_ERRORS), default=None)
+    is_sure = found is not None and found.errors >= SURE_ERRORS
+    return known if known and not is_sure and _lasts(view, backlog, known) else found
+
+
+def _runs_away(view: BaselineView, backlog: Backlog, circle: Circle) -> bool:
+    """Chains that end, as those through the pages of a list do, are work that more workers can finish."""
+    growth = growth_of_chains(view, SECONDS, circle.nodes)
+    return growth is None or growth.mean > 1 or (growth.mean == 1 and _share(backlog, circle) >= 0.5)
+
+
+def _lasts(view: BaselineView, backlog: Backlog, known: Circle) -> bool:
     # A doubt is dropped as soon as the counts no longer show it, but not because there is too much to count.
-    is_countable = view.executions is not None and not view.executions.open_counts_capped
-    if known and known.errors < SURE_ERRORS and is_countable:
-        return found
-    if known and not (found and found.errors >= SURE_ERRORS):
-        holds = sum(backlog.holders.get(key, 0.0) for key in known.nodes) >= 0.3 or not backlog.holders
-        if holds and view.edited.keys().isdisjoint(known.nodes) and not backlog.is_draining:
-            return known
-    return found
+    if known.errors < SURE_ERRORS and view.executions and not view.executions.open_counts_capped:
+        return False
+    if (growth := growth_of_chains(view, SECONDS, known.nodes)) and growth.most < 1:
+        return False
+    holds = _share(backlog, known) >= 0.3 or not backlog.holders
+    return holds and view.edited.keys().isdisjoint(known.nodes) and not backlog.is_draining
+
+
+def _share(backlog: Backlog, circle: Circle) -> float:
+    return sum(backlog.holders.get(key, 0.0) for key in circle.nodes)
 
 
 def _counted_circles(view: BaselineView, holders: list[str]) -> Iterator[Circle]:
