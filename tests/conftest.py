@@ -1,5 +1,6 @@
 """Fixtures for real servers. A test that stops, freezes or reconfigures a server starts its own."""
 
+import logging
 from contextlib import ExitStack
 
 import pytest
@@ -9,8 +10,17 @@ from lab.deployment import Lab
 from lab.install import DEFAULT_N8N, N8N_VERSIONS
 from lab.schema import load_n8n_schema
 from lab.servers import Postgres, Redis
+from tests.turns import turn_of
 
 pytest_plugins = ["tests.parallel"]
+
+
+@pytest.fixture(autouse=True)
+def _log_levels():
+    """A command that runs in this process sets them, which would hide a later test's lines."""
+    yield
+    for package in ("n8n_vitals", "n8n_vitals_cli"):
+        logging.getLogger(package).setLevel(logging.NOTSET)
 
 
 @pytest.fixture(scope="session")
@@ -53,7 +63,7 @@ def redis_server():
 @pytest.fixture(scope="module")
 def engine():
     """A container engine. `lab.containers.project` runs a Compose project on it."""
-    with running_engine() as engine:
+    with turn_of("containers"), running_engine() as engine:
         yield engine
 
 

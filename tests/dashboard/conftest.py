@@ -15,6 +15,7 @@ from n8n_vitals.replay import Replay
 from n8n_vitals.settings import load_settings
 from n8n_vitals_dashboard import Access, create_app
 from tests.dashboard.sources import replay_of
+from tests.turns import turn_of
 
 AXE = "axe-core@4.14.1"
 PATIENCE_SECONDS = 60
@@ -94,7 +95,7 @@ def serve():
 @pytest.fixture(scope="module")
 def browser():
     expect.set_options(timeout=PATIENCE_SECONDS * 1000)
-    with sync_playwright() as playwright:
+    with turn_of("browsers"), sync_playwright() as playwright:
         only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
         yield playwright.chromium.launch(executable_path=install.program("chromium"), args=[only_loopback])
 

@@ -184,7 +184,8 @@ def test_oldest_job_age_is_right_while_newer_jobs_overtake_it(lab, vitals):
 def test_no_secret_or_payload_gets_out(lab, vitals, tmp_path):
     with ongoing(lab, "throttling"):
         status = await_verdict(vitals, "throttling")
-        outputs = crawl(vitals) | ask_an_assistant(vitals, status["findings"][0]["key"])
+        # The crawl comes second, since it uses up the allowance for fetching runs from n8n.
+        outputs = ask_an_assistant(vitals, status["findings"][0]["key"]) | crawl(vitals)
     planted = lab.postgres.execute("SELECT count(*) FROM execution_data WHERE strpos(data, %s) > 0", [MARKER])
     assert planted[0][0] > 10
     assert metric(vitals, "payloads_total", result="read") > 0
