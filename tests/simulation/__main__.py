@@ -22,7 +22,7 @@ from tests.simulation.scenarios import LAB_FAULTS, SCENARIOS, lab_case
 
 ROOT = Path(__file__).parents[2]
 DOC = ROOT / "docs" / "simulation.md"
-FIRST_HELD_OUT_SEED, HELD_OUT_SEEDS = 9_000_000, 1000
+FIRST_HELD_OUT_SEED, HELD_OUT_SEEDS = 10_000_000, 1000
 LAB_SEEDS = 4
 REVISION_VARIABLE = "SIMULATED_REVISION"
 
